@@ -1,0 +1,26 @@
+//! Printing. Results go to stdout and all else to stderr, and a closed stream stops nothing, as `println!` would.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+/// Prints one line of results, and says whether anyone is still reading.
+pub fn line(text: impl Display) -> bool {
+    writeln!(io::stdout().lock(), "{text}").is_ok()
+}
+
+pub fn json(value: &impl serde::Serialize) {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    let _ = serde_json::to_writer_pretty(&mut out, value).map(|()| writeln!(out));
+}
+
+pub fn progress(text: impl Display) {
+    let _ = writeln!(io::stderr().lock(), "{text}");
+}
+
+pub fn warning(text: impl Display) {
+    progress(format_args!("warning: {text}"));
+}
+
+pub fn error(text: impl Display) {
+    progress(format_args!("error: {text}"));
+}

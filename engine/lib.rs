@@ -1,0 +1,17 @@
+//! echolock measures what a GPU really does, and checks every launch against an independent oracle.
+//!
+//! The supported interface is the `echolock` command and the files that it writes. `docs/architecture.md` maps the
+//! modules; each imports only from the groups above its own.
+
+pub mod stats;
+pub mod sys;
+pub mod units;
+
+pub mod model;
+
+pub mod record;
+
+#[path = "../probes/mod.rs"]
+pub mod probes;
+
+pub mod cli;

@@ -1,0 +1,38 @@
+//! What a run has to tell its reader.
+
+use serde::{Deserialize, Serialize};
+
+/// Ordered with the gravest first. Only `Fail` changes the exit code.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Fail,
+    Warn,
+    Note,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    /// A stable snake_case word for scripts, such as `wrong_answer`.
+    pub kind: String,
+    pub severity: Severity,
+    /// What happened, the likely cause and the next step.
+    pub message: String,
+}
+
+impl Finding {
+    pub fn new(kind: &str, severity: Severity, message: impl Into<String>) -> Self {
+        Self { kind: kind.to_owned(), severity, message: message.into() }
+    }
+}
+
+/// How far a result can be trusted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Verified,
+    /// Measured, with no oracle to check it.
+    Unverified,
+    Wrong,
+    Unsupported,
+}

@@ -1,0 +1,70 @@
+//! All that one probe process is told.
+
+use std::str::FromStr;
+
+use camino::Utf8PathBuf;
+use serde::{Deserialize, Serialize};
+
+use super::{Command, DeviceInfo, Params, Room};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub probe: String,
+    pub params: Params,
+    /// What the `command` probe runs.
+    pub command: Option<Command>,
+    pub device: DeviceInfo,
+    /// Every pattern and nonce comes from it.
+    pub seed: u64,
+    pub room: Room,
+    /// One of the spec's `parts`, if it has any.
+    pub part: Option<String>,
+    /// The CPU for the issuing thread. Every result then carries it as the case key `cpu`.
+    pub cpu: Option<usize>,
+    /// A folder of this step's own, which exists if the spec asks for disk space. The supervisor clears it.
+    pub scratch_dir: Utf8PathBuf,
+    /// False beside a resident GPU process, whose page cache must be left alone.
+    pub may_evict: bool,
+    pub fault: Option<Fault>,
+}
+
+/// What can be made to go wrong on purpose, to prove that it is noticed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    FlippedBit,
+    SwappedBlocks,
+    SkippedLaunch,
+    HalfWork,
+    /// The worker process sleeps for ever. The device is not touched.
+    Hang,
+    /// The worker process aborts. The device is not touched.
+    Crash,
+}
+
+impl Fault {
+    /// Those that an oracle must catch.
+    pub const WRONG_WORK: [Self; 4] = [Self::FlippedBit, Self::SwappedBlocks, Self::SkippedLaunch, Self::HalfWork];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::FlippedBit => "flipped_bit",
+            Self::SwappedBlocks => "swapped_blocks",
+            Self::SkippedLaunch => "skipped_launch",
+            Self::HalfWork => "half_work",
+            Self::Hang => "hang",
+            Self::Crash => "crash",
+        }
+    }
+}
+
+impl FromStr for Fault {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let all = || Self::WRONG_WORK.into_iter().chain([Self::Hang, Self::Crash]);
+        all().find(|fault| fault.name() == text.replace('-', "_")).ok_or_else(|| {
+            format!("\"{text}\" is not a fault: use {}", all().map(Self::name).collect::<Vec<_>>().join(", "))
+        })
+    }
+}

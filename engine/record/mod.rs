@@ -1,0 +1,21 @@
+//! The format of a run directory, and nothing else. No I/O. Fields may be added, and never renamed.
+
+mod event;
+mod manifest;
+
+pub use event::*;
+pub use manifest::*;
+
+/// The `v` of every record and file.
+pub const VERSION: u32 = 1;
+
+pub const MANIFEST_FILE: &str = "manifest.json";
+pub const ENV_FILE: &str = "env.json";
+/// Probe and runner records.
+pub const PROBE_FILE: &str = "probe.jsonl";
+pub const SAMPLES_FILE: &str = "samples.jsonl";
+pub const KERNEL_FILE: &str = "kernel.jsonl";
+pub const STDERR_FILE: &str = "stderr.log";
+pub const SUMMARY_FILE: &str = "summary.json";
+pub const REPORT_FILE: &str = "report.md";
+pub const PLOTS_DIR: &str = "plots";

@@ -1,0 +1,11 @@
+//! Quantities as people write them. GB is 10^9 and GiB 2^30; what could be read two ways is refused.
+
+mod format;
+mod parse;
+
+pub use format::{exact_bytes, format_bytes, format_seconds};
+pub use parse::{UnitError, convert, parse_bytes, parse_in, parse_percent, parse_seconds};
+
+pub const KIB: u64 = 1 << 10;
+pub const MIB: u64 = 1 << 20;
+pub const GIB: u64 = 1 << 30;

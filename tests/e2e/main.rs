@@ -1,0 +1,4 @@
+//! End-to-end tests, which drive the built command. They share one binary, since each takes long to link.
+
+mod sandbox;
+mod usage;
