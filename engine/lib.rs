@@ -11,6 +11,8 @@ pub mod model;
 
 pub mod record;
 
+pub mod host;
+
 #[path = "../probes/mod.rs"]
 pub mod probes;
 

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{KernelEvent, Sample};
 use crate::model::{Case, Finding, Params, StepStatus, Value, Verdict};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -99,6 +100,8 @@ pub enum Event {
         #[serde(default)]
         shared: bool,
     },
+    Sample(Box<Sample>),
+    KernelEvent(KernelEvent),
     /// A type from a later version.
     #[serde(other)]
     Unknown,

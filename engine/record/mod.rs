@@ -1,10 +1,16 @@
 //! The format of a run directory, and nothing else. No I/O. Fields may be added, and never renamed.
 
+mod env;
 mod event;
+mod kernel;
 mod manifest;
+mod sample;
 
+pub use env::*;
 pub use event::*;
+pub use kernel::*;
 pub use manifest::*;
+pub use sample::*;
 
 /// The `v` of every record and file.
 pub const VERSION: u32 = 1;
