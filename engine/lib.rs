@@ -12,6 +12,7 @@ pub mod model;
 pub mod record;
 
 pub mod host;
+pub mod store;
 
 #[path = "../probes/mod.rs"]
 pub mod probes;
