@@ -3,17 +3,20 @@
 //! The supported interface is the `echolock` command and the files that it writes. `docs/architecture.md` maps the
 //! modules; each imports only from the groups above its own.
 
+pub mod assets;
 pub mod stats;
 pub mod sys;
 pub mod units;
 
 pub mod model;
 
+pub mod boards;
 pub mod record;
 
 pub mod host;
 pub mod store;
 
+pub mod plan;
 #[path = "../probes/mod.rs"]
 pub mod probes;
 

@@ -1,10 +1,12 @@
 //! The probes, one to a folder, and the list of them.
 
+pub mod command;
+
 use crate::model::{Job, ProbeSpec, StepStatus};
 use crate::record::Sink;
 
 pub fn specs() -> Vec<&'static ProbeSpec> {
-    Vec::new()
+    vec![&command::SPEC]
 }
 
 /// Runs one job in this process, from its `probe_start` to its `probe_end`.

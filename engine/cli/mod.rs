@@ -1,7 +1,11 @@
 //! The command line: the only user of clap, printing and exit codes. One file to a command.
 
+mod check;
+pub mod dry_run;
 mod exit;
 mod output;
+pub mod plan_file;
+mod probes;
 
 use std::process::ExitCode;
 
@@ -18,10 +22,18 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Validate plans, or list the built-in ones
+    Check(check::Args),
+    /// List the probes, or describe one
+    Probes(probes::Args),
+}
 
 fn dispatch(command: Command) -> Outcome {
-    match command {}
+    match command {
+        Command::Check(args) => check::run(args),
+        Command::Probes(args) => probes::run(args),
+    }
 }
 
 /// Runs the `echolock` command on this process's arguments.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
-use super::{Backend, Better, Case, DeviceSelector, Params};
+use super::{Backend, Better, Case, DeviceInfo, DeviceSelector, Params};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -20,6 +20,22 @@ pub struct Plan {
     pub conditions: BTreeMap<String, Condition>,
     pub entries: Vec<Entry>,
     pub reports: Vec<ReportFile>,
+}
+
+impl Plan {
+    /// Whether the device's name contains the plan's `board`, in any letter case.
+    pub fn fits(&self, device: &DeviceInfo) -> bool {
+        self.board.as_ref().is_none_or(|board| device.name.to_lowercase().contains(&board.to_lowercase()))
+    }
+
+    /// What `--any-board` does on a device that does not fit: the board's figures and limits no longer hold.
+    pub fn leave_board(&mut self) {
+        self.board = None;
+        for entry in &mut self.entries {
+            entry.declared.clear();
+            entry.expect.clear();
+        }
+    }
 }
 
 /// The settings that hold for the whole plan.
@@ -122,8 +138,11 @@ pub enum Settle {
     Temperature { below_c: f64, within_s: f64 },
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Point {
+    /// The swept values as step ids have them: `size=2GiB`. Empty without a sweep.
+    #[serde(default)]
+    pub label: String,
     pub swept: Case,
     /// Swept values included.
     pub params: Params,
@@ -149,6 +168,20 @@ pub struct Command {
     pub needs_memory_bytes: Option<u64>,
 }
 
+/// The name of the probe that runs a [`Command`].
+pub const COMMAND: &str = "command";
+
+impl Command {
+    /// The one result of a command that names no metric: how long it ran, in seconds. Lower is better.
+    pub const WALL_TIME: &str = "wall_time";
+}
+
+/// Compiles a pattern for a command's output, in which `^` and `$` match at each line.
+pub fn output_pattern(pattern: &str) -> Result<regex::Regex, String> {
+    let why = |error: regex::Error| error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+    regex::RegexBuilder::new(pattern).multi_line(true).build().map_err(why)
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct CommandMetric {
     pub name: String,
@@ -163,6 +196,12 @@ pub struct CommandMetric {
 pub enum Stream {
     Stdout,
     Stderr,
+}
+
+impl std::fmt::Display for Stream {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(if *self == Self::Stdout { "stdout" } else { "stderr" })
+    }
 }
 
 /// The name of the condition with no load, to which loaded results are compared.

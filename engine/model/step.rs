@@ -39,6 +39,18 @@ pub enum StepKind {
     Settle,
 }
 
+impl std::fmt::Display for StepKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::DropCaches => "drop-caches",
+            Self::LoadWarmup => "load-warmup",
+            Self::Probe => "probe",
+            Self::LoadStop => "load-stop",
+            Self::Settle => "settle",
+        })
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum StepStatus {

@@ -2,9 +2,11 @@
 
 mod format;
 mod parse;
+mod text;
 
 pub use format::{exact_bytes, format_bytes, format_seconds};
-pub use parse::{UnitError, convert, parse_bytes, parse_in, parse_percent, parse_seconds};
+pub use parse::{UnitError, convert, is_known, parse_bytes, parse_in, parse_percent, parse_seconds};
+pub use text::printable;
 
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;

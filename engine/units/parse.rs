@@ -70,7 +70,12 @@ fn lookup(unit: &str) -> Option<(Dimension, f64)> {
 
 fn split(text: &str) -> Result<(f64, &str), UnitError> {
     let text = text.trim();
-    let end = text.find(|c: char| !c.is_ascii_digit() && !"._,+-".contains(c)).unwrap_or(text.len());
+    let is_exponent = |rest: &str| rest.trim_start_matches(['+', '-']).starts_with(|c: char| c.is_ascii_digit());
+    let in_number = |(at, c): &(usize, char)| match c {
+        'e' | 'E' => is_exponent(&text[at + 1..]),
+        _ => c.is_ascii_digit() || "._,+-".contains(*c),
+    };
+    let end = text.char_indices().find(|next| !in_number(next)).map_or(text.len(), |(at, _)| at);
     let (digits, unit) = text.split_at(end);
     if digits.contains(',') {
         return Err(UnitError(format!(
@@ -86,13 +91,23 @@ fn split(text: &str) -> Result<(f64, &str), UnitError> {
     }
 }
 
+/// Whether `unit` is one that converts to others, and not a user's own.
+pub fn is_known(unit: &str) -> bool {
+    lookup(unit).is_some()
+}
+
 /// `value`, given in `from`, in the unit `to`; `None` where they measure different things.
 pub fn convert(value: f64, from: &str, to: &str) -> Option<f64> {
     if from.eq_ignore_ascii_case(to) {
         return Some(value);
     }
     let ((from_dimension, from_scale), (to_dimension, to_scale)) = (lookup(from)?, lookup(to)?);
-    (from_dimension == to_dimension).then(|| value * from_scale / to_scale)
+    (from_dimension == to_dimension).then(|| rounded(value * from_scale / to_scale, from_scale == to_scale))
+}
+
+/// Scaling leaves noise in the last bits, which would make `1100ms` differ from `1.1s`.
+fn rounded(value: f64, unscaled: bool) -> f64 {
+    if unscaled || value.fract() == 0.0 { value } else { format!("{value:.14e}").parse().unwrap_or(value) }
 }
 
 /// The quantity in `text`, expressed in `unit`. A unit that we do not know matches only itself.
@@ -101,7 +116,7 @@ pub fn parse_in(text: &str, unit: &str) -> Result<f64, UnitError> {
     let wanted = lookup(unit).map(|(dimension, _)| dimension);
     let unitless = given.is_empty() && wanted.is_none();
     if let Some(value) = convert(number, given, unit).or(unitless.then_some(number)) {
-        return Ok(value);
+        return if value.is_finite() { Ok(value) } else { Err(UnitError(format!("\"{text}\" is too large"))) };
     }
     let Some(wanted) = wanted else {
         return Err(UnitError(format!("\"{text}\" is not in {unit}: write \"{number} {unit}\"")));
@@ -116,6 +131,9 @@ pub fn parse_in(text: &str, unit: &str) -> Result<f64, UnitError> {
             format!("{text} has no unit: write {name} such as \"{number}{unit}\" or \"{example}\"")
         }
         Some((other, _)) => format!("\"{text}\" is {}, not {name} such as \"{example}\"", other.name_and_example().0),
+        None if given.contains(|c: char| c.is_ascii_digit()) => {
+            format!("\"{text}\" has more than one number: write {name} with one, such as \"{example}\"")
+        }
         None => format!("\"{given}\" is not a unit: write {name} such as \"{example}\""),
     }))
 }

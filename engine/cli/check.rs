@@ -1,0 +1,73 @@
+//! `check`: validate plans without a device, and without running anything.
+
+use camino::Utf8PathBuf;
+
+use super::exit::{Exit, Outcome};
+use super::output;
+use super::plan_file::{self, counted};
+use crate::model::{Plan, Room};
+use crate::plan::{self, Estimator, Options};
+use crate::units::{format_seconds, printable};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Plans in KDL or TOML, or names of built-in ones. With none, the built-in plans are listed
+    files: Vec<Utf8PathBuf>,
+    /// Set a variable, which each of the plans must have
+    #[arg(long, value_name = "NAME=VALUE", value_parser = plan_file::assignment)]
+    set: Vec<(String, String)>,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let options = Options { set: args.set, may_be_empty: true, ..Options::default() };
+    let builtin =
+        || crate::assets::plans().into_iter().map(|(name, _)| format!("{}{name}", plan::BUILTIN).into()).collect();
+    let listing = args.files.is_empty();
+    let mut diagnostics = Vec::new();
+    let mut seen = std::collections::BTreeSet::new();
+    for file in if listing { builtin() } else { args.files } {
+        // A name that is nothing at all is then reported as an unreadable file, among the other files' faults.
+        let path = plan_file::locate(&file).unwrap_or_else(|_| file.clone());
+        match plan_file::load(&path, &options, &plan::Disk) {
+            Ok(_) if args.format == Format::Json => {}
+            Ok(plan) if listing => {
+                let (name, description) =
+                    (plan::stem(&path).unwrap_or_default(), plan.description.as_deref().unwrap_or_default());
+                output::line(format_args!("{name:<14}{description} ({})", size(&plan)));
+            }
+            Ok(plan) => drop(output::line(format_args!("{}: ok, {}", printable(file.as_str()), size(&plan)))),
+            // Several plans may include one faulty file.
+            Err(found) => diagnostics.extend(found.0.into_iter().filter(|diagnostic| seen.insert(diagnostic.clone()))),
+        }
+    }
+    if args.format == Format::Json {
+        output::json(&serde_json::json!({ "diagnostics": diagnostics }));
+    } else if !diagnostics.is_empty() {
+        diagnostics.iter().for_each(output::progress);
+        output::progress(counted(diagnostics.len(), "error"));
+    }
+    Ok(if diagnostics.is_empty() { Exit::Ok } else { Exit::Usage })
+}
+
+fn size(plan: &Plan) -> String {
+    if plan.entries.is_empty() {
+        return "no entries: a part for other plans to include".to_owned();
+    }
+    let steps = plan::schedule(plan);
+    let seconds = Estimator::new(plan, &crate::probes::specs()).total(&steps, &Room::NOMINAL).seconds;
+    format!(
+        "{}, {}, about {}",
+        counted(plan.entries.len(), "entry"),
+        counted(steps.len(), "step"),
+        format_seconds(seconds)
+    )
+}

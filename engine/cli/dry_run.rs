@@ -1,0 +1,212 @@
+//! `plan --dry-run`: the schedule and what it should take. No device is opened and nothing is run.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::exit::{Exit, Outcome};
+use super::plan_file::counted;
+use crate::model::{Amount, COMMAND, Case, LoadKind, Needs, Params, Plan, Room, Step, StepKind};
+use crate::plan::{self, Estimator};
+use crate::units::{format_bytes, format_seconds, printable};
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+    Mermaid,
+    Dot,
+}
+
+struct Schedule<'a> {
+    plan: &'a Plan,
+    steps: &'a [Step],
+    estimator: Estimator<'a>,
+    total: Needs,
+}
+
+pub fn print(plan: &Plan, format: Format) -> Outcome {
+    let (steps, estimator) = (plan::schedule(plan), Estimator::new(plan, &crate::probes::specs()));
+    let schedule = Schedule { plan, steps: &steps, total: estimator.total(&steps, &Room::NOMINAL), estimator };
+    let out = &mut io::BufWriter::new(io::stdout().lock());
+    let written = match format {
+        Format::Text => schedule.text(out),
+        Format::Json => schedule.json(out),
+        Format::Mermaid => schedule.mermaid(out),
+        Format::Dot => schedule.dot(out),
+    };
+    match written.and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Exit::Failed.because(format!("cannot print the schedule: {error}")))
+        }
+        _ => Ok(Exit::Ok),
+    }
+}
+
+#[derive(Serialize)]
+struct Json<'a> {
+    plan: &'a str,
+    estimated_seconds: f64,
+    peak_host_bytes: u64,
+    peak_device_bytes: u64,
+    peak_disk_bytes: u64,
+    notes: Vec<String>,
+    steps: Vec<JsonStep<'a>>,
+}
+
+#[derive(Serialize)]
+struct JsonStep<'a> {
+    id: &'a str,
+    kind: StepKind,
+    after: &'a [String],
+    entry: &'a str,
+    probe: &'a str,
+    condition: &'a str,
+    repeat: u32,
+    params: &'a Params,
+    swept: &'a Case,
+    backend: crate::model::Backend,
+    device: Option<&'a crate::model::DeviceSelector>,
+    cpu: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run: Option<&'a [String]>,
+    estimated_seconds: f64,
+    timeout_s: f64,
+}
+
+impl<'a> Schedule<'a> {
+    fn summary(&self) -> String {
+        let Needs { seconds, host_bytes, device_bytes, disk_bytes } = self.total;
+        let [host, device, disk] = [host_bytes, device_bytes, disk_bytes].map(format_bytes);
+        let (steps, time) = (counted(self.steps.len(), "step"), format_seconds(seconds));
+        format!(
+            "{steps}, estimated time {time}; peak memory {device} on the device and {host} on the host; {disk} of disk"
+        )
+    }
+
+    /// What the estimate cannot know.
+    fn notes(&self) -> Vec<String> {
+        let loads = self.plan.conditions.values().flat_map(|condition| &condition.loads);
+        let fill = |kind: &LoadKind| {
+            if let LoadKind::Mem { fill: Amount::Percent(percent), .. } = kind { Some(*percent) } else { None }
+        };
+        let fullest = loads.filter_map(|load| fill(&load.kind)).reduce(f64::max);
+        let late = self.plan.policy.deadline_s.filter(|deadline| *deadline < self.total.seconds);
+        let commands = self.plan.entries.iter().any(|entry| entry.probe == COMMAND);
+        let sized = self.plan.entries.iter().any(|entry| entry.probe != COMMAND);
+        let notes = [
+            sized.then(|| {
+                format!(
+                    "Default and percentage sizes assume {} free; a run fits them to the machine.",
+                    format_bytes(Room::NOMINAL.device_bytes)
+                )
+            }),
+            fullest.map(|percent| format!("Beside that, a mem load fills the host until {percent}% is in use.")),
+            commands.then(|| {
+                format!(
+                    "A command's time is unknown, and is counted as {}.",
+                    format_seconds(crate::probes::command::NOMINAL_S)
+                )
+            }),
+            late.map(|deadline| {
+                format!(
+                    "The estimate is past the deadline of {}: the rest would be left for `resume`.",
+                    format_seconds(deadline)
+                )
+            }),
+        ];
+        notes.into_iter().flatten().collect()
+    }
+
+    fn text(&self, out: &mut impl Write) -> io::Result<()> {
+        let description = self.plan.description.as_ref().map_or(String::new(), |text| format!(": {text}"));
+        writeln!(out, "{}\n", printable(&format!("{}{description}", self.plan.name)))?;
+        writeln!(out, "{:>6}  {:>12}  {:>12}  {:<11}  step", "#", "starts at", "takes", "kind")?;
+        let mut clock = 0.0;
+        for (index, step) in self.steps.iter().enumerate() {
+            let seconds = self.estimator.step(step, &Room::NOMINAL).seconds;
+            let (start, takes) = (format_seconds(clock), format_seconds(seconds));
+            write!(out, "{:>6}  {start:>12}  {takes:>12}  {:<11}  {}", index + 1, step.kind, printable(&step.id))?;
+            match self.json_step(step).and_then(|step| step.run) {
+                Some(run) => writeln!(out, "  {run:?}")?,
+                None => writeln!(out)?,
+            }
+            clock += seconds;
+        }
+        writeln!(out, "\n{}", self.summary())?;
+        self.notes().iter().try_for_each(|note| writeln!(out, "{note}"))
+    }
+
+    fn json_step(&self, step: &'a Step) -> Option<JsonStep<'a>> {
+        let entry = self.estimator.entry(step)?;
+        let point = entry.points.get(step.cell.point)?;
+        Some(JsonStep {
+            id: &step.id,
+            kind: step.kind,
+            after: &step.after,
+            entry: &entry.id,
+            probe: &entry.probe,
+            condition: &step.cell.condition,
+            repeat: step.cell.repeat,
+            params: &point.params,
+            swept: &point.swept,
+            backend: entry.settings.backend,
+            device: entry.settings.devices.get(step.cell.device),
+            cpu: step.cell.cpu,
+            run: point
+                .command
+                .as_ref()
+                .filter(|_| step.kind == StepKind::Probe)
+                .map(|command| &command.program.run[..]),
+            estimated_seconds: self.estimator.step(step, &Room::NOMINAL).seconds,
+            timeout_s: self.estimator.timeout_s(step, &Room::NOMINAL),
+        })
+    }
+
+    fn json(&self, out: &mut impl Write) -> io::Result<()> {
+        let json = Json {
+            plan: &self.plan.name,
+            estimated_seconds: self.total.seconds,
+            peak_host_bytes: self.total.host_bytes,
+            peak_device_bytes: self.total.device_bytes,
+            peak_disk_bytes: self.total.disk_bytes,
+            notes: self.notes(),
+            steps: self.steps.iter().filter_map(|step| self.json_step(step)).collect(),
+        };
+        serde_json::to_writer_pretty(&mut *out, &json)?;
+        writeln!(out)
+    }
+
+    /// Each edge, between places in the running order.
+    fn edges(&self) -> Vec<(usize, usize)> {
+        let places: HashMap<_, _> = self.steps.iter().enumerate().map(|(index, step)| (&step.id, index)).collect();
+        let pairs = self.steps.iter().enumerate().flat_map(|(to, step)| step.after.iter().map(move |id| (id, to)));
+        pairs.filter_map(|(id, to)| Some((*places.get(id)?, to))).collect()
+    }
+
+    fn mermaid(&self, out: &mut impl Write) -> io::Result<()> {
+        let escape = |c: char| {
+            if c.is_alphanumeric() || " /=.,+-_".contains(c) { c.to_string() } else { format!("#{};", u32::from(c)) }
+        };
+        writeln!(out, "flowchart TD\n    %% {}", self.summary())?;
+        for (index, step) in self.steps.iter().enumerate() {
+            let label: String = printable(&step.id).chars().map(escape).collect();
+            let (open, close) = if step.kind == StepKind::Probe { ('[', ']') } else { ('(', ')') };
+            writeln!(out, "    s{index}{open}\"{label}\"{close}")?;
+        }
+        self.edges().into_iter().try_for_each(|(from, to)| writeln!(out, "    s{from} --> s{to}"))
+    }
+
+    fn dot(&self, out: &mut impl Write) -> io::Result<()> {
+        let escape = |text: &str| printable(text).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
+        writeln!(out, "digraph \"{}\" {{\n    label=\"{}\";", escape(&self.plan.name), self.summary())?;
+        for (index, step) in self.steps.iter().enumerate() {
+            let shape = if step.kind == StepKind::Probe { "box" } else { "ellipse" };
+            writeln!(out, "    s{index} [label=\"{}\", shape={shape}];", escape(&step.id))?;
+        }
+        self.edges().into_iter().try_for_each(|(from, to)| writeln!(out, "    s{from} -> s{to};"))?;
+        writeln!(out, "}}")
+    }
+}

@@ -1,0 +1,86 @@
+//! From a command line to a resolved plan, for every command that takes one.
+
+use camino::{Utf8Path, Utf8PathBuf};
+
+use super::exit::{Exit, Failure};
+use super::output;
+use crate::model::{Backend, DeviceSelector, Plan};
+use crate::plan::{self, Diagnostics, Loader, Options};
+use crate::{assets, probes};
+
+#[derive(clap::Args)]
+pub struct PlanArgs {
+    /// A plan in KDL or TOML, or the name of a built-in one; `echolock check` lists those
+    pub file: Utf8PathBuf,
+    /// Set one of the plan's variables
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    pub set: Vec<(String, String)>,
+    /// Run only these entries, without waiting for any other
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    pub only: Vec<String>,
+    /// Override the plan's backend: auto, cuda, wgpu (or vulkan) or cpu
+    #[arg(long)]
+    pub backend: Option<Backend>,
+    /// Override the plan's device: an index, a UUID or a PCI address. Repeat it for one after another
+    #[arg(long)]
+    pub device: Vec<DeviceSelector>,
+    /// Run on a device that is not the plan's board, without its declared figures and expectations
+    #[arg(long)]
+    pub any_board: bool,
+}
+
+impl PlanArgs {
+    /// The resolved plan. If it is invalid, every fault is printed.
+    pub fn load(&self) -> Result<Plan, Failure> {
+        let (set, only, devices) = (self.set.clone(), self.only.clone(), self.device.clone());
+        let options = Options { set, only, backend: self.backend, devices, ..Options::default() };
+        load(&locate(&self.file)?, &options, &plan::Disk).map_err(refuse)
+    }
+}
+
+pub fn assignment(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    Ok((name.trim().to_owned(), value.to_owned()))
+}
+
+/// The file that `given` means: itself if it exists, or else the built-in plan of that name.
+pub fn locate(given: &Utf8Path) -> Result<Utf8PathBuf, Failure> {
+    let name = given.as_str().trim_start_matches(plan::BUILTIN);
+    let plans = assets::plans();
+    let builtin = plans.iter().find(|(known, file)| name == *known || name == *file);
+    match builtin.filter(|_| !given.is_file()) {
+        Some((_, file)) => Ok(format!("{}{file}", plan::BUILTIN).into()),
+        None if given.exists() || name.contains(['/', '.']) => Ok(given.to_owned()),
+        None => {
+            let near = plan::suggestion(name, plans.iter().map(|(known, _)| *known));
+            Err(Exit::Usage.because(format!("{name:?} is neither a file nor a built-in plan: {near}")))
+        }
+    }
+}
+
+pub fn load(path: &Utf8Path, options: &Options, loader: &dyn Loader) -> Result<Plan, Diagnostics> {
+    let check_template = |source: &str| {
+        let parsed = minijinja::Environment::new().template_from_str(source).map(drop);
+        parsed.map_err(|error| (error.line().unwrap_or(1), error.detail().unwrap_or("syntax error").to_owned()))
+    };
+    plan::load(path, options, &plan::Context { specs: &probes::specs(), loader, check_template: &check_template })
+}
+
+/// Prints the faults of a plan, from a file or from [`plan::single`], and ends the command as bad usage.
+pub fn refuse(diagnostics: Diagnostics) -> Failure {
+    match &diagnostics.0[..] {
+        [only] if only.file.is_none() => Exit::Usage.because(crate::units::printable(&only.message)),
+        all => {
+            output::progress(&diagnostics);
+            Exit::Usage.because(format!("the plan has {}", counted(all.len(), "error")))
+        }
+    }
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    match (count, noun.strip_suffix('y')) {
+        (1, _) => format!("1 {noun}"),
+        (_, Some(stem)) => format!("{count} {stem}ies"),
+        _ => format!("{count} {noun}s"),
+    }
+}

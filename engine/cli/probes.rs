@@ -1,0 +1,116 @@
+//! `probes [NAME]`: the probes, or one probe's manual, parameters and metrics, all from its spec.
+
+use serde_json::json;
+
+use super::exit::{Exit, Outcome};
+use super::output;
+use crate::model::{Better, Kind, ProbeSpec};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The probe to describe
+    name: Option<String>,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let mut specs = crate::probes::specs();
+    if let Some(name) = &args.name {
+        let near = crate::plan::suggestion(name, specs.iter().map(|spec| spec.name));
+        specs.retain(|spec| spec.name.eq_ignore_ascii_case(&name.replace('-', "_")));
+        if specs.is_empty() {
+            return Err(Exit::Usage.because(format!("unknown probe {name:?}: {near}")));
+        }
+    }
+    match (args.format, &args.name) {
+        (Format::Json, _) => output::json(&json!({ "probes": specs.into_iter().map(as_json).collect::<Vec<_>>() })),
+        (Format::Text, Some(_)) => specs.into_iter().for_each(describe),
+        (Format::Text, None) => {
+            columns(specs.iter().map(|spec| [spec.name.to_owned(), backends(spec), spec.summary.to_owned()]).collect());
+            output::progress("\n`echolock probes NAME` describes one, and `echolock run NAME` runs it.");
+        }
+    }
+    Ok(Exit::Ok)
+}
+
+fn backends(spec: &ProbeSpec) -> String {
+    spec.backends.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}
+
+fn describe(spec: &ProbeSpec) {
+    output::line(format_args!("{}\n\nBackends: {}", spec.manual.trim_end(), backends(spec)));
+    if !spec.params.is_empty() {
+        output::line(format_args!("\nParameters, in a plan's params or after `echolock run {} --`:", spec.name));
+        let row = |param: &crate::model::ParamSpec| {
+            let default = param.default.map_or(String::new(), |default| format!("; default {default}"));
+            [
+                format!("  --{}", param.name.replace('_', "-")),
+                format!("{} ({}{default})", param.help, kind(&param.kind)),
+            ]
+        };
+        columns(spec.params.iter().map(row).collect());
+    }
+    if !spec.metrics.is_empty() {
+        output::line("\nMetrics:");
+        let row = |metric: &crate::model::MetricSpec| {
+            let better = metric
+                .better
+                .map_or("", |better| if better == Better::Higher { "higher is better" } else { "lower is better" });
+            [format!("  {}", metric.name), metric.unit.to_owned(), better.to_owned(), metric.help.to_owned()]
+        };
+        columns(spec.metrics.iter().map(row).collect());
+    }
+    if !spec.case_keys.is_empty() {
+        output::line("\nCase keys, by which `expect` and `declared` select results:");
+        columns(spec.case_keys.iter().map(|(name, of)| [format!("  {name}"), kind(of)]).collect());
+    }
+}
+
+fn kind(of: &Kind) -> String {
+    match of {
+        Kind::Flag => "true or false".into(),
+        Kind::Count(least, most) => format!("a whole number from {least} to {most}"),
+        Kind::Seconds => "seconds".into(),
+        Kind::Duration => "a duration".into(),
+        Kind::Bytes => "a size".into(),
+        Kind::Size => "a size, or a percentage of free memory".into(),
+        Kind::Text => "text".into(),
+        Kind::Path => "a path".into(),
+        Kind::Choice(choices) => choices.join(" | "),
+        Kind::List(item) => format!("a list, each {}", kind(item)),
+    }
+}
+
+fn columns<const N: usize>(rows: Vec<[String; N]>) {
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    for row in rows {
+        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:<width$}")).collect();
+        output::line(cells.join("  ").trim_end());
+    }
+}
+
+fn as_json(spec: &ProbeSpec) -> serde_json::Value {
+    let params = spec
+        .params
+        .iter()
+        .map(|p| json!({ "name": p.name, "type": kind(&p.kind), "default": p.default, "help": p.help }));
+    let metrics =
+        spec.metrics.iter().map(|m| json!({ "name": m.name, "unit": m.unit, "better": m.better, "help": m.help }));
+    json!({
+        "name": spec.name,
+        "summary": spec.summary,
+        "backends": spec.backends,
+        "params": params.collect::<Vec<_>>(),
+        "metrics": metrics.collect::<Vec<_>>(),
+        "case_keys": spec.case_keys.iter().map(|(name, _)| name).collect::<Vec<_>>(),
+    })
+}

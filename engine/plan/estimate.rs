@@ -1,0 +1,96 @@
+//! What steps are expected to take, from the probes' specs and the plan's loads. Nothing here is measured.
+
+use std::collections::HashMap;
+
+use crate::model::{Amount, COMMAND, Entry, LoadKind, Needs, Plan, ProbeSpec, Room, Settle, Step, StepKind};
+
+const DROP_CACHES_S: f64 = 1.0;
+const LOAD_START_S: f64 = 0.5;
+const LOAD_STOP_S: f64 = 0.1;
+const COMMAND_TIMEOUT_S: f64 = 3600.0;
+
+pub struct Estimator<'a> {
+    plan: &'a Plan,
+    entries: HashMap<&'a str, (&'a Entry, Option<&'static ProbeSpec>)>,
+}
+
+impl<'a> Estimator<'a> {
+    pub fn new(plan: &'a Plan, specs: &[&'static ProbeSpec]) -> Self {
+        let spec = |entry: &Entry| specs.iter().copied().find(|spec| spec.name == entry.probe);
+        Self { plan, entries: plan.entries.iter().map(|entry| (entry.id.as_str(), (entry, spec(entry)))).collect() }
+    }
+
+    pub fn entry(&self, step: &Step) -> Option<&'a Entry> {
+        self.entries.get(step.cell.entry.as_str()).map(|(entry, _)| *entry)
+    }
+
+    /// A probe step's own needs, without the loads beside it.
+    pub fn probe(&self, step: &Step, room: &Room) -> Needs {
+        let Some((entry, Some(spec))) = self.entries.get(step.cell.entry.as_str()) else { return Needs::default() };
+        let Some(point) = entry.points.get(step.cell.point) else { return Needs::default() };
+        let mut needs = (spec.needs)(&point.params, room);
+        let declared = point.command.as_ref().and_then(|command| command.needs_memory_bytes);
+        needs.host_bytes = declared.unwrap_or(needs.host_bytes);
+        needs
+    }
+
+    /// The space that the loads of a step's condition take. A `mem` load that fills to a percentage is left out:
+    /// what it takes depends on what is already in use.
+    pub fn loads(&self, step: &Step) -> Needs {
+        let mut needs = Needs::default();
+        for load in self.plan.conditions.get(&step.cell.condition).into_iter().flat_map(|condition| &condition.loads) {
+            match load.kind {
+                LoadKind::Mem { fill: Amount::Bytes(bytes), .. } => needs.host_bytes += bytes,
+                LoadKind::Io { size_bytes } => needs.disk_bytes += size_bytes,
+                LoadKind::Gpu { size_bytes, .. } => needs.device_bytes += size_bytes,
+                _ => {}
+            }
+        }
+        needs
+    }
+
+    /// A step's time, and the space in use while it runs, loads included. A wait for a temperature counts in full.
+    pub fn step(&self, step: &Step, room: &Room) -> Needs {
+        let pause = |seconds| Needs { seconds, ..Needs::default() };
+        match step.kind {
+            StepKind::DropCaches => pause(DROP_CACHES_S),
+            StepKind::LoadWarmup => {
+                let warmup_s =
+                    self.plan.conditions.get(&step.cell.condition).map_or(0.0, |condition| condition.warmup_s);
+                Needs { seconds: LOAD_START_S + warmup_s, ..self.loads(step) }
+            }
+            StepKind::Probe => {
+                let (probe, loads) = (self.probe(step, room), self.loads(step));
+                Needs {
+                    seconds: probe.seconds,
+                    host_bytes: probe.host_bytes.saturating_add(loads.host_bytes),
+                    device_bytes: probe.device_bytes.saturating_add(loads.device_bytes),
+                    disk_bytes: probe.disk_bytes.saturating_add(loads.disk_bytes),
+                }
+            }
+            StepKind::LoadStop => pause(LOAD_STOP_S),
+            StepKind::Settle => match self.entry(step).and_then(|entry| entry.settings.settle) {
+                Some(Settle::Time { seconds } | Settle::Temperature { within_s: seconds, .. }) => pause(seconds),
+                None => pause(0.0),
+            },
+        }
+    }
+
+    /// The entry's `timeout` for its probe steps; otherwise 3 × the estimate + 1 min, or 1 h for a command.
+    pub fn timeout_s(&self, step: &Step, room: &Room) -> f64 {
+        let entry = self.entry(step).filter(|_| step.kind == StepKind::Probe);
+        let given =
+            entry.and_then(|entry| entry.settings.timeout_s.or((entry.probe == COMMAND).then_some(COMMAND_TIMEOUT_S)));
+        given.unwrap_or_else(|| 3.0 * self.step(step, room).seconds + 60.0)
+    }
+
+    /// The sum of the steps' times, and the peak of each kind of space.
+    pub fn total<'s>(&self, steps: impl IntoIterator<Item = &'s Step>, room: &Room) -> Needs {
+        steps.into_iter().map(|step| self.step(step, room)).fold(Needs::default(), |total, step| Needs {
+            seconds: total.seconds + step.seconds,
+            host_bytes: total.host_bytes.max(step.host_bytes),
+            device_bytes: total.device_bytes.max(step.device_bytes),
+            disk_bytes: total.disk_bytes.max(step.disk_bytes),
+        })
+    }
+}

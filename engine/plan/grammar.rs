@@ -1,0 +1,181 @@
+//! Every key of the plan language, once. Both the check of a file's shape and the JSON Schema are made from it.
+
+pub(super) struct Key {
+    pub name: &'static str,
+    pub shape: Shape,
+    pub help: &'static str,
+}
+
+pub(super) enum Shape {
+    One,
+    Choice(&'static [&'static str]),
+    /// One value or more.
+    List,
+    /// True when it stands alone.
+    Flag,
+    /// Keys of the user's choosing, each with one value, or with several if `lists`. In KDL also `NAME KEY VALUE…`.
+    Map { lists: bool },
+    Table(&'static Table),
+    /// A table that may be given many times.
+    Tables(&'static Table),
+}
+
+pub(super) struct Table {
+    /// The keys that KDL gives by position.
+    pub positional: &'static [&'static str],
+    pub required: &'static [&'static str],
+    pub keys: &'static [&'static [Key]],
+    /// Whether other keys are allowed, to select results.
+    pub open: bool,
+}
+
+impl Table {
+    pub fn keys(&self) -> impl Iterator<Item = &'static Key> {
+        self.keys.iter().copied().flatten()
+    }
+}
+
+use Shape::{Choice, Flag, List, Map, One, Tables};
+
+const fn key(name: &'static str, shape: Shape, help: &'static str) -> Key {
+    Key { name, shape, help }
+}
+
+const fn table(positional: &'static [&'static str], required: &'static [&'static str], keys: &'static [&'static [Key]]) -> Table {
+    Table { positional, required, keys, open: false }
+}
+
+pub(super) const ORDERS: &[&str] = &["interleaved", "grouped", "shuffled"];
+pub(super) const WHEN_BUSY: &[&str] = &["refuse", "wait", "quiet", "share"];
+pub(super) const ON_FAILURE: &[&str] = &["continue", "stop"];
+pub(super) const LOAD_KINDS: &[&str] = &["cpu", "mem", "io", "gpu", "command"];
+pub(super) const GPU_WORK: &[&str] = &["memory", "matrix", "mixed"];
+pub(super) const BETTER: &[&str] = &["higher", "lower"];
+pub(super) const STREAMS: &[&str] = &["stdout", "stderr"];
+
+pub(super) const FILE: Table = table(&[], &[], &[&[
+    key("plan", Shape::Table(&PLAN), "The plan's name and description"),
+    key("include", List, "Other plan files, in either syntax, relative to this one"),
+    key("var", Map { lists: false }, "Variables and their defaults: used as ${NAME}, set with --set"),
+    key("board", One, "Text that the device's name must contain"),
+    key("defaults", Shape::Table(&table(&[], &[], &[SETTINGS, POLICY])), "Settings for every entry, and for the whole plan"),
+    key("condition", Tables(&CONDITION), "A named set of loads to measure under"),
+    key("probe", Tables(&table(&["name"], &["name"], &[PROBE, ENTRY, SETTINGS, COMMAND])), "An entry: one probe, and how to run it"),
+    key("amend", Tables(&table(&["id"], &["id"], &[AMEND, ENTRY, SETTINGS, COMMAND])), "Adds to or overrides an included entry"),
+    key("report", Tables(&REPORT), "A further report, written inside the run directory"),
+]]);
+
+const PLAN: Table = table(&["name"], &[], &[&[
+    key("name", One, "Names the run directory; by default the file's stem"),
+    key("description", One, "One line on what the plan is for"),
+    key("version", One, "The version of the plan language: 1"),
+]]);
+
+const SETTINGS: &[Key] = &[
+    key("backend", Choice(&["auto", "cuda", "wgpu", "vulkan", "cpu"]), "How the device is reached; auto by default"),
+    key("device", List, "Indices, UUIDs or PCI addresses, measured one after another"),
+    key("repeats", One, "How many fresh processes measure each cell; 3 by default"),
+    key("timeout", One, "A step's time limit, such as \"5m\""),
+    key("settle", Shape::Table(&SETTLE), "A pause after each measurement: a duration, or a temperature to wait for"),
+    key("pin-cpus", List, "Repeats the probe with its issuing thread on each of these CPUs"),
+    key("scratch-dir", One, "Where probes and loads may write files"),
+];
+
+const SETTLE: Table = table(&["for"], &[], &[&[
+    key("for", One, "How long to pause"),
+    key("below", One, "The temperature to wait for, such as \"55C\""),
+    key("within", One, "How long to wait for it at most"),
+]]);
+
+pub(super) const POLICY: &[Key] = &[
+    key("order", Choice(ORDERS), "The order of the cells; interleaved by default"),
+    key("seed", One, "Fixes the data, and the shuffled order"),
+    key("when-busy", Choice(WHEN_BUSY), "What to do when another process holds the GPU; refuse by default"),
+    key("max-busy", One, "The utilisation up to which the GPU counts as quiet; \"5%\" by default"),
+    key("wait-limit", One, "How long to wait for a busy GPU; \"10m\" by default"),
+    key("deadline", One, "After this long, the rest is left for `resume`"),
+    key("memory-floor", One, "The memory that the host always keeps: a size or a percentage"),
+    key("on-failure", Choice(ON_FAILURE), "Whether the plan goes on after a failed step; continue by default"),
+    key("sample-every", One, "The telemetry interval; \"1s\" by default"),
+];
+
+const CONDITION: Table = table(&["name"], &["name"], &[&[
+    key("name", One, "What `under` calls it"),
+    key("load", Tables(&LOAD), "Work that runs beside the probe"),
+    key("warmup", One, "How long the loads run before the probe starts; \"1s\" by default"),
+]]);
+
+const LOAD: Table = table(&["kind"], &["kind"], &[&[
+    key("kind", Choice(LOAD_KINDS), "What it keeps busy"),
+    key("cpus", List, "The CPUs that it runs on, such as \"0-3,10\""),
+    key("percent", One, "cpu: the share of its CPUs; mem: the share of memory in use; gpu: the same as duty"),
+    key("size", One, "mem: the bytes to hold; io: the file's size; gpu: the buffer's size"),
+    key("stream", Flag, "mem: read the memory over and over"),
+    key("duty", One, "gpu: the share of the time that it works"),
+    key("work", Choice(GPU_WORK), "gpu: the kind of work; mixed by default"),
+    key("run", List, "command: the program and its arguments"),
+    key("env", Map { lists: false }, "command: further environment variables"),
+]]);
+
+const PROBE: &[Key] = &[
+    key("name", One, "The probe to run; `echolock probes` lists them"),
+    key("id", One, "Names the entry; by default the probe's name"),
+];
+
+const AMEND: &[Key] = &[key("id", One, "The entry to change")];
+
+const ENTRY: &[Key] = &[
+    key("params", Map { lists: true }, "The probe's parameters"),
+    key("sweep", Map { lists: true }, "Keys, each with the values to measure at; several multiply"),
+    key("under", List, "The conditions to measure under; idle by default"),
+    key("after", List, "Entries that must end first, without failing"),
+    key("drop-caches", Flag, "Empty the page cache before each measurement"),
+    key("declared", Tables(&DECLARED), "The figure that a measurement is set against"),
+    key("expect", Tables(&EXPECT), "A limit that each selected median must hold"),
+];
+
+pub(super) const DECLARED: Table = Table { open: true, ..table(&["metric", "value"], &["metric", "value"], &[&[
+    key("metric", One, "One of the probe's metrics"),
+    key("value", One, "A quantity in the metric's unit, such as \"273 GB/s\""),
+    key("source", One, "Where the figure comes from"),
+]]) };
+
+pub(super) const EXPECT: Table = Table { open: true, ..table(&["metric"], &["metric"], &[&[
+    key("metric", One, "One of the probe's metrics"),
+    key("min", One, "A quantity, or a percentage of the declared figure"),
+    key("max", One, "A quantity, or a percentage of the declared figure"),
+    key("of", One, "Makes a percentage one of the same result under this condition"),
+    key("under", One, "Judges only the results under this condition"),
+    key("source", One, "Where the limit comes from"),
+]]) };
+
+pub(super) const COMMAND: &[Key] = &[
+    key("run", List, "command: the program and its arguments; no shell sees them"),
+    key("metric", Tables(&METRIC), "command: a number to read from its output"),
+    key("env", Map { lists: false }, "command: further environment variables"),
+    key("needs-memory", One, "command: the host memory that it takes, such as \"8GiB\""),
+    key("verify", Tables(&VERIFY), "command: a pattern that its output must match"),
+];
+
+const METRIC: Table = table(&["name"], &["name", "pattern"], &[&[
+    key("name", One, "What reports and `expect` call it"),
+    key("pattern", One, "A regular expression; the first group of its last match is the number"),
+    key("unit", One, "The number's unit, such as \"tok/s\""),
+    key("better", Choice(BETTER), "Which way is good; by default lower for a duration, and otherwise higher"),
+    key("stream", Choice(STREAMS), "Where to look; stdout by default"),
+]]);
+
+const VERIFY: Table = table(&[], &[], &[&[
+    key("stdout", One, "A regular expression that its stdout must match"),
+    key("stderr", One, "A regular expression that its stderr must match"),
+]]);
+
+const REPORT: Table = table(&["file"], &["file", "template"], &[&[
+    key("file", One, "Its name inside the run directory"),
+    key("template", One, "A minijinja template, relative to this file"),
+]]);
+
+/// Whether an empty TOML list under this name is the same as leaving the key out.
+pub(super) fn may_be_empty(name: &str) -> bool {
+    ["include", "condition", "probe", "amend", "report", "load", "after", "declared", "expect", "metric", "verify"].contains(&name)
+}

@@ -1,0 +1,176 @@
+//! The schedule: a pure function of the plan.
+//!
+//! Each cell is a chain of steps. An entry's cells follow one another, and its first follows the last of each entry
+//! that it is `after`, so the edges grow no faster than the steps. The plan's `order` chooses among the steps that
+//! are ready.
+
+use std::cmp::Reverse;
+use std::collections::hash_map::Entry as Slot;
+use std::collections::{BTreeMap, BinaryHeap, HashMap, HashSet, VecDeque};
+
+use petgraph::Direction::{Incoming, Outgoing};
+use petgraph::graph::{DiGraph, NodeIndex};
+
+use crate::model::{Cell, Condition, Entry, Order, Plan, Step, StepKind};
+
+/// The lowest runs first.
+type Rank = [u64; 4];
+
+fn chain(entry: &Entry, condition: Option<&Condition>) -> impl Iterator<Item = StepKind> {
+    let loaded = condition.is_some_and(|condition| !condition.loads.is_empty());
+    let kinds = [
+        (StepKind::DropCaches, entry.drop_caches),
+        (StepKind::LoadWarmup, loaded),
+        (StepKind::Probe, true),
+        (StepKind::LoadStop, loaded),
+        (StepKind::Settle, entry.settings.settle.is_some()),
+    ];
+    kinds.into_iter().filter_map(|(kind, wanted)| wanted.then_some(kind))
+}
+
+pub(super) fn steps_per_point(entry: &Entry, conditions: &BTreeMap<String, Condition>) -> u64 {
+    let steps: usize = entry.under.iter().map(|name| chain(entry, conditions.get(name)).count()).sum();
+    let settings = &entry.settings;
+    let factors = [steps, settings.repeats as usize, settings.devices.len().max(1), settings.pin_cpus.len().max(1)];
+    factors.into_iter().fold(1u64, |product, factor| product.saturating_mul(factor as u64))
+}
+
+/// An entry's cells, with all the repeats of one together.
+pub(super) fn cells(entry: &Entry) -> Vec<Cell> {
+    let pinned = &entry.settings.pin_cpus;
+    let mut cells = Vec::new();
+    for device in 0..entry.settings.devices.len().max(1) {
+        for point in 0..entry.points.len() {
+            for cpu in pinned.iter().copied().map(Some).chain(pinned.is_empty().then_some(None)) {
+                for condition in &entry.under {
+                    let cell = |repeat| Cell {
+                        entry: entry.id.clone(),
+                        point,
+                        device,
+                        cpu,
+                        condition: condition.clone(),
+                        repeat,
+                    };
+                    cells.extend((1..=entry.settings.repeats).map(cell));
+                }
+            }
+        }
+    }
+    cells
+}
+
+/// `dram/size=2GiB/idle/r1`: made of the cell's own values, never of its place among the others.
+fn cell_id(entry: &Entry, cell: &Cell) -> String {
+    let mut id = entry.id.clone();
+    let label = &entry.points[cell.point].label;
+    if entry.settings.devices.len() > 1 {
+        id += &format!("/device={}", entry.settings.devices[cell.device]);
+    }
+    if !label.is_empty() {
+        id += &format!("/{label}");
+    }
+    if let Some(cpu) = cell.cpu {
+        id += &format!("/cpu={cpu}");
+    }
+    id + &format!("/{}/r{}", cell.condition, cell.repeat)
+}
+
+/// FNV-1a with SplitMix64's finish, written out so that a seed gives the same order in every release.
+fn shuffle_key(seed: u64, id: &str) -> u64 {
+    let bytes = seed.to_le_bytes().into_iter().chain(id.bytes());
+    let hash =
+        bytes.fold(0xcbf2_9ce4_8422_2325u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+    let hash = (hash ^ (hash >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let hash = (hash ^ (hash >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    hash ^ (hash >> 31)
+}
+
+fn graph(plan: &Plan) -> DiGraph<(Rank, Step), ()> {
+    let mut graph = DiGraph::new();
+    let mut ends = HashMap::new();
+    let mut written = 0;
+    for entry in &plan.entries {
+        let rank = |cell: Cell| {
+            let id = cell_id(entry, &cell);
+            written += 1;
+            let (round, draw) = match plan.policy.order {
+                Order::Grouped => (0, 0),
+                Order::Interleaved => (cell.repeat, 0),
+                Order::Shuffled => (cell.repeat, shuffle_key(plan.policy.seed.unwrap_or(0), &id)),
+            };
+            ([cell.device as u64, round.into(), draw, written], id, cell)
+        };
+        let mut ranked: Vec<_> = cells(entry).into_iter().map(rank).collect();
+        ranked.sort_unstable_by_key(|(rank, ..)| *rank);
+        let mut span: Option<(NodeIndex, NodeIndex)> = None;
+        for (rank, id, cell) in ranked {
+            for kind in chain(entry, plan.conditions.get(&cell.condition)) {
+                let id = if kind == StepKind::Probe { id.clone() } else { format!("{id}/{kind}") };
+                let node = graph.add_node((rank, Step { id, kind, after: Vec::new(), cell: cell.clone() }));
+                if let Some((_, previous)) = span {
+                    graph.add_edge(previous, node, ());
+                }
+                span = Some((span.map_or(node, |(first, _)| first), node));
+            }
+        }
+        ends.extend(span.map(|span| (entry.id.as_str(), span)));
+    }
+    for entry in &plan.entries {
+        for earlier in entry.after.iter().rev() {
+            if let Some(((_, last), (first, _))) = ends.get(earlier.as_str()).zip(ends.get(entry.id.as_str())) {
+                graph.add_edge(*last, *first, ());
+            }
+        }
+    }
+    graph
+}
+
+/// Every step in running order. The steps of a cell are adjacent.
+pub fn schedule(plan: &Plan) -> Vec<Step> {
+    let mut graph = graph(plan);
+    let mut waiting: Vec<_> =
+        graph.node_indices().map(|node| graph.neighbors_directed(node, Incoming).count()).collect();
+    let free = graph.node_indices().filter(|node| waiting[node.index()] == 0);
+    let mut ready: BinaryHeap<_> = free.map(|node| Reverse((graph[node].0, node))).collect();
+    let mut order = Vec::with_capacity(graph.node_count());
+    while let Some(Reverse((_, node))) = ready.pop() {
+        graph[node].1.after =
+            graph.neighbors_directed(node, Incoming).map(|before| graph[before].1.id.clone()).collect();
+        order.push(node);
+        for next in graph.neighbors_directed(node, Outgoing) {
+            waiting[next.index()] -= 1;
+            if waiting[next.index()] == 0 {
+                ready.push(Reverse((graph[next].0, next)));
+            }
+        }
+    }
+    let mut steps: Vec<_> = graph.into_nodes_edges().0.into_iter().map(|node| Some(node.weight.1)).collect();
+    order.into_iter().filter_map(|node| steps[node.index()].take()).collect()
+}
+
+/// One shortest cycle from each knot of entries, where `after[n]` lists those that entry `n` waits for.
+pub(super) fn cycles(after: &[Vec<usize>]) -> Vec<Vec<usize>> {
+    let edges = after.iter().enumerate().flat_map(|(from, all)| all.iter().map(move |to| (from as u32, *to as u32)));
+    let knots = petgraph::algo::kosaraju_scc(&DiGraph::<(), ()>::from_edges(edges));
+    let cycle = |knot: Vec<NodeIndex>| {
+        let members: HashSet<_> = knot.iter().map(|node| node.index()).collect();
+        let start = *members.iter().min()?;
+        let (mut came_from, mut queue) = (HashMap::new(), VecDeque::from([start]));
+        while let Some(here) = queue.pop_front() {
+            if after[here].contains(&start) {
+                let mut cycle: Vec<_> =
+                    std::iter::successors(Some(here), |node| came_from.get(node).copied()).collect();
+                cycle.reverse();
+                return Some(cycle);
+            }
+            for next in after[here].iter().filter(|next| members.contains(next)) {
+                if let Slot::Vacant(slot) = came_from.entry(*next) {
+                    slot.insert(here);
+                    queue.push_back(*next);
+                }
+            }
+        }
+        None
+    };
+    knots.into_iter().filter_map(cycle).collect()
+}

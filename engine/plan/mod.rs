@@ -1,0 +1,71 @@
+//! Plans: from KDL or TOML to a resolved plan, its schedule, and the difference between two.
+//!
+//! This module is given the probes' specs, a file loader and a template checker. It needs no device, and executes
+//! nothing that a plan names. Text goes through `kdl` or `toml` to a `tree`, is held to the `grammar` by `shape`, is
+//! joined with its includes by `gather`, and gets its meaning in `resolve`.
+
+mod diagnostic;
+mod estimate;
+mod gather;
+#[rustfmt::skip]
+mod grammar;
+mod graph;
+mod kdl;
+mod resolve;
+mod shape;
+mod single;
+mod source;
+mod toml;
+mod tree;
+mod vars;
+
+use camino::Utf8Path;
+
+pub use diagnostic::{Code, Diagnostic, Diagnostics, suggestion};
+pub use estimate::Estimator;
+pub use graph::schedule;
+pub use resolve::stem;
+pub use single::{Single, single};
+pub use source::{BUILTIN, Disk, Loader, MOST_BYTES, decode, relative, tidy};
+
+use crate::model::{Backend, DeviceSelector, Plan, ProbeSpec};
+
+/// For blocks, comments, includes and variables alike.
+const MOST_DEPTH: usize = 16;
+const MOST_STEPS: u64 = 100_000;
+
+const CURLY_QUOTES: [char; 6] = ['“', '”', '„', '‘', '’', '«'];
+const CURLY_ADVICE: &str =
+    "curly quotes, as a word processor writes them, do not make a string: use straight quotes, as in \"text\"";
+
+/// What the command line changes about a plan.
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    pub set: Vec<(String, String)>,
+    /// The ids of the entries to keep. Empty keeps all.
+    pub only: Vec<String>,
+    /// These two override every entry's own.
+    pub backend: Option<Backend>,
+    pub devices: Vec<DeviceSelector>,
+    /// Accept a file with no entries, as one that is only ever included.
+    pub may_be_empty: bool,
+    /// For comparing plans wherever they lie: paths stay relative to the plan's folder, and a plan that gives itself no
+    /// name has an empty one.
+    pub portable: bool,
+}
+
+/// Checks a template's syntax. The error is a line, from 1, and what is wrong there.
+pub type TemplateChecker<'a> = &'a dyn Fn(&str) -> Result<(), (usize, String)>;
+
+/// What this module is told of the rest of the program.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub specs: &'a [&'static ProbeSpec],
+    pub loader: &'a dyn Loader,
+    pub check_template: TemplateChecker<'a>,
+}
+
+/// Reads and resolves the plan at `path`, or finds everything that is wrong with it.
+pub fn load(path: &Utf8Path, options: &Options, context: &Context) -> Result<Plan, Diagnostics> {
+    resolve::resolve(gather::gather(path, &options.set, context.loader)?, options, context)
+}

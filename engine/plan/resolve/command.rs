@@ -1,0 +1,146 @@
+//! The keys of the `command` probe and of the `command` load.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::reader::{self, Reader, choice};
+use crate::model::{Better, Command, CommandMetric, Program, Stream};
+use crate::plan::diagnostic::Code;
+use crate::plan::grammar;
+use crate::plan::tree::{Node, snake};
+use crate::units;
+
+/// Compiling takes far longer than anything else that a point costs.
+const PATTERN_COST_BYTES: usize = 8 << 10;
+
+/// How many groups each pattern has, or why it does not compile.
+#[derive(Default)]
+pub(super) struct Patterns(HashMap<String, Result<usize, String>>);
+
+impl Patterns {
+    fn read(&mut self, node: &Node, key: &str, needs_group: bool, reader: &mut Reader) -> Option<String> {
+        let (pattern, at) = (reader.text(node, key)?, node.get(key)?.value_at());
+        if !self.0.contains_key(&pattern) {
+            reader.vars.spend(PATTERN_COST_BYTES, at, &mut reader.problems)?;
+            let compiled = crate::model::output_pattern(&pattern).map(|regex| regex.captures_len() - 1);
+            self.0.insert(pattern.clone(), compiled);
+        }
+        match &self.0[&pattern] {
+            Err(why) => reader.fail(at, Code::Value, format!("{key}: this is not a regular expression: {why}")),
+            Ok(0) if needs_group => {
+                reader.fail(at, Code::Value, "pattern: it has no group; put the number in one, as in \"([0-9.]+) ms\"")
+            }
+            Ok(_) => Some(pattern),
+        }
+    }
+}
+
+/// The program that `node` runs, in the folder of its file.
+pub(super) fn program(node: &Node, env: &[&Node], reader: &mut Reader) -> Option<Program> {
+    let no_nul =
+        |text: &str| if text.contains('\0') { Err("a NUL cannot be passed on".into()) } else { Ok(text.to_owned()) };
+    let mut variables = BTreeMap::new();
+    for variable in env {
+        if variable.name.is_empty() || variable.name.contains(['=', '\0']) {
+            reader.problems.add(
+                variable.at,
+                Code::Value,
+                format!("{:?} cannot name an environment variable", variable.name),
+            );
+        }
+        reader.vars.spend(variable.name.len(), variable.at, &mut reader.problems)?;
+        let value = variable.values.first().and_then(|value| reader.parse("env", value, no_nul));
+        variables.extend(value.map(|value| (variable.name.clone(), value)));
+    }
+    let Some(field) = node.get("run") else {
+        return reader.fail(node.at, Code::Missing, "a command needs a program: add run \"./program\" \"argument\"");
+    };
+    let run = reader.list(node, "run", no_nul)?;
+    if run[0].trim().is_empty() {
+        return reader.fail(field.value_at(), Code::Value, "run: the program's name is empty");
+    }
+    Some(Program { run, env: variables, dir: reader.folder(node.at).to_owned() })
+}
+
+/// The nodes that make up an entry's command, once its amendments have overridden what they name.
+pub(super) struct Parts<'a> {
+    run: &'a Node,
+    env: Vec<&'a Node>,
+    /// Each with all but its pattern, which a swept key may change.
+    metrics: Vec<(&'a Node, CommandMetric)>,
+    verify: Vec<&'a Node>,
+    memory: Option<&'a Node>,
+}
+
+impl<'a> Parts<'a> {
+    pub fn of(layers: &[&'a Node], reader: &mut Reader) -> Self {
+        let last = |key| layers.iter().rev().copied().find(|layer| layer.get(key).is_some());
+        let mut metrics = BTreeMap::new();
+        for (index, node) in
+            layers.iter().enumerate().flat_map(|(index, layer)| layer.all("metric").map(move |node| (index, node)))
+        {
+            let Some(metric) = metric(node, reader) else { continue };
+            let name = metric.name.clone();
+            if metrics.insert(snake(&name), (index, (node, metric))).is_some_and(|(earlier, _)| earlier == index) {
+                reader.problems.add(
+                    node.at,
+                    Code::Duplicate,
+                    format!("the metric \"{name}\" is given twice: rename one"),
+                );
+            }
+        }
+        Self {
+            run: last("run").unwrap_or(layers[0]),
+            env: layers.iter().flat_map(|layer| layer.within("env")).collect(),
+            metrics: metrics.into_values().map(|(_, metric)| metric).collect(),
+            verify: last("verify").map(|layer| layer.all("verify").collect()).unwrap_or_default(),
+            memory: last("needs-memory"),
+        }
+    }
+
+    /// The name and unit of each metric, the program's own time too.
+    pub fn metrics(&self) -> impl Iterator<Item = (String, String)> {
+        let own = self.metrics.iter().map(|(_, metric)| (metric.name.clone(), metric.unit.clone()));
+        own.chain(self.metrics.is_empty().then(|| (Command::WALL_TIME.to_owned(), "s".to_owned())))
+    }
+
+    /// The command at the point that the reader is on.
+    pub fn read(&self, patterns: &mut Patterns, reader: &mut Reader) -> Option<Command> {
+        let program = program(self.run, &self.env, reader);
+        let mut metrics = Vec::new();
+        for (node, metric) in &self.metrics {
+            reader.vars.spend(metric.name.len() + metric.unit.len(), node.at, &mut reader.problems)?;
+            let pattern = patterns.read(node, "pattern", true, reader);
+            metrics.extend(pattern.map(|pattern| CommandMetric { pattern, ..metric.clone() }));
+        }
+        let mut verify = Vec::new();
+        for (key, stream) in [("stdout", Stream::Stdout), ("stderr", Stream::Stderr)] {
+            let mut found: Vec<_> =
+                self.verify.iter().filter_map(|node| patterns.read(node, key, false, reader)).collect();
+            found.sort();
+            verify.extend(found.into_iter().map(|pattern| (stream, pattern)));
+        }
+        if let Some(empty) = self.verify.iter().find(|node| node.fields.is_empty()) {
+            reader.problems.add(
+                empty.at,
+                Code::Missing,
+                "verify has no pattern: add stdout=\"REGEX\" or stderr=\"REGEX\"",
+            );
+        }
+        let needs_memory_bytes = self.memory.and_then(|layer| reader.one(layer, "needs-memory", reader::bytes));
+        Some(Command { program: program?, metrics, verify, needs_memory_bytes })
+    }
+}
+
+fn metric(node: &Node, reader: &mut Reader) -> Option<CommandMetric> {
+    let unit = reader.text(node, "unit").unwrap_or_default().trim().to_owned();
+    let better = reader.one(node, "better", choice(grammar::BETTER, &[Better::Higher, Better::Lower]));
+    let stream = reader.one(node, "stream", choice(grammar::STREAMS, &[Stream::Stdout, Stream::Stderr]));
+    let usual = if units::convert(1.0, &unit, "s").is_some() { Better::Lower } else { Better::Higher };
+    Some(CommandMetric {
+        name: reader.one(node, "name", reader::name)?,
+        pattern: String::new(),
+        stream: stream.unwrap_or(Stream::Stdout),
+        unit,
+        better: better.unwrap_or(usual),
+    })
+}

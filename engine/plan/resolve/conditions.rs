@@ -1,0 +1,141 @@
+//! Conditions: those that a plan defines, the built-in ones, and sums of either.
+
+use std::collections::BTreeMap;
+
+use super::command;
+use super::reader::{self, Reader, choice};
+use crate::model::{Amount, Condition, GpuWork, IDLE, Load, LoadKind};
+use crate::plan::diagnostic::{At, Code};
+use crate::plan::grammar;
+use crate::plan::tree::Node;
+use crate::units::MIB;
+
+const WARMUP_S: f64 = 1.0;
+const IO_BYTES: u64 = 256 * MIB;
+const GPU_BYTES: u64 = 256 * MIB;
+const GPU_DUTY_PCT: f64 = 50.0;
+/// Each is a process.
+const MOST_LOADS: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Conditions {
+    defined: BTreeMap<String, Condition>,
+    /// Those that an entry has named.
+    pub used: BTreeMap<String, Condition>,
+}
+
+impl Conditions {
+    pub fn define(&mut self, node: &Node, reader: &mut Reader) {
+        let loads: Vec<_> = node.all("load").filter_map(|node| load(node, reader)).collect();
+        let warmup_s = reader.one(node, "warmup", reader::seconds).unwrap_or(WARMUP_S);
+        let Some(name) = reader.one(node, "name", reader::name) else { return };
+        let at = node.get("name").map_or(node.at, Node::value_at);
+        if name.eq_ignore_ascii_case(IDLE) || name.contains('+') {
+            let message = format!("a condition cannot be called \"{name}\": idle is built in, and + makes a sum");
+            reader.problems.add(at, Code::Value, message);
+        } else if self.defined.insert(name.clone(), condition(loads, warmup_s)).is_some() {
+            reader.problems.add(at, Code::Duplicate, format!("the condition \"{name}\" is defined twice: rename one"));
+        }
+    }
+
+    /// The proper name of the condition that `text` means, which is then in `used`.
+    pub fn find(&mut self, text: &str, at: At, reader: &mut Reader) -> Option<String> {
+        let proper = |part: &str| if self.defined.contains_key(part) { part.to_owned() } else { part.to_lowercase() };
+        let parts: Vec<_> = text.split('+').map(str::trim).map(proper).collect();
+        let name = parts.join("+");
+        if self.used.contains_key(&name) {
+            return Some(name);
+        }
+        let (mut loads, mut warmup_s) = (Vec::new(), 0f64);
+        for part in &parts {
+            match self.defined.get(part).cloned().map(Ok).or_else(|| builtin(part)) {
+                Some(Ok(mut found)) => {
+                    loads.append(&mut found.loads);
+                    warmup_s = warmup_s.max(found.warmup_s);
+                }
+                Some(Err(why)) => return reader.fail(at, Code::Value, format!("{part}: {why}")),
+                None if !reader.complete => return None,
+                None => {
+                    let known = self.defined.keys().map(String::as_str).chain([IDLE, "cpu50", "mem80", "io", "gpu"]);
+                    reader.problems.unknown(at, Code::UnknownCondition, "condition", part, known);
+                    return None;
+                }
+            }
+            if loads.len() > MOST_LOADS {
+                return reader.fail(at, Code::Limit, format!("the condition is over the limit of {MOST_LOADS} loads"));
+            }
+        }
+        reader.vars.spend(format!("{loads:?}").len(), at, &mut reader.problems)?;
+        self.used.insert(name.clone(), condition(loads, warmup_s));
+        Some(name)
+    }
+}
+
+/// Loads run side by side, so their order means nothing and is made the same for all.
+fn condition(mut loads: Vec<Load>, warmup_s: f64) -> Condition {
+    loads.sort_by_cached_key(|load| format!("{load:?}"));
+    Condition { warmup_s: if loads.is_empty() { 0.0 } else { warmup_s }, loads }
+}
+
+fn builtin(name: &str) -> Option<Result<Condition, String>> {
+    let level = |kind| name.strip_prefix(kind).filter(|level| level.starts_with(|c: char| c.is_ascii_digit()));
+    let kind = match name {
+        IDLE => return Some(Ok(Condition::default())),
+        "io" => Ok(LoadKind::Io { size_bytes: IO_BYTES }),
+        "gpu" => Ok(LoadKind::Gpu { duty_pct: GPU_DUTY_PCT, size_bytes: GPU_BYTES, work: GpuWork::Mixed }),
+        _ => match (level("cpu"), level("mem")) {
+            (Some(level), _) => share(level).map(|percent| LoadKind::Cpu { percent }),
+            (_, level) => share(level?).map(|percent| LoadKind::Mem { fill: Amount::Percent(percent), stream: false }),
+        },
+    };
+    Some(kind.map(|kind| condition(vec![Load { kind, cpus: Vec::new() }], WARMUP_S)))
+}
+
+/// The key says that it is a percentage, so the sign may be left out.
+fn share(text: &str) -> Result<f64, String> {
+    match reader::percent(&format!("{}%", text.trim().trim_end_matches('%')))? {
+        0.0 => Err("a load of 0% is no load: leave it out".into()),
+        percent => Ok(percent),
+    }
+}
+
+fn load(node: &Node, reader: &mut Reader) -> Option<Load> {
+    let name = reader.one(node, "kind", choice(grammar::LOAD_KINDS, grammar::LOAD_KINDS))?;
+    let cpus = reader.cpus(node, "cpus").unwrap_or_default();
+    let percent = reader.one(node, "percent", share);
+    let size = reader.one(node, "size", reader::bytes);
+    let both = |one, other| node.get(one).is_some() && node.get(other).is_some();
+    let (kind, keys): (_, &[&str]) = match name {
+        "cpu" => (Some(LoadKind::Cpu { percent: percent.unwrap_or(100.0) }), &["percent"]),
+        "mem" if both("percent", "size") || node.get("percent").or(node.get("size")).is_none() => {
+            return reader.fail(node.at, Code::Value, "a mem load takes either percent=60 or size=\"8GiB\"");
+        }
+        "mem" => {
+            let stream = reader.one(node, "stream", reader::flag).unwrap_or(false);
+            let fill = percent.map(Amount::Percent).or(size.map(Amount::Bytes));
+            (fill.map(|fill| LoadKind::Mem { fill, stream }), &["percent", "size", "stream"])
+        }
+        "io" => (Some(LoadKind::Io { size_bytes: size.unwrap_or(IO_BYTES) }), &["size"]),
+        "gpu" if both("percent", "duty") => {
+            return reader.fail(node.at, Code::Duplicate, "percent and duty are the same for a gpu load: keep one");
+        }
+        "gpu" => {
+            let duty_pct = reader.one(node, "duty", share).or(percent).unwrap_or(GPU_DUTY_PCT);
+            let work = choice(grammar::GPU_WORK, &[GpuWork::Memory, GpuWork::Matrix, GpuWork::Mixed]);
+            let work = reader.one(node, "work", work).unwrap_or(GpuWork::Mixed);
+            (
+                Some(LoadKind::Gpu { duty_pct, size_bytes: size.unwrap_or(GPU_BYTES), work }),
+                &["duty", "percent", "size", "work"],
+            )
+        }
+        _ => {
+            let env = node.within("env").iter().collect::<Vec<_>>();
+            (command::program(node, &env, reader).map(|program| LoadKind::Command { program }), &["run", "env"])
+        }
+    };
+    for field in node.fields.iter().filter(|field| ![keys, &["kind", "cpus"]].concat().contains(&field.name.as_str())) {
+        let message = format!("a {name} load has no \"{}\": it takes {} and cpus", field.name, keys.join(", "));
+        reader.problems.add(field.at, Code::UnknownKey, message);
+    }
+    Some(Load { kind: kind?, cpus })
+}

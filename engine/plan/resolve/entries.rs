@@ -1,0 +1,185 @@
+//! `probe` and `amend`: each entry from its layers, the `probe` node first and then each amendment.
+
+use std::collections::{HashMap, HashSet};
+
+use super::command::{Parts, Patterns};
+use super::conditions::Conditions;
+use super::limits::Scope;
+use super::points::Space;
+use super::reader::{self, Reader};
+use super::settings;
+use crate::model::{COMMAND, Entry, IDLE, ProbeSpec, Settings};
+use crate::plan::diagnostic::{At, Code};
+use crate::plan::tree::{Node, snake};
+use crate::plan::{MOST_STEPS, Options, grammar, graph};
+
+struct Layered<'a> {
+    id: String,
+    /// `None` for an unknown probe, whose other keys are still checked.
+    spec: Option<&'static ProbeSpec>,
+    layers: Vec<&'a Node>,
+}
+
+pub(super) struct Entries<'a> {
+    pub defaults: Settings,
+    pub options: &'a Options,
+    pub conditions: &'a mut Conditions,
+    pub reader: &'a mut Reader,
+    pub patterns: Patterns,
+    pub steps: u64,
+}
+
+fn last<'a>(layers: &[&'a Node], key: &str) -> Option<&'a Node> {
+    layers.iter().rev().find_map(|layer| layer.get(key))
+}
+
+impl Entries<'_> {
+    pub fn resolve(mut self, files: &[Node], specs: &[&'static ProbeSpec]) -> Vec<Entry> {
+        let (layered, places) = self.layer(files, specs);
+        let after: Vec<_> = layered.iter().map(|entry| self.after(entry, &layered, &places)).collect();
+        for cycle in graph::cycles(&after) {
+            let ids: Vec<_> = cycle.iter().chain(&cycle[..1]).map(|index| layered[*index].id.as_str()).collect();
+            let at = last(&layered[cycle[0]].layers, "after").map_or(At::NOWHERE, Node::value_at);
+            self.reader.problems.add(at, Code::Cycle, format!("after forms a cycle: {}; remove one", ids.join(" -> ")));
+        }
+        let resolve = |(entry, after): (&Layered, &Vec<usize>)| {
+            let mut after: Vec<_> = after.iter().map(|index| layered[*index].id.clone()).collect();
+            after.sort();
+            after.dedup();
+            let resolved = self.entry(entry, after);
+            self.reader.vars.swept.clear();
+            resolved
+        };
+        layered.iter().zip(&after).filter_map(resolve).collect()
+    }
+
+    fn layer<'n>(
+        &mut self,
+        files: &'n [Node],
+        specs: &[&'static ProbeSpec],
+    ) -> (Vec<Layered<'n>>, HashMap<String, usize>) {
+        let (mut layered, mut places) = (Vec::new(), HashMap::new());
+        let reader = &mut *self.reader;
+        for node in files.iter().flat_map(|file| file.all("probe")) {
+            let Some((name, field)) = reader.text(node, "name").zip(node.get("name")) else { continue };
+            let spec = specs.iter().copied().find(|spec| spec.name.eq_ignore_ascii_case(&snake(name.trim())));
+            if spec.is_none() {
+                reader.problems.unknown(
+                    field.value_at(),
+                    Code::UnknownProbe,
+                    "probe",
+                    &name,
+                    specs.iter().map(|spec| spec.name),
+                );
+            }
+            let id = reader.one(node, "id", reader::name).unwrap_or(spec.map_or(name, |spec| spec.name.to_owned()));
+            if *places.entry(id.clone()).or_insert(layered.len()) != layered.len() {
+                let message = format!(
+                    "the id \"{id}\" is used twice: give this entry another with id=, or change the first with amend"
+                );
+                reader.problems.add(node.get("id").unwrap_or(field).value_at(), Code::Duplicate, message);
+            }
+            layered.push(Layered { id, spec, layers: vec![node] });
+        }
+        for node in files.iter().flat_map(|file| file.all("amend")) {
+            let Some((id, field)) = reader.text(node, "id").zip(node.get("id")) else { continue };
+            if let Some(index) = find(&id, field.value_at(), &layered, &places, reader) {
+                layered[index].layers.push(node);
+            }
+        }
+        (layered, places)
+    }
+
+    fn after(&mut self, entry: &Layered, all: &[Layered], places: &HashMap<String, usize>) -> Vec<usize> {
+        let ids = last(&entry.layers, "after").into_iter().flat_map(|after| &after.values);
+        ids.filter_map(|id| find(&self.reader.expand(id)?, id.at, all, places, self.reader)).collect()
+    }
+
+    fn under(&mut self, layers: &[&Node]) -> Vec<String> {
+        let Some(field) = last(layers, "under") else {
+            return self.conditions.find(IDLE, layers[0].at, self.reader).into_iter().collect();
+        };
+        let (mut under, mut seen) = (Vec::new(), HashSet::new());
+        for value in &field.values {
+            let name = self.reader.expand(value).and_then(|text| self.conditions.find(&text, value.at, self.reader));
+            match name {
+                Some(name) if seen.insert(name.clone()) => under.push(name),
+                Some(name) => {
+                    self.reader.problems.add(value.at, Code::Duplicate, format!("\"{name}\" is listed twice: keep one"))
+                }
+                None => {}
+            }
+        }
+        under
+    }
+
+    fn entry(&mut self, entry: &Layered, after: Vec<String>) -> Option<Entry> {
+        let layers = &entry.layers[..];
+        let space = entry.spec.map(|spec| Space::of(spec, layers, self.reader));
+        let mut settings = self.defaults.clone();
+        let mut drop_caches = false;
+        for layer in layers {
+            settings::apply(&mut settings, layer, self.reader);
+            drop_caches = self.reader.one(layer, "drop-caches", reader::flag).unwrap_or(drop_caches);
+        }
+        settings.backend = self.options.backend.unwrap_or(settings.backend);
+        if !self.options.devices.is_empty() {
+            settings.devices = settings::distinct(self.options.devices.clone());
+        }
+        let under = self.under(layers);
+        let (spec, space) = entry.spec.zip(space)?;
+
+        let command = (spec.name == COMMAND).then(|| Parts::of(layers, self.reader));
+        let commands_own =
+            |field: &&Node| command.is_none() && grammar::COMMAND.iter().any(|key| key.name == field.name);
+        for field in layers.iter().flat_map(|layer| &layer.fields).filter(commands_own) {
+            let message = format!("\"{}\" is for probe \"command\" alone; {} takes params", field.name, spec.name);
+            self.reader.problems.add(field.at, Code::UnknownKey, message);
+        }
+        let metrics = match &command {
+            Some(parts) => parts.metrics().collect(),
+            None => spec.metrics.iter().map(|metric| (metric.name.to_owned(), metric.unit.to_owned())).collect(),
+        };
+        let scope = Scope { spec, metrics, space: &space, under: &under, pinned: !settings.pin_cpus.is_empty() };
+        let (declared, expect) =
+            (scope.declared(layers, self.reader), scope.expect(layers, self.conditions, self.reader));
+        let (id, probe) = (entry.id.clone(), spec.name.to_owned());
+        let mut resolved =
+            Entry { id, probe, settings, points: Vec::new(), under, after, drop_caches, declared, expect };
+
+        // Counted before any point is made. Past the limit one is still read, for the faults in it.
+        let within_limit = self.steps <= MOST_STEPS;
+        let steps = graph::steps_per_point(&resolved, &self.conditions.used).max(1).saturating_mul(space.size());
+        self.steps = self.steps.saturating_add(steps);
+        if within_limit && self.steps > MOST_STEPS {
+            let count = if self.steps == u64::MAX { "countless".to_owned() } else { self.steps.to_string() };
+            let message = format!(
+                "with this entry the plan has {count} steps, over the limit of 100,000: use fewer swept values, conditions or repeats"
+            );
+            self.reader.problems.add(layers[0].at, Code::Limit, message);
+        }
+        let count = if self.steps > MOST_STEPS { 1 } else { space.size() };
+        resolved.points = space.points(count, command.as_ref(), &mut self.patterns, self.reader);
+        if self.steps > MOST_STEPS {
+            return None;
+        }
+        // Each step's id holds its point's label, and each line of a dry run its parameters.
+        let weigh = |point: &crate::model::Point| {
+            point.label.len() + point.params.0.values().map(|value| value.to_string().len()).sum::<usize>()
+        };
+        let longest_condition = resolved.under.iter().map(String::len).max().unwrap_or(0);
+        let bytes = resolved.points.iter().map(|point| weigh(point) + longest_condition).sum::<usize>()
+            * (steps / count) as usize;
+        self.reader.vars.spend(bytes, layers[0].at, &mut self.reader.problems)?;
+        Some(resolved)
+    }
+}
+
+fn find(id: &str, at: At, all: &[Layered], places: &HashMap<String, usize>, reader: &mut Reader) -> Option<usize> {
+    // An id that was left to default is the probe's name, which may be written with either separator.
+    let found = places.get(id.trim()).or_else(|| places.get(&snake(id.trim()))).copied();
+    if found.is_none() && reader.complete {
+        reader.problems.unknown(at, Code::UnknownEntry, "entry", id, all.iter().map(|entry| entry.id.as_str()));
+    }
+    found
+}

@@ -1,0 +1,187 @@
+//! `params` and `sweep`: the points at which an entry measures.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::command::{Parts, Patterns};
+use super::reader::Reader;
+use crate::model::{Case, Kind, ParamError, Point, ProbeSpec, Value};
+use crate::plan::diagnostic::{At, Code};
+use crate::plan::tree::{Node, snake};
+use crate::units;
+
+/// One value of a swept key.
+pub(super) struct Swept {
+    /// As written, for `${KEY}`.
+    text: String,
+    pub value: Value,
+    label: String,
+}
+
+pub(super) struct Sweep<'a> {
+    node: &'a Node,
+    pub values: Vec<Swept>,
+}
+
+pub(super) struct Space<'a> {
+    spec: &'static ProbeSpec,
+    params: Vec<&'a Node>,
+    /// By key, so that the order in which they were written means nothing.
+    pub sweeps: BTreeMap<String, Sweep<'a>>,
+}
+
+fn proper_key(spec: &ProbeSpec, written: &str) -> String {
+    if written == "gib" && spec.param("size").is_some() { "size".to_owned() } else { snake(written) }
+}
+
+/// A value for which no spec gives a type: a number where that loses nothing, and otherwise text.
+pub(super) fn untyped(text: &str) -> Value {
+    let number = text.parse::<f64>().ok().filter(|number| number.is_finite()).map(Value::from);
+    number.filter(|number| number.to_string() == text).unwrap_or_else(|| text.into())
+}
+
+impl<'a> Space<'a> {
+    /// Leaves the swept keys known to the reader, without values.
+    pub fn of(spec: &'static ProbeSpec, layers: &[&'a Node], reader: &mut Reader) -> Self {
+        let mut latest = BTreeMap::new();
+        for (index, layer) in layers.iter().enumerate() {
+            let given = |key, swept| layer.within(key).iter().map(move |node| (node, swept));
+            for (node, swept) in given("params", false).chain(given("sweep", true)) {
+                let key = proper_key(spec, &node.name);
+                if latest.insert(key.clone(), (index, node, swept)).is_some_and(|(earlier, ..)| earlier == index) {
+                    reader.problems.add(
+                        node.at,
+                        Code::Duplicate,
+                        format!("\"{key}\" is given twice in params and sweep: keep one"),
+                    );
+                }
+            }
+        }
+        let mut space = Self { spec, params: Vec::new(), sweeps: BTreeMap::new() };
+        for (key, (_, node, swept)) in latest {
+            if swept {
+                space.sweeps.insert(key, Sweep { node, values: space.swept_values(node, reader) });
+            } else {
+                space.params.push(node);
+            }
+        }
+        reader.vars.swept = space.sweeps.values().map(|sweep| (snake(&sweep.node.name), None)).collect();
+        reader.vars.swept_used.clear();
+        space
+    }
+
+    fn swept_values(&self, node: &Node, reader: &mut Reader) -> Vec<Swept> {
+        let kind = self.spec.param(&proper_key(self.spec, &node.name)).map(|param| param.kind);
+        let (mut values, mut seen) = (Vec::new(), HashSet::new());
+        for given in &node.values {
+            let Some(text) = reader.expand(given) else { continue };
+            let value = match kind {
+                Some(_) => {
+                    self.param(&node.name, text.as_str().into(), node.at, given.at, reader).map(|(_, value)| value)
+                }
+                None => Some(untyped(&text)),
+            };
+            let Some(value) = value else { continue };
+            let label = label(kind, &value);
+            if seen.insert(label.clone()) {
+                values.push(Swept { text, value, label });
+            } else {
+                reader.problems.add(given.at, Code::Duplicate, format!("the sweep has \"{text}\" twice: keep one"));
+            }
+        }
+        values
+    }
+
+    fn param(&self, key: &str, given: Value, key_at: At, at: At, reader: &mut Reader) -> Option<(String, Value)> {
+        let value = match self.spec.read(key, &given) {
+            Ok((name, Value::Text(path))) if self.spec.param(name).is_some_and(|param| param.kind == Kind::Path) => {
+                super::reader::path_text(&path).map(|path| (name, reader.path(at, &path).into_string().into()))
+            }
+            Ok(read) => Ok(read),
+            Err(ParamError::Invalid(why)) => Err(why),
+            Err(ParamError::Unknown) => {
+                self.unknown(key, key_at, reader);
+                return None;
+            }
+        };
+        match value {
+            Ok((name, value)) => Some((name.to_owned(), value)),
+            Err(why) => reader.fail(at, Code::Value, format!("{key}: {why}")),
+        }
+    }
+
+    fn unknown(&self, key: &str, at: At, reader: &mut Reader) {
+        let known = self.spec.params.iter().map(|param| param.name);
+        reader.problems.unknown(at, Code::UnknownParameter, &format!("{} parameter", self.spec.name), key, known);
+    }
+
+    pub fn size(&self) -> u64 {
+        self.sweeps.values().fold(1, |size, sweep| size.saturating_mul(sweep.values.len().max(1) as u64))
+    }
+
+    /// The first `count` points; the last key changes fastest.
+    pub fn points(
+        &self,
+        count: u64,
+        command: Option<&Parts>,
+        patterns: &mut Patterns,
+        reader: &mut Reader,
+    ) -> Vec<Point> {
+        let mut points = Vec::new();
+        if self.sweeps.values().any(|sweep| sweep.values.is_empty()) {
+            return points;
+        }
+        let defaults = self.spec.defaults();
+        for mut index in 0..count as usize {
+            let mut point = Point { label: String::new(), swept: Case::new(), params: defaults.clone(), command: None };
+            let mut labels = Vec::new();
+            for (key, sweep) in self.sweeps.iter().rev() {
+                let swept = &sweep.values[index % sweep.values.len()];
+                index /= sweep.values.len();
+                reader.vars.spend(3 * (key.len() + swept.text.len()), sweep.node.at, &mut reader.problems);
+                reader.vars.swept.insert(snake(&sweep.node.name), Some(swept.text.clone()));
+                point.swept.insert(key.clone(), swept.value.clone());
+                point.params.0.insert(key.clone(), swept.value.clone());
+                labels.push(format!("{}={}", quoted(key), swept.label));
+            }
+            labels.reverse();
+            point.label = labels.join(",");
+            for node in &self.params {
+                let texts: Option<Vec<_>> =
+                    node.values.iter().map(|value| reader.expand(value).map(Value::from)).collect();
+                let Some(mut texts) = texts else { continue };
+                let given = if texts.len() == 1 { texts.remove(0) } else { Value::List(texts) };
+                point.params.0.extend(self.param(&node.name, given, node.at, node.value_at(), reader));
+            }
+            point.command = command.and_then(|parts| parts.read(patterns, reader));
+            points.push(point);
+            if reader.vars.exhausted() || reader.problems.is_full() {
+                break;
+            }
+        }
+        // A built-in probe's swept key that is neither a parameter nor used as a variable would change nothing.
+        for (key, sweep) in &self.sweeps {
+            if command.is_none() && self.spec.param(key).is_none() && !reader.vars.swept_used.contains(key) {
+                self.unknown(&sweep.node.name, sweep.node.at, reader);
+            }
+        }
+        reader.vars.swept.values_mut().for_each(|value| *value = None);
+        points
+    }
+}
+
+/// A value as it stands in a step's id. Different values get different labels.
+fn label(kind: Option<Kind>, value: &Value) -> String {
+    match (kind, value) {
+        (Some(Kind::List(kind)), Value::List(items)) => {
+            items.iter().map(|item| label(Some(*kind), item)).collect::<Vec<_>>().join("+")
+        }
+        (Some(Kind::Bytes | Kind::Size), Value::Int(bytes)) => units::exact_bytes(bytes.unsigned_abs()),
+        (Some(Kind::Duration | Kind::Seconds), _) => format!("{value}s"),
+        _ => quoted(&value.to_string()),
+    }
+}
+
+fn quoted(text: &str) -> String {
+    let plain = !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "._-%:".contains(c));
+    if plain { text.to_owned() } else { format!("{text:?}") }
+}

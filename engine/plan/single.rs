@@ -1,0 +1,92 @@
+//! The plan of `run` and `grid`. It is built as a tree and resolved like a file, so the same rules hold for both.
+
+use camino::Utf8PathBuf;
+
+use super::diagnostic::{At, Code, Diagnostics, Problems};
+use super::gather::Gathered;
+use super::source::Disk;
+use super::tree::{Node, Scalar, snake};
+use super::{Context, Options, grammar, resolve, shape};
+use crate::model::{Backend, COMMAND, DeviceSelector, Kind, Plan, ProbeSpec};
+
+/// One probe, as the command line asks for it.
+#[derive(Debug, Clone, Default)]
+pub struct Single {
+    pub probe: String,
+    /// What follows `--`: `--gib 2`, `--size=2GiB` or `size=2GiB`. For `command`, the program and its arguments.
+    pub params: Vec<String>,
+    /// Empty means `idle`.
+    pub conditions: Vec<String>,
+    /// 1 without it.
+    pub repeats: Option<u32>,
+    pub backend: Option<Backend>,
+    pub devices: Vec<DeviceSelector>,
+    /// Such as `0,10` or `0-3`.
+    pub pin_cpus: Option<String>,
+    pub scratch_dir: Option<Utf8PathBuf>,
+    pub drop_caches: bool,
+}
+
+fn field<T: ToString>(name: &str, values: impl IntoIterator<Item = T>) -> Node {
+    // The shell has done all the expanding that a command line gets.
+    let literal = |value: T| Scalar { text: value.to_string().replace("${", "$${"), at: At::NOWHERE };
+    Node::new(name, At::NOWHERE, values.into_iter().map(literal).collect())
+}
+
+/// The plan is named after its probe, and has one entry with that id.
+pub fn single(request: &Single, specs: &[&'static ProbeSpec]) -> Result<Plan, Diagnostics> {
+    let mut problems = Problems::default();
+    let spec = specs.iter().copied().find(|spec| spec.name.eq_ignore_ascii_case(&snake(&request.probe)));
+    let mut entry = field("probe", [&request.probe]);
+    entry.fields = vec![
+        field("repeats", [request.repeats.unwrap_or(1)]),
+        field("under", &request.conditions),
+        field("pin-cpus", &request.pin_cpus),
+        field("scratch-dir", &request.scratch_dir),
+        field("drop-caches", [request.drop_caches]),
+    ];
+    entry.fields.retain(|field| !field.values.is_empty());
+    match spec {
+        Some(spec) if spec.name == COMMAND && request.params.is_empty() => {
+            problems.add(At::NOWHERE, Code::Missing, "name the program after --, as in: run command -- ./bench --fast");
+            return Err(problems.locate(&[]));
+        }
+        Some(spec) if spec.name == COMMAND => entry.fields.push(field("run", &request.params)),
+        Some(spec) => entry.fields.push(params(spec, &request.params, &mut problems)),
+        None => {}
+    }
+    let file = Node { fields: vec![entry], ..Node::new("", At::NOWHERE, Vec::new()) };
+    let files = shape::conform(file, &grammar::FILE, &mut problems).into_iter().collect();
+    let options = Options { backend: request.backend, devices: request.devices.clone(), ..Options::default() };
+    let context = Context { specs, loader: &Disk, check_template: &|_| Ok(()) };
+    let plan = resolve::resolve(Gathered { sources: Vec::new(), files, complete: true, problems }, &options, &context)?;
+    Ok(Plan { name: spec.map_or(plan.name, |spec| spec.name.to_owned()), ..plan })
+}
+
+fn params(spec: &ProbeSpec, words: &[String], problems: &mut Problems) -> Node {
+    let mut params = Node::new("params", At::NOWHERE, Vec::new());
+    let mut words = words.iter().map(String::as_str).peekable();
+    while let Some(word) = words.next() {
+        let (key, value) = match (word.trim_start_matches("--").split_once('='), word.strip_prefix("--")) {
+            (Some(pair), _) => pair,
+            (None, Some(key)) => match (words.next_if(|next| !next.starts_with("--")), spec.param(key)) {
+                (Some(value), _) => (key, value),
+                (None, Some(param)) if param.kind != Kind::Flag => {
+                    problems.add(At::NOWHERE, Code::Missing, format!("--{key} needs a value. {}", param.help));
+                    continue;
+                }
+                (None, _) => (key, "true"),
+            },
+            (None, None) => {
+                let advice = format!(
+                    "write --NAME VALUE, with quotes around spaces; `echolock probes {}` lists the names",
+                    spec.name
+                );
+                problems.add(At::NOWHERE, Code::Value, format!("\"{word}\" is not a parameter: {advice}"));
+                continue;
+            }
+        };
+        params.fields.push(field(key, [value]));
+    }
+    params
+}

@@ -1,0 +1,172 @@
+//! The user's own program as a probe. It opens no device, and its numbers count as verified only by its own oracle.
+
+mod capture;
+mod number;
+
+use std::io;
+use std::process::{self, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use self::capture::{Captured, Search};
+use crate::model::{
+    Backend, COMMAND, Case, Command, Job, Needs, ProbeSpec, Program, StepStatus, Stream, Verdict, one_process,
+};
+use crate::record::{Event, Measure, Sink};
+use crate::sys::now_ns;
+
+/// What an estimate counts for a program, whose time cannot be known.
+pub const NOMINAL_S: f64 = 10.0;
+
+pub static SPEC: ProbeSpec = ProbeSpec {
+    name: COMMAND,
+    summary: "Your own benchmark, with repeats, loads, telemetry and reports",
+    manual: include_str!("spec.md"),
+    section: None,
+    backends: &[Backend::Cuda, Backend::Wgpu, Backend::Cpu],
+    params: &[],
+    metrics: &[],
+    case_keys: &[],
+    needs: |_, _| Needs { seconds: NOMINAL_S, ..Needs::default() },
+    parts: one_process,
+};
+
+struct Finished {
+    status: ExitStatus,
+    seconds: f64,
+    stdout: Captured,
+    stderr: Captured,
+}
+
+impl Finished {
+    fn stream(&self, stream: Stream) -> &Captured {
+        if stream == Stream::Stdout { &self.stdout } else { &self.stderr }
+    }
+
+    fn last_lines(&self) -> String {
+        let tails =
+            [("stdout", &self.stdout), ("stderr", &self.stderr)].map(|(name, captured)| (name, captured.last_lines()));
+        let shown: String = tails
+            .iter()
+            .filter(|(_, tail)| !tail.is_empty())
+            .map(|(name, tail)| format!("\nits {name} ended:\n{tail}"))
+            .collect();
+        if shown.is_empty() { "; it printed nothing".to_owned() } else { shown }
+    }
+}
+
+/// Emits all that lies between the job's `probe_start` and its `probe_end`.
+pub fn run(job: &Job, sink: Sink) -> StepStatus {
+    let emit = &mut |event| sink(now_ns(), event);
+    let Some(command) = &job.command else { return fail("the job names no program".into(), emit) };
+    let name = command.program.run.first().map_or("", String::as_str);
+    match execute(command, job) {
+        Ok(finished) if finished.status.success() => {
+            let tags = job.cpu.map(|cpu| ("cpu".to_owned(), (cpu as u64).into())).into_iter().collect();
+            judge(command, &finished, &tags, emit)
+        }
+        Ok(finished) => fail(format!("{name:?} ended with {}{}", finished.status, finished.last_lines()), emit),
+        Err(error) => fail(
+            format!("cannot run {name:?} in {}: {error}{}", command.program.dir, remedy(&command.program, &error)),
+            emit,
+        ),
+    }
+}
+
+fn fail(message: String, emit: &mut dyn FnMut(Event)) -> StepStatus {
+    emit(Event::Error { message });
+    StepStatus::Error
+}
+
+fn remedy(program: &Program, error: &io::Error) -> &'static str {
+    let name = program.run.first().map_or("", String::as_str);
+    match error.kind() {
+        io::ErrorKind::PermissionDenied => "; make it executable with chmod +x",
+        io::ErrorKind::NotFound if !program.dir.join(name).is_file() && name.contains(' ') => {
+            "; no shell splits it, so give each argument as a string of its own"
+        }
+        io::ErrorKind::NotFound if !program.dir.join(name).is_file() => {
+            "; a path is relative to the plan's folder, and a bare name is looked for in PATH"
+        }
+        io::ErrorKind::NotFound if name.contains('/') => {
+            "; the file is there, so check its #! line, and that its lines do not end in CRLF"
+        }
+        io::ErrorKind::NotFound => "; write ./ before a program in the plan's folder",
+        _ => "",
+    }
+}
+
+fn execute(command: &Command, job: &Job) -> io::Result<Finished> {
+    let search = |stream| {
+        let metrics =
+            command.metrics.iter().filter(|metric| metric.stream == stream).map(|metric| metric.pattern.as_str());
+        let oracles = command.verify.iter().filter(|(of, _)| *of == stream).map(|(_, pattern)| pattern.as_str());
+        Search::new(metrics.chain(oracles)).map_err(io::Error::other)
+    };
+    let (for_stdout, for_stderr) = (search(Stream::Stdout)?, search(Stream::Stderr)?);
+    let Program { run, env, dir } = &command.program;
+    let (name, arguments) = run.split_first().ok_or_else(|| io::Error::other("the argument list is empty"))?;
+    let mut program = process::Command::new(if name.contains('/') { dir.join(name) } else { name.into() });
+    program.args(arguments).current_dir(dir).env("PWD", dir);
+    program
+        .env("ECHOLOCK_BACKEND", job.device.backend.to_string())
+        .env("ECHOLOCK_DEVICE", job.device.index.to_string());
+    program.env("ECHOLOCK_SEED", job.seed.to_string()).envs(env);
+
+    let start_ns = now_ns();
+    let mut child = program.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    let (stdout, stderr) =
+        child.stdout.take().zip(child.stderr.take()).ok_or_else(|| io::Error::other("it has no pipes"))?;
+    let ended = AtomicBool::new(false);
+    thread::scope(|scope| {
+        let readers =
+            [scope.spawn(|| for_stdout.read(stdout, &ended)), scope.spawn(|| for_stderr.read(stderr, &ended))];
+        let status = child.wait();
+        let seconds = (now_ns() - start_ns) as f64 / 1e9;
+        ended.store(true, Ordering::Release);
+        let [stdout, stderr] =
+            readers.map(|reader| reader.join().unwrap_or_else(|_| Err(io::Error::other("its output was lost"))));
+        Ok(Finished { status: status?, seconds, stdout: stdout?, stderr: stderr? })
+    })
+}
+
+fn judge(command: &Command, finished: &Finished, tags: &Case, emit: &mut dyn FnMut(Event)) -> StepStatus {
+    let mut wrong = None;
+    for (stream, pattern) in &command.verify {
+        let pass = finished.stream(*stream).last_match(pattern).is_some();
+        let mut detail =
+            format!("its {stream} {} the verify pattern {pattern:?}", if pass { "matches" } else { "does not match" });
+        if !pass {
+            detail += &finished.last_lines();
+            wrong.get_or_insert(detail.clone());
+        }
+        emit(Event::Check { name: format!("verify {stream}"), pass, detail });
+    }
+
+    let read = |metric: &crate::model::CommandMetric| match finished.stream(metric.stream).last_match(&metric.pattern) {
+        Some(found) => number::read(&found.before, &found.group, &found.after),
+        None => Err(format!(
+            "the pattern {:?} matches nothing in its {}{}",
+            metric.pattern,
+            metric.stream,
+            finished.last_lines()
+        )),
+    };
+    let own = command.metrics.iter().map(|metric| (metric.name.as_str(), metric.unit.as_str(), read(metric)));
+    let wall_time = command.metrics.is_empty().then_some((Command::WALL_TIME, "s", Ok(finished.seconds)));
+    let mut status = if wrong.is_some() { StepStatus::VerifyFailed } else { StepStatus::Ok };
+    for (name, unit, value) in own.chain(wall_time) {
+        let (name, unit, tags) = (name.to_owned(), unit.to_owned(), tags.clone());
+        match (&wrong, value) {
+            (Some(reason), _) => {
+                emit(Event::Unmeasured { name, unit, tags, verdict: Verdict::Wrong, reason: reason.clone() })
+            }
+            (None, Err(why)) => status = fail(format!("{name}: {why}"), emit),
+            (None, Ok(value)) => {
+                let verified = !command.verify.is_empty();
+                emit(Event::Measure(Measure { name, value: Some(value), unit, tags, verified, ..Measure::default() }));
+            }
+        }
+    }
+    status
+}
