@@ -4,7 +4,16 @@
 //! setting, stops a process or creates a GPU context, and what cannot be read is reported with its reason.
 
 pub mod cgroup;
+mod gpu;
+pub mod guard;
 pub mod memory;
+pub mod meter;
+pub mod nvml;
+mod processes;
 mod root;
+pub mod sampler;
+mod sensor;
+mod thermal;
 
-pub use root::Root;
+pub use gpu::devices;
+pub use root::{Root, RootError};

@@ -30,7 +30,9 @@ impl Root {
         if !["sys", "proc", "nvml.json"].iter().any(|name| dir.join(name).exists()) {
             return Err(error("it has no sys, proc or nvml.json; name the folder that holds them".into()));
         }
-        Ok(Self(dir.parent().is_some().then_some(dir)))
+        let root = Self(dir.parent().is_some().then_some(dir));
+        super::nvml::check(&root).map_err(error)?;
+        Ok(root)
     }
 
     pub fn is_live(&self) -> bool {

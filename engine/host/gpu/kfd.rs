@@ -1,0 +1,43 @@
+//! The ROCm processes on an AMD GPU.
+
+use std::path::Path;
+
+use super::Client;
+use crate::host::processes::has_open;
+use crate::host::root::{Root, entries, numbered, text, whole, whole_field};
+use crate::model::PciAddress;
+use crate::record::ProcessKind;
+
+/// KFD's number for the GPU at `pci`, and whether there is another GPU to tell it from.
+pub(super) fn identify(root: &Root, pci: Option<PciAddress>) -> (Option<u64>, bool) {
+    let node = |(_, dir): (u32, std::path::PathBuf)| {
+        let id = whole(dir.join("gpu_id")).filter(|&id| id != 0)?;
+        let properties = text(dir.join("properties"))?;
+        let location = whole_field(&properties, "location_id")?;
+        let domain = whole_field(&properties, "domain").unwrap_or(0) as u32;
+        Some((id, PciAddress { domain, bus: (location >> 8) as u8, device: (location as u8) >> 3 }))
+    };
+    let gpus: Vec<_> =
+        numbered(root.join("sys/class/kfd/kfd/topology/nodes"), "").into_iter().filter_map(node).collect();
+    (gpus.iter().find(|(_, at)| Some(*at) == pci).map(|(id, _)| *id), gpus.len() > 1)
+}
+
+/// A process gets a `vram_` file for every GPU, so among several only memory or a queue shows which one it uses.
+fn uses(process: &Path, id: u64) -> bool {
+    whole(process.join(format!("vram_{id}"))).is_some_and(|bytes| bytes > 0)
+        || entries(process.join("queues")).iter().any(|(_, queue)| whole(queue.join("gpuid")) == Some(id))
+}
+
+pub(super) fn clients(root: &Root, (id, several): (Option<u64>, bool)) -> Vec<Client> {
+    let client = |pid, memory_bytes| Client { pid, kind: ProcessKind::Compute, memory_bytes };
+    let listed = root.join("sys/class/kfd/kfd/proc");
+    if listed.exists() {
+        let all = numbered(listed, "").into_iter().filter(|(_, dir)| !several || id.is_none_or(|id| uses(dir, id)));
+        all.map(|(pid, dir)| client(pid, id.and_then(|id| whole(dir.join(format!("vram_{id}")))))).collect()
+    } else if root.is_live() && !root.join("dev/kfd").exists() {
+        Vec::new()
+    } else {
+        let all = numbered(root.join("proc"), "").into_iter();
+        all.filter(|(_, dir)| has_open(dir, "/dev/kfd")).map(|(pid, _)| client(pid, None)).collect()
+    }
+}

@@ -1,0 +1,64 @@
+//! The few readings that a worker takes around its launches. Never take one inside a timed region: NVML's energy
+//! query lasts up to 2.6 ms on an H100.
+
+use std::time::Duration;
+
+use super::gpu::{self, Gpu};
+use super::sensor::Sensor;
+use super::{Root, thermal};
+use crate::model::DeviceInfo;
+
+/// Thermal zones are the sensors that have been seen to hang.
+const TEMPERATURE_LIMIT: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Reading {
+    pub sm_clock_mhz: Option<f64>,
+    /// A counter with an arbitrary start.
+    pub energy_mj: Option<f64>,
+    pub power_w: Option<f64>,
+    pub temp_c: Option<f64>,
+}
+
+/// For a device that is not a GPU, only the temperature reads, and it is the CPU's.
+pub struct Meter {
+    gpu: Gpu,
+    temp_c: Sensor,
+}
+
+impl Meter {
+    /// Never fails: what cannot be read is `None`.
+    pub fn open(device: &DeviceInfo) -> Self {
+        Self::under(&Root::live(), device)
+    }
+
+    pub fn under(root: &Root, device: &DeviceInfo) -> Self {
+        let watched = gpu::watched(root, device);
+        let gpu = Gpu::open(root, watched.as_ref().unwrap_or(device));
+        let temp_c = if watched.is_some() { gpu.temp_c.clone() } else { thermal::cpu(root) };
+        Self { gpu, temp_c: temp_c.within(TEMPERATURE_LIMIT) }
+    }
+
+    pub fn read(&self) -> Reading {
+        Reading {
+            sm_clock_mhz: self.sm_clock_mhz(),
+            energy_mj: self.energy_mj(),
+            power_w: self.gpu.power_w.read().ok(),
+            temp_c: self.temp_c().ok(),
+        }
+    }
+
+    /// The cheapest reading, for a loop that waits on the clock.
+    pub fn sm_clock_mhz(&self) -> Option<f64> {
+        self.gpu.sm_clock_mhz.read().ok()
+    }
+
+    pub fn energy_mj(&self) -> Option<f64> {
+        self.gpu.energy_mj.read().ok()
+    }
+
+    /// The error is the reason why there is no reading.
+    pub fn temp_c(&self) -> Result<f64, String> {
+        self.temp_c.read()
+    }
+}
