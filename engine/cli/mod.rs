@@ -3,6 +3,7 @@
 mod check;
 pub mod dry_run;
 mod exit;
+mod kmsg;
 mod output;
 pub mod plan_file;
 mod probes;
@@ -27,12 +28,15 @@ enum Command {
     Check(check::Args),
     /// List the probes, or describe one
     Probes(probes::Args),
+    /// Classify the kernel log, or a saved one
+    Kmsg(kmsg::Args),
 }
 
 fn dispatch(command: Command) -> Outcome {
     match command {
         Command::Check(args) => check::run(args),
         Command::Probes(args) => probes::run(args),
+        Command::Kmsg(args) => kmsg::run(args),
     }
 }
 

@@ -4,11 +4,14 @@
 //! setting, stops a process or creates a GPU context, and what cannot be read is reported with its reason.
 
 pub mod cgroup;
+pub mod env;
 mod gpu;
 pub mod guard;
+pub mod kmsg;
 pub mod memory;
 pub mod meter;
 pub mod nvml;
+pub mod pcie;
 mod processes;
 mod root;
 pub mod sampler;
