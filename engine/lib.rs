@@ -13,10 +13,14 @@ pub mod model;
 pub mod boards;
 pub mod record;
 
+pub mod backend;
+
 pub mod host;
 pub mod store;
 
+pub mod harness;
 pub mod plan;
+
 #[path = "../probes/mod.rs"]
 pub mod probes;
 

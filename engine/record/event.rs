@@ -82,6 +82,12 @@ pub enum Event {
         effect_observed: Option<bool>,
         evidence: String,
     },
+    /// How a launch geometry was chosen: each candidate's median time in nanoseconds.
+    Search {
+        name: String,
+        chosen: String,
+        elapsed_ns: std::collections::BTreeMap<String, f64>,
+    },
     Finding(Finding),
     Note {
         message: String,

@@ -1,0 +1,81 @@
+//! Devices behind one interface. Only this module names cudarc or wgpu, and no backend invents a timing.
+
+mod batch;
+mod buffer;
+mod cpu;
+mod cuda;
+mod discover;
+mod fault;
+mod kernel;
+mod wgpu;
+
+pub use batch::{Batch, Clock, Launch, Op, Role, Timing};
+pub use buffer::{Buffer, Memory, Slice};
+pub use cuda::PAUSE;
+pub use discover::discover;
+pub use fault::Faulty;
+pub use kernel::{Arch, Kernel, Matrices, Needs, Ptx, Scalar, Shader};
+
+use crate::model::{Backend, DeviceInfo};
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Error {
+    /// There is no such backend or device here. The text has the remedy.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The device works, and lacks what was asked of it.
+    #[error("{0}")]
+    Unsupported(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// An open device. It holds one batch at a time: each `enqueue` is followed by one `wait`.
+pub trait Device {
+    fn info(&self) -> &DeviceInfo;
+
+    /// The most that one buffer holds: a power of two. Larger arrays are split.
+    fn max_buffer_bytes(&self) -> u64;
+
+    /// `bytes` is a positive multiple of 4. The content is undefined.
+    fn alloc(&self, memory: Memory, bytes: u64) -> Result<Buffer>;
+
+    /// Loads a kernel, or says what the device lacks for it. Launching loads it too.
+    fn prepare(&self, kernel: &'static Kernel) -> Result<()>;
+
+    /// Hands a batch to the device, and returns without waiting for it where the API allows.
+    fn enqueue(&self, batch: Batch) -> Result<()>;
+
+    /// Waits for the batch, and gives the time of its timed part.
+    fn wait(&self) -> Result<Timing>;
+
+    /// Overwrites a slice, while no batch is in flight.
+    fn write(&self, to: &Slice, bytes: &[u8]) -> Result<()>;
+
+    /// Reads a slice as words, while no batch is in flight.
+    fn read(&self, from: &Slice) -> Result<Vec<u32>>;
+
+    /// Runs work that is not timed, and waits for it.
+    fn run(&self, ops: Vec<Op>) -> Result<()> {
+        self.enqueue(Batch { before: ops, ..Batch::default() })?;
+        self.wait().map(drop)
+    }
+}
+
+pub fn open(info: &DeviceInfo) -> Result<Box<dyn Device>> {
+    // Oracles use these threads on every backend, and they must exist before the issuing thread is pinned.
+    cpu::start_threads();
+    match info.backend {
+        Backend::Cuda => Ok(Box::new(cuda::Cuda::open(info)?)),
+        Backend::Wgpu => Ok(Box::new(wgpu::Wgpu::open(info)?)),
+        Backend::Cpu | Backend::Auto => Ok(Box::new(cpu::Cpu::new(info))),
+    }
+}
+
+/// As NVML spells a UUID, without its `GPU-`.
+fn uuid_text(bytes: [u8; 16]) -> String {
+    let hex = format!("{:032x}", u128::from_be_bytes(bytes));
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+}
