@@ -1,15 +1,97 @@
 //! The probes, one to a folder, and the list of them.
 
 pub mod command;
+pub mod load;
+pub mod memory;
 
-use crate::model::{Job, ProbeSpec, StepStatus};
-use crate::record::Sink;
+use crate::backend::Kernel;
+use crate::harness::{self, Harness};
+use crate::model::{Job, Params, ProbeSpec, StepStatus};
+use crate::record::{Event, Sink};
+use crate::sys::now_ns;
+
+pub static PROBES: &[&Probe] = &[&memory::PROBE, &Probe { spec: &command::SPEC, run: Run::Outside(command::run) }];
+
+pub struct Probe {
+    pub spec: &'static ProbeSpec,
+    pub run: Run,
+}
+
+pub enum Run {
+    OnDevice {
+        run: fn(&Harness) -> harness::Result<()>,
+        kernels: fn() -> Vec<&'static Kernel>,
+        /// Parameters with which `selftest` reaches every verified case quickly.
+        selftest: &'static [(&'static str, &'static str)],
+    },
+    /// It opens no device, and emits all of its own records.
+    Outside(fn(&Job, Sink) -> StepStatus),
+}
+
+impl Probe {
+    pub fn kernels(&self) -> Vec<&'static Kernel> {
+        match self.run {
+            Run::OnDevice { kernels, .. } => kernels(),
+            Run::Outside(_) => Vec::new(),
+        }
+    }
+
+    /// `None` for a probe that has no oracle of its own.
+    pub fn selftest_params(&self) -> Option<Params> {
+        let Run::OnDevice { selftest, .. } = self.run else { return None };
+        let given = selftest.iter().filter_map(|(key, text)| self.spec.read(key, &(*text).into()).ok());
+        let mut params = self.spec.defaults();
+        params.0.extend(given.map(|(name, value)| (name.to_owned(), value)));
+        Some(params)
+    }
+}
 
 pub fn specs() -> Vec<&'static ProbeSpec> {
-    vec![&command::SPEC]
+    PROBES.iter().map(|probe| probe.spec).collect()
 }
 
 /// Runs one job in this process, from its `probe_start` to its `probe_end`.
-pub fn run(_job: &Job, _sink: Sink) -> StepStatus {
-    StepStatus::Unsupported
+pub fn run(job: &Job, sink: Sink) -> StepStatus {
+    match PROBES.iter().find(|probe| probe.spec.name == job.probe) {
+        Some(Probe { spec, run: Run::OnDevice { run, .. } }) => harness::run(spec, job, sink, *run),
+        Some(Probe { run: Run::Outside(run), .. }) => run(job, sink),
+        None => {
+            sink(now_ns(), Event::Error { message: format!("this version has no probe named {}", job.probe) });
+            StepStatus::Error
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn every_default_and_selftest_parameter_reads() {
+        for probe in PROBES {
+            let defaults = probe.spec.params.iter().filter_map(|param| Some((param.name, param.default?)));
+            let selftest = if let Run::OnDevice { selftest, .. } = probe.run { selftest } else { &[] };
+            for (key, text) in defaults.chain(selftest.iter().copied()) {
+                assert!(probe.spec.read(key, &text.into()).is_ok(), "{}: {key}={text}", probe.spec.name);
+            }
+        }
+    }
+
+    #[test]
+    fn every_kernel_has_its_own_name_and_is_in_its_modules() {
+        let mut names = HashSet::new();
+        for kernel in PROBES.iter().flat_map(|probe| probe.kernels()) {
+            assert!(names.insert(kernel.name), "{} is used twice", kernel.name);
+            for ptx in kernel.ptx {
+                assert!(
+                    ptx.text.contains(&format!(".entry {}(", kernel.name)),
+                    "{} is not in {}",
+                    kernel.name,
+                    ptx.name
+                );
+            }
+        }
+    }
 }

@@ -1,0 +1,106 @@
+// Streaming over arrays in 16-byte vectors. A block covers blockDim.x * DEPTH vectors, which divides a tile, and each
+// thread issues all of its loads before it uses the first. Every kernel takes the same four words.
+// generate: memory compute_75 12.2
+
+#include "tiles.cuh"
+
+struct Args {
+    unsigned vectors, first_tile, seed, nonce;
+};
+
+template <int DEPTH> struct Span {
+    unsigned first, tile;
+    bool whole;
+
+    __device__ explicit Span(const Args& args) {
+        const unsigned start = blockIdx.x * blockDim.x * DEPTH;
+        first = start + threadIdx.x;
+        tile = args.first_tile + start / TILE_VECTORS;
+        whole = start + blockDim.x * DEPTH <= args.vectors;
+    }
+
+    // Calls `each` with the step and the index of this thread's vectors. Only an array's last block checks bounds.
+    template <typename Each> __device__ __forceinline__ void visit(const Args& args, Each each) const {
+#pragma unroll
+        for (int step = 0; step < DEPTH; ++step) {
+            const unsigned at = first + step * blockDim.x;
+            if (whole || at < args.vectors) each(step, at);
+        }
+    }
+};
+
+// The first word of each tile carries the launch's nonce.
+__device__ __forceinline__ void put(uint4* out, unsigned at, uint4 v, const Args& args) {
+    if (at % TILE_VECTORS == 0) v.x += args.nonce;
+    out[at] = v;
+}
+
+template <int DEPTH> __device__ void read(const uint4* in, unsigned* tally, const Args args) {
+    const Span<DEPTH> span(args);
+    uint4 v[DEPTH];
+    unsigned sum = 0;
+    span.visit(args, [&](int step, unsigned at) { v[step] = __ldcs(in + at); });
+    span.visit(args, [&](int step, unsigned at) { sum += digest_vector(v[step], at % TILE_VECTORS); });
+    sum = warp_sum(sum);
+    if (threadIdx.x % 32 == 0) atomicAdd(tally + span.tile * 33 % COUNTERS, sum * (mix(span.tile ^ args.nonce) | 1));
+}
+
+// The same loads with the least use that keeps them from being optimised away, to price the check.
+template <int DEPTH> __device__ void read_unchecked(const uint4* in, unsigned* tally, const Args args) {
+    const Span<DEPTH> span(args);
+    uint4 v[DEPTH];
+    unsigned sum = 0;
+    span.visit(args, [&](int step, unsigned at) { v[step] = __ldcs(in + at); });
+    span.visit(args, [&](int step, unsigned) { sum ^= v[step].x ^ v[step].y ^ v[step].z ^ v[step].w; });
+    if (sum == args.nonce) *tally = sum;
+}
+
+template <int DEPTH> __device__ void write(uint4* out, const Args args) {
+    const Span<DEPTH> span(args);
+    const unsigned base = mix(mix(span.tile) ^ args.seed);
+    span.visit(args, [&](int, unsigned at) { put(out, at, pattern_vector(base, at % TILE_VECTORS), args); });
+}
+
+template <int DEPTH> __device__ void copy(uint4* out, const uint4* in, const Args args) {
+    const Span<DEPTH> span(args);
+    uint4 v[DEPTH];
+    span.visit(args, [&](int step, unsigned at) { v[step] = __ldg(in + at); });
+    span.visit(args, [&](int step, unsigned at) { put(out, at, v[step], args); });
+}
+
+// `seed` is the scalar.
+template <int DEPTH> __device__ void triad(uint4* out, const uint4* in, const uint4* scaled, const Args args) {
+    const Span<DEPTH> span(args);
+    uint4 b[DEPTH], c[DEPTH];
+    span.visit(args, [&](int step, unsigned at) {
+        b[step] = __ldg(in + at);
+        c[step] = __ldg(scaled + at);
+    });
+    span.visit(args, [&](int step, unsigned at) {
+        const uint4 x = b[step], y = c[step];
+        const unsigned s = args.seed;
+        put(out, at, make_uint4(x.x + s * y.x, x.y + s * y.y, x.z + s * y.z, x.w + s * y.w), args);
+    });
+}
+
+#define WORDS unsigned vectors, unsigned first_tile, unsigned seed, unsigned nonce
+#define ARGS Args{vectors, first_tile, seed, nonce}
+#define KERNELS(DEPTH)                                                                                \
+    extern "C" __global__ void read_##DEPTH(const uint4* in, unsigned* tally, WORDS) {                \
+        read<DEPTH>(in, tally, ARGS);                                                                 \
+    }                                                                                                 \
+    extern "C" __global__ void read_unchecked_##DEPTH(const uint4* in, unsigned* tally, WORDS) {      \
+        read_unchecked<DEPTH>(in, tally, ARGS);                                                       \
+    }                                                                                                 \
+    extern "C" __global__ void write_##DEPTH(uint4* out, WORDS) { write<DEPTH>(out, ARGS); }          \
+    extern "C" __global__ void copy_##DEPTH(uint4* out, const uint4* in, WORDS) {                     \
+        copy<DEPTH>(out, in, ARGS);                                                                   \
+    }                                                                                                 \
+    extern "C" __global__ void triad_##DEPTH(uint4* out, const uint4* in, const uint4* scaled, WORDS) { \
+        triad<DEPTH>(out, in, scaled, ARGS);                                                          \
+    }
+
+KERNELS(1)
+KERNELS(2)
+KERNELS(4)
+KERNELS(8)

@@ -1,0 +1,32 @@
+//! The work of the `gpu` load: the probes' own checked launches, in short bursts.
+
+use super::memory::pass::Pass;
+use super::memory::sizes::whole_vectors;
+use crate::backend::{self, Memory};
+use crate::harness::{Nonces, Trial};
+use crate::model::{DeviceInfo, GpuWork};
+use crate::sys::now_ns;
+
+/// Long enough to outweigh a sleep's error, and short enough for an even duty cycle.
+const BURST_NS: u64 = 4_000_000;
+
+/// After each burst, `go_on` is told how many seconds the device was busy. A wrong answer is an error.
+pub fn run(
+    info: &DeviceInfo,
+    _work: GpuWork,
+    size_bytes: u64,
+    seed: u64,
+    go_on: &mut dyn FnMut(f64) -> bool,
+) -> anyhow::Result<()> {
+    let (device, nonces) = (backend::open(info)?, Nonces::new(seed));
+    let read = Pass::reading(&*device, Memory::Device, whole_vectors(size_bytes), nonces.next())?;
+    loop {
+        let start_ns = now_ns();
+        while now_ns() - start_ns < BURST_NS {
+            read.attempt(&*device, nonces.next())?;
+        }
+        if !go_on((now_ns() - start_ns) as f64 / 1e9) {
+            return Ok(());
+        }
+    }
+}

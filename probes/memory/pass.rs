@@ -1,0 +1,121 @@
+//! One checked pass over arrays: the trial behind every bandwidth.
+
+use std::rc::Rc;
+
+use super::array::{Array, launches};
+use super::cpu::add_to_tally;
+use super::kernels::{COPY, Geometry, READ, READ_UNCHECKED, TRIAD, WRITE};
+use super::pattern::{COUNTERS, Expected};
+use crate::backend::{Batch, Device, Memory, Op, Role, Slice};
+use crate::harness::{Checked, Gauge, Harness, Result, Trial};
+
+/// What a pass does to its subject.
+#[derive(Clone)]
+pub enum Work {
+    Read,
+    ReadUnchecked,
+    /// Writes the pattern of this seed.
+    Write(u32),
+    Copy(Array),
+    /// Writes the first array plus the scalar times the second.
+    Triad(Array, Array, u32),
+    /// The driver's copy from this array.
+    Transfer(Array),
+}
+
+#[derive(Clone)]
+pub struct Pass {
+    work: Work,
+    /// What the oracle describes: the array that is read, or else the one that is written.
+    subject: Array,
+    expected: Rc<Expected>,
+    tally: Slice,
+    pub geometry: Geometry,
+}
+
+/// The tally of an array in the host's memory, taken by the host's cores.
+pub fn tally_on_host(array: &Array, nonce: u32) -> Result<Vec<u32>> {
+    let mut tally = vec![nonce; COUNTERS];
+    for (first_tile, chunk) in array.chunks() {
+        add_to_tally(&chunk.words()?, first_tile, nonce, &mut tally);
+    }
+    Ok(tally)
+}
+
+impl Pass {
+    pub fn new(device: &dyn Device, work: Work, subject: &Array, expected: &Rc<Expected>) -> Result<Self> {
+        let tally = device.alloc(Memory::Device, 4 * COUNTERS as u64)?.whole();
+        Ok(Self { work, subject: subject.clone(), expected: expected.clone(), tally, geometry: Geometry::PLAIN })
+    }
+
+    /// A read of a new array that holds the pattern of `seed`.
+    pub fn reading(device: &dyn Device, memory: Memory, bytes: u64, seed: u32) -> Result<Self> {
+        let array = Array::of_pattern(device, memory, bytes, seed)?;
+        Self::new(device, Work::Read, &array, &Rc::new(Expected::of_pattern(bytes, seed)))
+    }
+
+    /// The same pass in the geometry that is fastest on this device.
+    pub fn tuned(self, harness: &Harness, name: &str, seconds: f64) -> Result<Self> {
+        if matches!(self.work, Work::Transfer(_)) {
+            return Ok(self);
+        }
+        let candidate = |geometry: Geometry| (geometry.to_string(), Self { geometry, ..self.clone() });
+        harness.fastest(name, seconds, Geometry::candidates(harness.info()).into_iter().map(candidate).collect())
+    }
+
+    /// The bytes that it reads plus those that it writes. A transfer crosses the link once, and counts once.
+    pub fn bytes(&self) -> u64 {
+        let arrays = match &self.work {
+            Work::Read | Work::ReadUnchecked | Work::Write(_) => 1,
+            Work::Transfer(from) if from.is_on_host() != self.subject.is_on_host() => 1,
+            Work::Copy(_) | Work::Transfer(_) => 2,
+            Work::Triad(..) => 3,
+        };
+        arrays * self.subject.bytes()
+    }
+
+    pub fn gauge(&self) -> Gauge {
+        Gauge::Bytes(self.bytes())
+    }
+
+    fn read(&self, geometry: Geometry, nonce: u32) -> Vec<Op> {
+        let family = if matches!(self.work, Work::ReadUnchecked) { &READ_UNCHECKED } else { &READ };
+        launches(family, geometry, &[(Role::Input, &self.subject)], Some(&self.tally), [0, nonce])
+    }
+}
+
+impl Trial for Pass {
+    fn batch(&self, nonce: u32) -> Result<Batch> {
+        let mut before = vec![Op::Fill { to: self.tally.clone(), word: nonce }];
+        let out = (Role::Output, &self.subject);
+        let timed = match &self.work {
+            Work::Read | Work::ReadUnchecked => {
+                return Ok(Batch { before, timed: self.read(self.geometry, nonce), after: Vec::new() });
+            }
+            Work::Write(seed) => launches(&WRITE, self.geometry, &[out], None, [*seed, nonce]),
+            Work::Copy(from) => launches(&COPY, self.geometry, &[out, (Role::Input, from)], None, [0, nonce]),
+            Work::Triad(b, c, scalar) => {
+                launches(&TRIAD, self.geometry, &[out, (Role::Input, b), (Role::Input, c)], None, [*scalar, nonce])
+            }
+            Work::Transfer(from) => from.copies_to(&self.subject),
+        };
+        // The poison also leaves the cache full of dirty lines, as the timed work will. It writes back as many as it
+        // leaves behind, so none of its bytes go uncounted.
+        before.extend(self.subject.poison(nonce)?);
+        let after = if self.subject.is_on_host() { Vec::new() } else { self.read(Geometry::PLAIN, nonce) };
+        Ok(Batch { before, timed, after })
+    }
+
+    fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
+        let stamp = match self.work {
+            Work::ReadUnchecked => return Ok(Checked::Unchecked),
+            Work::Read | Work::Transfer(_) => 0,
+            Work::Write(_) | Work::Copy(_) | Work::Triad(..) => nonce,
+        };
+        let found = match self.subject.is_on_host() && !matches!(self.work, Work::Read) {
+            true => tally_on_host(&self.subject, nonce)?,
+            false => device.read(&self.tally)?,
+        };
+        self.expected.check(&found, nonce, stamp)
+    }
+}
