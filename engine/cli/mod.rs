@@ -2,11 +2,15 @@
 
 mod check;
 pub mod dry_run;
+mod env;
 mod exit;
+mod guard;
 mod kmsg;
+mod machine;
 mod output;
 pub mod plan_file;
 mod probes;
+mod sample;
 
 use std::process::ExitCode;
 
@@ -30,6 +34,12 @@ enum Command {
     Probes(probes::Args),
     /// Classify the kernel log, or a saved one
     Kmsg(kmsg::Args),
+    /// Describe the machine and its devices, as JSON
+    Env(env::Args),
+    /// Print clocks, temperature, power and memory each second, as JSON Lines
+    Sample(sample::Args),
+    /// Say whether a GPU is free to be measured
+    Guard(guard::Args),
 }
 
 fn dispatch(command: Command) -> Outcome {
@@ -37,6 +47,9 @@ fn dispatch(command: Command) -> Outcome {
         Command::Check(args) => check::run(args),
         Command::Probes(args) => probes::run(args),
         Command::Kmsg(args) => kmsg::run(args),
+        Command::Env(args) => env::run(args),
+        Command::Sample(args) => sample::run(args),
+        Command::Guard(args) => guard::run(args),
     }
 }
 

@@ -1,0 +1,46 @@
+//! `echolock sample`: the sampler's records, as JSON Lines.
+
+use std::num::NonZeroU64;
+use std::thread;
+use std::time::Duration;
+
+use super::exit::{Exit, OrExit, Outcome};
+use super::machine::Machine;
+use super::output;
+use crate::host;
+use crate::host::sampler::{SHORTEST_PERIOD, Sampler};
+use crate::units::{format_seconds, parse_seconds};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Stop after this many samples [default: go on until interrupted]
+    #[arg(long, value_name = "N")]
+    count: Option<NonZeroU64>,
+    /// The time between samples
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = period)]
+    every: Duration,
+    #[command(flatten)]
+    machine: Machine,
+}
+
+fn period(text: &str) -> Result<Duration, String> {
+    match Duration::from_secs_f64(parse_seconds(text).map_err(|error| error.to_string())?) {
+        period if period >= SHORTEST_PERIOD => Ok(period),
+        _ => Err(format!("the shortest is {}", format_seconds(SHORTEST_PERIOD.as_secs_f64()))),
+    }
+}
+
+pub fn run(Args { count, every, machine }: Args) -> Outcome {
+    let root = machine.root()?;
+    // Watching needs no compute API, unless a device is to be found by that API's numbers.
+    let chosen = machine.names_backend() || machine.names_devices();
+    let devices = if chosen { machine.devices(&root)? } else { host::devices(&root) };
+    let mut sampler = Sampler::new(&root, &devices, every);
+    for _ in 0..count.map_or(u64::MAX, NonZeroU64::get) {
+        thread::sleep(sampler.time_left());
+        if !output::line(serde_json::to_string(&sampler.sample()).or_exit(Exit::Failed)?) {
+            break;
+        }
+    }
+    Ok(Exit::Ok)
+}
