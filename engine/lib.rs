@@ -18,10 +18,13 @@ pub mod backend;
 pub mod host;
 pub mod store;
 
+pub mod analysis;
 pub mod harness;
 pub mod plan;
 
 #[path = "../probes/mod.rs"]
 pub mod probes;
+
+pub mod report;
 
 pub mod cli;

@@ -22,3 +22,9 @@ pub fn plans() -> Vec<(&'static str, &'static str)> {
 pub fn template(path: &str) -> Option<&'static str> {
     TEMPLATES.get_file(path)?.contents_utf8()
 }
+
+/// The name and text of each report template.
+pub fn report_templates() -> Vec<(&'static str, &'static str)> {
+    let named = TEMPLATES.files().filter_map(|file| file.path().to_str().zip(file.contents_utf8()));
+    named.filter(|(name, _)| name.ends_with(".md.j2")).collect()
+}

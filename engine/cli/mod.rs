@@ -10,6 +10,7 @@ mod machine;
 mod output;
 pub mod plan_file;
 mod probes;
+mod report;
 mod sample;
 
 use std::process::ExitCode;
@@ -30,6 +31,8 @@ struct Cli {
 enum Command {
     /// Validate plans, or list the built-in ones
     Check(check::Args),
+    /// Print a report of a run, or of several side by side
+    Report(report::Args),
     /// List the probes, or describe one
     Probes(probes::Args),
     /// Classify the kernel log, or a saved one
@@ -45,6 +48,7 @@ enum Command {
 fn dispatch(command: Command) -> Outcome {
     match command {
         Command::Check(args) => check::run(args),
+        Command::Report(args) => report::run(args),
         Command::Probes(args) => probes::run(args),
         Command::Kmsg(args) => kmsg::run(args),
         Command::Env(args) => env::run(args),

@@ -6,7 +6,7 @@ use super::exit::{Exit, Failure};
 use super::output;
 use crate::model::{Backend, DeviceSelector, Plan};
 use crate::plan::{self, Diagnostics, Loader, Options};
-use crate::{assets, probes};
+use crate::{assets, probes, report};
 
 #[derive(clap::Args)]
 pub struct PlanArgs {
@@ -59,11 +59,11 @@ pub fn locate(given: &Utf8Path) -> Result<Utf8PathBuf, Failure> {
 }
 
 pub fn load(path: &Utf8Path, options: &Options, loader: &dyn Loader) -> Result<Plan, Diagnostics> {
-    let check_template = |source: &str| {
-        let parsed = minijinja::Environment::new().template_from_str(source).map(drop);
-        parsed.map_err(|error| (error.line().unwrap_or(1), error.detail().unwrap_or("syntax error").to_owned()))
-    };
-    plan::load(path, options, &plan::Context { specs: &probes::specs(), loader, check_template: &check_template })
+    plan::load(
+        path,
+        options,
+        &plan::Context { specs: &probes::specs(), loader, check_template: &report::check_template },
+    )
 }
 
 /// Prints the faults of a plan, from a file or from [`plan::single`], and ends the command as bad usage.

@@ -5,12 +5,14 @@ mod event;
 mod kernel;
 mod manifest;
 mod sample;
+mod summary;
 
 pub use env::*;
 pub use event::*;
 pub use kernel::*;
 pub use manifest::*;
 pub use sample::*;
+pub use summary::*;
 
 /// The `v` of every record and file.
 pub const VERSION: u32 = 1;

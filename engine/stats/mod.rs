@@ -1,5 +1,16 @@
 //! Statistics over plain numbers. Nothing here knows of experiments.
 
+pub mod change;
+mod interval;
+pub mod level;
+pub mod shape;
+#[cfg(test)]
+mod simulation;
+mod thin;
+
+pub use interval::{interval, paired_ratio};
+pub use thin::Thinned;
+
 /// The value below which `share` (0 to 1) of `sorted` lies, interpolated between neighbours.
 pub fn quantile(sorted: &[f64], share: f64) -> Option<f64> {
     let place = share * sorted.len().checked_sub(1)? as f64;

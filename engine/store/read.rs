@@ -87,7 +87,14 @@ pub fn records(dir: &Utf8Path, file: &str) -> Result<Records, Error> {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => None,
         Err(cause) => return Err(Error::io("read", &path)(cause)),
     };
-    Ok(Records { path, input, line: Vec::new(), found: Vec::new(), damaged: 0 })
+    Ok(Records {
+        path,
+        input,
+        line: Vec::new(),
+        found: Vec::new(),
+        damaged: 0,
+        parse: |line| serde_json::from_slice(line),
+    })
 }
 
 /// Yields every whole record, and passes over what is torn or filled with NULs.
@@ -98,9 +105,15 @@ pub struct Records {
     /// The records of the current line, last first.
     found: Vec<Record>,
     damaged: u64,
+    parse: fn(&[u8]) -> serde_json::Result<Record>,
 }
 
 impl Records {
+    /// Reads each line with `parse`, for a stream in an earlier form.
+    pub fn read_by(self, parse: fn(&[u8]) -> serde_json::Result<Record>) -> Self {
+        Self { parse, ..self }
+    }
+
     /// How many pieces so far were not a record.
     pub fn damaged(&self) -> u64 {
         self.damaged
@@ -123,7 +136,7 @@ impl Iterator for Records {
             }
             // After a loss of power a block of NULs may stand before or after a whole record, on its line.
             for piece in self.line.rsplit(|&byte| byte == 0).filter(|piece| !piece.trim_ascii().is_empty()) {
-                match serde_json::from_slice(piece) {
+                match (self.parse)(piece) {
                     Ok(record) => self.found.push(record),
                     Err(_) => self.damaged += 1,
                 }

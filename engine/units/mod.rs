@@ -1,10 +1,12 @@
 //! Quantities as people write them. GB is 10^9 and GiB 2^30; what could be read two ways is refused.
 
 mod format;
+mod number;
 mod parse;
 mod text;
 
 pub use format::{exact_bytes, format_bytes, format_seconds};
+pub use number::{format_number, format_quantity};
 pub use parse::{UnitError, convert, is_known, parse_bytes, parse_in, parse_percent, parse_seconds};
 pub use text::printable;
 

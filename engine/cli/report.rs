@@ -1,0 +1,148 @@
+//! `echolock report`: prints a report of one run, or of several side by side.
+
+use std::fs;
+use std::sync::Arc;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use rayon::prelude::*;
+
+use super::exit::{Exit, Failure, OrExit, Outcome};
+use super::output;
+use crate::analysis::Run;
+use crate::record::{self, Summary};
+use crate::report::{self, Derived, Page, Plots, Template};
+use crate::store;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run directories, or summary.json files kept from them
+    #[arg(value_name = "RUN", required_unless_present = "copy_templates")]
+    runs: Vec<Utf8PathBuf>,
+    /// A minijinja template, or a built-in one: nightly, pr-comment, datasheet
+    #[arg(long, value_name = "FILE")]
+    template: Option<Utf8PathBuf>,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// Write the report to this file, and its plots to a folder beside it
+    #[arg(long, value_name = "FILE")]
+    out: Option<Utf8PathBuf>,
+    /// Copy the built-in templates into this folder, to start your own from
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["runs", "template", "format", "out"])]
+    copy_templates: Option<Utf8PathBuf>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum Format {
+    #[default]
+    #[value(alias = "md")]
+    Markdown,
+    /// One file, with its plots inside
+    Html,
+    /// summary.json; for several runs, a list of them
+    Json,
+    Csv,
+    Junit,
+    Prometheus,
+}
+
+pub fn run(args: Args) -> Outcome {
+    if let Some(folder) = &args.copy_templates {
+        return copy_templates(folder);
+    }
+    if args.template.is_some() && !matches!(args.format, Format::Markdown | Format::Html) {
+        return Err(Exit::Usage.because(
+            "--template goes with --format markdown or html; a template's own extension says what it writes",
+        ));
+    }
+    let template = args.template.as_deref().map_or(Ok(Template::standard()), Template::open).or_exit(Exit::Usage)?;
+    let runs = match <[Run; 1]>::try_from(read_all(&args.runs)?) {
+        Ok([run]) => vec![refreshed(run)],
+        Err(runs) => runs.into_iter().map(Arc::new).collect(),
+    };
+    let summaries: Vec<&Summary> = runs.iter().map(|run| &run.summary).collect();
+    let home = runs[0].dir.as_deref().filter(|_| runs.len() == 1 && runs[0].plan.is_some() && args.out.is_none());
+    let plots = match home {
+        Some(_) if args.template.is_some() => Plots::linked(record::PLOTS_DIR).named_after(template.name()),
+        Some(_) => Plots::linked(record::PLOTS_DIR),
+        None => plots_beside(args.out.as_deref()),
+    };
+    let data = |text: String| Page { text, plots: Vec::new() };
+    let page = match args.format {
+        Format::Markdown => template.render(&runs, plots).or_exit(Exit::Usage)?,
+        Format::Html => template.into_html().render(&runs, plots).or_exit(Exit::Usage)?,
+        Format::Json if summaries.len() == 1 => data(serde_json::to_string_pretty(summaries[0]).or_exit(Exit::Usage)?),
+        Format::Json => data(serde_json::to_string_pretty(&summaries).or_exit(Exit::Usage)?),
+        Format::Csv => data(report::csv(&summaries)),
+        Format::Junit => data(report::junit(&summaries)),
+        Format::Prometheus => data(report::prometheus(&summaries)),
+    };
+    if let Some(Err(why)) =
+        home.filter(|_| args.template.is_some()).map(|dir| Derived::plots_of(&page).write_files(dir))
+    {
+        output::warning(format_args!("the report's plots are missing: {why}; use --out"));
+    }
+    deliver(&page, args.out.as_deref())?;
+    Ok(Exit::Ok)
+}
+
+pub(super) fn read_all(paths: &[Utf8PathBuf]) -> Result<Vec<Run>, Failure> {
+    let runs: Vec<_> = paths.par_iter().map(|path| report::read(path)).collect();
+    runs.into_iter().collect::<Result<_, _>>().or_exit(Exit::Usage)
+}
+
+/// Makes the run's derived files again where they are missing or behind its records. A run that is in flight, or is
+/// the Python echolock's, is left alone.
+fn refreshed(run: Run) -> Arc<Run> {
+    let Some(dir) = run.dir.clone().filter(|dir| run.plan.is_some() && !store::is_live(dir)) else {
+        return Arc::new(run);
+    };
+    let (run, derived) = Derived::of(run);
+    if derived.is_stale(&dir) {
+        derived.write(&dir, &run.summary).iter().for_each(|problem| output::warning(report::plain(&problem.message)));
+    }
+    run
+}
+
+fn plots_folder(out: &Utf8Path) -> String {
+    format!("{}-plots", out.file_stem().unwrap_or("report"))
+}
+
+/// Where the plots of a page go that is written to `out`. A page that is printed has no place for them.
+pub(super) fn plots_beside(out: Option<&Utf8Path>) -> Plots {
+    out.map(|out| Plots::linked(&plots_folder(out))).unwrap_or_default()
+}
+
+/// Prints the page, or writes it and its plots.
+pub(super) fn deliver(page: &Page, out: Option<&Utf8Path>) -> Result<(), Failure> {
+    let text = page.text.strip_suffix('\n').unwrap_or(&page.text);
+    let Some(out) = out else {
+        output::line(text);
+        return Ok(());
+    };
+    let folder = out.with_file_name(plots_folder(out));
+    page.plots.iter().try_for_each(|(name, svg)| write(&folder.join(name), svg))?;
+    write(out, &format!("{text}\n"))
+}
+
+fn write(path: &Utf8Path, text: &str) -> Result<(), Failure> {
+    let failure = |cause| Exit::Usage.because(format_args!("cannot write {path}: {cause}"));
+    path.parent().map_or(Ok(()), fs::create_dir_all).map_err(failure)?;
+    // Replacing would put a file in the place of a link, a pipe or a device such as /dev/stdout.
+    match fs::symlink_metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
+        true => fs::write(path, text).map_err(failure),
+        false => store::replace_file(path, |file| file.write_all(text.as_bytes())).or_exit(Exit::Usage),
+    }
+}
+
+fn copy_templates(folder: &Utf8Path) -> Outcome {
+    for (name, source) in report::built_in_files() {
+        let path = folder.join(name);
+        if fs::symlink_metadata(&path).is_ok() {
+            output::warning(format_args!("{path} exists, and is left as it is"));
+        } else {
+            write(&path, source)?;
+            output::line(path);
+        }
+    }
+    Ok(Exit::Ok)
+}

@@ -1,0 +1,174 @@
+//! Results for other programs: a spreadsheet, a CI server, a metrics store.
+
+use std::fmt::Write;
+
+use super::escape::{cell, plain, xml};
+use super::headline;
+use crate::model::{Severity, Verdict};
+use crate::record::{RunResult, RunStatus, Summary};
+
+/// A variant's name on disk.
+pub fn word(value: impl serde::Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
+}
+
+/// Exact, unlike the case as it is shown: `format=fp16;size=4294967296`.
+fn case(result: &RunResult) -> String {
+    result.case.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(";")
+}
+
+pub fn csv(runs: &[&Summary]) -> String {
+    let number = |value: Option<f64>| value.map(|value| value.to_string()).unwrap_or_default();
+    let text = |text: &Option<String>| cell(text.as_deref().unwrap_or_default());
+    let columns: [(&str, &dyn Fn(&Summary, &RunResult) -> String); 23] = [
+        ("run_id", &|run, _| cell(&run.run_id)),
+        ("started", &|run, _| word(run.started)),
+        ("host", &|run, _| text(&run.about.host)),
+        ("device", &|_, it| text(&it.device)),
+        ("entry", &|_, it| cell(&it.entry)),
+        ("probe", &|_, it| cell(&it.probe)),
+        ("backend", &|_, it| cell(&it.backend)),
+        ("metric", &|_, it| cell(&it.metric)),
+        ("case", &|_, it| cell(&case(it))),
+        ("condition", &|_, it| cell(&it.condition)),
+        ("unit", &|_, it| cell(&it.unit)),
+        ("median", &|_, it| number(it.median)),
+        ("ci_low", &|_, it| number(it.ci.map(|ci| ci[0]))),
+        ("ci_high", &|_, it| number(it.ci.map(|ci| ci[1]))),
+        ("repeats", &|_, it| it.repeats.to_string()),
+        ("samples", &|_, it| it.samples.to_string()),
+        ("declared", &|_, it| number(it.declared)),
+        ("vs_idle", &|_, it| number(it.vs_idle.map(|it| it.ratio))),
+        ("expectation_held", &|_, it| it.expect.as_ref().map(|it| it.held.to_string()).unwrap_or_default()),
+        ("shared", &|_, it| it.shared.to_string()),
+        ("flags", &|_, it| cell(&it.flags.join(";"))),
+        ("verdict", &|_, it| word(it.verdict)),
+        ("reason", &|_, it| text(&it.reason)),
+    ];
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    let rows = runs.iter().flat_map(|run| run.results.iter().map(|result| columns.map(|(_, read)| read(run, result))));
+    for row in std::iter::once(columns.map(|(name, _)| name.to_owned())).chain(rows) {
+        // Rows of one length, written to memory, cannot fail.
+        let _ = writer.write_record(row);
+    }
+    String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
+}
+
+/// A suite for each run, with a case for each result and for each finding that fails it.
+pub fn junit(runs: &[&Summary]) -> String {
+    let (mut suites, mut totals) = (String::new(), [0; 3]);
+    for run in runs {
+        let (mut cases, mut counts) = (String::new(), [0; 3]);
+        let mut case = |class: &str, name: &str, outcome: Option<(&str, &str)>, said: &str| {
+            counts[0] += 1;
+            let _ = write!(cases, "    <testcase classname=\"{}\" name=\"{}\">", xml(class), xml(name));
+            if let Some((tag, message)) = outcome {
+                counts[if tag == "failure" { 1 } else { 2 }] += 1;
+                let _ = write!(cases, "<{tag} message=\"{}\"/>", xml(message));
+            }
+            let _ = writeln!(cases, "<system-out>{}</system-out></testcase>", xml(said));
+        };
+        for result in &run.results {
+            let (measured, why) = (headline::measured(result), result.reason.as_deref().unwrap_or_default());
+            let missed =
+                result.expect.as_ref().filter(|it| !it.held).map(|it| format!("{measured}, expected {}", it.text));
+            let outcome = match (result.verdict, &missed) {
+                (Verdict::Wrong, _) => Some(("failure", why)),
+                (_, Some(missed)) => Some(("failure", missed.as_str())),
+                (Verdict::Unsupported, _) => Some(("skipped", why)),
+                _ => None,
+            };
+            case(&result.entry, &format!("{} under {}", result.label(), result.condition), outcome, &measured);
+        }
+        for (finding, number) in run.findings.iter().filter(|finding| finding.severity == Severity::Fail).zip(1..) {
+            case("findings", &format!("{number}: {}", finding.kind), Some(("failure", &finding.message)), "");
+        }
+        let said: Vec<String> =
+            run.findings.iter().map(|it| xml(&format!("{}: {}", word(it.severity), it.message))).collect();
+        let started = run.started.map(|time| format!(" timestamp=\"{}\"", time.strftime("%Y-%m-%dT%H:%M:%S")));
+        let _ = write!(
+            suites,
+            "  <testsuite name=\"{}\" tests=\"{}\" failures=\"{}\" errors=\"0\" skipped=\"{}\" time=\"{:.3}\"{}>\n\
+             {cases}    <system-out>{}</system-out>\n  </testsuite>\n",
+            xml(&run.run_id),
+            counts[0],
+            counts[1],
+            counts[2],
+            run.about.duration_s.unwrap_or(0.0),
+            started.unwrap_or_default(),
+            said.join("\n")
+        );
+        totals = std::array::from_fn(|at| totals[at] + counts[at]);
+    }
+    let [tests, failures, _] = totals;
+    format!(
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n\
+         <testsuites name=\"echolock\" tests=\"{tests}\" failures=\"{failures}\" errors=\"0\">\n{suites}</testsuites>\n"
+    )
+}
+
+type Gauge<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
+
+const RUN_GAUGES: [Gauge<Summary>; 3] = [
+    ("run_ok", "1 if the run ended with no failure.", |run| Some(f64::from(run.status == RunStatus::Ok))),
+    ("run_start_time_seconds", "When the run started, in Unix time.", |run| Some(run.started?.as_second() as f64)),
+    ("run_duration_seconds", "How long the run took.", |run| run.about.duration_s),
+];
+
+const RESULT_GAUGES: [Gauge<RunResult>; 7] = [
+    ("result", "The median over repeats, in the unit that the label names.", |it| it.median),
+    ("result_ci_low", "The low end of the 95% interval.", |it| Some(it.ci?[0])),
+    ("result_ci_high", "The high end of the 95% interval.", |it| Some(it.ci?[1])),
+    ("result_declared", "The declared figure.", |it| it.declared),
+    ("result_vs_idle_ratio", "The result under load over the idle one.", |it| Some(it.vs_idle?.ratio)),
+    ("result_expectation_held", "1 if the plan's expectations held.", |it| Some(f64::from(it.expect.as_ref()?.held))),
+    ("result_wrong", "1 if the oracle rejected the work.", |it| Some(f64::from(it.verdict == Verdict::Wrong))),
+];
+
+/// The text format, with no timestamps, as node_exporter's textfile collector wants it. A run's id is a label only
+/// where there are several runs, since a new one each night would make each night a new series.
+pub fn prometheus(runs: &[&Summary]) -> String {
+    let labels = |run: &Summary, own: &[(&str, &str)]| {
+        let id = [("run_id", run.run_id.as_str())].into_iter().filter(|_| runs.len() > 1);
+        let all = id.chain([("plan", run.plan.as_str())]).chain(own.iter().copied());
+        let quoted = |(name, value)| format!("{name}=\"{}\"", plain(value).replace('\\', "\\\\").replace('"', "\\\""));
+        all.map(quoted).collect::<Vec<_>>().join(",")
+    };
+    let mut text = String::new();
+    let mut family = |name: &str, help: &str, mut samples: Vec<(String, f64)>| {
+        let mut seen = std::collections::HashSet::new();
+        samples.retain(|(labels, _)| seen.insert(labels.clone()));
+        if !samples.is_empty() {
+            let _ = writeln!(text, "# HELP echolock_{name} {help}\n# TYPE echolock_{name} gauge");
+        }
+        text.extend(samples.iter().map(|(labels, value)| format!("echolock_{name}{{{labels}}} {value}\n")));
+    };
+    for (name, help, read) in RUN_GAUGES {
+        family(name, help, runs.iter().filter_map(|run| Some((labels(run, &[]), read(run)?))).collect());
+    }
+    let findings = runs.iter().flat_map(|run| {
+        [Severity::Fail, Severity::Warn, Severity::Note].map(|severity| {
+            let count = run.findings.iter().filter(|finding| finding.severity == severity).count();
+            (labels(run, &[("severity", &word(severity))]), count as f64)
+        })
+    });
+    family("run_findings", "How many findings have this severity.", findings.collect());
+    for (name, help, read) in RESULT_GAUGES {
+        let sample = |(run, it): (&Summary, &RunResult)| {
+            let own = [
+                ("entry", it.entry.as_str()),
+                ("probe", &it.probe),
+                ("backend", &it.backend),
+                ("device", it.device.as_deref().unwrap_or_default()),
+                ("metric", &it.metric),
+                ("case", &case(it)),
+                ("condition", &it.condition),
+                ("unit", &it.unit),
+            ];
+            Some((labels(run, &own), read(it)?))
+        };
+        let results = runs.iter().flat_map(|run| run.results.iter().map(move |result| (*run, result)));
+        family(name, help, results.filter_map(sample).collect());
+    }
+    text
+}

@@ -1,0 +1,186 @@
+//! The filters that templates get beside Jinja's own: for units, for choosing results, and for tables and plots.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+
+use minijinja::value::{Kwargs, Serde};
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
+
+use super::context::{Shown, list, run_label};
+use super::plot::{self, Figure, Plots};
+use super::{escape, grid, headline, html};
+use crate::analysis::Run;
+use crate::record::RunResult;
+use crate::units;
+
+/// What a plot costs of a template's fuel, beside its results.
+const PLOT_FUEL: u64 = 2000;
+
+fn invalid(why: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidOperation, why.into())
+}
+
+/// A misspelt name must not pass for a missing reading.
+fn defined(value: &Value) -> Result<&Value, Error> {
+    if value.is_undefined() { Err(ErrorKind::UndefinedError.into()) } else { Ok(value) }
+}
+
+/// Shows a number, and a missing one as a dash.
+fn shown(value: &Value, show: impl Fn(f64) -> String) -> Result<String, Error> {
+    if defined(value)?.is_none() { Ok("–".into()) } else { f64::try_from(value.clone()).map(show) }
+}
+
+fn results(state: &State, value: &Value) -> Result<Vec<Shown>, Error> {
+    let one = |item: &Value| item.downcast_object_ref::<Shown>().cloned();
+    let results = match one(defined(value)?) {
+        Some(result) => vec![result],
+        None => (value.try_iter()?.map(|item| one(&item)).collect::<Option<Vec<_>>>())
+            .ok_or_else(|| invalid("this filter takes results, such as `results` or `section.results`"))?,
+    };
+    state.consume_fuel(results.len() as u64)?;
+    Ok(results)
+}
+
+/// Whether every argument names the result's field or case key, or one of a list of them does.
+fn matches(result: &Shown, wanted: &Kwargs) -> Result<bool, Error> {
+    for key in wanted.args() {
+        let wanted: Value = wanted.get(key)?;
+        let own = match key {
+            "entry" => vec![result.entry.clone()],
+            "probe" => vec![result.probe.clone()],
+            "metric" => vec![result.metric.clone()],
+            "condition" => vec![result.condition.clone()],
+            "backend" => vec![result.backend.clone()],
+            "unit" => vec![result.unit.clone()],
+            "run" => vec![run_label(result.run_index)],
+            "verdict" => vec![Value::from(Serde(result.verdict)).to_string()],
+            "headline" => vec![Value::from(result.headline).to_string()],
+            _ => result
+                .case
+                .get(key)
+                .map(|value| vec![Value::from(Serde(value)).to_string(), result.show(key)])
+                .unwrap_or_default(),
+        };
+        let choices = match defined(&wanted)?.as_object() {
+            Some(_) => wanted.try_iter()?.collect(),
+            None => vec![wanted],
+        };
+        if !choices.iter().any(|choice| own.contains(&choice.to_string())) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn select(state: &State, value: &Value, wanted: &Kwargs, keep: bool) -> Result<Value, Error> {
+    let mut kept = Vec::new();
+    for result in results(state, value)? {
+        if matches(&result, wanted)? == keep {
+            kept.push(result);
+        }
+    }
+    Ok(list(kept))
+}
+
+/// Those of the first screen, and with several runs, the same results of the others.
+fn headlines(results: Vec<Shown>) -> Vec<Shown> {
+    let key =
+        |result: &RunResult| format!("{}\0{}\0{:?}\0{}", result.entry, result.metric, result.case, result.condition);
+    let of_run = |run: &[Shown]| {
+        let plain: Vec<&RunResult> = run.iter().map(|result| &**result).collect();
+        headline::choose(&plain).into_iter().map(|at| key(plain[at])).collect::<Vec<_>>()
+    };
+    let chosen: HashSet<String> = results.chunk_by(|a, b| a.run_index == b.run_index).flat_map(of_run).collect();
+    results.into_iter().filter(|result| chosen.contains(&key(result))).collect()
+}
+
+/// Markdown that is already escaped, in the form that the template writes.
+fn block(state: &State, markdown: String) -> Value {
+    Value::from_safe_string(match state.auto_escape() {
+        AutoEscape::Html => html::fragment(&markdown, &[]),
+        _ => markdown,
+    })
+}
+
+fn add_units(env: &mut Environment) {
+    env.add_filter("number", |value: &Value| shown(value, units::format_number));
+    env.add_filter("quantity", |value: &Value, unit: &str| shown(value, |it| units::format_quantity(it, unit)));
+    env.add_filter("bytes", |value: &Value| shown(value, |bytes| units::format_bytes(bytes as u64)));
+    env.add_filter("duration", |value: &Value| shown(value, |seconds| units::format_seconds(seconds.max(0.0))));
+    env.add_filter("percent", |value: &Value| shown(value, |share| format!("{:.1}%", share * 100.0)));
+    env.add_filter("interval", |value: &Value| match defined(value)?.is_none() {
+        true => Ok::<_, Error>("–".to_owned()),
+        false => {
+            let end = |at| f64::try_from(value.get_item_by_index(at)?);
+            Ok(headline::range([end(0)?, end(1)?]))
+        }
+    });
+    env.add_filter("convert", |value: &Value, from: &str, to: &str| match defined(value)?.is_none() {
+        true => Ok(value.clone()),
+        false => (units::convert(f64::try_from(value.clone())?, from, to).map(Value::from))
+            .ok_or_else(|| invalid(format!("{from} cannot be converted to {to}"))),
+    });
+}
+
+fn add_tables(env: &mut Environment) {
+    env.add_filter("only", |state: &State, value: &Value, wanted: Kwargs| select(state, value, &wanted, true));
+    env.add_filter("without", |state: &State, value: &Value, wanted: Kwargs| select(state, value, &wanted, false));
+    env.add_filter("headlines", |state: &State, value: &Value| results(state, value).map(headlines).map(list));
+    env.add_filter("headline_table", |state: &State, value: &Value| {
+        let results = results(state, value)?;
+        let table = headline::table(&results.iter().map(|result| &**result).collect::<Vec<_>>(), false);
+        Ok::<_, Error>(block(state, table.markdown()))
+    });
+    env.add_filter("table", |state: &State, value: &Value, options: Kwargs| {
+        let (across, fold): (Option<&str>, Option<bool>) = (options.get("across")?, options.get("fold")?);
+        options.assert_all_used()?;
+        Ok::<_, Error>(block(state, grid::markdown(&results(state, value)?, across, fold.unwrap_or(true))))
+    });
+}
+
+pub fn add(env: &mut Environment, runs: &[Arc<Run>], plots: &Arc<Mutex<Plots>>) {
+    add_units(env);
+    add_tables(env);
+    let placer = || {
+        let plots = plots.clone();
+        move |state: &State, figures: Vec<Figure>| {
+            state.consume_fuel(PLOT_FUEL * figures.len() as u64)?;
+            let mut plots = plots.lock().map_err(|_| invalid("an earlier plot failed"))?;
+            let place = |figure: Figure| match state.auto_escape() {
+                AutoEscape::Html => figure.svg,
+                _ => {
+                    let title = escape::markdown(&figure.title);
+                    plots.add(figure).map(|link| format!("![{title}]({link})")).unwrap_or_default()
+                }
+            };
+            Ok::<_, Error>(Value::from_safe_string(figures.into_iter().map(place).collect::<Vec<_>>().join("\n\n")))
+        }
+    };
+    let place = placer();
+    env.add_filter("line_plot", move |state: &State, value: &Value, key: &str, options: Kwargs| {
+        let style = plot::LineStyle {
+            title: options.get("title")?,
+            log_x: options.get("log_x")?,
+            log_y: options.get("log_y")?,
+        };
+        options.assert_all_used()?;
+        place(state, plot::lines(&results(state, value)?, key, &style))
+    });
+    let place = placer();
+    env.add_filter("launch_plot", move |state: &State, value: &Value, options: Kwargs| {
+        let most: Option<usize> = options.get("most")?;
+        options.assert_all_used()?;
+        place(state, plot::launches(&results(state, value)?, most.unwrap_or(1)))
+    });
+    let place = placer();
+    env.add_filter("roofline_plot", move |state: &State, value: &Value| {
+        place(state, plot::rooflines(&results(state, value)?))
+    });
+    let (place, runs) = (placer(), runs.to_vec());
+    env.add_filter("timeline_plot", move |state: &State, value: &Value| {
+        let label = defined(value)?.get_attr("label")?;
+        let run = (0..runs.len()).find(|index| label.as_str() == Some(&run_label(*index)));
+        let run = run.ok_or_else(|| invalid("this filter takes a run, such as `runs[-1]`"))?;
+        place(state, plot::timelines(&runs[run]))
+    });
+}

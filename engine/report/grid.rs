@@ -1,0 +1,113 @@
+//! The table of a section: a row for each metric and case, and a column for each condition and run.
+
+use std::collections::HashMap;
+
+use super::context::{Shown, run_label};
+use super::table::Table;
+use super::{escape, headline};
+use crate::model::{IDLE, Verdict};
+use crate::record::RunResult;
+use crate::units::format_number;
+
+/// The distinct values of `items` in the order in which they first come, and each item's place among them.
+pub fn distinct<T: std::hash::Hash + Eq + Clone>(items: impl Iterator<Item = T>) -> (Vec<T>, Vec<usize>) {
+    let (mut values, mut index) = (Vec::new(), HashMap::new());
+    let place = |item: T| {
+        *index.entry(item).or_insert_with_key(|item| {
+            values.push(item.clone());
+            values.len() - 1
+        })
+    };
+    let places = items.map(place).collect();
+    (values, places)
+}
+
+fn cell(result: &RunResult, reference: Option<f64>) -> String {
+    let mut text = headline::measured(result);
+    if let Some((median, [low, high])) = result.median.filter(|median| *median != 0.0).zip(result.ci) {
+        text += &format!(" ±{:.1}%", (high - low) / 2.0 / median.abs() * 100.0);
+    }
+    let change = result.median.zip(reference.filter(|first| *first != 0.0)).map(|(median, first)| median / first - 1.0);
+    let mut notes: Vec<String> = result.vs_idle.iter().map(|it| format!("{:.2}× idle", it.ratio)).collect();
+    notes.extend(change.map(|change| format!("{:+.1}%", change * 100.0)));
+    notes.extend(headline::marks(result));
+    notes.extend(result.missed_expectation().then(|| "MISSED".into()));
+    if notes.is_empty() { text } else { format!("{text} ({})", notes.join(", ")) }
+}
+
+/// As Markdown. `across` is a case key whose values become columns too.
+pub fn markdown(results: &[Shown], across: Option<&str>, fold: bool) -> String {
+    let Some(first) = results.first() else { return String::new() };
+    let varies = |of: &dyn Fn(&Shown) -> String| results.iter().any(|result| of(result) != of(first));
+    let (mut keys, _) = distinct(results.iter().flat_map(|result| result.case.keys().map(String::as_str)));
+    let (fixed, _) = distinct(keys.iter().copied().filter(|key| results.len() > 1 && !varies(&|it| it.show(key))));
+    keys.retain(|key| !fixed.contains(key) && Some(*key) != across);
+    let (many_entries, many_runs) = (varies(&|it| it.entry.clone()), varies(&|it| it.run_index.to_string()));
+    let loaded = results.iter().any(|result| result.condition != IDLE);
+
+    let column = |result: &Shown| {
+        let across = across.map(|key| result.show(key)).unwrap_or_default();
+        (across, if loaded { result.condition.clone() } else { String::new() }, result.run_index)
+    };
+    let (mut columns, _) = distinct(results.iter().map(column));
+    let (groups, _) = distinct(columns.iter().map(|(across, condition, _)| (across.clone(), condition.clone())));
+    columns.sort_by_cached_key(|it| (groups.iter().position(|group| (&group.0, &group.1) == (&it.0, &it.1)), it.2));
+    let title = |(across, condition, run): &(String, String, usize)| {
+        let run = if many_runs { run_label(*run) } else { String::new() };
+        let parts: Vec<&str> =
+            [&run, across, condition].into_iter().map(String::as_str).filter(|it| !it.is_empty()).collect();
+        if parts.is_empty() { "Measured".to_owned() } else { parts.join(", ") }
+    };
+    // Values that are equal as shown may differ in fact, so the row is told by the case itself.
+    let row = |result: &Shown| {
+        let case: Vec<_> = result.case.iter().filter(|(key, _)| Some(key.as_str()) != across).collect();
+        (result.entry.clone(), result.metric.clone(), format!("{case:?}"))
+    };
+    let (rows, places) = distinct(results.iter().map(row));
+    let mut members: Vec<Vec<&Shown>> = vec![Vec::new(); rows.len()];
+    results.iter().zip(places).for_each(|(result, place)| members[place].push(result));
+
+    let uneven = distinct(results.iter().map(|result| result.repeats).filter(|repeats| *repeats > 0)).0.len() > 1;
+    let labels = ["Entry", "Metric"].into_iter().chain(keys.iter().copied()).map(str::to_owned).collect::<Vec<_>>();
+    let tail = ["Repeats", "Declared", "Of declared"].map(str::to_owned);
+    let mut table = Table::new(labels, columns.iter().map(title).chain(tail));
+    for members in members.iter().filter(|members| members.iter().any(|it| it.verdict != Verdict::Unsupported)) {
+        let lead = members[0];
+        let by_column: HashMap<_, &Shown> = members.iter().map(|result| (column(result), *result)).collect();
+        let figure = |place: &(String, String, usize)| {
+            let result = by_column.get(place)?;
+            let earlier = (0..place.2).find_map(|run| by_column.get(&(place.0.clone(), place.1.clone(), run))?.median);
+            Some(cell(result, earlier))
+        };
+        let declared = lead.declared.filter(|_| members.iter().all(|result| result.declared == lead.declared));
+        let alone = columns.len() == 1;
+        let labels = [if many_entries { lead.entry.clone() } else { String::new() }, lead.metric.clone()];
+        let tail = [
+            if alone && uneven { lead.repeats.to_string() } else { String::new() },
+            declared.map(format_number).unwrap_or_default(),
+            if alone { headline::share(lead) } else { String::new() },
+        ];
+        let figures = columns.iter().map(|place| figure(place).unwrap_or_default());
+        table.row(labels.into_iter().chain(keys.iter().map(|key| lead.show(key))).chain(figures).chain(tail));
+    }
+    let fixed: Vec<String> = fixed.iter().map(|key| format!("{key}={}", first.show(key))).collect();
+    let preface =
+        if fixed.is_empty() { String::new() } else { format!("With {}.\n\n", escape::markdown(&fixed.join(", "))) };
+    format!("{preface}{}{}", if fold { table.folded() } else { table.markdown() }, reasons(results))
+}
+
+/// Why results have no number, once for each reason.
+fn reasons(results: &[Shown]) -> String {
+    let missing: Vec<&Shown> = results.iter().filter(|result| result.median.is_none()).collect();
+    let why = |result: &&Shown| {
+        (result.verdict == Verdict::Wrong, result.reason.clone().unwrap_or("no reason was recorded".into()))
+    };
+    let (reasons, places) = distinct(missing.iter().map(why));
+    let mut labels = vec![Vec::new(); reasons.len()];
+    missing.iter().zip(places).for_each(|(result, place)| labels[place].push(result.label()));
+    let line = |((wrong, why), labels): ((bool, String), Vec<String>)| {
+        let what = crate::analysis::some_of(&distinct(labels.into_iter()).0, ", ");
+        format!("\n- {}", escape::markdown(&format!("{}: {what}: {why}", if wrong { "Wrong" } else { "Unsupported" })))
+    };
+    reasons.into_iter().zip(labels).map(line).collect::<String>() + "\n"
+}

@@ -1,0 +1,155 @@
+//! The first screen: a verdict in one line, and a short table of the results that answer "is my number normal?".
+
+use std::collections::HashMap;
+
+use super::table::Table;
+use crate::analysis::counted;
+use crate::model::{Better, IDLE, Severity, Verdict};
+use crate::record::{Ratio, RunResult, RunStatus, Summary};
+use crate::units::{format_number, format_quantity};
+
+/// How many cases of one metric are shown, and how many of its failures besides.
+const MOST_CASES: usize = 4;
+const MOST_FAILURES: usize = 8;
+
+/// `Passed`, and what that rests on.
+pub fn verdict(summary: &Summary) -> (&'static str, String) {
+    let findings = |severity| summary.findings.iter().filter(|finding| finding.severity == severity).count();
+    let word = match summary.status {
+        RunStatus::Ok if findings(Severity::Warn) > 0 => "Passed with warnings",
+        RunStatus::Ok => "Passed",
+        RunStatus::Failed => "Failed",
+        RunStatus::Running => "Still running",
+        RunStatus::Interrupted => "Incomplete",
+    };
+    let kinds = [
+        (Verdict::Verified, "verified"),
+        (Verdict::Unverified, "unverified"),
+        (Verdict::Wrong, "wrong"),
+        (Verdict::Unsupported, "unsupported"),
+    ];
+    let counts = kinds.iter().filter_map(|(verdict, word)| {
+        let count = summary.results.iter().filter(|result| result.verdict == *verdict).count();
+        (count > 0).then(|| format!("{count} {word}"))
+    });
+    let mut text = match summary.results.len() {
+        0 => "no results".to_owned(),
+        all => format!("{} ({})", counted(all, "result"), counts.collect::<Vec<_>>().join(", ")),
+    };
+    let judged = summary.results.iter().filter(|result| result.expect.is_some()).count();
+    if judged > 0 {
+        let held = judged - summary.results.iter().filter(|result| result.missed_expectation()).count();
+        text += &format!(", {held} of {judged} within expectation");
+    }
+    (word, text)
+}
+
+fn failed(result: &RunResult) -> bool {
+    result.verdict == Verdict::Wrong || result.missed_expectation()
+}
+
+/// The places in `results` of those that belong on the first screen, in order.
+///
+/// Of a metric with many cases it keeps those with an expectation or a typical figure, the best, the first and the
+/// last. Of many conditions it keeps idle and the one that cost the most. A failure is always among them.
+pub fn choose(results: &[&RunResult]) -> Vec<usize> {
+    let mut metrics: HashMap<(&str, &str), Vec<usize>> = HashMap::new();
+    for (at, result) in results.iter().enumerate() {
+        if failed(result) || result.median.is_some() && (result.headline || result.expect.is_some()) {
+            metrics.entry((&result.entry, &result.metric)).or_default().push(at);
+        }
+    }
+    let mut chosen: Vec<usize> = metrics.values().flat_map(|places| choose_of_metric(results, places)).collect();
+    chosen.sort_unstable();
+    chosen.dedup();
+    chosen
+}
+
+fn choose_of_metric(results: &[&RunResult], places: &[usize]) -> Vec<usize> {
+    let sign = if results[places[0]].better == Some(Better::Lower) { -1.0 } else { 1.0 };
+    let merit = |case: &[usize]| results[case[0]].median.map_or(f64::MIN, |median| sign * median);
+    let mut cases: Vec<&[usize]> = places.chunk_by(|a, b| results[*a].case == results[*b].case).collect();
+    if cases.len() > MOST_CASES {
+        let ends = [cases[0], cases[cases.len() - 1]];
+        let rank = |case: &[usize]| {
+            let any = |has: fn(&RunResult) -> bool| case.iter().any(|at| has(results[*at]));
+            u8::from(any(|result| result.expect.is_some())) * 2 + u8::from(any(|result| result.typical.is_some()))
+        };
+        cases.sort_by(|a, b| rank(b).cmp(&rank(a)).then(merit(b).total_cmp(&merit(a))));
+        let marked = cases.iter().take_while(|case| rank(case) > 0).count();
+        cases.truncate(marked.clamp(1, MOST_CASES));
+        cases.extend(ends.into_iter().filter(|_| marked == 0));
+    }
+    let conditions = |case: &[usize]| {
+        let cost = |at: &usize| {
+            results[*at].vs_idle.map_or_else(|| sign * results[*at].median.unwrap_or(0.0), |it| sign * it.ratio)
+        };
+        let idle = case.iter().copied().find(|at| results[*at].condition == IDLE).unwrap_or(case[0]);
+        let worst = case.iter().copied().filter(|at| *at != idle).min_by(|a, b| cost(a).total_cmp(&cost(b)));
+        [Some(idle), worst]
+    };
+    let failures = places.iter().copied().filter(|at| failed(results[*at])).take(MOST_FAILURES);
+    cases.into_iter().flat_map(conditions).flatten().chain(failures).collect()
+}
+
+/// The median with its unit, or the word that stands in its place.
+pub fn measured(result: &RunResult) -> String {
+    match (result.median, result.verdict) {
+        (Some(median), _) => format_quantity(median, &result.unit),
+        (None, Verdict::Wrong) => "WRONG".into(),
+        (None, _) => "unsupported".into(),
+    }
+}
+
+/// What a reader must know beside the number.
+pub fn marks(result: &RunResult) -> Vec<String> {
+    let states = [(result.verdict == Verdict::Unverified, "unverified"), (result.shared, "shared")];
+    let states = states.into_iter().filter_map(|(holds, word)| holds.then_some(word));
+    states.chain(result.flags.iter().map(String::as_str)).map(|word| word.replace('_', " ")).collect()
+}
+
+pub fn range([low, high]: [f64; 2]) -> String {
+    let (low, high) = (format_number(low), format_number(high));
+    if low == high { low } else { format!("{low} – {high}") }
+}
+
+pub fn ratio(Ratio { ratio, ci }: Ratio) -> String {
+    ci.map_or(format!("{ratio:.2}×"), |[low, high]| format!("{ratio:.2}× ({low:.2} – {high:.2})"))
+}
+
+pub fn share(result: &RunResult) -> String {
+    result.share_of_declared.map(|share| format!("{:.1}%", share * 100.0)).unwrap_or_default()
+}
+
+/// One row for each of `results`. The `brief` form fits a terminal.
+pub fn table(results: &[&RunResult], brief: bool) -> Table {
+    let figures = ["Measured", "95% interval", "To idle", "Declared", "Of declared", "Typical", "Expectation", "Note"];
+    let mut table = Table::new(["Entry", "Result", "Under"], figures);
+    let loaded = results.iter().any(|result| result.condition != IDLE);
+    let mixed = results.iter().any(|result| result.on_gpu == Some(true));
+    for result in results {
+        let typical = result.typical.as_ref().map(|typical| range([typical.low, typical.high]));
+        let expectation = result.expect.as_ref().map(|judgement| match (judgement.held, brief) {
+            (true, true) => "held".to_owned(),
+            (false, true) => "MISSED".to_owned(),
+            (true, false) => format!("held: {}", judgement.text),
+            (false, false) => format!("MISSED: {}", judgement.text),
+        });
+        let mut marks = marks(result);
+        marks.extend((mixed && result.on_gpu == Some(false)).then(|| "not a GPU".into()));
+        table.row([
+            result.entry.clone(),
+            result.label(),
+            if loaded { result.condition.clone() } else { String::new() },
+            measured(result),
+            result.ci.map(range).unwrap_or_default(),
+            result.vs_idle.map(|it| ratio(Ratio { ci: it.ci.filter(|_| !brief), ..it })).unwrap_or_default(),
+            result.declared.filter(|_| !brief).map(format_number).unwrap_or_default(),
+            share(result),
+            typical.unwrap_or_default(),
+            expectation.unwrap_or_default(),
+            marks.join(", "),
+        ]);
+    }
+    table
+}

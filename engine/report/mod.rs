@@ -1,0 +1,46 @@
+//! Reports, each a function of run directories. Templates lay out and filters compute.
+//!
+//! Text from plans, programs and logs stays text in every format, and nothing is written outside a run's directory.
+
+mod context;
+mod derived;
+mod escape;
+mod export;
+mod filters;
+mod grid;
+mod headline;
+mod html;
+mod plot;
+mod table;
+mod template;
+mod terminal;
+
+use camino::Utf8Path;
+
+use crate::analysis::{self, Run};
+use crate::record::Summary;
+use crate::{probes, store};
+
+pub use derived::Derived;
+pub use escape::plain;
+pub use export::{csv, junit, prometheus};
+pub use plot::Plots;
+pub use template::{Page, Template, TemplateError, built_in_files, check_template};
+pub use terminal::short_form;
+
+/// Reads a run directory, or a `summary.json` kept from one.
+pub fn read(path: &Utf8Path) -> Result<Run, store::Error> {
+    analysis::read(path, &probes::specs())
+}
+
+/// Writes `summary.json`, `report.md`, the plots and the plan's own reports into the run's directory.
+///
+/// Only a run that cannot be read is an error. A file that cannot be rendered or written is a warning among the
+/// findings, and costs no other file.
+pub fn finish(dir: &Utf8Path) -> Result<Summary, store::Error> {
+    let (run, derived) = Derived::of(read(dir)?);
+    let problems = derived.write(dir, &run.summary);
+    let mut summary = std::sync::Arc::unwrap_or_clone(run).summary;
+    derived::add_findings(&mut summary, problems);
+    Ok(summary)
+}

@@ -1,0 +1,42 @@
+//! The short form, for a terminal at the end of a run.
+
+use super::escape::plain;
+use super::headline;
+use crate::model::Severity;
+use crate::record::Summary;
+
+const MOST_FINDINGS: usize = 12;
+const MOST_ROWS: usize = 40;
+
+/// The headline table, the findings and the verdict, which a terminal leaves in view by putting it last. No newline
+/// ends it.
+pub fn short_form(summary: &Summary) -> String {
+    let all: Vec<_> = summary.results.iter().collect();
+    let mut chosen: Vec<_> = headline::choose(&all).into_iter().map(|at| all[at]).collect();
+    if chosen.is_empty() {
+        chosen = all.iter().copied().filter(|result| result.median.is_some()).collect();
+    }
+    chosen.truncate(MOST_ROWS);
+    let mut parts = vec![headline::table(&chosen, true).text()];
+
+    let mut findings = String::new();
+    for finding in summary.findings.iter().take(MOST_FINDINGS) {
+        let word = match finding.severity {
+            Severity::Fail => "FAIL",
+            Severity::Warn => "warn",
+            Severity::Note => "note",
+        };
+        findings += &format!("{word}  {}\n", plain(&finding.message));
+    }
+    if summary.findings.len() > MOST_FINDINGS {
+        findings += &format!("      and {} more in report.md\n", summary.findings.len() - MOST_FINDINGS);
+    }
+    parts.push(findings);
+
+    let (word, detail) = headline::verdict(summary);
+    let devices: Vec<String> = summary.about.devices.iter().map(|it| format!("{} ({})", it.name, it.backend)).collect();
+    let on = if devices.is_empty() { String::new() } else { format!(" on {}", devices.join(", ")) };
+    parts.push(plain(&format!("{word}: {detail}{on}.")));
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n")
+}

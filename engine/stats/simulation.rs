@@ -1,0 +1,94 @@
+//! The error rates that `docs/compare.md` promises, held to seeded simulations. `--nocapture` prints them.
+
+use fastrand::Rng;
+
+use super::change::{Call, Groups, judge};
+use super::interval;
+
+pub fn normal(rng: &mut Rng) -> f64 {
+    (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (std::f64::consts::TAU * rng.f64()).cos()
+}
+
+#[derive(Debug, Clone, Copy)]
+struct World {
+    results: usize,
+    repeats: usize,
+    baselines: usize,
+    /// Each result's noise is drawn evenly from this range.
+    noise: (f64, f64),
+    /// Between nights: each result's own, and what all share.
+    drift: (f64, f64),
+    /// Of the first result in the new run.
+    slowdown: f64,
+}
+
+const SMALL: World =
+    World { results: 20, repeats: 5, baselines: 1, noise: (0.01, 0.01), drift: (0.0, 0.0), slowdown: 0.0 };
+const LARGE: World = World { results: 300, repeats: 7, ..SMALL };
+
+/// The share of trials in which the slowed result is called worse, or with no slowdown, any result.
+fn alarms(world: World) -> f64 {
+    let scale = std::env::var("ECHOLOCK_SIMULATION_SCALE").map_or(1, |scale| scale.parse().unwrap());
+    let trials = scale * if world.results > 100 { 300 } else { 2000 };
+    let mut rng = Rng::with_seed(1);
+    let mut trial = || {
+        let shared: Vec<f64> = (0..=world.baselines).map(|_| world.drift.1 * normal(&mut rng)).collect();
+        let quantity = |result: usize| {
+            let noise = world.noise.0 + rng.f64() * (world.noise.1 - world.noise.0);
+            let mut night = |level: f64| {
+                let level = level * (1.0 + world.drift.0 * normal(&mut rng));
+                (0..world.repeats).map(|_| (level * (1.0 + noise * normal(&mut rng))).ln()).collect::<Vec<_>>()
+            };
+            let new = night((1.0 + shared[0]) / if result == 0 { 1.0 + world.slowdown } else { 1.0 });
+            (Groups { earlier: shared[1..].iter().map(|drift| night(1.0 + drift)).collect(), new }, -0.98f64.ln())
+        };
+        let changes = judge(&(0..world.results).map(quantity).collect::<Vec<_>>());
+        let watched = if world.slowdown > 0.0 { 1 } else { world.results };
+        changes[..watched].iter().any(|change| change.call == Call::Worse)
+    };
+    let share = (0..trials).filter(|_| trial()).count() as f64 / trials as f64;
+    eprintln!("{:.2}% of {trials}: {world:?}", share * 100.0);
+    share
+}
+
+#[test]
+fn two_runs_of_the_same_thing_seldom_fail_the_gate() {
+    for world in [SMALL, LARGE] {
+        for noise in [(0.01, 0.01), (0.001, 0.05)] {
+            assert!(alarms(World { noise, ..world }) <= 0.01);
+        }
+    }
+}
+
+#[test]
+fn a_slowdown_of_five_percent_in_one_result_is_caught() {
+    for world in [SMALL, LARGE] {
+        assert!(alarms(World { slowdown: 0.05, ..world }) >= 0.95);
+    }
+    assert!(alarms(World { slowdown: 0.05, baselines: 5, ..SMALL }) >= 0.95);
+}
+
+#[test]
+fn five_baselines_learn_the_drift_between_nights() {
+    for drift in [(0.01, 0.0), (0.0, 0.01)] {
+        for world in [SMALL, LARGE] {
+            assert!(alarms(World { baselines: 5, drift, ..world }) <= 0.01);
+        }
+        assert!(alarms(World { baselines: 5, drift, noise: (0.001, 0.05), ..SMALL }) <= 0.01);
+        assert!(alarms(World { baselines: 5, drift, slowdown: 0.15, ..SMALL }) >= 0.9);
+    }
+}
+
+#[test]
+fn intervals_cover_the_truth() {
+    let mut rng = Rng::with_seed(1);
+    for (repeats, noise) in [(3, 0.01), (5, 0.01), (3, 0.05), (5, 0.05)] {
+        let covers = |_: &u32| {
+            let values: Vec<f64> = (0..repeats).map(|_| 100.0 * (1.0 + noise * normal(&mut rng))).collect();
+            interval(&values).is_some_and(|[low, high]| (low..=high).contains(&100.0))
+        };
+        let share = (0..10_000).filter(covers).count() as f64 / 10_000.0;
+        eprintln!("{:.1}% covered at {repeats} repeats, noise {noise}", share * 100.0);
+        assert!((0.93..=0.97).contains(&share));
+    }
+}
