@@ -26,5 +26,10 @@ pub mod plan;
 pub mod probes;
 
 pub mod report;
+pub mod load;
+
+pub mod worker;
+
+pub mod runner;
 
 pub mod cli;

@@ -1,17 +1,24 @@
 //! The command line: the only user of clap, printing and exit codes. One file to a command.
 
 mod check;
+mod child;
+mod display;
 pub mod dry_run;
 mod env;
 mod exit;
 mod guard;
+mod grid;
 mod kmsg;
 mod machine;
 mod output;
+mod plan;
 pub mod plan_file;
 mod probes;
 mod report;
 mod sample;
+mod resume;
+mod run;
+mod supervise;
 
 use std::process::ExitCode;
 
@@ -29,6 +36,18 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a plan, or show its schedule
+    Plan(plan::Args),
+    /// Run one probe, as in: run memory -- --gib 2 --seconds 1
+    Run(run::Args),
+    /// Run one probe under each of several conditions
+    Grid(grid::Args),
+    /// Finish an interrupted run
+    Resume(resume::Args),
+    #[command(name = crate::worker::KEEPER_COMMAND, hide = true)]
+    Keeper,
+    #[command(name = crate::worker::WORKER_COMMAND, hide = true)]
+    Worker,
     /// Validate plans, or list the built-in ones
     Check(check::Args),
     /// Print a report of a run, or of several side by side
@@ -47,6 +66,12 @@ enum Command {
 
 fn dispatch(command: Command) -> Outcome {
     match command {
+        Command::Plan(args) => plan::run(args),
+        Command::Run(args) => run::run(args),
+        Command::Grid(args) => grid::run(args),
+        Command::Resume(args) => resume::run(args),
+        Command::Keeper => child::keep(),
+        Command::Worker => child::work(),
         Command::Check(args) => check::run(args),
         Command::Report(args) => report::run(args),
         Command::Probes(args) => probes::run(args),

@@ -106,6 +106,16 @@ pub enum Event {
         #[serde(default)]
         shared: bool,
     },
+    /// What a load had achieved at the end of its warm-up, or of the probe beside it.
+    Load {
+        /// Its kind: `cpu`, `mem`, `io`, `gpu` or `command`.
+        load: String,
+        achieved: f64,
+        target: Option<f64>,
+        unit: String,
+        on_target: bool,
+        detail: String,
+    },
     Sample(Box<Sample>),
     KernelEvent(KernelEvent),
     /// A type from a later version.

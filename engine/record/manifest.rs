@@ -1,8 +1,10 @@
 //! `manifest.json`: what a run is, and how far it has come.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use crate::model::{DeviceInfo, Plan, Step, StepStatus};
+use crate::model::{DeviceInfo, Plan, Room, Step, StepStatus};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -17,6 +19,10 @@ pub struct Manifest {
     pub plan: Plan,
     /// Every device that a step uses.
     pub devices: Vec<DeviceInfo>,
+    /// By entry, for each of its devices: what its default and percentage sizes come out of. It is fixed at the start,
+    /// so that every repeat and condition measures the same size.
+    #[serde(default)]
+    pub rooms: BTreeMap<String, Vec<Room>>,
     pub boots: Vec<Boot>,
     /// In running order. While a run is in flight the `step_end` records may be ahead of these.
     pub steps: Vec<StepState>,

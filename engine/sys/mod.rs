@@ -1,6 +1,8 @@
 //! Thin wrappers over Linux. Nothing here knows of experiments.
 
 pub mod cpus;
+pub mod disk;
+pub mod process;
 
 use rustix::time::{ClockId, clock_gettime};
 

@@ -3,6 +3,11 @@
 mod guard;
 mod kmsg;
 mod machines;
+mod faults;
+mod in_service;
+mod loads;
+mod rig;
+mod running;
 mod sandbox;
 mod telemetry;
 mod usage;

@@ -1,0 +1,17 @@
+//! `echolock grid`: one probe under each of several conditions.
+
+use super::exit::Outcome;
+use super::run;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Of idle, cpuN, memN, io, gpu, and sums such as cpu50+mem60. Each loaded result is set against idle
+    #[arg(long, value_name = "LIST", value_delimiter = ',', required = true)]
+    conditions: Vec<String>,
+    #[command(flatten)]
+    run: run::Args,
+}
+
+pub fn run(args: Args) -> Outcome {
+    args.run.run_under(args.conditions.iter().map(|name| name.trim().to_owned()).collect(), "grid")
+}

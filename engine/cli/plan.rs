@@ -1,0 +1,28 @@
+//! `echolock plan`: runs a plan, or shows its schedule.
+
+use super::dry_run;
+use super::exit::Outcome;
+use super::plan_file::PlanArgs;
+use super::supervise::NewRunArgs;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    plan: PlanArgs,
+    /// Show the schedule, its estimated time and its peak memory, and run nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// How --dry-run shows the schedule
+    #[arg(long, value_enum, requires = "dry_run")]
+    format: Option<dry_run::Format>,
+    #[command(flatten)]
+    new_run: NewRunArgs,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let plan = args.plan.load()?;
+    match args.dry_run {
+        true => dry_run::print(&plan, args.format.unwrap_or_default()),
+        false => args.new_run.run(plan, None, args.plan.any_board),
+    }
+}

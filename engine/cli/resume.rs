@@ -1,0 +1,26 @@
+//! `echolock resume`: finishes an interrupted run.
+
+use camino::Utf8PathBuf;
+
+use super::exit::Outcome;
+use super::supervise::{self, SuperviseArgs};
+use crate::runner::{self, Resume};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The run directory, such as runs/latest
+    run: Utf8PathBuf,
+    /// Also run the step that was in flight when the host went down, though it may have been the cause
+    #[arg(long)]
+    retry: bool,
+    /// Stop again after this long. Without it, all that is left is run, whatever the plan's deadline
+    #[arg(long, value_name = "DURATION", value_parser = supervise::seconds)]
+    deadline: Option<f64>,
+    #[command(flatten)]
+    supervise: SuperviseArgs,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let how = Resume { retry: args.retry, deadline_s: args.deadline };
+    args.supervise.supervise(|options, observer| runner::resume(&args.run, how, options, observer))
+}

@@ -1,0 +1,142 @@
+//! What `plan`, `run`, `grid` and `resume` share: the flags of a run, and the way from its end to an exit code.
+
+use camino::Utf8PathBuf;
+
+use super::display::Display;
+use super::exit::{Exit, OrExit, Outcome};
+use super::output;
+use crate::host::Root;
+use crate::model::{Amount, Fault, Plan, WhenBusy};
+use crate::runner::{self, Error, Finished, Halt, NewRun, Observer, Options, Stop};
+use crate::{report, store, units};
+
+const HEADING: &str = "Safety and telemetry";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = HEADING)]
+pub struct SuperviseArgs {
+    /// Measure even if another process holds the GPU, and let drop-caches empty its cache
+    #[arg(long)]
+    force: bool,
+    /// Run without the sampler and the kernel-log watcher
+    #[arg(long, conflicts_with = "kmsg")]
+    no_telemetry: bool,
+    /// Follow this file as the kernel log
+    #[arg(long, value_name = "FILE")]
+    kmsg: Option<Utf8PathBuf>,
+    /// Read memory, sensors and GPU processes from this captured machine
+    #[arg(long, value_name = "DIR")]
+    sysroot: Option<Utf8PathBuf>,
+    /// Make an entry's work go wrong on purpose
+    #[arg(long, hide = true, value_name = "ENTRY=FAULT", value_parser = injection)]
+    inject: Vec<(String, Fault)>,
+}
+
+#[derive(clap::Args)]
+pub struct NewRunArgs {
+    /// The folder that gets the run directory, and a `latest` link to it
+    #[arg(long, value_name = "DIR", default_value = "runs")]
+    out: Utf8PathBuf,
+    /// What to do if another process holds the GPU: refuse, wait, quiet or share
+    #[arg(long, value_name = "MODE", value_parser = when_busy, conflicts_with = "force", help_heading = HEADING)]
+    when_busy: Option<WhenBusy>,
+    /// The utilisation above which the GPU counts as busy [default: 5%]
+    #[arg(long, value_name = "PERCENT", value_parser = percent, help_heading = HEADING)]
+    max_busy: Option<f64>,
+    /// The memory that the host always keeps, as a size or a percentage [default: 10%, and at least 1GiB]
+    #[arg(long, value_name = "SIZE", value_parser = amount, help_heading = HEADING)]
+    memory_floor: Option<Amount>,
+    #[command(flatten)]
+    supervise: SuperviseArgs,
+}
+
+fn injection(text: &str) -> Result<(String, Fault), String> {
+    let (entry, fault) = text.rsplit_once('=').ok_or("write ENTRY=FAULT")?;
+    Ok((entry.to_owned(), fault.parse()?))
+}
+
+fn when_busy(text: &str) -> Result<WhenBusy, String> {
+    serde_json::from_value(text.trim().to_lowercase().into()).map_err(|_| "use refuse, wait, quiet or share".into())
+}
+
+fn percent(text: &str) -> Result<f64, String> {
+    let percent = text.trim().parse().or_else(|_| units::parse_percent(text)).map_err(|error| error.0)?;
+    if (0.0..=100.0).contains(&percent) { Ok(percent) } else { Err("it must be from 0% to 100%".into()) }
+}
+
+fn amount(text: &str) -> Result<Amount, String> {
+    match text.trim().ends_with('%') {
+        true => percent(text).map(Amount::Percent),
+        false => units::parse_bytes(text).map(Amount::Bytes).map_err(|error| error.0),
+    }
+}
+
+/// A duration of more than nothing, in seconds.
+pub fn seconds(text: &str) -> Result<f64, String> {
+    let seconds = units::parse_seconds(text).map_err(|error| error.0)?;
+    if seconds > 0.0 { Ok(seconds) } else { Err("it must be more than zero".into()) }
+}
+
+impl NewRunArgs {
+    /// Runs `plan`, with the flags in the place of its own settings.
+    pub fn run(self, mut plan: Plan, condition: Option<String>, any_board: bool) -> Outcome {
+        let policy = &mut plan.policy;
+        policy.when_busy = self.when_busy.unwrap_or(policy.when_busy);
+        policy.max_busy_pct = self.max_busy.unwrap_or(policy.max_busy_pct);
+        policy.memory_floor = self.memory_floor.or(policy.memory_floor);
+        let new = NewRun { out: self.out, condition, any_board };
+        self.supervise.supervise(|options, observer| runner::run(plan, &new, options, observer))
+    }
+}
+
+impl SuperviseArgs {
+    pub fn supervise(self, run: impl FnOnce(&Options, Observer) -> Result<Finished, Error>) -> Outcome {
+        let options = Options {
+            root: Root::new(self.sysroot.as_deref().map(AsRef::as_ref)).or_exit(Exit::Usage)?,
+            kmsg: self.kmsg,
+            telemetry: !self.no_telemetry,
+            force: self.force,
+            inject: self.inject.into_iter().collect(),
+            stop: Stop::on_signals().or_exit(Exit::Unavailable)?,
+        };
+        let mut display = Display::default();
+        let ended = run(&options, &mut |notice| display.show(notice));
+        drop(display);
+        match ended {
+            Ok(finished) => Ok(conclude(finished)),
+            Err(error) => Err(exit_for(&error).because(units::printable(&error.to_string()))),
+        }
+    }
+}
+
+pub fn exit_for(error: &Error) -> Exit {
+    use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    match error {
+        Error::Refused(_) | Error::Store(store::Error::InUse(_)) => Exit::Refused,
+        Error::Store(store::Error::Io { cause, .. })
+            if matches!(cause.kind(), StorageFull | QuotaExceeded | FileTooLarge) =>
+        {
+            Exit::Refused
+        }
+        Error::Invalid(_) | Error::Store(_) => Exit::Usage,
+        Error::Unavailable(_) => Exit::Unavailable,
+        Error::Interrupted(signal) => Exit::Signal(*signal),
+    }
+}
+
+fn conclude(Finished { dir, halt, summary }: Finished) -> Exit {
+    match &summary {
+        Ok(summary) => _ = output::line(report::short_form(summary)),
+        Err(why) => {
+            output::error(format_args!("{}; the records are kept for `echolock report`", units::printable(why)))
+        }
+    }
+    if let Some(halt) = &halt {
+        output::warning(units::printable(&format!("{halt}; `echolock resume {dir}` runs the rest")));
+    }
+    output::line(&dir);
+    match halt {
+        Some(Halt::Signal(signal)) => Exit::Signal(signal),
+        _ => Exit::failed_if(halt.is_some() || !summary.is_ok_and(|summary| !summary.failed())),
+    }
+}
