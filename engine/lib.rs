@@ -25,8 +25,8 @@ pub mod plan;
 #[path = "../probes/mod.rs"]
 pub mod probes;
 
-pub mod report;
 pub mod load;
+pub mod report;
 
 pub mod worker;
 
