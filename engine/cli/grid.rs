@@ -4,6 +4,7 @@ use super::exit::Outcome;
 use super::run;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     /// Of idle, cpuN, memN, io, gpu, and sums such as cpu50+mem60. Each loaded result is set against idle
     #[arg(long, value_name = "LIST", value_delimiter = ',', required = true)]
