@@ -11,6 +11,7 @@ pub mod units;
 pub mod model;
 
 pub mod boards;
+pub mod occupancy;
 pub mod record;
 
 pub mod backend;

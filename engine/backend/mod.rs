@@ -14,7 +14,7 @@ pub use buffer::{Buffer, Memory, Slice};
 pub use cuda::PAUSE;
 pub use discover::discover;
 pub use fault::Faulty;
-pub use kernel::{Arch, Kernel, Matrices, Needs, Ptx, Scalar, Shader};
+pub use kernel::{Kernel, Matrices, Needs, Ptx, Scalar, Shader};
 
 use crate::model::{Backend, DeviceInfo};
 

@@ -1,5 +1,6 @@
 //! The words that all layers share, as types. No I/O.
 
+mod arch;
 mod device;
 mod finding;
 mod job;
@@ -9,6 +10,7 @@ mod spec;
 mod step;
 mod value;
 
+pub use arch::*;
 pub use device::*;
 pub use finding::*;
 pub use job::*;
