@@ -11,7 +11,7 @@ mod wgpu;
 
 pub use batch::{Batch, Clock, Launch, Op, Role, Timing};
 pub use buffer::{Buffer, Memory, Slice};
-pub use cuda::PAUSE;
+pub use cuda::{Calculator, PAUSE};
 pub use discover::discover;
 pub use fault::Faulty;
 pub use kernel::{Kernel, Matrices, Needs, Ptx, Scalar, Shader};

@@ -1,5 +1,6 @@
 //! The command line: the only user of clap, printing and exit codes. One file to a command.
 
+mod board;
 mod check;
 mod child;
 mod display;
@@ -10,6 +11,7 @@ mod grid;
 mod guard;
 mod kmsg;
 mod machine;
+mod occupancy;
 mod output;
 mod plan;
 pub mod plan_file;
@@ -62,6 +64,8 @@ enum Command {
     Sample(sample::Args),
     /// Say whether a GPU is free to be measured
     Guard(guard::Args),
+    /// Calculate how many blocks of a CUDA kernel an SM holds, and what limits them
+    Occupancy(occupancy::Args),
 }
 
 fn dispatch(command: Command) -> Outcome {
@@ -79,6 +83,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Env(args) => env::run(args),
         Command::Sample(args) => sample::run(args),
         Command::Guard(args) => guard::run(args),
+        Command::Occupancy(args) => occupancy::run(args),
     }
 }
 

@@ -3,6 +3,14 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+/// For a command that prints only these two.
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
 /// Prints one line of results, and says whether anyone is still reading.
 pub fn line(text: impl Display) -> bool {
     writeln!(io::stdout().lock(), "{text}").is_ok()

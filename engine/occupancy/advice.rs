@@ -68,6 +68,13 @@ pub fn analyse(limits: &Limits, demand: &Demand, max_threads: Option<u32>) -> An
 }
 
 impl Limits {
+    /// The largest of the block sizes that keep the most warps resident, as `cudaOccupancyMaxPotentialBlockSize` has it.
+    pub fn best_block(&self, demand: &Demand, max_threads: Option<u32>) -> u32 {
+        let allowed = self.sweep(demand).into_iter().filter(|point| max_threads.is_none_or(|most| point.block <= most));
+        let best = allowed.filter(|point| point.result.warps_per_sm > 0).max_by_key(|point| point.result.warps_per_sm);
+        best.map_or(max_threads.map_or(self.warp_size, |most| most.clamp(1, self.warp_size)), |point| point.block)
+    }
+
     /// `demand` at each block size that is a whole number of warps.
     pub fn sweep(&self, demand: &Demand) -> Vec<SweepPoint> {
         let blocks = (1..=self.max_threads_per_block / self.warp_size).map(|warps| warps * self.warp_size);

@@ -5,6 +5,7 @@
 
 mod advice;
 mod limits;
+mod verify;
 
 use std::fmt;
 
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use advice::{Advice, Analysis, SweepPoint, analyse};
 pub use limits::{Error, Limits};
+pub use verify::{Agreement, Compiled};
 
 /// Registers are given out for each warp, in this many at a time.
 const REGISTER_UNIT: u64 = 256;
@@ -36,6 +38,15 @@ impl Demand {
     pub fn new(block: u32, registers: u32, shared_bytes: u64) -> Self {
         Self { block, registers, shared_bytes, barriers: 1 }
     }
+}
+
+/// The threads of a block, written as `256` or as its dimensions: `16x16`, `8,8,4`.
+pub fn parse_block(text: &str) -> Result<u32, String> {
+    let sides: Vec<_> = text.split(['x', 'X', '×', ',']).map(|side| side.trim().parse::<u32>().ok()).collect();
+    let threads = sides.iter().try_fold(1u32, |threads, side| threads.checked_mul((*side)?));
+    threads
+        .filter(|threads| *threads > 0 && sides.len() <= 3)
+        .ok_or_else(|| format!("\"{text}\" is not a block size such as 256 or 16x16"))
 }
 
 /// A resource that can run out.

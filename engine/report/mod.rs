@@ -25,6 +25,7 @@ pub use derived::Derived;
 pub use escape::plain;
 pub use export::{csv, junit, prometheus};
 pub use plot::Plots;
+pub use table::Table;
 pub use template::{Page, Template, TemplateError, built_in_files, check_template};
 pub use terminal::short_form;
 

@@ -11,7 +11,7 @@ use std::io::{self, BufWriter, Write};
 
 use camino::{Utf8Path, Utf8PathBuf};
 
-pub use read::{Records, catch_up, is_live, read_json, read_manifest, records};
+pub use read::{Records, catch_up, is_live, read_env, read_json, read_manifest, records};
 pub use write::{RunDir, STDERR_LIMIT};
 
 /// The link, beside the runs, to the one that started last.

@@ -21,6 +21,11 @@ pub fn read_json<T: DeserializeOwned>(path: &Utf8Path) -> Result<T, Error> {
     serde_json::from_reader(BufReader::new(file)).map_err(|cause| Error::Damaged { path: path.to_owned(), cause })
 }
 
+/// An `env.json`, or that of a run directory.
+pub fn read_env(path: &Utf8Path) -> Result<record::Env, Error> {
+    read_json(&if path.is_dir() { path.join(record::ENV_FILE) } else { path.to_owned() })
+}
+
 /// The manifest as it was last written. [`catch_up`] adds what has happened since.
 pub fn read_manifest(dir: &Utf8Path) -> Result<Manifest, Error> {
     #[derive(Deserialize)]

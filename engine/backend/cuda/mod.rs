@@ -1,6 +1,7 @@
 //! NVIDIA devices through the CUDA driver, which is loaded at run time. Batches are timed with events.
 #![allow(unsafe_code)]
 
+mod calculator;
 mod identity;
 mod memory;
 mod modules;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::{self, CUevent_flags, CUresult};
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream, DriverError};
 
+pub use calculator::Calculator;
 pub(super) use identity::{all_hidden, devices};
 use memory::address;
 

@@ -1,0 +1,31 @@
+//! An occupancy analysis, for a terminal.
+
+use crate::occupancy::{Analysis, Occupancy};
+use crate::report::Table;
+
+pub fn limiters(result: &Occupancy) -> String {
+    result.limiters.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}
+
+pub fn analysis(analysis: &Analysis) -> String {
+    let (demand, result) = (&analysis.demand, &analysis.result);
+    let allowed =
+        analysis.blocks_allowed.iter().filter_map(|(limiter, blocks)| Some(format!("{limiter} {}", (*blocks)?)));
+    let mut lines = vec![
+        format!(
+            "{}: {} threads a block, {} registers a thread, {} bytes of shared memory",
+            analysis.arch, demand.block, demand.registers, demand.shared_bytes
+        ),
+        format!("occupancy {result}, limited by {}", limiters(result)),
+        format!("blocks that each resource allows: {}", allowed.collect::<Vec<_>>().join(", ")),
+    ];
+    lines.extend(analysis.notes.iter().cloned());
+    lines.extend(analysis.advice.iter().map(|advice| format!("with {}: {}", advice.change, advice.result)));
+    let mut sweep = Table::new(["limited by"], ["block", "blocks/SM", "warps/SM", "occupancy"]);
+    for point in &analysis.sweep {
+        let result = &point.result;
+        let figures = [point.block, result.blocks_per_sm, result.warps_per_sm].map(|figure| figure.to_string());
+        sweep.row([limiters(result)].into_iter().chain(figures).chain([format!("{:.1}%", result.occupancy * 100.0)]));
+    }
+    format!("{}\n\n{}", lines.join("\n"), sweep.text().trim_end())
+}
