@@ -55,7 +55,8 @@ fn a_raw_record_keeps_its_header_and_a_gap_is_lost_lines() {
 #[test]
 fn encodings_and_damage_lose_no_line() {
     let text = format!("\u{feff}[ 1.000000] ok\r\n[ 2.000000] {XID}\r\n");
-    let logs: [Vec<u8>; 5] = [
+    let logs: [Vec<u8>; 6] = [
+        text.replace(' ', "\u{a0}").into(),
         text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         text.replace('\n', "").into(),

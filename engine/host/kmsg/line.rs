@@ -37,7 +37,9 @@ static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
 
 pub(super) fn parse(text: &str) -> Line {
     let plain = text.contains('\x1b').then(|| strip_ansi_escapes::strip_str(text));
-    let text = plain.as_deref().unwrap_or(text).trim_start_matches('\u{feff}');
+    // A log pasted through a web page or a chat comes back with spaces that are not ASCII.
+    let text = plain.as_deref().unwrap_or(text).replace(['\u{a0}', '\u{2007}', '\u{202f}'], " ");
+    let text = text.trim_start_matches('\u{feff}');
     let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\0');
     raw(text).or_else(|| journal(text)).unwrap_or_else(|| printed(text))
 }
