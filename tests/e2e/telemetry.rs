@@ -279,3 +279,27 @@ fn a_bad_sysroot_or_option_is_named() {
     gb10.write("root/nvml.json", "{\"devices\": [");
     gb10.run("guard --sysroot root").exits(2).says("nvml.json: EOF");
 }
+
+#[test]
+fn the_library_is_found_on_the_loaders_path_and_each_call_fails_alone() {
+    let sandbox = Sandbox::new();
+    let source = sandbox.write("nvml.c", include_str!("../fixtures/nvml.c"));
+    let mut cc = std::process::Command::new("cc");
+    Ran::of(cc.args(["-Wall", "-Werror", "-shared", "-fPIC", "-o"]).arg(sandbox.path("libnvidia-ml.so.1")).arg(source))
+        .exits(0);
+    let run = |args: &[&str]| {
+        Ran::of(sandbox.command(args).env("LD_LIBRARY_PATH", sandbox.path("")).env_remove("CUDA_VISIBLE_DEVICES"))
+            .exits(0)
+            .json()
+    };
+    assert_holds(
+        &run(&["sample", "--count", "1"])["gpu"][0],
+        json!({
+            "uuid": "abcdef01-2222", "pci": "000f:c5:00.0", "sm_clock_mhz": 1980, "mem_clock_mhz": 2619, "power_w": 70.125,
+            "util_gpu_pct": 7, "util_mem_pct": 2, "mem_used_bytes": 90, "clock_event_names": ["sw_power_cap", "0x1000"],
+            "processes": [{"pid": 1, "kind": "compute", "memory_bytes": 4096}],
+            "unavailable": {"energy_mj": "NVML: this driver lacks the call", "fan_pct": "NVML: Not Supported"},
+        }),
+    );
+    assert_holds(&run(&["env", "--nvml"]), json!({"driver": "580.95.05", "cuda": "12.8", "devices": [{"temp_c": 33}]}));
+}
