@@ -2,6 +2,7 @@
 
 mod env;
 mod event;
+mod hosts;
 mod kernel;
 mod manifest;
 mod sample;
@@ -9,6 +10,7 @@ mod summary;
 
 pub use env::*;
 pub use event::*;
+pub use hosts::*;
 pub use kernel::*;
 pub use manifest::*;
 pub use sample::*;
@@ -18,6 +20,8 @@ pub use summary::*;
 pub const VERSION: u32 = 1;
 
 pub const MANIFEST_FILE: &str = "manifest.json";
+/// In a folder of runs on many hosts, in the place of a manifest.
+pub const HOSTS_FILE: &str = "hosts.json";
 pub const ENV_FILE: &str = "env.json";
 /// Probe and runner records.
 pub const PROBE_FILE: &str = "probe.jsonl";
