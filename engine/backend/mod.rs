@@ -7,6 +7,7 @@ mod cuda;
 mod discover;
 mod fault;
 mod kernel;
+pub mod ptxas;
 mod wgpu;
 
 pub use batch::{Batch, Clock, Launch, Op, Role, Timing};
@@ -18,7 +19,7 @@ pub use kernel::{Kernel, Matrices, Needs, Ptx, Scalar, Shader};
 
 use crate::model::{Backend, DeviceInfo};
 
-#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum Error {
     /// There is no such backend or device here. The text has the remedy.
     #[error("{0}")]

@@ -1,8 +1,10 @@
 //! The command line: the only user of clap, printing and exit codes. One file to a command.
 
 mod board;
+mod build;
 mod check;
 mod child;
+mod devices;
 mod display;
 pub mod dry_run;
 mod env;
@@ -20,7 +22,9 @@ mod report;
 mod resume;
 mod run;
 mod sample;
+mod selftest;
 mod supervise;
+mod target;
 
 use std::process::ExitCode;
 
@@ -54,6 +58,12 @@ enum Command {
     Check(check::Args),
     /// Print a report of a run, or of several side by side
     Report(report::Args),
+    /// Prove that each oracle rejects wrong work on this device
+    Selftest(selftest::Args),
+    /// Load every kernel on the device, or check them for an architecture
+    Build(build::Args),
+    /// List the devices that each backend can reach
+    Devices(devices::Args),
     /// List the probes, or describe one
     Probes(probes::Args),
     /// Classify the kernel log, or a saved one
@@ -78,6 +88,9 @@ fn dispatch(command: Command) -> Outcome {
         Command::Worker => child::work(),
         Command::Check(args) => check::run(args),
         Command::Report(args) => report::run(args),
+        Command::Selftest(args) => selftest::run(args),
+        Command::Build(args) => build::run(args),
+        Command::Devices(args) => devices::run(args),
         Command::Probes(args) => probes::run(args),
         Command::Kmsg(args) => kmsg::run(args),
         Command::Env(args) => env::run(args),

@@ -3,7 +3,7 @@
 use camino::Utf8PathBuf;
 
 use super::display::Display;
-use super::exit::{Exit, OrExit, Outcome};
+use super::exit::{Exit, Failure, OrExit, Outcome};
 use super::output;
 use crate::host::Root;
 use crate::model::{Amount, Fault, Plan, WhenBusy};
@@ -55,7 +55,7 @@ fn injection(text: &str) -> Result<(String, Fault), String> {
     Ok((entry.to_owned(), fault.parse()?))
 }
 
-fn when_busy(text: &str) -> Result<WhenBusy, String> {
+pub fn when_busy(text: &str) -> Result<WhenBusy, String> {
     serde_json::from_value(text.trim().to_lowercase().into()).map_err(|_| "use refuse, wait, quiet or share".into())
 }
 
@@ -104,9 +104,13 @@ impl SuperviseArgs {
         drop(display);
         match ended {
             Ok(finished) => Ok(conclude(finished)),
-            Err(error) => Err(exit_for(&error).because(units::printable(&error.to_string()))),
+            Err(error) => Err(refusal(error)),
         }
     }
+}
+
+pub fn refusal(error: Error) -> Failure {
+    exit_for(&error).because(units::printable(&error.to_string()))
 }
 
 pub fn exit_for(error: &Error) -> Exit {

@@ -5,7 +5,6 @@ use camino::Utf8Path;
 
 use super::Error;
 use crate::host::Root;
-use crate::host::guard::Guard;
 use crate::host::memory::{self, Memory};
 use crate::model::{Amount, DeviceInfo, Load, LoadKind, Needs, Plan, Room};
 use crate::sys;
@@ -141,12 +140,6 @@ impl Free {
             _ => Ok(()),
         }
     }
-}
-
-/// What a probe on `device` may take now, under the default memory floor.
-pub fn room(device: &DeviceInfo) -> Result<Room, Error> {
-    let on_card = || Guard::new(&Root::live(), device, 0.0).free_memory_bytes();
-    Ok(Free::read(&Root::live(), device, None, on_card).map_err(Error::Unavailable)?.room([]))
 }
 
 /// Says so if writing `bytes` under `folder` would leave less than the reserve.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry as Slot;
 
 use super::{Error, Notice, Observer, Stop, discover};
-use crate::model::{Backend, DeviceInfo, Discovery, Plan};
+use crate::model::{Backend, DeviceInfo, DeviceSelector, Discovery, Plan};
 
 pub struct Chosen {
     pub devices: Vec<DeviceInfo>,
@@ -33,25 +33,31 @@ fn listing(discovery: &Discovery) -> String {
     format!("the {} backend has {}", discovery.backend, named.join(", "))
 }
 
+/// The devices that `selectors` name, or without any the default one.
+pub fn select<'a>(discovery: &'a Discovery, selectors: &[DeviceSelector]) -> Result<Vec<&'a DeviceInfo>, Error> {
+    let mut named = Vec::new();
+    for selector in selectors {
+        let matching: Vec<_> = discovery.devices.iter().filter(|device| selector.matches(device)).collect();
+        let (listing, remedy) = (listing(discovery), "`echolock devices` shows their UUIDs and addresses");
+        match matching[..] {
+            [device] if named.contains(&device) => {
+                return Err(Error::Invalid(format!("device {} is named twice", device.index)));
+            }
+            [device] => named.push(device),
+            [] => return Err(Error::Unavailable(format!("there is no device {selector}: {listing}; {remedy}"))),
+            _ => return Err(Error::Invalid(format!("{selector} fits several devices: {listing}; {remedy}"))),
+        }
+    }
+    named.extend(discovery.devices.first().filter(|_| selectors.is_empty()));
+    Ok(named)
+}
+
 pub fn choose(plan: &Plan, stop: &Stop, observer: Observer) -> Result<Chosen, Error> {
     let mut discoveries = Discoveries::default();
     let (mut devices, mut by_entry) = (Vec::<DeviceInfo>::new(), BTreeMap::new());
     for entry in &plan.entries {
         let discovery = discoveries.of(entry.settings.backend, stop)?;
-        let mut named = Vec::new();
-        for selector in &entry.settings.devices {
-            let matching: Vec<_> = discovery.devices.iter().filter(|device| selector.matches(device)).collect();
-            let (listing, remedy) = (listing(discovery), "`echolock devices` shows their UUIDs and addresses");
-            match matching[..] {
-                [device] if named.contains(&device) => {
-                    return Err(Error::Invalid(format!("device {} is named twice for {}", device.index, entry.id)));
-                }
-                [device] => named.push(device),
-                [] => return Err(Error::Unavailable(format!("there is no device {selector}: {listing}; {remedy}"))),
-                _ => return Err(Error::Invalid(format!("{selector} fits several devices: {listing}; {remedy}"))),
-            }
-        }
-        named.extend(discovery.devices.first().filter(|_| entry.settings.devices.is_empty()));
+        let named = select(discovery, &entry.settings.devices)?;
         let place = |device: &DeviceInfo| {
             let same = |known: &DeviceInfo| (known.backend, known.index) == (device.backend, device.index);
             devices.iter().position(same).unwrap_or_else(|| {

@@ -1,12 +1,14 @@
-//! One task in a child, outside any run: for `selftest`, `devices` and the start of a run.
+//! One task in a child, outside any run: for `selftest`, `build`, `devices` and the start of a run.
 
+use std::mem::take;
 use std::time::{Duration, Instant};
 
 use super::child::{Child, wait_for_any};
 use super::journal::Outcome;
 use super::probe::Account;
 use super::{Error, Stop, TURN};
-use crate::model::{Backend, Discovery, Job, StepStatus};
+use crate::backend;
+use crate::model::{Backend, DeviceInfo, Discovery, Job, StepStatus};
 use crate::record::Event;
 use crate::units::format_seconds;
 use crate::worker::{Ending, Message, Task};
@@ -14,14 +16,16 @@ use crate::worker::{Ending, Message, Task};
 /// A driver with many GPUs and no persistence daemon takes tens of seconds to start.
 const DISCOVERY_LIMIT: Duration = Duration::from_secs(90);
 
+/// With an empty cache, the driver compiles every module.
+const COMPILE_LIMIT: Duration = Duration::from_secs(600);
+
 /// What one job did.
 #[derive(Debug)]
 pub struct JobRun {
     pub status: StepStatus,
     /// Why it is not `ok`.
     pub reason: Option<String>,
-    /// Each with its `t_ns`.
-    pub events: Vec<(u64, Event)>,
+    pub events: Vec<Event>,
 }
 
 /// Runs `task` to its end, and says how it ended and whether it was stopped first.
@@ -48,21 +52,60 @@ fn attend(
     }
 }
 
-/// Runs one job in a worker process. A crash or a hang is its status, and leaves no process behind.
-pub fn run_job(job: &Job, timeout: Duration) -> JobRun {
-    let (mut account, mut events) = (Account::default(), Vec::new());
-    let ended = attend(&Task::Probe(Box::new(job.clone())), timeout, &Stop::default(), |message| {
-        account.hear(&message);
-        if let Message::Event { t_ns, event } = message {
-            events.push((t_ns, event));
+/// Runs jobs for one device in turn, in one worker process, since starting a driver takes longer than a small job. A
+/// crash or a hang is that job's status, and the rest get a new process.
+pub fn run_jobs(jobs: &[Job], timeout_each: Duration, stop: &Stop) -> Result<Vec<JobRun>, Error> {
+    let mut runs = Vec::new();
+    while runs.len() < jobs.len() {
+        let left = jobs[runs.len()..].to_vec();
+        let (mut account, mut events, limit) = (Account::default(), Vec::new(), timeout_each * left.len() as u32);
+        let (ending, stopped) = attend_or_refuse(&Task::Probes(left), limit, stop, |message| {
+            account.hear(&message);
+            let Message::Event { event, .. } = message else { return };
+            if matches!(event, Event::ProbeEnd { .. }) {
+                let Outcome { status, reason } =
+                    take(&mut account).outcome(&Ending { code: Some(0), ..Ending::default() });
+                runs.push(JobRun { status, reason, events: take(&mut events) });
+            } else {
+                events.push(event);
+            }
+        })?;
+        if runs.len() < jobs.len() {
+            let Outcome { status, reason } = if stopped { account.timed_out(limit) } else { account.outcome(&ending) };
+            runs.push(JobRun { status, reason, events });
         }
-    });
-    let Outcome { status, reason } = match ended {
-        Ok((_, true)) => account.timed_out(timeout),
-        Ok((ending, false)) => account.outcome(&ending),
-        Err(error) => Outcome::new(StepStatus::Error, format!("cannot start a worker: {error}")),
-    };
-    JobRun { status, reason, events }
+    }
+    Ok(runs)
+}
+
+/// What became of each of the probes' kernels on `device`, in their order.
+pub fn load_kernels(device: &DeviceInfo, stop: &Stop) -> Result<Vec<backend::Result<()>>, Error> {
+    let (mut answer, mut account) = (None, Account::default());
+    let task = Task::LoadKernels(Box::new(device.clone()));
+    let (ending, _) = attend_or_refuse(&task, COMPILE_LIMIT, stop, |message| match message {
+        Message::KernelsLoaded(loaded) => answer = Some(Ok(loaded)),
+        Message::Failed(why) => answer = Some(Err(why)),
+        other => account.hear(&other),
+    })?;
+    let silence = || Err(format!("the process that loads the kernels {ending}{}", account.last_words()));
+    answer.unwrap_or_else(silence).map_err(Error::Unavailable)
+}
+
+/// As [`attend`], where a signal, a worker that cannot start, or one that cannot be ended stops all further work.
+fn attend_or_refuse(
+    task: &Task,
+    limit: Duration,
+    stop: &Stop,
+    heard: impl FnMut(Message),
+) -> Result<(Ending, bool), Error> {
+    match (attend(task, limit, stop, heard), stop.signal()) {
+        (_, Some(signal)) => Err(Error::Interrupted(signal)),
+        (Err(error), _) => Err(Error::Unavailable(format!("cannot start a worker: {error}"))),
+        (Ok((Ending { survivors, .. }, _)), _) if !survivors.is_empty() => {
+            Err(Error::Unavailable(format!("{} could not be ended; see `echolock kmsg`", survivors.join(", "))))
+        }
+        (Ok(ended), _) => Ok(ended),
+    }
 }
 
 /// The devices of `backend`, asked for in a child, since loading a driver can hang or crash.

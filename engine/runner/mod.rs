@@ -16,6 +16,7 @@ mod pauses;
 mod probe;
 mod resume;
 mod scratch;
+mod selftest;
 mod start;
 mod stop;
 mod supervisor;
@@ -26,9 +27,10 @@ use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 
-pub use admission::room;
-pub use errand::{JobRun, discover, run_job};
+pub use devices::select;
+pub use errand::{discover, load_kernels};
 pub use resume::{Resume, resume};
+pub use selftest::{Injected, Selftest, Tested};
 pub use start::run;
 pub use stop::{Halt, Stop};
 

@@ -83,6 +83,21 @@ pub fn work() -> io::Result<()> {
             volunteer_for_oom_kill(PROBE_OOM_SCORE);
             probes::run(&job, &mut |t_ns, event| uplink.send(&Message::Event { t_ns, event }));
         }
+        Task::Probes(jobs) => {
+            volunteer_for_oom_kill(PROBE_OOM_SCORE);
+            // Keeps the driver's context alive from one job to the next.
+            let _device = jobs.first().map(|job| backend::open(&job.device));
+            for job in &jobs {
+                probes::run(job, &mut |t_ns, event| uplink.send(&Message::Event { t_ns, event }));
+            }
+        }
+        Task::LoadKernels(info) => uplink.send(&match backend::open(&info) {
+            Ok(device) => {
+                let kernels = probes::PROBES.iter().flat_map(|probe| probe.kernels());
+                Message::KernelsLoaded(kernels.map(|kernel| device.prepare(kernel)).collect())
+            }
+            Err(error) => Message::Failed(error.to_string()),
+        }),
         Task::Load(order) => {
             volunteer_for_oom_kill(1000);
             let Err(error) = load::run(&order, &mut |reading| uplink.send(&Message::Reading(reading)));

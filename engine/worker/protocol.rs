@@ -6,16 +6,21 @@ use std::fmt;
 use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
-use crate::load;
-use crate::model::{Backend, Discovery, Job};
+use crate::model::{Backend, DeviceInfo, Discovery, Job};
 use crate::record::Event;
+use crate::{backend, load};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Task {
     Probe(Box<Job>),
+    /// Several on one device, in turn.
+    Probes(Vec<Job>),
+    LoadKernels(Box<DeviceInfo>),
     Load(Box<load::Order>),
     Discover(Backend),
-    DropCaches { sysroot: Utf8PathBuf },
+    DropCaches {
+        sysroot: Utf8PathBuf,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -30,6 +35,7 @@ pub enum Message {
     },
     Reading(load::Reading),
     Discovered(Discovery),
+    KernelsLoaded(Vec<backend::Result<()>>),
     /// Why the task cannot be done.
     Failed(String),
     /// A line that the task, a driver or a user's program printed.
