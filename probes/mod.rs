@@ -3,6 +3,7 @@
 pub mod command;
 pub mod load;
 pub mod memory;
+pub mod mma;
 
 use crate::backend::Kernel;
 use crate::harness::{self, Harness};
@@ -10,7 +11,8 @@ use crate::model::{Job, Params, ProbeSpec, StepStatus};
 use crate::record::{Event, Sink};
 use crate::sys::now_ns;
 
-pub static PROBES: &[&Probe] = &[&memory::PROBE, &Probe { spec: &command::SPEC, run: Run::Outside(command::run) }];
+pub static PROBES: &[&Probe] =
+    &[&memory::PROBE, &mma::PROBE, &Probe { spec: &command::SPEC, run: Run::Outside(command::run) }];
 
 pub struct Probe {
     pub spec: &'static ProbeSpec,

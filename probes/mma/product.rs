@@ -1,0 +1,162 @@
+//! One checked launch of a matrix kernel, sized for the device.
+
+use std::cell::RefCell;
+
+use super::kernels::{Instruction, Variant};
+use super::oracle::{Operands, Oracle, answer};
+use super::packing::{pack, places};
+use crate::backend::{Batch, Device, Launch, Memory, Op, Role, Slice, Timing};
+use crate::harness::{Checked, Gauge, Nonces, Result, Stop, Trial};
+use crate::model::DeviceInfo;
+
+/// Long enough that a launch's start and end cost under 0.3% of it.
+pub const LAUNCH_NS: f64 = 4e6;
+/// Odd, as every count of rounds is, and more than one so that half of it is some work.
+const FEWEST_ROUNDS: u32 = 3;
+const MOST_ROUNDS: f64 = 1e6;
+
+struct Geometry {
+    blocks: u32,
+    threads: u32,
+    workers_per_block: u32,
+}
+
+impl Geometry {
+    /// Every SM or compute unit gets the same work, and all of it at once.
+    fn new(variant: &Variant, device: &DeviceInfo) -> Self {
+        if device.sm.is_some() {
+            let threads = if variant.instruction == Instruction::Wgmma { 256 } else { 512 };
+            return Self { blocks: device.units.unwrap_or(1), threads, workers_per_block: threads / 32 };
+        }
+        // Where the driver does not count its units, many blocks leave only a short tail.
+        let blocks = if device.is_gpu() { device.units.map_or(1536, |units| 8 * units) } else { 8 };
+        Self { blocks, threads: 128, workers_per_block: if variant.instruction == Instruction::Fma { 4 } else { 16 } }
+    }
+
+    fn workers(&self) -> u32 {
+        self.blocks * self.workers_per_block
+    }
+}
+
+pub struct Product {
+    pub variant: &'static Variant,
+    geometry: Geometry,
+    operands: Slice,
+    answers: Slice,
+    /// Each block's cycles and nanoseconds, from the kernels that can tell them.
+    clocks: Option<Slice>,
+    rounds: u32,
+    passes: u32,
+    history: u32,
+    /// For each launch so far, its time in the device's own cycles.
+    cycles: RefCell<Vec<f64>>,
+}
+
+impl Product {
+    /// Grows the work, launch by checked launch, until one takes about `launch_ns`.
+    pub fn new(device: &dyn Device, variant: &'static Variant, seed: u32, launch_ns: f64) -> Result<Self> {
+        device.prepare(&variant.kernel)?;
+        let (geometry, operands) = (Geometry::new(variant, device.info()), Operands::random(variant, seed));
+        let (packed, oracle) = (pack(variant, &operands), Oracle::new(variant, &operands, places(variant)));
+        let words = |count: u32| device.alloc(Memory::Device, 4 * u64::from(count)).map(|buffer| buffer.whole());
+        let mut product = Self {
+            variant,
+            operands: words(packed.len() as u32)?,
+            answers: words(geometry.workers())?,
+            clocks: device.info().sm.map(|_| words(2 * geometry.blocks)).transpose()?,
+            geometry,
+            rounds: FEWEST_ROUNDS,
+            passes: 1,
+            history: oracle.history(FEWEST_ROUNDS, 1),
+            cycles: RefCell::default(),
+        };
+        device.write(&product.operands, bytemuck::cast_slice(&packed))?;
+        let nonces = Nonces::new(seed.into());
+        // The first launch may include compiling, and says nothing of the speed.
+        product.attempt(device, nonces.next())?;
+        for _ in 0..8 {
+            let gain = (launch_ns / product.attempt(device, nonces.next())?.elapsed_ns.max(1.0)).min(32.0);
+            let all_passes = f64::from(product.rounds) * f64::from(product.passes) * gain;
+            let rounds = (all_passes / f64::from(oracle.most_passes)).ceil().min(MOST_ROUNDS) as u32;
+            product.rounds = rounds.max(FEWEST_ROUNDS) | 1;
+            product.passes = ((all_passes / f64::from(product.rounds)) as u32).clamp(1, oracle.most_passes);
+            product.history = oracle.history(product.rounds, product.passes);
+            if gain < 1.2 {
+                break;
+            }
+        }
+        Ok(product)
+    }
+
+    /// Of one launch. A multiply-add is two.
+    pub fn operations(&self) -> f64 {
+        let passes = f64::from(self.rounds) * f64::from(self.passes) * f64::from(self.geometry.workers());
+        passes * self.variant.shape().operations() as f64
+    }
+
+    pub fn gauge(&self) -> Gauge {
+        Gauge::Operations(self.operations())
+    }
+
+    /// The time in cycles of each launch since the last call. Empty where the kernel reads no clock.
+    pub fn take_cycles(&self) -> Vec<f64> {
+        self.cycles.take()
+    }
+
+    fn caveat(&self, device: &DeviceInfo) -> &'static str {
+        let has_run = device.sm.map_or(!device.is_gpu() || device.name.contains("H100"), |sm| sm == 90);
+        match has_run {
+            true => "",
+            false if self.variant.format.is_blackwell() => {
+                ". This kernel was written from the PTX manual and has never run on Blackwell in echolock's own \
+                 tests. If every launch fails and the other formats pass, suspect echolock before the hardware"
+            }
+            false => {
+                ". This kernel has never run on this architecture in echolock's own tests. If every launch fails, \
+                 suspect echolock before the hardware"
+            }
+        }
+    }
+}
+
+impl Trial for Product {
+    fn batch(&self, nonce: u32) -> Result<Batch> {
+        let mut buffers = vec![(Role::Input, self.operands.clone()), (Role::Output, self.answers.clone())];
+        buffers.extend(self.clocks.clone().map(|clocks| (Role::Report, clocks)));
+        let Geometry { blocks, threads, .. } = self.geometry;
+        let args = vec![self.rounds, self.passes, nonce];
+        let launch = Launch { kernel: &self.variant.kernel, buffers, args, work_arg: 0, blocks, threads };
+        let before = vec![Op::Fill { to: self.answers.clone(), word: nonce }];
+        Ok(Batch { before, timed: vec![Op::Launch(launch)], after: Vec::new() })
+    }
+
+    fn launch(&self, device: &dyn Device, nonce: u32) -> Result<Timing> {
+        device.enqueue(self.batch(nonce)?)?;
+        let timing = device.wait()?;
+        if let Some(clocks) = &self.clocks {
+            let words = device.read(clocks)?;
+            let [cycles, ns] =
+                [0, 1].map(|at| words.iter().skip(at).step_by(2).map(|word| f64::from(*word)).sum::<f64>());
+            let mut kept = self.cycles.borrow_mut();
+            // A load or a soak never takes them.
+            if kept.len() < 100_000 && ns > 0.0 {
+                kept.push(timing.elapsed_ns * cycles / ns);
+            }
+        }
+        Ok(timing)
+    }
+
+    fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
+        let found = device.read(&self.answers)?;
+        let mut wrong = (0..).zip(&found).filter(|(worker, word)| **word != answer(self.history, *worker, nonce));
+        let Some((worker, word)) = wrong.next() else { return Ok(Checked::Right) };
+        Err(Stop::Wrong(format!(
+            "{} of {} warps gave a wrong digest of their sums; the first, in block {}, gave {word:#010x} for {:#010x}{}",
+            1 + wrong.count(),
+            found.len(),
+            worker / self.geometry.workers_per_block,
+            answer(self.history, worker, nonce),
+            self.caveat(device.info()),
+        )))
+    }
+}
