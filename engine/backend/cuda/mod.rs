@@ -146,7 +146,7 @@ impl Device for Cuda {
     fn enqueue(&self, batch: Batch) -> Result<()> {
         self.context.bind_to_thread()?;
         // What was queued before a failure must end before its buffers are freed.
-        self.issue_all(&batch).inspect_err(|_| drop(self.stream.synchronize()))?;
+        self.issue_all(&batch).inspect_err(|_| _ = self.stream.synchronize())?;
         self.in_flight.replace(Some(batch));
         Ok(())
     }

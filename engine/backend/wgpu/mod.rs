@@ -61,7 +61,7 @@ impl Wgpu {
         let (device, queue, extensions) = extensions::open(&adapter)?;
         let error = Arc::new(Mutex::new(None));
         let keep = |error: Arc<Mutex<Option<String>>>| {
-            move |text: String| drop(error.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(text))
+            move |text: String| _ = error.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(text)
         };
         let (on_error, on_loss) = (keep(error.clone()), keep(error.clone()));
         device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| on_error(error.to_string())));
