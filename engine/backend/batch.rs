@@ -1,6 +1,6 @@
 //! The work that a device is handed, and what it says of the time taken.
 
-use super::{Kernel, Memory, Slice};
+use super::{Error, Kernel, Memory, Result, Slice};
 
 /// Work in three parts, run in order. Queued together, they leave the device no idle gap before the timed part.
 #[derive(Clone, Default)]
@@ -17,6 +17,12 @@ pub enum Op {
     Launch(Launch),
     /// The driver's own copy, between slices of one length.
     Copy {
+        from: Slice,
+        to: Slice,
+    },
+    /// A copy that runs beside the `Copy`s of the timed part, which then holds nothing else, and shares no buffer with
+    /// them. In any other part it is a plain copy.
+    CopyBeside {
         from: Slice,
         to: Slice,
     },
@@ -70,7 +76,12 @@ impl Timing {
 impl Op {
     /// Whether it is a copy that the host must carry through a staging buffer.
     pub(super) fn is_staged(&self) -> bool {
-        matches!(self, Self::Copy { from, to } if from.memory() == Memory::Staged || to.memory() == Memory::Staged)
+        let (Self::Copy { from, to } | Self::CopyBeside { from, to }) = self else { return false };
+        from.memory() == Memory::Staged || to.memory() == Memory::Staged
+    }
+
+    pub(super) fn is_beside(&self) -> bool {
+        matches!(self, Self::CopyBeside { .. })
     }
 
     pub(super) fn written(&self) -> Vec<&Slice> {
@@ -78,7 +89,27 @@ impl Op {
             Self::Launch(launch) => {
                 launch.buffers.iter().filter(|(role, _)| *role != Role::Input).map(|(_, slice)| slice).collect()
             }
-            Self::Copy { to, .. } | Self::Fill { to, .. } => vec![to],
+            Self::Copy { to, .. } | Self::CopyBeside { to, .. } | Self::Fill { to, .. } => vec![to],
         }
     }
+}
+
+/// The source and destination of each `Copy`, and of each `CopyBeside`.
+pub(super) fn lanes(timed: &[Op]) -> Result<[Vec<(&Slice, &Slice)>; 2]> {
+    let mut lanes = [Vec::new(), Vec::new()];
+    for op in timed {
+        let (Op::Copy { from, to } | Op::CopyBeside { from, to }) = op else {
+            return Err(Error::Failed("only copies can run beside a copy".into()));
+        };
+        lanes[usize::from(op.is_beside())].push((from, to));
+    }
+    Ok(lanes)
+}
+
+/// Drives lanes 0 and 1 from a thread each.
+pub(super) fn abreast(drive: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+    std::thread::scope(|scope| {
+        let beside = scope.spawn(|| drive(1));
+        drive(0).and(beside.join().unwrap_or_else(|_| Err(Error::Failed("the copying thread crashed".into()))))
+    })
 }

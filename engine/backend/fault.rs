@@ -1,25 +1,29 @@
 //! A wrapper that makes any real device go wrong, to prove that the oracles notice. It harms no hardware: a hang or
 //! a crash is this process's own.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-use super::{Batch, Buffer, Device, Error, Kernel, Memory, Op, Result, Role, Slice, Timing};
+use super::{Batch, Buffer, Device, Error, Kernel, Memory, Op, Result, Role, Route, Slice, Timing};
 use crate::model::{DeviceInfo, Fault};
 
 const BLOCK_BYTES: u64 = 4096;
+/// The timed batches that pass before a stray bit flips.
+const SOUND_BATCHES: u64 = 50;
 
 pub struct Faulty {
     inner: Box<dyn Device>,
     fault: Fault,
     /// Of a batch that had to be run in pieces, and so is over already.
     finished: RefCell<Option<Timing>>,
+    /// The timed batches so far, and the bytes of their largest output.
+    seen: Cell<(u64, u64)>,
 }
 
 fn slices(ops: &[Op], role: Role) -> impl Iterator<Item = &Slice> {
     ops.iter().filter_map(move |op| match op {
         Op::Launch(launch) => launch.buffers.iter().find(|(given, _)| *given == role).map(|(_, slice)| slice),
-        Op::Copy { to, .. } | Op::Fill { to, .. } => (role == Role::Output).then_some(to),
+        Op::Copy { to, .. } | Op::CopyBeside { to, .. } | Op::Fill { to, .. } => (role == Role::Output).then_some(to),
     })
 }
 
@@ -27,14 +31,23 @@ fn halve(op: &mut Op) {
     let half = |slice: &mut Slice| *slice = slice.part(0, slice.bytes() / 8 * 4);
     match op {
         Op::Launch(launch) => launch.args[launch.work_arg] /= 2,
-        Op::Copy { from, to } => [from, to].into_iter().for_each(half),
+        Op::Copy { from, to } | Op::CopyBeside { from, to } => [from, to].into_iter().for_each(half),
         Op::Fill { to, .. } => half(to),
     }
 }
 
 impl Faulty {
     pub fn new(inner: Box<dyn Device>, fault: Fault) -> Self {
-        Self { inner, fault, finished: RefCell::default() }
+        Self { inner, fault, finished: RefCell::default(), seen: Cell::default() }
+    }
+
+    /// True once: late in the run, for a batch that writes the most, where a real stray bit is likeliest to be.
+    fn strays(&self, timed: &[Op]) -> bool {
+        let (batches, most) = self.seen.get();
+        let bytes = slices(timed, Role::Output).last().map_or(0, Slice::bytes);
+        let strays = batches >= SOUND_BATCHES && bytes >= most;
+        self.seen.set((batches + 1, if strays { u64::MAX } else { most.max(bytes) }));
+        strays
     }
 
     /// Damages the data of `ops` that has this role. Doing it twice puts the data back.
@@ -42,7 +55,7 @@ impl Faulty {
         let (Some(first), Some(last)) = (slices(ops, role).next(), slices(ops, role).last()) else {
             return Err(Error::Failed("the launch names no data to damage".into()));
         };
-        if self.fault == Fault::FlippedBit {
+        if self.fault != Fault::SwappedBlocks {
             let word = last.part(last.bytes() - 4, 4);
             return self.inner.write(&word, &(self.inner.read(&word)?[0] ^ 1 << 31).to_ne_bytes());
         }
@@ -86,12 +99,17 @@ impl Device for Faulty {
         self.inner.prepare(kernel)
     }
 
+    fn reach(&self, peer: &DeviceInfo) -> Result<Route> {
+        self.inner.reach(peer)
+    }
+
     fn enqueue(&self, mut batch: Batch) -> Result<()> {
         match self.fault {
             _ if batch.timed.is_empty() => {}
             Fault::SkippedLaunch => batch.timed.clear(),
             Fault::HalfWork => batch.timed.iter_mut().for_each(halve),
-            Fault::FlippedBit | Fault::SwappedBlocks => {
+            Fault::StrayBit if !self.strays(&batch.timed) => {}
+            Fault::FlippedBit | Fault::SwappedBlocks | Fault::StrayBit => {
                 self.finished.replace(Some(self.run_damaged(batch)?));
                 return Ok(());
             }

@@ -33,6 +33,14 @@ pub enum Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// How a copy gets from one device to another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    Direct,
+    /// Through the host's memory.
+    Staged,
+}
+
 /// An open device. It holds one batch at a time: each `enqueue` is followed by one `wait`.
 pub trait Device {
     fn info(&self) -> &DeviceInfo;
@@ -45,6 +53,11 @@ pub trait Device {
 
     /// Loads a kernel, or says what the device lacks for it. Launching loads it too.
     fn prepare(&self, kernel: &'static Kernel) -> Result<()>;
+
+    /// Lets this device's copies read the buffers of another open device of its backend, if the API has such copies.
+    fn reach(&self, _peer: &DeviceInfo) -> Result<Route> {
+        Err(Error::Unsupported("the API has no copy from one device to another".into()))
+    }
 
     /// Hands a batch to the device, and returns without waiting for it where the API allows.
     fn enqueue(&self, batch: Batch) -> Result<()>;

@@ -82,6 +82,7 @@ fn kind(of: &Kind) -> String {
         Kind::Duration => "a duration".into(),
         Kind::Bytes => "a size".into(),
         Kind::Size => "a size, or a percentage of free memory".into(),
+        Kind::DeviceSets => "sets of devices, each such as 0,1".into(),
         Kind::Text => "text".into(),
         Kind::Path => "a path".into(),
         Kind::Choice(choices) => choices.join(" | "),

@@ -14,6 +14,8 @@ pub struct Job {
     /// What the `command` probe runs.
     pub command: Option<Command>,
     pub device: DeviceInfo,
+    /// The other devices that its sets name, for a probe that uses several at once.
+    pub peers: Vec<DeviceInfo>,
     /// Every pattern and nonce comes from it.
     pub seed: u64,
     pub room: Room,
@@ -36,6 +38,8 @@ pub enum Fault {
     SwappedBlocks,
     SkippedLaunch,
     HalfWork,
+    /// One flipped bit in a whole run, after many sound launches.
+    StrayBit,
     /// The worker process sleeps for ever. The device is not touched.
     Hang,
     /// The worker process aborts. The device is not touched.
@@ -52,6 +56,7 @@ impl Fault {
             Self::SwappedBlocks => "swapped_blocks",
             Self::SkippedLaunch => "skipped_launch",
             Self::HalfWork => "half_work",
+            Self::StrayBit => "stray_bit",
             Self::Hang => "hang",
             Self::Crash => "crash",
         }
@@ -62,7 +67,7 @@ impl FromStr for Fault {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let all = || Self::WRONG_WORK.into_iter().chain([Self::Hang, Self::Crash]);
+        let all = || Self::WRONG_WORK.into_iter().chain([Self::StrayBit, Self::Hang, Self::Crash]);
         all().find(|fault| fault.name() == text.replace('-', "_")).ok_or_else(|| {
             format!("\"{text}\" is not a fault: use {}", all().map(Self::name).collect::<Vec<_>>().join(", "))
         })

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Value;
+use super::{DeviceSelector, Value};
 use crate::units;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -23,6 +23,8 @@ pub enum Kind {
     /// Resolved against the file that names it.
     Path,
     Choice(&'static [&'static str]),
+    /// Sets of devices that work at once, such as `0; 0,1`. A step uses them all; without any, every device.
+    DeviceSets,
     /// One or more, as a list or separated by commas.
     List(&'static Kind),
 }
@@ -46,6 +48,13 @@ impl Kind {
                     return Err("the list is empty".into());
                 }
                 items.iter().map(|item| kind.read(item)).collect::<Result<_, _>>().map(Value::List)
+            }
+            Self::DeviceSets => {
+                let sets = match given {
+                    Value::List(sets) => sets.iter().map(Value::to_string).collect::<Vec<_>>().join(";"),
+                    _ => text.to_owned(),
+                };
+                Ok(write_sets(&read_sets(&sets)?))
             }
             _ if matches!(given, Value::List(_)) => Err(format!("one value is expected, not the list {text}")),
             Self::Flag => match text.to_lowercase().as_str() {
@@ -89,6 +98,22 @@ impl Kind {
     }
 }
 
+const MOST_SETS: usize = 256;
+const MOST_IN_A_SET: usize = 64;
+
+fn read_sets(text: &str) -> Result<Vec<Vec<DeviceSelector>>, String> {
+    if text.split(';').count() > MOST_SETS || text.split(';').any(|set| set.split(',').count() > MOST_IN_A_SET) {
+        return Err(format!("there may be at most {MOST_SETS} sets, each of at most {MOST_IN_A_SET} devices"));
+    }
+    text.split(';').map(|set| set.split(',').map(|device| device.trim().parse()).collect()).collect()
+}
+
+/// The normal form of [`Kind::DeviceSets`].
+pub fn write_sets<T: ToString>(sets: &[Vec<T>]) -> Value {
+    let set = |set: &Vec<T>| set.iter().map(T::to_string).collect::<Vec<_>>().join(",");
+    sets.iter().map(set).collect::<Vec<_>>().join("; ").into()
+}
+
 /// Parameters in normal form, by their spec's name, with the defaults filled in. One with no default may be absent.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -117,6 +142,10 @@ impl Params {
             Some(Value::List(items)) => items,
             _ => &[],
         }
+    }
+
+    pub fn device_sets(&self, key: &str) -> Vec<Vec<DeviceSelector>> {
+        self.text(key).and_then(|text| read_sets(text).ok()).unwrap_or_default()
     }
 
     /// Whether the list `key` holds `choice`. A list that was not given selects everything.

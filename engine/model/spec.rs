@@ -106,6 +106,11 @@ impl ProbeSpec {
         Ok((param.name, param.kind.read(given).map_err(ParamError::Invalid)?))
     }
 
+    /// The parameter that names sets of devices, for a probe that uses several at once.
+    pub fn sets_param(&self) -> Option<&'static str> {
+        self.params.iter().find(|param| param.kind == Kind::DeviceSets).map(|param| param.name)
+    }
+
     pub fn defaults(&self) -> Params {
         let read = |param: &ParamSpec| Some((param.name.to_owned(), param.kind.read(&param.default?.into()).ok()?));
         Params(self.params.iter().filter_map(read).collect())

@@ -86,7 +86,11 @@ fn params(spec: &ProbeSpec, words: &[String], problems: &mut Problems) -> Node {
                 continue;
             }
         };
-        params.fields.push(field(key, [value]));
+        let (mut given, is_sets) = (field(key, [value]), spec.sets_param() == Some(key));
+        match params.fields.iter_mut().find(|earlier| is_sets && earlier.name == key) {
+            Some(earlier) => earlier.values.append(&mut given.values),
+            None => params.fields.push(given),
+        }
     }
     params
 }

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 pub(super) use identity::{device, last_level_cache_bytes};
 
-use super::{Batch, Buffer, Device, Error, Kernel, Launch, Memory, Op, Result, Slice, Timing};
+use super::{Batch, Buffer, Device, Error, Kernel, Launch, Memory, Op, Result, Route, Slice, Timing};
 use crate::model::DeviceInfo;
 use crate::sys::{cpus, now_ns};
 
@@ -45,7 +45,7 @@ impl Op {
     pub fn run_on_host(&self) -> Result<()> {
         match self {
             Self::Launch(launch) => return code(launch.kernel)?(launch),
-            Self::Copy { from, to } => {
+            Self::Copy { from, to } | Self::CopyBeside { from, to } => {
                 let (from, mut to) = (from.words()?, to.words_mut()?);
                 let tasks = to.par_chunks_mut(TASK_WORDS).zip(from.par_chunks(TASK_WORDS));
                 tasks.for_each(|(to, from)| to.copy_from_slice(from));
@@ -83,6 +83,10 @@ impl Device for Cpu {
 
     fn prepare(&self, kernel: &'static Kernel) -> Result<()> {
         code(kernel).map(drop)
+    }
+
+    fn reach(&self, _peer: &DeviceInfo) -> Result<Route> {
+        Ok(Route::Direct)
     }
 
     fn enqueue(&self, batch: Batch) -> Result<()> {

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod calculator;
+mod copies;
 mod identity;
 mod memory;
 mod modules;
@@ -18,7 +19,7 @@ pub use calculator::Calculator;
 pub(super) use identity::{all_hidden, devices};
 use memory::address;
 
-use super::{Batch, Buffer, Clock, Device, Error, Kernel, Launch, Memory, Op, Result, Slice, Timing};
+use super::{Batch, Buffer, Clock, Device, Error, Kernel, Launch, Memory, Op, Result, Route, Slice, Timing};
 use crate::model::DeviceInfo;
 
 /// Keeps the device busy while the host queues the timed work, so that the host's delay is not timed. It ends by
@@ -30,6 +31,7 @@ pub(super) struct Cuda {
     info: DeviceInfo,
     context: Arc<CudaContext>,
     stream: Arc<CudaStream>,
+    second_stream: Arc<CudaStream>,
     start: CudaEvent,
     end: CudaEvent,
     modules: RefCell<modules::Modules>,
@@ -65,6 +67,7 @@ impl Cuda {
         Ok(Self {
             info: info.clone(),
             stream: context.new_stream()?,
+            second_stream: context.new_stream()?,
             start: event()?,
             end: event()?,
             context,
@@ -91,10 +94,7 @@ impl Cuda {
         let stream = self.stream.cu_stream();
         match op {
             Op::Launch(launch) => self.launch(launch),
-            // SAFETY: both slices hold this many bytes, and live until the batch has ended.
-            Op::Copy { from, to } => check("cuMemcpyAsync", unsafe {
-                sys::cuMemcpyAsync(address(to)?, address(from)?, from.bytes().min(to.bytes()) as usize, stream)
-            }),
+            Op::Copy { from, to } | Op::CopyBeside { from, to } => copies::copy(from, to, &self.stream),
             // SAFETY: the slice holds this many words, and lives until the batch has ended.
             Op::Fill { to, word } => check("cuMemsetD32Async", unsafe {
                 sys::cuMemsetD32Async(address(to)?, *word, to.bytes() as usize / 4, stream)
@@ -117,7 +117,10 @@ impl Cuda {
             self.launch(&Launch { kernel: &PAUSE, buffers: Vec::new(), args, work_arg: 0, blocks: 1, threads: 1 })?;
         }
         self.start.record(&self.stream)?;
-        batch.timed.iter().try_for_each(|op| self.issue(op))?;
+        match batch.timed.iter().any(Op::is_beside) {
+            true => self.issue_abreast(&batch.timed)?,
+            false => batch.timed.iter().try_for_each(|op| self.issue(op))?,
+        }
         self.end.record(&self.stream)?;
         batch.after.iter().try_for_each(|op| self.issue(op))
     }
@@ -141,6 +144,10 @@ impl Device for Cuda {
     fn prepare(&self, kernel: &'static Kernel) -> Result<()> {
         self.context.bind_to_thread()?;
         self.modules.borrow_mut().function(kernel, &self.info).map(drop)
+    }
+
+    fn reach(&self, peer: &DeviceInfo) -> Result<Route> {
+        self.enable_peer(peer)
     }
 
     fn enqueue(&self, batch: Batch) -> Result<()> {

@@ -6,6 +6,7 @@ use ash::vk;
 use wgpu::hal::api::Vulkan;
 
 use super::failed;
+use super::lanes::CopyQueues;
 use crate::backend::{Error, Matrices, Needs, Result, Scalar};
 
 /// The features structure of `VK_KHR_shader_bfloat16` or `VK_EXT_shader_float8`, which ash 0.38 lacks. Each is a
@@ -42,6 +43,7 @@ pub(super) struct Extensions {
     granted: Vec<Needs>,
     /// The alignment of imported host memory, where it can be imported.
     pub(super) import_alignment: Option<u64>,
+    pub(super) copy_queues: Option<CopyQueues>,
 }
 
 impl Extensions {
@@ -144,10 +146,15 @@ pub(super) fn open(adapter: &wgpu::Adapter) -> Result<(wgpu::Device, wgpu::Queue
         extensions.granted.extend(matrices(&hal));
     }
 
+    // SAFETY: the physical device is the instance's.
+    let copy_queues = CopyQueues::among(&unsafe { instance.get_physical_device_queue_family_properties(physical) });
+    extensions.copy_queues = copy_queues;
+
     let clock = has(ash::khr::shader_clock::NAME).then_some(&mut clock);
     let types = &mut types;
     let extend = Box::new(move |args: wgpu::hal::vulkan::CreateDeviceCallbackArgs<'_, '_, '_>| {
         args.extensions.extend(names);
+        args.queue_create_infos.extend(copy_queues.map(|queues| queues.request()));
         let mut chain = |features: *mut vk::BaseOutStructure| {
             // SAFETY: each structure starts as a `BaseOutStructure`, and lives until the device has been created.
             unsafe { (*features).p_next = args.create_info.p_next.cast_mut().cast() };

@@ -4,6 +4,7 @@
 
 mod extensions;
 mod identity;
+mod lanes;
 mod memory;
 mod pipelines;
 mod staging;
@@ -17,6 +18,7 @@ pub(super) use identity::devices;
 use memory::raw;
 use timer::Timer;
 
+use super::batch::{abreast, lanes};
 use super::{Batch, Buffer, Device, Error, Kernel, Launch, Memory, Op, Result, Role, Shader, Slice, Timing};
 use crate::model::DeviceInfo;
 use crate::sys::now_ns;
@@ -92,7 +94,7 @@ impl Wgpu {
         for op in ops {
             match op {
                 Op::Launch(launch) => self.dispatch(encoder, launch)?,
-                Op::Copy { from, to } => {
+                Op::Copy { from, to } | Op::CopyBeside { from, to } => {
                     encoder.copy_buffer_to_buffer(raw(from)?, from.offset(), raw(to)?, to.offset(), from.bytes());
                 }
                 Op::Fill { to, word } => {
@@ -137,20 +139,29 @@ impl Wgpu {
     fn run_timed_by_host(&self, batch: &Batch) -> Result<Timing> {
         self.submit(&batch.before)?;
         self.finish(None)?;
-        let start = now_ns();
-        for op in &batch.timed {
-            match op {
-                Op::Copy { from, to } if from.memory() == Memory::Staged => {
-                    self.upload(bytemuck::cast_slice(&from.words()?), to)?
-                }
-                Op::Copy { from, to } if to.memory() == Memory::Staged => self.download(from, &mut to.words_mut()?)?,
-                _ => drop(self.submit(std::slice::from_ref(op))?),
+        let timing = match (batch.timed.iter().any(Op::is_beside), batch.timed.iter().any(Op::is_staged)) {
+            (true, false) => self.copy_abreast(lanes(&batch.timed)?)?,
+            (true, true) => {
+                let (lanes, stagers) = (lanes(&batch.timed)?, [self.stager(0)?, self.stager(1)?]);
+                let drive = |lane: usize| lanes[lane].iter().try_for_each(|(from, to)| stagers[lane].copy(from, to));
+                self.time_on_host(|| abreast(drive))?
             }
-        }
-        self.finish(None)?;
-        let timing = Timing::on_host(start, now_ns());
+            (false, _) => self.time_on_host(|| {
+                batch.timed.iter().try_for_each(|op| match op {
+                    Op::Copy { from, to } if op.is_staged() => self.stager(0)?.copy(from, to),
+                    _ => self.submit(std::slice::from_ref(op)).map(drop),
+                })
+            })?,
+        };
         self.submit(&batch.after)?;
         Ok(timing)
+    }
+
+    fn time_on_host(&self, work: impl FnOnce() -> Result<()>) -> Result<Timing> {
+        let start_ns = now_ns();
+        work()?;
+        self.finish(None)?;
+        Ok(Timing::on_host(start_ns, now_ns()))
     }
 }
 
@@ -174,7 +185,7 @@ impl Device for Wgpu {
 
     fn enqueue(&self, batch: Batch) -> Result<()> {
         let host_timing = match &self.timer {
-            Some(timer) if !batch.timed.iter().any(Op::is_staged) => {
+            Some(timer) if !batch.timed.iter().any(|op| op.is_staged() || op.is_beside()) => {
                 let mut encoder = self.encoder();
                 self.encode(&mut encoder, &batch.before)?;
                 timer.start(&mut encoder);
