@@ -9,7 +9,7 @@ use camino::Utf8PathBuf;
 use super::admission::{self, Burden, Free};
 use super::journal::Outcome;
 use super::supervisor::{Flight, Supervisor};
-use super::{Halt, Notice, scratch, start};
+use super::{Halt, Notice, scratch, sets, start};
 use crate::model::{DeviceInfo, Entry, Needs, OnFailure, Room, Step, StepKind, StepStatus};
 
 /// A driver gives memory back a little after its process has ended.
@@ -23,6 +23,8 @@ pub struct CellPlan<'a> {
     pub device: DeviceInfo,
     /// Its place in the manifest's devices.
     pub ran_on: usize,
+    /// The places there of every device that it uses, its own first.
+    pub used: Vec<usize>,
     pub room: Room,
     pub needs: Needs,
     pub burden: Burden,
@@ -85,6 +87,7 @@ impl<'a> Supervisor<'a> {
             probe: probe.step.clone(),
             device: manifest.devices[ran_on].clone(),
             ran_on,
+            used: sets::of_step(&self.estimator, manifest, probe),
             room,
             needs: self.estimator.probe(&probe.step, &room),
             burden: Burden::default(),
@@ -123,19 +126,19 @@ impl<'a> Supervisor<'a> {
         if let Some(earlier) = cell.entry.after.iter().find(|earlier| past.failed_entries.contains(*earlier)) {
             return Err(format!("it comes after {earlier}, which failed"));
         }
-        if let Some((_, why)) = self.stuck.iter().find(|(stuck, _)| self.gate.same_gpu(**stuck, cell.ran_on)) {
+        let is_used = |stuck: usize| cell.used.iter().any(|device| self.gate.same_gpu(stuck, *device));
+        if let Some((_, why)) = self.stuck.iter().find(|(stuck, _)| is_used(**stuck)) {
             return Err(why.clone());
         }
-        self.wait_for_quiet(cell.ran_on);
+        cell.used.iter().for_each(|device| self.wait_for_quiet(*device));
 
         let loads = start::loads(self.plan, &cell.probe.cell.condition);
         let in_memory = start::scratch_in_memory(cell.entry, self.journal.path());
         let mut fits = Ok(());
         self.wait_until(if past.was_short { Duration::ZERO } else { MEMORY_PATIENCE }, |this| {
-            fits = Free::read(&this.options.root, &cell.device, this.plan.policy.memory_floor, || {
-                this.gate.free_bytes(cell.ran_on)
-            })
-            .and_then(|free| {
+            fits = cell.used.iter().try_for_each(|&at| {
+                let (device, floor) = (&this.journal.manifest.devices[at], this.plan.policy.memory_floor);
+                let free = Free::read(&this.options.root, device, floor, || this.gate.free_bytes(at))?;
                 cell.burden = free.burden(loads, in_memory);
                 free.admit(&cell.needs, &cell.burden.needs)
             });
@@ -161,8 +164,9 @@ impl<'a> Supervisor<'a> {
         (self.observer)(Notice::StepStarted(state));
         let (kind, began) = (state.step.kind, Instant::now());
         let limit = super::supervisor::duration(self.estimator.timeout_s(&state.step, &cell.room));
-        self.flight = Some(Flight { step, began, abort: None, fault: None, shared: false, pids: Vec::new() });
-        self.look_for_others(cell.ran_on);
+        let devices = cell.used.clone();
+        self.flight = Some(Flight { step, devices, began, abort: None, fault: None, shared: false, pids: Vec::new() });
+        cell.used.iter().for_each(|device| self.look_for_others(*device));
         let outcome = match kind {
             StepKind::DropCaches => self.drop_caches(limit),
             StepKind::LoadWarmup => self.warm_up_loads(cell),
@@ -170,7 +174,7 @@ impl<'a> Supervisor<'a> {
             StepKind::LoadStop => self.stop_loads(),
             StepKind::Settle => self.settle(cell),
         };
-        self.look_for_others(cell.ran_on);
+        cell.used.iter().for_each(|device| self.look_for_others(*device));
         self.flush_telemetry();
         let Some(flight) = self.flight.take() else { return };
         let outcome = match (flight.abort.or(flight.fault), &self.halt) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry as Slot;
 
-use super::{Error, Notice, Observer, Stop, discover};
+use super::{Error, Notice, Observer, Stop, discover, sets};
 use crate::model::{Backend, DeviceInfo, DeviceSelector, Discovery, Plan};
 
 pub struct Chosen {
@@ -52,13 +52,17 @@ pub fn select<'a>(discovery: &'a Discovery, selectors: &[DeviceSelector]) -> Res
     Ok(named)
 }
 
-pub fn choose(plan: &Plan, stop: &Stop, observer: Observer) -> Result<Chosen, Error> {
+pub fn choose(plan: &mut Plan, stop: &Stop, observer: Observer) -> Result<Chosen, Error> {
     let mut discoveries = Discoveries::default();
     let (mut devices, mut by_entry) = (Vec::<DeviceInfo>::new(), BTreeMap::new());
-    for entry in &plan.entries {
+    for entry in &mut plan.entries {
         let discovery = discoveries.of(entry.settings.backend, stop)?;
-        let named = select(discovery, &entry.settings.devices)?;
-        let place = |device: &DeviceInfo| {
+        let in_sets = sets::spell_out(entry, discovery)?;
+        let named = match in_sets.first().filter(|_| entry.settings.devices.is_empty()) {
+            Some(first) => vec![*first],
+            None => select(discovery, &entry.settings.devices)?,
+        };
+        let mut place = |device: &DeviceInfo| {
             let same = |known: &DeviceInfo| (known.backend, known.index) == (device.backend, device.index);
             devices.iter().position(same).unwrap_or_else(|| {
                 observer(Notice::Device { device, why: discovery.why.as_deref() });
@@ -66,7 +70,8 @@ pub fn choose(plan: &Plan, stop: &Stop, observer: Observer) -> Result<Chosen, Er
                 devices.len() - 1
             })
         };
-        by_entry.insert(entry.id.clone(), named.into_iter().map(place).collect());
+        by_entry.insert(entry.id.clone(), named.into_iter().map(&mut place).collect());
+        in_sets.into_iter().for_each(|device| _ = place(device));
     }
     let why = discoveries.0.get(&Backend::Auto).and_then(|discovery| discovery.why.clone());
     Ok(Chosen {

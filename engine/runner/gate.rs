@@ -145,14 +145,13 @@ impl Supervisor<'_> {
 
     /// Catches a process that comes and goes within one step.
     pub(super) fn notice_arrivals(&mut self, sample: &Sample) {
-        let Some(device) = self.flight.as_ref().map(|flight| self.journal.manifest.steps[flight.step].ran_on) else {
-            return;
-        };
-        let watched = &self.gate.watched[device];
-        let gpu = sample.gpu.iter().find(|gpu| (&gpu.uuid, gpu.pci) == (&watched.uuid, watched.pci));
-        if let Some(processes) = gpu.and_then(|gpu| gpu.processes.as_ref()) {
-            let stranger = |seen: &&GpuProcess| !seen.own && seen.kind == ProcessKind::Compute;
-            self.notice_others(device, processes.iter().filter(stranger).cloned().collect());
+        for device in self.flight.as_ref().map(|flight| flight.devices.clone()).unwrap_or_default() {
+            let watched = &self.gate.watched[device];
+            let gpu = sample.gpu.iter().find(|gpu| (&gpu.uuid, gpu.pci) == (&watched.uuid, watched.pci));
+            if let Some(processes) = gpu.and_then(|gpu| gpu.processes.as_ref()) {
+                let stranger = |seen: &&GpuProcess| !seen.own && seen.kind == ProcessKind::Compute;
+                self.notice_others(device, processes.iter().filter(stranger).cloned().collect());
+            }
         }
     }
 

@@ -124,7 +124,7 @@ impl Journal {
         }
     }
 
-    fn sync(&mut self) {
+    pub fn sync(&mut self) {
         let synced = self.dir.sync();
         self.note_failure(synced);
     }

@@ -17,6 +17,7 @@ mod probe;
 mod resume;
 mod scratch;
 mod selftest;
+mod sets;
 mod start;
 mod stop;
 mod supervisor;

@@ -91,6 +91,7 @@ impl Supervisor<'_> {
                 params: point.params.clone(),
                 command: point.command.clone(),
                 device: cell.device.clone(),
+                peers: cell.used[1..].iter().map(|at| self.journal.manifest.devices[*at].clone()).collect(),
                 seed: cell.seed,
                 room: cell.room,
                 part,

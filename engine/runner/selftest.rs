@@ -84,6 +84,7 @@ impl<'a> Selftest<'a> {
                     params: params.clone(),
                     command: None,
                     device: self.device.clone(),
+                    peers: Vec::new(),
                     seed: fastrand::u64(..),
                     room,
                     part: part.clone(),

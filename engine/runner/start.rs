@@ -10,8 +10,8 @@ use super::gate::Gate;
 use super::journal::{self, Journal};
 use super::supervisor::Supervisor;
 use super::telemetry::Telemetry;
-use super::{Error, Finished, NewRun, Notice, Observer, Options, devices};
-use crate::model::{DeviceInfo, Entry, Finding, Load, Plan, Room, Severity, Step, StepKind, WhenBusy};
+use super::{Error, Finished, NewRun, Notice, Observer, Options, devices, sets};
+use crate::model::{DeviceInfo, Entry, Finding, Load, Needs, Plan, Room, Severity, Step, StepKind, WhenBusy};
 use crate::plan::{self, Estimator};
 use crate::record::{self, KernelLogState, Manifest, RunStatus, StepState};
 use crate::store::{self, RunDir};
@@ -26,7 +26,7 @@ pub fn run(mut plan: Plan, new: &NewRun, options: &Options, observer: Observer) 
         plan.policy.when_busy = WhenBusy::Share;
     }
     admission::admit_cpus(&plan)?;
-    let chosen = devices::choose(&plan, &options.stop, observer)?;
+    let chosen = devices::choose(&mut plan, &options.stop, observer)?;
     chosen.warnings.iter().for_each(|warning| observer(Notice::Warning(warning)));
     let other_board = devices::match_board(&mut plan, &chosen.devices, new.any_board)?;
     other_board.iter().for_each(|note| observer(Notice::Note(note)));
@@ -46,10 +46,14 @@ pub fn run(mut plan: Plan, new: &NewRun, options: &Options, observer: Observer) 
     let free = free_on_each(&plan, &chosen.devices, &gate, options)?;
     for entry in &plan.entries {
         let in_memory = scratch_in_memory(entry, &new.out);
-        let room = |&device: &usize| {
+        let room_on = |device: usize| {
             let burdens: Vec<_> =
                 entry.under.iter().map(|name| free[device].burden(loads(&plan, name), in_memory)).collect();
             free[device].room(&burdens)
+        };
+        let room = |&own: &usize| {
+            let used = entry.points.iter().flat_map(|it| sets::with_peers(entry, &it.params, &chosen.devices, own));
+            used.filter(|device| *device != own).map(room_on).fold(room_on(own), sets::least)
         };
         rooms.insert(entry.id.clone(), chosen.by_entry[&entry.id].iter().map(room).collect());
     }
@@ -127,7 +131,10 @@ pub fn admit_steps(manifest: &Manifest, free: &[Free], out: &Utf8Path) -> Result
         let probe = estimator.probe(&state.step, &room_of(manifest, state));
         let burden = free[state.ran_on].burden(loads(&manifest.plan, &cell.condition), scratch_in_memory(entry, out));
         let scratch = entry.settings.scratch_dir.as_deref().unwrap_or(out);
-        let mut fits = free[state.ran_on].admit(&probe, &burden.needs);
+        let used = sets::of_step(&estimator, manifest, state);
+        let admit = |probe: &Needs| used.iter().try_for_each(|device| free[*device].admit(probe, &burden.needs));
+        let advice = || sets::advice(entry, cell.point, &room_of(manifest, state), |probe| admit(probe).is_ok());
+        let mut fits = admit(&probe).map_err(|why| why + &advice().unwrap_or_default());
         if let Some(bytes) = burden.scratch_bytes(&probe) {
             let unusable = |error| format!("cannot keep scratch files in {scratch}: {error}; name another folder");
             sys::disk::check_writable(scratch).map_err(|error| Error::Invalid(unusable(error)))?;

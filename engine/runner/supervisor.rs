@@ -21,6 +21,9 @@ use crate::{host, probes, report, sys};
 /// How often the disk is looked at.
 const ROUND: Duration = Duration::from_secs(1);
 
+/// From this age on a step's records are synced each round, since boards do power off under a long load.
+const LONG_STEP: Duration = Duration::from_secs(10);
+
 pub struct Supervisor<'a> {
     pub(super) plan: &'a Plan,
     pub(super) estimator: Estimator<'a>,
@@ -45,6 +48,8 @@ pub struct Supervisor<'a> {
 /// The step in flight.
 pub struct Flight {
     pub step: usize,
+    /// The places in the manifest of the devices that it uses.
+    pub devices: Vec<usize>,
     pub began: Instant,
     /// Why it must end now, and as an error.
     pub abort: Option<String>,
@@ -191,6 +196,9 @@ impl<'a> Supervisor<'a> {
         if now >= self.next_round {
             self.next_round = now + ROUND;
             self.watch_disk();
+            if self.flight.as_ref().is_some_and(|flight| flight.began.elapsed() >= LONG_STEP) {
+                self.journal.sync();
+            }
         }
     }
 
@@ -251,7 +259,7 @@ impl<'a> Supervisor<'a> {
                 let why = format!("{} outlived SIGKILL, probably stuck in a driver", survivors.join(", "));
                 let device = &self.journal.manifest.devices[state.ran_on].name;
                 let message = format!("{why}. No more is run on {device}; the host may need a reboot.");
-                self.stuck.insert(state.ran_on, why);
+                self.stuck.extend(flight.devices.iter().map(|device| (*device, why.clone())));
                 self.warn("stuck_process", Severity::Fail, message);
             }
             _ => {}
@@ -285,10 +293,10 @@ impl<'a> Supervisor<'a> {
                 || event.message.ends_with(&format!("oom_score_adj:{}", worker::PROBE_OOM_SCORE))
                 || sys::process::descendants().iter().any(|process| process.pid.as_raw_pid() as u32 == pid)
         };
-        let device = &self.gate.watched()[self.journal.manifest.steps[flight.step].ran_on];
+        let is_fault = |device: &usize| event.is_fault_on(&self.gate.watched()[*device]);
         let what = match event.oom_victim() {
             Some(pid) if ours(pid) => "the OOM killer ended one of its processes",
-            _ if event.is_fault_on(device) => "the kernel logged a fault of the measured GPU",
+            _ if flight.devices.iter().any(is_fault) => "the kernel logged a fault of the measured GPU",
             _ => return,
         };
         flight.fault.get_or_insert_with(|| format!("{what}: {}", event.message));
