@@ -1,6 +1,7 @@
 //! The probes, one to a folder, and the list of them.
 
 pub mod command;
+pub mod link;
 pub mod load;
 pub mod memory;
 pub mod mma;
@@ -12,7 +13,7 @@ use crate::record::{Event, Sink};
 use crate::sys::now_ns;
 
 pub static PROBES: &[&Probe] =
-    &[&memory::PROBE, &mma::PROBE, &Probe { spec: &command::SPEC, run: Run::Outside(command::run) }];
+    &[&memory::PROBE, &mma::PROBE, &link::PROBE, &Probe { spec: &command::SPEC, run: Run::Outside(command::run) }];
 
 pub struct Probe {
     pub spec: &'static ProbeSpec,

@@ -162,31 +162,62 @@ pub(super) fn iommu(root: &Root) -> Option<String> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod fake {
     use super::*;
     use crate::host::root::tree;
     use crate::model::Backend;
 
-    /// From the root down to the GPU: vendor, then current and highest rate as (GT/s, width).
-    type Hop = (&'static str, (&'static str, u32), (&'static str, u32));
+    /// Vendor, then current and highest rate as (GT/s, width).
+    pub type Hop = (&'static str, (&'static str, u32), (&'static str, u32));
+
+    /// A tree with one card.
+    pub struct Machine {
+        _dir: tempfile::TempDir,
+        pub root: Root,
+        pub gpu: DeviceInfo,
+        card: PathBuf,
+    }
+
+    impl Machine {
+        /// From the root down to the GPU.
+        pub fn new(hops: &[Hop]) -> Self {
+            let (mut dir, mut files) = (String::from("sys/devices/pci0000:00"), Vec::new());
+            for (bus, (vendor, current, max)) in hops.iter().enumerate() {
+                dir += &format!("/0000:{bus:02x}:00.0");
+                files.push((format!("{dir}/vendor"), vendor.to_string()));
+                for (which, (speed, width)) in [("current", current), ("max", max)] {
+                    files.push((format!("{dir}/{which}_link_speed"), format!("{speed} GT/s PCIe\n")));
+                    files.push((format!("{dir}/{which}_link_width"), width.to_string()));
+                }
+            }
+            for (kind, total) in [("correctable", "COR"), ("nonfatal", "NONFATAL"), ("fatal", "FATAL")] {
+                files.push((format!("{dir}/aer_dev_{kind}"), format!("TOTAL_ERR_{total} 0\n")));
+            }
+            let (_dir, root) = tree(&files.iter().map(|(name, text)| (&**name, &**text)).collect::<Vec<_>>());
+            let (address, card) = (format!("0000:{:02x}:00.0", hops.len() - 1), root.join(dir));
+            std::fs::create_dir_all(root.join("sys/bus/pci/devices")).unwrap();
+            std::os::unix::fs::symlink(&card, root.join("sys/bus/pci/devices").join(&address)).unwrap();
+            let gpu = DeviceInfo::new(Backend::Wgpu, 0, "", DeviceKind::Discrete);
+            Self { _dir, root, gpu: DeviceInfo { pci: address.parse().ok(), ..gpu }, card }
+        }
+
+        /// Sets a file of the GPU's own.
+        pub fn write(&self, name: &str, text: &str) {
+            let path = self.card.join(name);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::fake::{Hop, Machine};
+    use super::*;
 
     fn check(hops: &[Hop], trained: &str, wired: &str, links: usize) {
-        let (mut dir, mut files) = (String::from("sys/devices/pci0000:00"), Vec::new());
-        for (bus, (vendor, current, max)) in hops.iter().enumerate() {
-            dir += &format!("/0000:{bus:02x}:00.0");
-            files.push((format!("{dir}/vendor"), vendor.to_string()));
-            for (which, (speed, width)) in [("current", current), ("max", max)] {
-                files.push((format!("{dir}/{which}_link_speed"), format!("{speed} GT/s PCIe\n")));
-                files.push((format!("{dir}/{which}_link_width"), width.to_string()));
-            }
-        }
-        let (_dir, root) = tree(&files.iter().map(|(name, text)| (name.as_str(), text.as_str())).collect::<Vec<_>>());
-        let address = format!("0000:{:02x}:00.0", hops.len() - 1);
-        std::fs::create_dir_all(root.join("sys/bus/pci/devices")).unwrap();
-        std::os::unix::fs::symlink(root.join(dir), root.join("sys/bus/pci/devices").join(&address)).unwrap();
-        let gpu =
-            DeviceInfo { pci: address.parse().ok(), ..DeviceInfo::new(Backend::Wgpu, 0, "", DeviceKind::Discrete) };
-        let pcie = read(&root, &gpu).unwrap();
+        let machine = Machine::new(hops);
+        let pcie = read(&machine.root, &machine.gpu).unwrap();
         let shown = |rate: Option<LinkRate>| rate.map_or("none".into(), |rate| rate.to_string());
         assert_eq!((shown(pcie.trained), shown(pcie.wired), pcie.links.len()), (trained.into(), wired.into(), links));
     }

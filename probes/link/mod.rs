@@ -1,0 +1,238 @@
+//! Transfers between the host and the device by size, and whether the link is what holds them back.
+
+mod curve;
+#[cfg(test)]
+mod tests;
+mod transfers;
+mod verdict;
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use curve::Curve;
+use transfers::{BothWays, OneWay, Train};
+use verdict::Evidence;
+
+use super::memory::pattern::Expected;
+use super::memory::sizes::fitting;
+use super::{Probe, Run};
+use crate::backend::Memory;
+use crate::harness::{Gauge, Harness, Measured, Result, Series, Trial, tags};
+use crate::host::Root;
+use crate::host::pcie::{self, NoLink};
+use crate::model::{Backend, Better, Case, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room, one_process};
+use crate::record::Pcie;
+use crate::sys::cpus;
+use crate::units::{GIB, KIB, MIB};
+
+pub static PROBE: Probe = Probe {
+    spec: &SPEC,
+    run: Run::OnDevice {
+        run,
+        kernels: Vec::new,
+        selftest: &[("slab", "5004B"), ("size", "16KiB"), ("seconds", "1ms")],
+    },
+};
+
+const MEMORIES: [&str; 2] = ["pinned", "pageable"];
+const DIRECTIONS: [&str; 3] = ["h2d", "d2h", "both"];
+const SMALLEST: u64 = 4 * KIB;
+
+static SPEC: ProbeSpec = ProbeSpec {
+    name: "link",
+    summary: "Host transfers by size, and a verdict on whether the PCIe link holds them back",
+    manual: include_str!("spec.md"),
+    section: Some(include_str!("section.md.j2")),
+    backends: &[Backend::Cuda, Backend::Wgpu],
+    params: &[
+        ParamSpec {
+            name: "slab",
+            kind: Kind::Bytes,
+            default: None,
+            help: "The size of your engine's transfers, which is measured first and judged",
+        },
+        ParamSpec {
+            name: "size",
+            kind: Kind::Size,
+            default: None,
+            help: "The largest transfer of the sweep. By default 1 GiB, or what fits",
+        },
+        ParamSpec {
+            name: "seconds",
+            kind: Kind::Seconds,
+            default: Some("0.05"),
+            help: "The longest that a series is measured",
+        },
+    ],
+    metrics: &[
+        metric("slab_bandwidth", "GB/s", Better::Higher, true, "`bandwidth` at the size of `slab`"),
+        metric("peak", "GB/s", Better::Higher, true, "The best `bandwidth` of any size"),
+        metric("bandwidth", "GB/s", Better::Higher, false, "Of transfers in a row; `both` counts both directions"),
+        metric("fixed_cost", "µs", Better::Lower, false, "What each transfer takes beside the time of its bytes"),
+        metric("half_size", "KiB", Better::Lower, false, "The size that reaches half of `peak`"),
+        metric("link_errors", "errors", Better::Lower, false, "New in the link's counters, where sysfs has them"),
+    ],
+    case_keys: &[("size", Kind::Bytes), ("memory", Kind::Choice(&MEMORIES)), ("direction", Kind::Choice(&DIRECTIONS))],
+    needs,
+    parts: one_process,
+};
+
+const fn metric(
+    name: &'static str,
+    unit: &'static str,
+    better: Better,
+    headline: bool,
+    help: &'static str,
+) -> MetricSpec {
+    MetricSpec { name, unit, better: Some(better), headline, help }
+}
+
+fn sweep(largest: u64) -> impl Iterator<Item = u64> {
+    std::iter::successors(Some(SMALLEST), |size| size.checked_mul(4))
+        .take_while(move |size| *size < largest)
+        .chain([largest])
+}
+
+/// The slab, in whole words.
+fn slab(params: &Params) -> Option<u64> {
+    Some((params.number("slab")? as u64).min(u64::MAX / 16).next_multiple_of(4))
+}
+
+/// In running order.
+fn trains(params: &Params, room: &Room) -> Vec<Train> {
+    let free = room.host_bytes.min(room.device_bytes);
+    let default = fitting(if room.host_only { 64 * MIB } else { GIB }, free, 5);
+    let (largest, slab) = (params.size("size", free).unwrap_or(default).max(SMALLEST) / 4 * 4, slab(params));
+    let sizes = slab.into_iter().chain(sweep(largest).filter(|size| Some(*size) != slab));
+    sizes.map(|size| Train::new(size, largest)).collect()
+}
+
+fn needs(params: &Params, room: &Room) -> Needs {
+    let (trains, seconds) = (trains(params, room), params.number("seconds").unwrap_or_default());
+    // Each direction has an array on each side, and pageable copies need staging buffers.
+    let bytes = trains.iter().map(|train| train.array_bytes()).max().unwrap_or_default().saturating_mul(2);
+    let bytes = bytes.saturating_add(32 * MIB);
+    let seconds = trains.iter().map(|train| 6.0 * seconds + train.bytes() as f64 / 0.2e9).sum();
+    Needs { seconds, host_bytes: bytes, device_bytes: bytes, disk_bytes: 0 }
+}
+
+fn way(memory: &str, direction: &str) -> Case {
+    tags([("memory", memory.into()), ("direction", direction.into())])
+}
+
+struct Survey<'a> {
+    harness: &'a Harness<'a>,
+    /// By memory and direction, then by size.
+    measured: BTreeMap<(&'static str, &'static str), BTreeMap<u64, Measured>>,
+    loaded: Option<std::result::Result<Pcie, NoLink>>,
+}
+
+impl Survey<'_> {
+    fn measure(&mut self, train: Train, memory: &'static str, seed: u32, expected: &Rc<Expected>, is_last: bool) {
+        let (harness, device) = (self.harness, self.harness.device());
+        let host = if memory == "pinned" { Memory::Pinned } else { Memory::Staged };
+        let seconds = harness.params().number("seconds").unwrap_or_default();
+        let ways = [[host, Memory::Device], [Memory::Device, host]];
+        let [h2d, d2h] = ways.map(|ends| OneWay::new(device, ends, train, seed, expected));
+        for direction in DIRECTIONS {
+            let mut case = way(memory, direction);
+            case.insert("size".into(), train.size.into());
+            let measured = harness.case(&["bandwidth"], &case, || {
+                let (h2d, d2h) = (h2d.as_ref().map_err(Clone::clone)?, d2h.as_ref().map_err(Clone::clone)?);
+                let both = BothWays([h2d, d2h]);
+                let (trial, bytes): (&dyn Trial, _) = match direction {
+                    "h2d" => (h2d, train.bytes()),
+                    "d2h" => (d2h, train.bytes()),
+                    _ => (&both, 2 * train.bytes()),
+                };
+                let series = Series { loaded: false, ..Series::new("bandwidth", &case, Gauge::Bytes(bytes), seconds) };
+                let measured = harness.measure(&series, trial)?;
+                if is_last && (memory, direction) == ("pinned", "both") {
+                    self.loaded = Some(read_under_load(harness, h2d)?);
+                }
+                Ok(measured)
+            });
+            self.measured.entry((memory, direction)).or_default().extend(measured.map(|it| (train.size, it)));
+        }
+    }
+
+    fn curve(&self, way: (&'static str, &'static str)) -> Curve {
+        Curve(self.measured[&way].iter().map(|(size, measured)| (*size, measured.median)).collect())
+    }
+
+    fn derive(&self, evidence: &Evidence) -> Result<()> {
+        let harness = self.harness;
+        for (memory, direction) in MEMORIES.into_iter().flat_map(|memory| DIRECTIONS.map(|it| (memory, it))) {
+            let (curve, case) = (self.curve((memory, direction)), way(memory, direction));
+            let from: Vec<_> = self.measured[&(memory, direction)].values().collect();
+            let figures = [
+                ("slab_bandwidth", evidence.slab.and_then(|slab| curve.at(slab))),
+                ("peak", curve.peak()),
+                ("fixed_cost", curve.fixed_cost_ns().map(|ns| ns / 1e3)),
+                ("half_size", curve.half_size().map(|bytes| bytes / KIB as f64)),
+            ];
+            for (metric, value) in figures {
+                value.map(|value| harness.derive(metric, &case, value, &from)).transpose()?;
+            }
+            if let Some(link) = evidence.trained() {
+                let limit = verdict::line_rate(link) * if direction == "both" { 2.0 } else { 1.0 };
+                let source = format!("the line rate of PCIe {link}, as trained under load");
+                ["slab_bandwidth", "peak"].iter().for_each(|metric| harness.declare(metric, &case, limit, &source));
+            }
+        }
+        let counts = evidence.new_errors().into_iter().map(|(_, it)| it.correctable + it.nonfatal + it.fatal);
+        let from: Vec<_> = self.measured.values().flat_map(BTreeMap::values).collect();
+        let errors = counts.reduce(u64::saturating_add);
+        errors.map_or(Ok(()), |count| harness.derive("link_errors", &Case::new(), count as f64, &from))
+    }
+}
+
+/// Reads the link while transfers keep it awake.
+fn read_under_load(harness: &Harness, load: &dyn Trial) -> Result<std::result::Result<Pcie, NoLink>> {
+    let info = harness.info();
+    std::thread::scope(|scope| {
+        let reader = scope.spawn(|| pcie::read(&Root::live(), info));
+        while !reader.is_finished() {
+            load.attempt(harness.device(), harness.nonce())?;
+        }
+        Ok(reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
+
+/// Pinned memory comes from the issuing thread's NUMA node, and a far one would be measured in the link's place.
+fn move_near(harness: &Harness, pcie: &Pcie) {
+    let allowed = cpus::allowed().unwrap_or_default();
+    let near: Vec<_> = allowed.iter().copied().filter(|cpu| pcie.local_cpus.contains(cpu)).collect();
+    if near.is_empty() && !pcie.local_cpus.is_empty() {
+        harness.note("The transfers were issued from a CPU that is not on the GPU's NUMA node.");
+    } else if !near.is_empty() && near.len() < allowed.len() && cpus::pin(&near).is_ok() {
+        harness.note("The transfers were issued from the CPUs of the GPU's NUMA node. pin-cpus measures from another.");
+    }
+}
+
+fn run(harness: &Harness) -> Result<()> {
+    harness.device().alloc(Memory::Pinned, SMALLEST)?;
+    let (params, idle) = (harness.params(), pcie::read(&Root::live(), harness.info()).ok());
+    idle.iter().for_each(|pcie| move_near(harness, pcie));
+    let (trains, slab) = (trains(params, &harness.job.room), slab(params));
+    if let Some(slab) = slab.filter(|slab| Some(*slab) != params.count("slab")) {
+        harness.note(format!("The slab is rounded up to whole words: {slab} bytes."));
+    }
+    let mut survey = Survey { harness, measured: BTreeMap::new(), loaded: None };
+    for (index, train) in trains.iter().enumerate() {
+        let seed = harness.nonce();
+        let expected = Rc::new(Expected::of_pattern(train.array_bytes(), seed));
+        for memory in MEMORIES {
+            survey.measure(*train, memory, seed, &expected, index + 1 == trains.len());
+        }
+    }
+    // A curve with a hole in it, where a transfer was wrong or failed, supports no verdict.
+    let is_whole = survey.measured.values().all(|sizes| sizes.len() == trains.len());
+    let Some(loaded) = survey.loaded.take().filter(|_| is_whole) else { return Ok(()) };
+    let [h2d, d2h, pageable] = [("pinned", "h2d"), ("pinned", "d2h"), ("pageable", "h2d")].map(|way| survey.curve(way));
+    let evidence = Evidence { idle, loaded, slab, h2d, d2h, pageable };
+    survey.derive(&evidence)?;
+    evidence.loaded.iter().for_each(|pcie| harness.note(verdict::describe(pcie)));
+    evidence.verdicts().into_iter().for_each(|it| harness.finding(&it.kind, it.severity, it.message));
+    Ok(())
+}

@@ -1,0 +1,119 @@
+//! A train of transfers of one size, as an engine streams them, one way or both at once.
+
+use std::rc::Rc;
+
+use crate::backend::{Batch, Device, Memory, Op};
+use crate::harness::{Checked, Result, Trial};
+use crate::probes::memory::array::{Array, VECTOR_BYTES};
+use crate::probes::memory::pass::{Pass, Work};
+use crate::probes::memory::pattern::Expected;
+use crate::units::MIB;
+
+/// Enough transfers, or enough bytes, that starting and timing the train cost little beside them.
+const MOST_TRANSFERS: u64 = 128;
+const TRAIN_BYTES: u64 = 128 * MIB;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Train {
+    /// Of each transfer: whole words.
+    pub size: u64,
+    pub count: u64,
+}
+
+impl Train {
+    /// It holds more than `most_bytes` only if one transfer does.
+    pub fn new(size: u64, most_bytes: u64) -> Self {
+        Self { size, count: (TRAIN_BYTES.min(most_bytes) / size).clamp(1, MOST_TRANSFERS) }
+    }
+
+    pub fn bytes(self) -> u64 {
+        self.size * self.count
+    }
+
+    /// The oracle reads whole vectors, so an array may end in a few bytes that no timed transfer carries.
+    pub fn array_bytes(self) -> u64 {
+        self.bytes().next_multiple_of(VECTOR_BYTES)
+    }
+}
+
+/// The copies of one range. There are several only where the range lies in several buffers.
+fn copies(from: &Array, to: &Array, start: u64, end: u64) -> Vec<Op> {
+    let (mut ops, mut base) = (Vec::new(), 0);
+    for ((_, from), (_, to)) in from.chunks().zip(to.chunks()) {
+        let (first, last) = (start.max(base), end.min(base + from.bytes()));
+        if first < last {
+            ops.push(Op::Copy { from: from.part(first - base, last - first), to: to.part(first - base, last - first) });
+        }
+        base += from.bytes();
+    }
+    ops
+}
+
+/// A train in one direction, with its own pair of arrays.
+pub struct OneWay {
+    pass: Pass,
+    timed: Vec<Op>,
+    rest: Vec<Op>,
+}
+
+impl OneWay {
+    /// `expected` is the oracle of the train's array, holding the pattern of `seed`.
+    pub fn new(
+        device: &dyn Device,
+        [from, to]: [Memory; 2],
+        train: Train,
+        seed: u32,
+        expected: &Rc<Expected>,
+    ) -> Result<Self> {
+        let bytes = train.array_bytes();
+        let (from, to) = (Array::of_pattern(device, from, bytes, seed)?, Array::new(device, to, bytes)?);
+        let transfer = |index| copies(&from, &to, index * train.size, (index + 1) * train.size);
+        let (timed, rest) = ((0..train.count).flat_map(transfer).collect(), copies(&from, &to, train.bytes(), bytes));
+        Ok(Self { pass: Pass::new(device, Work::Transfer(from), &to, expected)?, timed, rest })
+    }
+}
+
+impl Trial for OneWay {
+    fn batch(&self, nonce: u32) -> Result<Batch> {
+        let mut batch = self.pass.batch(nonce)?;
+        batch.before.extend(self.rest.iter().cloned());
+        Ok(Batch { timed: self.timed.clone(), ..batch })
+    }
+
+    fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
+        self.pass.check(device, nonce)
+    }
+}
+
+pub struct BothWays<'a>(pub [&'a OneWay; 2]);
+
+impl Trial for BothWays<'_> {
+    fn batch(&self, nonce: u32) -> Result<Batch> {
+        let (mut batch, other) = (self.0[0].batch(nonce)?, self.0[1].batch(nonce)?);
+        batch.before.extend(other.before);
+        batch.timed.extend(other.timed.into_iter().map(|op| match op {
+            Op::Copy { from, to } => Op::CopyBeside { from, to },
+            op => op,
+        }));
+        batch.after.extend(other.after);
+        Ok(batch)
+    }
+
+    fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
+        self.0[0].check(device, nonce).and_then(|_| self.0[1].check(device, nonce))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::{GIB, KIB};
+
+    #[test]
+    fn a_train_is_bounded_in_count_and_in_bytes() {
+        let count = |size, most| Train::new(size, most).count;
+        assert_eq!([count(4 * KIB, GIB), count(27 * MIB / 2, GIB), count(GIB, GIB)], [128, 9, 1]);
+        assert_eq!([count(4 * KIB, 16 * KIB), count(MIB, 16 * KIB)], [4, 1]);
+        assert_eq!((Train::new(20, 64).bytes(), Train::new(20, 64).array_bytes()), (60, 64));
+    }
+}

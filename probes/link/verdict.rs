@@ -1,0 +1,221 @@
+//! Is it the link? The answer and its evidence, from the measured curves and the link as it was under load.
+
+use super::curve::Curve;
+use crate::host::pcie::NoLink;
+use crate::model::{Finding, Severity};
+use crate::record::{AerCounts, LinkRate, Pcie, PcieLink};
+use crate::units::{MIB, format_bytes, format_quantity, format_seconds};
+
+/// Packets leave a healthy link 80 to 88% of its line rate.
+const HEALTHY: f64 = 0.7;
+/// Below this size no transfer says what the link can do.
+const LARGE_BYTES: u64 = 64 * MIB;
+/// Of the peak: a slab at the first is at the ceiling, and one under the second has stalled.
+const CEILING: f64 = 0.9;
+const STALLED: f64 = 0.5;
+const PINNING_MATTERS: f64 = 1.25;
+
+pub struct Evidence {
+    /// Before any transfer. An idle link trains down, so only its error counters are used.
+    pub idle: Option<Pcie>,
+    pub loaded: Result<Pcie, NoLink>,
+    pub slab: Option<u64>,
+    /// From pinned memory to the device, from the device to pinned memory, and from pageable memory to the device.
+    pub h2d: Curve,
+    pub d2h: Curve,
+    pub pageable: Curve,
+}
+
+fn rate(gb_per_s: f64) -> String {
+    format_quantity(gb_per_s, "GB/s")
+}
+
+pub fn line_rate(link: LinkRate) -> f64 {
+    link.bytes_per_s() / 1e9
+}
+
+fn hop(link: &PcieLink) -> String {
+    format!("{} to {}", link.device, link.port.as_deref().unwrap_or("a hidden port"))
+}
+
+/// The link and its surroundings, in one sentence.
+pub fn describe(pcie: &Pcie) -> String {
+    let shown = |link: Option<LinkRate>| link.map_or("unknown".into(), |link| link.to_string());
+    let hops: Vec<_> = pcie.links.iter().map(|link| format!("{} at {}", hop(link), shown(link.trained))).collect();
+    format!(
+        "Under load the link is trained at {}, and wired for {}. Hops to the root: {}. NUMA node: {}. IOMMU: {}.",
+        shown(pcie.trained),
+        shown(pcie.wired),
+        if hops.is_empty() { "hidden, so the driver was asked".into() } else { hops.join("; ") },
+        pcie.numa_node.map_or("none".into(), |node| node.to_string()),
+        pcie.iommu.as_deref().unwrap_or("unknown"),
+    )
+}
+
+impl Evidence {
+    /// The link under load, unless transfers outran it: Grace Hopper shows a PCIe link that its copies never cross.
+    pub fn trained(&self) -> Option<LinkRate> {
+        let fastest = self.h2d.peak().into_iter().chain(self.d2h.peak()).fold(0.0, f64::max);
+        self.loaded.as_ref().ok()?.trained.filter(|link| fastest <= 1.05 * line_rate(*link))
+    }
+
+    /// How the error counters of each hop that has them moved.
+    pub fn new_errors(&self) -> Vec<(String, AerCounts)> {
+        let (Some(idle), Ok(loaded)) = (&self.idle, &self.loaded) else { return Vec::new() };
+        let change = |(before, after): (&PcieLink, &PcieLink)| {
+            let (old, new) = (before.aer?, after.aer?);
+            let counts = AerCounts {
+                correctable: new.correctable.saturating_sub(old.correctable),
+                nonfatal: new.nonfatal.saturating_sub(old.nonfatal),
+                fatal: new.fatal.saturating_sub(old.fatal),
+            };
+            Some((hop(after), counts))
+        };
+        idle.links.iter().zip(&loaded.links).filter_map(change).collect()
+    }
+
+    pub fn verdicts(&self) -> Vec<Finding> {
+        if let Err(why @ (NoLink::Integrated | NoLink::NotAGpu)) = &self.loaded {
+            let message = format!("There is no link to judge ({why}). These figures are of copies within one memory.");
+            return [Finding::new("link_none", Severity::Note, message)].into_iter().chain(self.pinning()).collect();
+        }
+        let (training, large) = (self.training(), self.large_transfers());
+        let is_short = large.as_ref().is_some_and(|finding| finding.kind == "link_short");
+        [training, self.errors(), large, self.slab(is_short), self.pinning()].into_iter().flatten().collect()
+    }
+
+    fn training(&self) -> Option<Finding> {
+        let (pcie, trained) = (self.loaded.as_ref().ok()?, self.trained()?);
+        let wired = pcie.wired?;
+        if line_rate(trained) < line_rate(wired) {
+            let slowest = pcie.links.iter().find(|link| link.trained == Some(trained));
+            let message = format!(
+                "The link trained below its wiring: under load it runs at {trained} ({}){}, and is wired for {wired} \
+                 ({}). Reseat the card and any riser, and check the slot's speed and lane sharing in the firmware.",
+                rate(line_rate(trained)),
+                slowest.map(|link| format!(" from {}", hop(link))).unwrap_or_default(),
+                rate(line_rate(wired)),
+            );
+            return Some(Finding::new("link_below_wiring", Severity::Warn, message));
+        }
+        let capable = pcie.capable.filter(|capable| line_rate(*capable) > line_rate(wired))?;
+        let message = format!(
+            "The card can run at {capable}, and its way to the root is wired for only {wired}. A better slot would \
+             give it up to {:.1}× the bandwidth.",
+            line_rate(capable) / line_rate(wired)
+        );
+        Some(Finding::new("link_narrow_slot", Severity::Note, message))
+    }
+
+    fn errors(&self) -> Option<Finding> {
+        let moved = self.new_errors().into_iter().filter(|(_, counts)| *counts != AerCounts::default());
+        let told = |(hop, AerCounts { correctable, nonfatal, fatal })| {
+            format!("{correctable} correctable, {nonfatal} non-fatal and {fatal} fatal from {hop}")
+        };
+        let moved: Vec<_> = moved.map(told).collect();
+        let message = format!(
+            "The link counted errors during the transfers: {}. Each costs a retry: reseat the card, and suspect a \
+             riser or cable.",
+            moved.join("; ")
+        );
+        (!moved.is_empty()).then(|| Finding::new("link_errors", Severity::Warn, message))
+    }
+
+    fn iommu_advice(&self) -> &'static str {
+        match self.loaded.as_ref().ok().and_then(|pcie| pcie.iommu.as_deref()) {
+            Some("translated") => " The IOMMU translates every access: compare a boot with iommu=pt.",
+            Some("passthrough" | "off") => " The IOMMU is not translating, so it is not the cause.",
+            _ => "",
+        }
+    }
+
+    fn large_transfers(&self) -> Option<Finding> {
+        let (h2d, d2h) = (self.h2d.peak()?, self.d2h.peak()?);
+        let reach = format!("pinned transfers reach {} to the device and {} back", rate(h2d), rate(d2h));
+        let unjudged = |why: String| {
+            Some(Finding::new("link_unjudged", Severity::Note, format!("The link is not judged: {reach}, but {why}.")))
+        };
+        let trained = match (self.trained(), self.loaded.as_ref().map(|pcie| pcie.trained)) {
+            (Some(trained), _) => trained,
+            (None, Ok(Some(shown))) => return unjudged(format!("{shown} carries less, so they go another way")),
+            (None, Ok(None)) => return unjudged("its speed cannot be read".into()),
+            (None, Err(why)) => return unjudged(why.to_string()),
+        };
+        let share = h2d.min(d2h) / line_rate(trained);
+        let evidence = format!(
+            "{reach}, the lesser being {:.0}% of the {} of {trained}; a healthy link gives 80 to 88%",
+            share * 100.0,
+            rate(line_rate(trained))
+        );
+        if share >= HEALTHY {
+            let message = format!("The link delivers what it trained for: {evidence}.");
+            return Some(Finding::new("link_delivers", Severity::Note, message));
+        }
+        if self.h2d.0.last()?.0 < LARGE_BYTES {
+            return unjudged(format!("none was as large as {}", format_bytes(LARGE_BYTES)));
+        }
+        let message = format!(
+            "Even large transfers fall short of the trained link: {evidence}. Look at the host: its memory's speed and \
+             NUMA node, and other traffic through the same switch or chipset.{}",
+            self.iommu_advice()
+        );
+        Some(Finding::new("link_short", Severity::Warn, message))
+    }
+
+    fn slab(&self, link_is_short: bool) -> Option<Finding> {
+        let (size, peak) = (self.slab?, self.h2d.peak()?);
+        let reached = self.h2d.at(size)?;
+        let evidence = format!(
+            "slabs of {} go to the device at {}, {:.0}% of the best size's {}",
+            format_bytes(size),
+            rate(reached),
+            reached / peak * 100.0,
+            rate(peak)
+        );
+        let Some((cure, cured)) = self.h2d.first_to_reach(CEILING, size).filter(|_| reached < CEILING * peak) else {
+            let (kind, message) = match (reached < CEILING * peak, link_is_short) {
+                (true, _) => ("slab_too_large", format!("Smaller transfers are faster here: {evidence}.")),
+                (false, true) => ("slab_not_the_cause", format!("The slab's size is not the cause: {evidence}.")),
+                (false, false) => (
+                    "slab_at_ceiling",
+                    format!(
+                        "The slab reaches the link's ceiling: {evidence}. If your engine streams more slowly than \
+                         that, look at the engine: its reads, its buffers, and the gaps between its copies."
+                    ),
+                ),
+            };
+            return Some(Finding::new(kind, Severity::Note, message));
+        };
+        let (kind, severity, how) = match reached < STALLED * peak {
+            true => ("slab_stalls", Severity::Warn, "stalls far below"),
+            false => ("slab_below_ceiling", Severity::Note, "stays below"),
+        };
+        let message = format!(
+            "The slab {how} large transfers: {evidence}. The wall is the cost of each transfer, on the link or in the \
+             IOMMU: a slab takes {} longer than its bytes need. Transfers of {} clear it, at {}.{}",
+            format_seconds((size as f64 / reached - size as f64 / peak) / 1e9),
+            format_bytes(cure),
+            rate(cured),
+            self.iommu_advice()
+        );
+        Some(Finding::new(kind, severity, message))
+    }
+
+    fn pinning(&self) -> Option<Finding> {
+        let size = self.slab.or(self.pageable.0.last().map(|point| point.0))?;
+        let (pinned, pageable) = (self.h2d.at(size)?, self.pageable.at(size)?);
+        let evidence = format!(
+            "transfers of {} go to the device at {} from pinned memory, and at {} from pageable",
+            format_bytes(size),
+            rate(pinned),
+            rate(pageable)
+        );
+        let (kind, message) = match pinned / pageable {
+            gain @ PINNING_MATTERS.. => {
+                ("pinning_matters", format!("Pinning matters, by {gain:.1}×: {evidence}. Stream from pinned buffers."))
+            }
+            _ => ("pinning_does_not_matter", format!("Pinning does not matter: {evidence}.")),
+        };
+        Some(Finding::new(kind, Severity::Note, message))
+    }
+}
