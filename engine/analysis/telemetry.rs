@@ -10,9 +10,6 @@ use crate::record::{self, Event, GpuSample, ProcessKind};
 use crate::stats::Thinned;
 use crate::store;
 
-/// Clock events that are settings or rest, and not throttling.
-const NOT_THROTTLING: [&str; 5] =
-    ["gpu_idle", "idle", "applications_clocks_setting", "sync_boost", "display_clock_setting"];
 /// From this utilisation on, a low clock is not the device resting.
 const BUSY_PCT: f64 = 80.0;
 /// Past this many spells of throttling, each new one extends the last.
@@ -106,8 +103,7 @@ impl Track {
         let reading = Reading { at_s, sm_clock_mhz: gpu.sm_clock_mhz, power_w: gpu.power_w, temp_c: gpu.temp_c };
         self.readings.push(reading);
         let names = || gpu.clock_event_names.iter().flatten();
-        let reasons: BTreeSet<String> =
-            names().filter(|name| !NOT_THROTTLING.contains(&name.as_str())).cloned().collect();
+        let reasons: BTreeSet<String> = names().filter(|name| record::is_throttling(name)).cloned().collect();
         self.reasons_known |= gpu.clock_event_names.is_some();
         self.clocks_set |= names().any(|name| name == "applications_clocks_setting");
         if reasons.is_empty() && gpu.util_gpu_pct.is_some_and(|util| util >= BUSY_PCT) {

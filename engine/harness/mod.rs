@@ -5,12 +5,14 @@ mod energy;
 mod pacer;
 mod search;
 mod series;
+mod stream;
 mod trial;
 
 use std::cell::{Cell, RefCell};
 
 pub use pacer::Budget;
 pub use series::{Gauge, Measured, Series};
+pub use stream::Stream;
 pub use trial::{Checked, Nonces, Stop, Trial};
 
 use crate::backend::{self, Device, Faulty};
@@ -60,17 +62,7 @@ pub fn run(spec: &'static ProbeSpec, job: &Job, sink: Sink, probe: fn(&Harness) 
     };
     let (status, failed_checks) = match open(job, &job.device).map_err(|error| error.to_string()).and_then(pinned) {
         Ok(device) => {
-            let harness = Harness {
-                job,
-                spec,
-                device,
-                meter,
-                nonces: Nonces::new(job.seed),
-                sink: &sink,
-                results: RefCell::default(),
-                wrong: Cell::new(0),
-                errors: Cell::new(0),
-            };
+            let harness = Harness::new(spec, job, device, meter, &sink);
             let headline: Vec<_> =
                 spec.metrics.iter().filter(|metric| metric.headline).map(|metric| metric.name).collect();
             harness.case(&headline, &Case::new(), || probe(&harness));
@@ -85,7 +77,28 @@ pub fn run(spec: &'static ProbeSpec, job: &Job, sink: Sink, probe: fn(&Harness) 
     status
 }
 
-impl Harness<'_> {
+impl<'a> Harness<'a> {
+    fn new(
+        spec: &'static ProbeSpec,
+        job: &'a Job,
+        device: Box<dyn Device>,
+        meter: Meter,
+        sink: &'a dyn Fn(u64, Event),
+    ) -> Self {
+        let (results, wrong, errors) = Default::default();
+        Self { job, spec, device, meter, nonces: Nonces::new(job.seed), sink, results, wrong, errors }
+    }
+
+    /// Opens a further device, or the same one again, to record into the same step. Its work belongs inside this
+    /// harness's cases, which alone decide the step's status.
+    pub fn beside<'b>(&'b self, job: &'b Job) -> Result<Harness<'b>> {
+        Ok(Harness::new(self.spec, job, open(job, &job.device)?, Meter::open(&job.device), self.sink))
+    }
+
+    pub fn meter(&self) -> &Meter {
+        &self.meter
+    }
+
     pub fn device(&self) -> &dyn Device {
         &*self.device
     }

@@ -33,7 +33,7 @@ impl Gauge {
     }
 
     /// The value, or why the launch is invalid.
-    fn value(self, elapsed_ns: f64, checked: Checked, unit: &str) -> std::result::Result<f64, String> {
+    pub(super) fn value(self, elapsed_ns: f64, checked: Checked, unit: &str) -> std::result::Result<f64, String> {
         let value = match (self, checked) {
             (Self::Reading, Checked::Reads(value)) => Some(value),
             (Self::Reading, _) => None,
@@ -80,10 +80,10 @@ impl Measured {
     }
 }
 
-struct Launched {
-    end_ns: u64,
-    elapsed_ns: f64,
-    value: std::result::Result<f64, String>,
+pub(super) struct Launched {
+    pub end_ns: u64,
+    pub elapsed_ns: f64,
+    pub value: std::result::Result<f64, String>,
 }
 
 /// Which launches are written: at most [`KEPT_LAUNCHES`], spread evenly.
@@ -149,7 +149,7 @@ impl Harness<'_> {
         }
     }
 
-    fn record_one(&self, series: &Series, index: usize, launch: &Launched, verified: bool) {
+    pub(super) fn record_one(&self, series: &Series, index: usize, launch: &Launched, verified: bool) {
         let measure = Measure {
             verified,
             rep: Some(index as u64),
@@ -161,7 +161,7 @@ impl Harness<'_> {
     }
 }
 
-fn summarise(launches: &[Launched], stats: SeriesStats, verified: bool) -> Result<Measured> {
+pub(super) fn summarise(launches: &[Launched], stats: SeriesStats, verified: bool) -> Result<Measured> {
     let values = stats::sorted(&launches.iter().filter_map(|launch| launch.value.clone().ok()).collect::<Vec<_>>());
     let at = |share| stats::quantile(&values, share).unwrap_or_default();
     if values.is_empty() {

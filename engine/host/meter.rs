@@ -7,6 +7,7 @@ use super::gpu::{self, Gpu};
 use super::sensor::Sensor;
 use super::{Root, thermal};
 use crate::model::DeviceInfo;
+use crate::record::is_throttling;
 
 /// Thermal zones are the sensors that have been seen to hang.
 const TEMPERATURE_LIMIT: Duration = Duration::from_millis(500);
@@ -43,7 +44,7 @@ impl Meter {
         Reading {
             sm_clock_mhz: self.sm_clock_mhz(),
             energy_mj: self.energy_mj(),
-            power_w: self.gpu.power_w.read().ok(),
+            power_w: self.power_w(),
             temp_c: self.temp_c().ok(),
         }
     }
@@ -51,6 +52,14 @@ impl Meter {
     /// The cheapest reading, for a loop that waits on the clock.
     pub fn sm_clock_mhz(&self) -> Option<f64> {
         self.gpu.sm_clock_mhz.read().ok()
+    }
+
+    pub fn power_w(&self) -> Option<f64> {
+        self.gpu.power_w.read().ok()
+    }
+
+    pub fn throttle_reasons(&self) -> Option<Vec<String>> {
+        Some(self.gpu.clock_events.read().ok()?.into_iter().filter(|name| is_throttling(name)).collect())
     }
 
     pub fn energy_mj(&self) -> Option<f64> {

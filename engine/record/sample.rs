@@ -48,6 +48,11 @@ pub struct GpuSample {
     pub unavailable: BTreeMap<String, String>,
 }
 
+/// Whether a clock event is throttling, and not a setting or rest.
+pub fn is_throttling(event: &str) -> bool {
+    !["gpu_idle", "idle", "applications_clocks_setting", "sync_boost", "display_clock_setting"].contains(&event)
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct GpuProcess {
     pub pid: u32,

@@ -131,8 +131,13 @@ fn available(device: &dyn Device, format: Format, wanted: impl Fn(&str) -> bool)
 
 /// The device's fastest fp16 matrix work, or plain fp32 where it has none, for loads and other probes.
 pub fn matrix_work(device: &dyn Device, seed: u32) -> Result<Product> {
+    matrix_work_lasting(device, seed, LAUNCH_NS)
+}
+
+/// [`matrix_work`] in launches of about this length.
+pub fn matrix_work_lasting(device: &dyn Device, seed: u32, launch_ns: f64) -> Result<Product> {
     let variants = available(device, Format::Fp16, |_| true).or_else(|_| available(device, Format::Fp32, |_| true))?;
-    Product::new(device, variants[0], seed, LAUNCH_NS)
+    Product::new(device, variants[0], seed, launch_ns)
 }
 
 struct Cases<'a> {

@@ -1,0 +1,93 @@
+//! How a soak went over time, in bounded memory: rates, heat, power and throttling.
+
+use std::collections::BTreeMap;
+
+use crate::stats::{self, Thinned};
+
+/// A card is built to run heavy work at its power cap.
+const POWER_CAP: &str = "sw_power_cap";
+
+/// One figure, taken once a window.
+pub struct Trace {
+    values: Thinned<f64>,
+    pub peak: Option<f64>,
+    /// The sum and the count since the last [`Self::take_mean`].
+    recent: (f64, f64),
+}
+
+impl Default for Trace {
+    fn default() -> Self {
+        Self { values: Thinned::new(2048), peak: None, recent: (0.0, 0.0) }
+    }
+}
+
+impl Trace {
+    pub fn push(&mut self, value: Option<f64>) {
+        let Some(value) = value else { return };
+        self.values.push(value);
+        self.peak = Some(self.peak.map_or(value, |peak| peak.max(value)));
+        self.recent = (self.recent.0 + value, self.recent.1 + 1.0);
+    }
+
+    /// The median of the last quarter.
+    pub fn steady(&self) -> Option<f64> {
+        let values = self.values.kept();
+        stats::median(&values[values.len() * 3 / 4..])
+    }
+
+    pub fn take_mean(&mut self) -> Option<f64> {
+        let (sum, count) = std::mem::take(&mut self.recent);
+        (count > 0.0).then(|| sum / count)
+    }
+}
+
+#[derive(Default)]
+pub struct Throttling {
+    /// By reason: the second at which it was first seen.
+    pub first_s: BTreeMap<String, f64>,
+    looks: u64,
+    hits: u64,
+}
+
+impl Throttling {
+    /// Gives the reasons that are new. `None` is a look that saw nothing.
+    pub fn push(&mut self, at_s: f64, reasons: Option<Vec<String>>) -> Vec<String> {
+        let Some(mut reasons) = reasons else { return Vec::new() };
+        self.looks += 1;
+        self.hits += u64::from(reasons.iter().any(|reason| reason != POWER_CAP));
+        reasons.retain(|reason| !self.first_s.contains_key(reason));
+        self.first_s.extend(reasons.iter().map(|reason| (reason.clone(), at_s)));
+        reasons
+    }
+
+    /// Of the looks, those with a reason other than the power cap.
+    pub fn percent(&self) -> Option<f64> {
+        (self.looks > 0).then(|| 100.0 * self.hits as f64 / self.looks as f64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_week_of_windows_keeps_its_first_second_as_the_peak_and_its_end_as_steady() {
+        let mut trace = Trace::default();
+        (0..604_800).for_each(|second| trace.push(Some([90.0, 100.0, 90.0].get(second).copied().unwrap_or(70.0))));
+        assert_eq!((trace.peak, trace.steady()), (Some(100.0), Some(70.0)));
+        assert!(trace.values.kept().len() <= 2048);
+    }
+
+    #[test]
+    fn each_reason_has_its_first_time_and_unreadable_is_not_unthrottled() {
+        let mut throttling = Throttling::default();
+        throttling.push(0.0, None);
+        assert_eq!(throttling.percent(), None);
+        let looks: [&[&str]; 4] = [&[], &[POWER_CAP], &[POWER_CAP, "sw_thermal_slowdown"], &[POWER_CAP]];
+        for (second, reasons) in (1..).zip(looks) {
+            throttling.push(second.into(), Some(reasons.iter().map(|reason| reason.to_string()).collect()));
+        }
+        assert_eq!(Vec::from_iter(throttling.first_s.values().copied()), [2.0, 3.0]);
+        assert_eq!(throttling.percent(), Some(25.0));
+    }
+}
