@@ -1,10 +1,12 @@
 //! The probes, one to a folder, and the list of them.
 
 pub mod command;
+pub mod concurrency;
 pub mod link;
 pub mod load;
 pub mod memory;
 pub mod mma;
+pub mod soak;
 
 use crate::backend::Kernel;
 use crate::harness::{self, Harness};
@@ -12,8 +14,14 @@ use crate::model::{Job, Params, ProbeSpec, StepStatus};
 use crate::record::{Event, Sink};
 use crate::sys::now_ns;
 
-pub static PROBES: &[&Probe] =
-    &[&memory::PROBE, &mma::PROBE, &link::PROBE, &Probe { spec: &command::SPEC, run: Run::Outside(command::run) }];
+pub static PROBES: &[&Probe] = &[
+    &memory::PROBE,
+    &mma::PROBE,
+    &link::PROBE,
+    &concurrency::PROBE,
+    &soak::PROBE,
+    &Probe { spec: &command::SPEC, run: Run::Outside(command::run) },
+];
 
 pub struct Probe {
     pub spec: &'static ProbeSpec,

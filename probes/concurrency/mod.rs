@@ -1,0 +1,139 @@
+//! The same work on several devices at once, against those devices alone, and copies between them.
+
+mod peer;
+mod round;
+mod sets;
+mod survey;
+mod work;
+
+use sets::{Sets, Sizes};
+use survey::Survey;
+use work::{Content, Load};
+
+use super::{Probe, Run};
+use crate::harness::{Harness, Result, Stop, tags};
+use crate::model::{Backend, Better, Job, Kind, MetricSpec, ParamSpec, ProbeSpec, one_process};
+
+pub static PROBE: Probe = Probe {
+    spec: &SPEC,
+    run: Run::OnDevice {
+        run,
+        kernels: Vec::new,
+        selftest: &[("size", "272KiB"), ("seconds", "2ms"), ("work", "memory,matrix,copy")],
+    },
+};
+
+const WORKS: [&str; 3] = ["memory", "matrix", "copy"];
+
+const fn rate(name: &'static str, unit: &'static str, headline: bool, help: &'static str) -> MetricSpec {
+    MetricSpec { name, unit, better: Some(Better::Higher), headline, help }
+}
+
+const fn fact(name: &'static str, unit: &'static str, help: &'static str) -> MetricSpec {
+    MetricSpec { name, unit, better: None, headline: false, help }
+}
+
+static SPEC: ProbeSpec = ProbeSpec {
+    name: "concurrency",
+    summary: "What sets of busy devices deliver together, against the same devices alone, and copies between them",
+    manual: include_str!("spec.md"),
+    section: Some(include_str!("section.md.j2")),
+    backends: &[Backend::Cuda, Backend::Wgpu, Backend::Cpu],
+    params: &[
+        ParamSpec {
+            name: "devices",
+            kind: Kind::DeviceSets,
+            default: None,
+            help: "Repeat it for each set. A device may be named twice. By default each device, then all",
+        },
+        ParamSpec {
+            name: "work",
+            kind: Kind::List(&Kind::Choice(&WORKS)),
+            default: Some("memory"),
+            help: "Reads of device memory, matrix products, or copies from pinned host memory",
+        },
+        ParamSpec {
+            name: "size",
+            kind: Kind::Size,
+            default: None,
+            help: "Of the array on each member of a set. By default 4 GiB (1 GiB on a CPU), or what fits",
+        },
+        ParamSpec { name: "seconds", kind: Kind::Seconds, default: Some("1"), help: "How long each set is measured" },
+        ParamSpec {
+            name: "peer",
+            kind: Kind::Flag,
+            default: Some("true"),
+            help: "Whether to measure copies between every two devices",
+        },
+    ],
+    metrics: &[
+        rate("aggregate", "GB/s", true, "The bytes of all members of a set, over the wall time"),
+        rate("aggregate_matrix", "TFLOPS", true, "The same for matrix work"),
+        rate("efficiency", "ratio", true, "The aggregate over the sum of the same devices alone"),
+        rate("scaling", "devices", false, "How many devices' worth of work the best set of each `count` does"),
+        rate("per_device", "GB/s", false, "A member's bytes over its own time, while the others work"),
+        rate("per_device_matrix", "TFLOPS", false, "The same for matrix work"),
+        rate("per_device_efficiency", "ratio", false, "A member's rate over its rate alone"),
+        fact("wall_time", "ms", "Of one round, from the first member's start to the last one's end"),
+        fact("overlap", "ratio", "The share of the shortest launch in which all are proven to have been running"),
+        fact("sm_clock", "MHz", "A member's clock while the set worked, where the driver gives it"),
+        fact("power", "W", "A member's power as the set ended, where the driver gives it"),
+        rate("read", "GB/s", false, "`memory`'s `read`, on each device alone"),
+        fact("agreement", "ratio", "One device's `aggregate` over its `read`, which must be within 2% of 1"),
+        rate("peer_copy", "GB/s", true, "A copy `from` one device `to` another; its `route` is direct or staged"),
+    ],
+    case_keys: &[
+        ("work", Kind::Choice(&WORKS)),
+        ("devices", Kind::Text),
+        ("count", Kind::Count(1, 64)),
+        ("member", Kind::Text),
+        ("from", Kind::Text),
+        ("to", Kind::Text),
+        ("route", Kind::Choice(&["direct", "staged"])),
+    ],
+    needs: sets::needs,
+    parts: one_process,
+};
+
+fn run(harness: &Harness) -> Result<()> {
+    let (job, params) = (harness.job, harness.params());
+    let sets = Sets::new(params, job.device.index);
+    let (sizes, seconds) = (Sizes::new(params, &job.room, &sets), params.number("seconds").unwrap_or_default());
+    let known: Vec<_> = [&job.device].into_iter().chain(&job.peers).collect();
+    let job_of = |member: usize| {
+        let gone = || Stop::Failed(format!("device {} is no longer listed under that index", sets.member_name(member)));
+        Ok(Job {
+            device: sets.device(member, &known).ok_or_else(gone)?.clone(),
+            seed: harness.nonce().into(),
+            ..job.clone()
+        })
+    };
+    let jobs = (0..sets.members.len()).map(job_of).collect::<Result<Vec<_>>>()?;
+    let members = jobs.iter().map(|job| harness.beside(job)).collect::<Result<Vec<_>>>()?;
+
+    for work in WORKS.into_iter().filter(|work| params.selects("work", work)) {
+        let loads = harness.case(&survey::metrics(work)[..1], &tags([("work", work.into())]), || {
+            let bytes = match work {
+                "matrix" => return members.iter().map(|member| Load::multiplying(member, seconds)).collect(),
+                "memory" => sizes.read,
+                _ => sizes.copy,
+            };
+            let content = Content::new(bytes, harness.nonce());
+            let load = |member| match work {
+                "memory" => Load::reading(member, &content, seconds),
+                _ => Load::copying(member, &content),
+            };
+            members.iter().map(load).collect()
+        });
+        if let Some(loads) = loads {
+            Survey { harness, sets: &sets, work, seconds, members: &members, loads }.run();
+        }
+    }
+    if let pairs @ [_, ..] = &sets.pairs()[..]
+        && params.flag("peer")
+    {
+        let content = Content::new(sizes.peer, harness.nonce());
+        pairs.iter().for_each(|pair| peer::measure(harness, pair.map(|at| &members[at]), &content, seconds / 5.0));
+    }
+    Ok(())
+}

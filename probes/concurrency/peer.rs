@@ -1,0 +1,53 @@
+//! Copies from one device's memory to another's.
+
+use super::work::Content;
+use crate::backend::{self, Batch, Device, Memory, Route, Timing};
+use crate::harness::{Checked, Gauge, Harness, Result, Series, Trial, tags};
+use crate::probes::memory::array::Array;
+use crate::probes::memory::pass::Pass;
+
+/// For an API with no copy between devices: out to the host's memory, and then in.
+struct Relay<'a> {
+    source: &'a dyn Device,
+    from: Array,
+    stage: Array,
+    onward: Pass,
+}
+
+impl Trial for Relay<'_> {
+    fn batch(&self, nonce: u32) -> Result<Batch> {
+        Ok(Batch { before: self.stage.poison(nonce)?, timed: self.from.copies_to(&self.stage), after: Vec::new() })
+    }
+
+    fn launch(&self, device: &dyn Device, nonce: u32) -> Result<Timing> {
+        self.source.enqueue(self.batch(nonce)?)?;
+        let (out, onward) = (self.source.wait()?, self.onward.launch(device, nonce)?);
+        Ok(Timing { elapsed_ns: out.elapsed_ns + onward.elapsed_ns, ..onward })
+    }
+
+    fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
+        self.onward.check(device, nonce)
+    }
+}
+
+/// The destination issues the copy, and checks it.
+pub fn measure(harness: &Harness, [from, to]: [&Harness; 2], content: &Content, seconds: f64) {
+    let (source, device) = (from.device(), to.device());
+    let route = device.reach(from.info());
+    let name = |member: &Harness| member.info().index.to_string().into();
+    let way = if route == Ok(Route::Direct) { "direct" } else { "staged" };
+    let case = tags([("from", name(from)), ("to", name(to)), ("route", way.into())]);
+    harness.case(&["peer_copy"], &case, || {
+        let from = content.array(source, Memory::Device)?;
+        let trial: Box<dyn Trial> = match route {
+            Ok(_) => Box::new(content.copy_in(device, from)?),
+            Err(backend::Error::Unsupported(_)) => {
+                let stage = Array::new(source, Memory::Staged, content.bytes)?;
+                Box::new(Relay { source, from, onward: content.copy_in(device, stage.clone())?, stage })
+            }
+            Err(error) => return Err(error.into()),
+        };
+        let series = Series::new("peer_copy", &case, Gauge::Bytes(content.bytes), seconds);
+        to.measure(&Series { loaded: false, ..series }, &*trial)
+    });
+}
