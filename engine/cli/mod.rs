@@ -4,6 +4,7 @@ mod board;
 mod build;
 mod check;
 mod child;
+mod completions;
 mod devices;
 mod display;
 pub mod dry_run;
@@ -76,6 +77,10 @@ enum Command {
     Guard(guard::Args),
     /// Calculate how many blocks of a CUDA kernel an SM holds, and what limits them
     Occupancy(occupancy::Args),
+    /// Print completions for a shell
+    Completions(completions::Args),
+    /// Print the manual page, for `man -l -`
+    Man,
 }
 
 fn dispatch(command: Command) -> Outcome {
@@ -88,6 +93,8 @@ fn dispatch(command: Command) -> Outcome {
         Command::Worker => child::work(),
         Command::Check(args) => check::run(args),
         Command::Report(args) => report::run(args),
+        Command::Completions(args) => completions::run(args),
+        Command::Man => completions::man(),
         Command::Selftest(args) => selftest::run(args),
         Command::Build(args) => build::run(args),
         Command::Devices(args) => devices::run(args),
