@@ -119,3 +119,22 @@ impl Trial for Pass {
         self.expected.check(&found, nonce, stamp)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::{self, Faulty};
+    use crate::harness::Stop;
+    use crate::model::{Backend, Fault};
+
+    /// Vulkan promises only 65,535 in a row.
+    #[test]
+    fn more_than_65536_workgroups_reach_the_last_word() {
+        let device = backend::open(&backend::discover(Backend::Wgpu).unwrap().devices[0]).unwrap();
+        let geometry = Geometry { threads: 32, depth: 1 };
+        let pass = Pass { geometry, ..Pass::reading(&*device, Memory::Device, (65_536 * 32 + 1) * 16, 7).unwrap() };
+        assert!(matches!(&pass.batch(1).unwrap().timed[..], [Op::Launch(launch)] if launch.blocks == 65_537));
+        pass.attempt(&*device, 1).unwrap();
+        assert!(matches!(pass.attempt(&Faulty::new(device, Fault::FlippedBit), 2), Err(Stop::Wrong(_))));
+    }
+}

@@ -1,11 +1,16 @@
 //! End-to-end tests, which drive the built command. They share one binary, since each takes long to link.
 
+mod drivers;
 mod faults;
 mod guard;
 mod in_service;
+mod kernels;
 mod kmsg;
+mod layers;
 mod loads;
 mod machines;
+mod memory;
+mod release;
 mod rig;
 mod running;
 mod sandbox;

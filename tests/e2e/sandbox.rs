@@ -30,6 +30,13 @@ impl Sandbox {
         path
     }
 
+    /// Compiles C into a shared library, which stands in for a driver's.
+    pub fn build_library(&self, name: &str, source: &str) {
+        let mut cc = Command::new("cc");
+        cc.args(["-Wall", "-Werror", "-shared", "-fPIC", "-o"]).arg(self.path(name));
+        Ran::of(cc.arg(self.write("library.c", source))).exits(0);
+    }
+
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
     }

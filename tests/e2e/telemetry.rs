@@ -283,10 +283,7 @@ fn a_bad_sysroot_or_option_is_named() {
 #[test]
 fn the_library_is_found_on_the_loaders_path_and_each_call_fails_alone() {
     let sandbox = Sandbox::new();
-    let source = sandbox.write("nvml.c", include_str!("../fixtures/nvml.c"));
-    let mut cc = std::process::Command::new("cc");
-    Ran::of(cc.args(["-Wall", "-Werror", "-shared", "-fPIC", "-o"]).arg(sandbox.path("libnvidia-ml.so.1")).arg(source))
-        .exits(0);
+    sandbox.build_library("libnvidia-ml.so.1", include_str!("../fixtures/nvml.c"));
     let run = |args: &[&str]| {
         Ran::of(sandbox.command(args).env("LD_LIBRARY_PATH", sandbox.path("")).env_remove("CUDA_VISIBLE_DEVICES"))
             .exits(0)
