@@ -50,7 +50,12 @@ fn with_known_words(command: Command) -> Command {
 
 pub fn run(args: Args) -> Outcome {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut public_commands().mut_subcommands(with_known_words), "echolock", &mut script);
+    clap_complete::generate(
+        args.shell,
+        &mut public_commands().mut_subcommands(with_known_words),
+        "echolock",
+        &mut script,
+    );
     output::line(String::from_utf8_lossy(&script).trim_end());
     Ok(Exit::Ok)
 }
