@@ -78,7 +78,9 @@ def main() -> int:
     wanted = [job for job in known if job[0].name.startswith(args.only)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         built = {job[0]: pool.submit(build, job[1], job[2]) for job in wanted}
-    stale = {path: new.result() for path, new in built.items() if not path.exists() or path.read_bytes() != new.result()}
+    stale = {
+        path: new.result() for path, new in built.items() if not path.exists() or path.read_bytes() != new.result()
+    }
     orphans = {path for folder in OUTPUT_FOLDERS for path in folder.glob("*")} - {job[0] for job in known}
     if args.check:
         for path in sorted([*stale, *orphans]):
