@@ -18,6 +18,9 @@ pub struct Args {
     set: Vec<(String, String)>,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    /// Print a JSON Schema for TOML plans, with each probe's parameters, for an editor
+    #[arg(long, conflicts_with = "files")]
+    schema: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -28,6 +31,10 @@ enum Format {
 }
 
 pub fn run(args: Args) -> Outcome {
+    if args.schema {
+        output::json(&plan::schema(&crate::probes::specs()));
+        return Ok(Exit::Ok);
+    }
     let options = Options { set: args.set, may_be_empty: true, ..Options::default() };
     let builtin =
         || crate::assets::plans().into_iter().map(|(name, _)| format!("{}{name}", plan::BUILTIN).into()).collect();

@@ -6,6 +6,7 @@ mod check;
 mod child;
 mod completions;
 mod devices;
+mod diff;
 mod display;
 pub mod dry_run;
 mod env;
@@ -65,6 +66,8 @@ enum Command {
     Build(build::Args),
     /// List the devices that each backend can reach
     Devices(devices::Args),
+    /// Show what a change to a plan means
+    Diff(diff::Args),
     /// List the probes, or describe one
     Probes(probes::Args),
     /// Classify the kernel log, or a saved one
@@ -98,6 +101,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Selftest(args) => selftest::run(args),
         Command::Build(args) => build::run(args),
         Command::Devices(args) => devices::run(args),
+        Command::Diff(args) => diff::run(args),
         Command::Probes(args) => probes::run(args),
         Command::Kmsg(args) => kmsg::run(args),
         Command::Env(args) => env::run(args),

@@ -78,7 +78,7 @@ impl Gatherer<'_> {
         let is_text = decoded.is_ok();
         let text = decoded.unwrap_or_else(|valid| valid);
         let length = text.len();
-        self.bytes += if bytes.len() > 2 * MOST_BYTES + 2 { bytes.len() } else { length };
+        self.bytes += if bytes.len() as u64 >= source::MOST_READ_BYTES { bytes.len() } else { length };
         self.gathered.sources.push(Source::new(path.to_owned(), text));
         if self.bytes > MOST_BYTES {
             return self.fail(start, Code::Limit, "the plan with its includes is over the limit of 1 MiB".into());

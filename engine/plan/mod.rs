@@ -5,6 +5,7 @@
 //! joined with its includes by `gather`, and gets its meaning in `resolve`.
 
 mod diagnostic;
+mod diff;
 mod estimate;
 mod gather;
 #[rustfmt::skip]
@@ -12,21 +13,31 @@ mod grammar;
 mod graph;
 mod kdl;
 mod resolve;
+mod schema;
 mod shape;
 mod single;
+mod sniff;
 mod source;
+mod spell;
+#[cfg(test)]
+mod tests;
 mod toml;
 mod tree;
 mod vars;
+mod write;
 
 use camino::Utf8Path;
 
 pub use diagnostic::{Code, Diagnostic, Diagnostics, suggestion};
+pub use diff::{Change, ChangeKind, Effect, diff};
 pub use estimate::Estimator;
 pub use graph::schedule;
 pub use resolve::stem;
+pub use schema::schema;
 pub use single::{Single, single};
-pub use source::{BUILTIN, Disk, Loader, MOST_BYTES, decode, relative, tidy};
+pub use sniff::{Role, role};
+pub use source::{BUILTIN, Disk, Loader, MOST_READ_BYTES, relative, tidy};
+pub use write::write;
 
 use crate::model::{Backend, DeviceSelector, Plan, ProbeSpec};
 

@@ -5,7 +5,7 @@ use camino::Utf8PathBuf;
 use super::diagnostic::{At, Code, Diagnostics, Problems};
 use super::gather::Gathered;
 use super::source::Disk;
-use super::tree::{Node, Scalar, snake};
+use super::tree::{Node, snake};
 use super::{Context, Options, grammar, resolve, shape};
 use crate::model::{Backend, COMMAND, DeviceSelector, Kind, Plan, ProbeSpec};
 
@@ -27,23 +27,17 @@ pub struct Single {
     pub drop_caches: bool,
 }
 
-fn field<T: ToString>(name: &str, values: impl IntoIterator<Item = T>) -> Node {
-    // The shell has done all the expanding that a command line gets.
-    let literal = |value: T| Scalar { text: value.to_string().replace("${", "$${"), at: At::NOWHERE };
-    Node::new(name, At::NOWHERE, values.into_iter().map(literal).collect())
-}
-
 /// The plan is named after its probe, and has one entry with that id.
 pub fn single(request: &Single, specs: &[&'static ProbeSpec]) -> Result<Plan, Diagnostics> {
     let mut problems = Problems::default();
     let spec = specs.iter().copied().find(|spec| spec.name.eq_ignore_ascii_case(&snake(&request.probe)));
-    let mut entry = field("probe", [&request.probe]);
+    let mut entry = Node::literal("probe", [&request.probe]);
     entry.fields = vec![
-        field("repeats", [request.repeats.unwrap_or(1)]),
-        field("under", &request.conditions),
-        field("pin-cpus", &request.pin_cpus),
-        field("scratch-dir", &request.scratch_dir),
-        field("drop-caches", [request.drop_caches]),
+        Node::literal("repeats", [request.repeats.unwrap_or(1)]),
+        Node::literal("under", &request.conditions),
+        Node::literal("pin-cpus", &request.pin_cpus),
+        Node::literal("scratch-dir", &request.scratch_dir),
+        Node::literal("drop-caches", [request.drop_caches]),
     ];
     entry.fields.retain(|field| !field.values.is_empty());
     match spec {
@@ -51,7 +45,7 @@ pub fn single(request: &Single, specs: &[&'static ProbeSpec]) -> Result<Plan, Di
             problems.add(At::NOWHERE, Code::Missing, "name the program after --, as in: run command -- ./bench --fast");
             return Err(problems.locate(&[]));
         }
-        Some(spec) if spec.name == COMMAND => entry.fields.push(field("run", &request.params)),
+        Some(spec) if spec.name == COMMAND => entry.fields.push(Node::literal("run", &request.params)),
         Some(spec) => entry.fields.push(params(spec, &request.params, &mut problems)),
         None => {}
     }
@@ -86,7 +80,7 @@ fn params(spec: &ProbeSpec, words: &[String], problems: &mut Problems) -> Node {
                 continue;
             }
         };
-        let (mut given, is_sets) = (field(key, [value]), spec.sets_param() == Some(key));
+        let (mut given, is_sets) = (Node::literal(key, [value]), spec.sets_param() == Some(key));
         match params.fields.iter_mut().find(|earlier| is_sets && earlier.name == key) {
             Some(earlier) => earlier.values.append(&mut given.values),
             None => params.fields.push(given),

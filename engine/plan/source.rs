@@ -8,13 +8,15 @@ use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
 use crate::assets;
 
 /// A plan with its includes, and each template, as UTF-8.
-pub const MOST_BYTES: usize = 1 << 20;
+pub(super) const MOST_BYTES: usize = 1 << 20;
+/// A file of this length is over the limit in any encoding.
+pub const MOST_READ_BYTES: u64 = 2 * MOST_BYTES as u64 + 4;
 /// Starts the path of a plan that is built into the program: `builtin:quick.kdl`.
 pub const BUILTIN: &str = "builtin:";
 
 /// Reads the files that a plan names.
 pub trait Loader {
-    /// A file's bytes. It may stop once past twice [`MOST_BYTES`], which is over the limit in any encoding.
+    /// A file's bytes. It may stop at [`MOST_READ_BYTES`].
     fn read(&self, path: &Utf8Path) -> io::Result<Vec<u8>>;
 
     /// An absolute path that is the same for every spelling of one file or folder.
@@ -27,7 +29,7 @@ pub struct Disk;
 impl Loader for Disk {
     fn read(&self, path: &Utf8Path) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        File::open(path)?.take(2 * MOST_BYTES as u64 + 4).read_to_end(&mut bytes)?;
+        File::open(path)?.take(MOST_READ_BYTES).read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 
@@ -78,7 +80,7 @@ pub fn relative(from: &Utf8Path, to: &Utf8Path) -> Utf8PathBuf {
 }
 
 /// Text with no BOM and with `\n` for each line end. The error holds the text up to the first bad byte.
-pub fn decode(bytes: &[u8]) -> Result<String, String> {
+pub(super) fn decode(bytes: &[u8]) -> Result<String, String> {
     let clean = |text: &str| text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     let unit: fn([u8; 2]) -> u16 = match bytes {
         [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,

@@ -22,6 +22,12 @@ impl Node {
         Self { name: name.into(), at, values, fields: Vec::new() }
     }
 
+    /// A field that no file holds, and whose values have no variables in them.
+    pub fn literal<T: ToString>(name: &str, values: impl IntoIterator<Item = T>) -> Self {
+        let literal = |value: T| Scalar { text: value.to_string().replace("${", "$${"), at: At::NOWHERE };
+        Self::new(name, At::NOWHERE, values.into_iter().map(literal).collect())
+    }
+
     pub fn all<'a>(&'a self, name: &'a str) -> impl DoubleEndedIterator<Item = &'a Node> {
         self.fields.iter().filter(move |field| field.name == name)
     }

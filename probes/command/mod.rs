@@ -13,7 +13,7 @@ use crate::model::{
     Backend, COMMAND, Case, Command, Job, Needs, ProbeSpec, Program, StepStatus, Stream, Verdict, one_process,
 };
 use crate::record::{Event, Measure, Sink};
-use crate::sys::now_ns;
+use crate::sys::{cpus, now_ns};
 
 /// What an estimate counts for a program, whose time cannot be known.
 pub const NOMINAL_S: f64 = 10.0;
@@ -55,10 +55,23 @@ impl Finished {
     }
 }
 
-/// Emits all that lies between the job's `probe_start` and its `probe_end`.
 pub fn run(job: &Job, sink: Sink) -> StepStatus {
-    let emit = &mut |event| sink(now_ns(), event);
+    sink(now_ns(), Event::ProbeStart { params: job.params.clone() });
+    let mut failed_checks = 0;
+    let status = measure(job, &mut |event| {
+        failed_checks += u64::from(matches!(event, Event::Check { pass: false, .. }));
+        sink(now_ns(), event);
+    });
+    sink(now_ns(), Event::ProbeEnd { status, failed_checks });
+    status
+}
+
+fn measure(job: &Job, emit: &mut dyn FnMut(Event)) -> StepStatus {
     let Some(command) = &job.command else { return fail("the job names no program".into(), emit) };
+    // The program inherits this thread's CPU.
+    if let Some((cpu, Err(error))) = job.cpu.map(|cpu| (cpu, cpus::pin(&[cpu]))) {
+        return fail(format!("CPU {cpu} cannot be used: {error}"), emit);
+    }
     let name = command.program.run.first().map_or("", String::as_str);
     match execute(command, job) {
         Ok(finished) if finished.status.success() => {

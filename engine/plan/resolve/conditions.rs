@@ -77,6 +77,12 @@ fn condition(mut loads: Vec<Load>, warmup_s: f64) -> Condition {
     Condition { warmup_s: if loads.is_empty() { 0.0 } else { warmup_s }, loads }
 }
 
+/// Whether `name` means `meant` in a plan that defines no condition.
+pub fn is_builtin(name: &str, meant: &Condition) -> bool {
+    let parts: Option<Vec<_>> = name.split('+').map(|part| builtin(part)?.ok()).collect();
+    parts.is_some_and(|parts| condition(parts.into_iter().flat_map(|part| part.loads).collect(), WARMUP_S) == *meant)
+}
+
 fn builtin(name: &str) -> Option<Result<Condition, String>> {
     let level = |kind| name.strip_prefix(kind).filter(|level| level.starts_with(|c: char| c.is_ascii_digit()));
     let kind = match name {

@@ -15,8 +15,10 @@ use std::collections::HashSet;
 use camino::{Utf8Path, Utf8PathBuf};
 
 use self::conditions::Conditions;
+pub(super) use self::conditions::is_builtin;
 use self::entries::Entries;
 use self::reader::Reader;
+pub(super) use self::settings::DEFAULT_SETTINGS;
 use super::diagnostic::{At, Code, Diagnostics};
 use super::gather::Gathered;
 use super::source::{self, Source};
@@ -38,7 +40,7 @@ pub(super) fn resolve(gathered: Gathered, options: &Options, context: &Context) 
     }
 
     let (mut policy, mut defaults, mut conditions, mut board) =
-        (Policy::default(), settings::DEFAULT, Conditions::default(), None);
+        (Policy::default(), DEFAULT_SETTINGS, Conditions::default(), None);
     for file in &files {
         if let Some(node) = file.get("defaults") {
             settings::apply(&mut defaults, node, &mut reader);

@@ -6,8 +6,8 @@ use super::command::{Parts, Patterns};
 use super::reader::Reader;
 use crate::model::{Case, Kind, ParamError, Point, ProbeSpec, Value};
 use crate::plan::diagnostic::{At, Code};
+use crate::plan::spell;
 use crate::plan::tree::{Node, snake};
-use crate::units;
 
 /// One value of a swept key.
 pub(super) struct Swept {
@@ -175,9 +175,7 @@ fn label(kind: Option<Kind>, value: &Value) -> String {
         (Some(Kind::List(kind)), Value::List(items)) => {
             items.iter().map(|item| label(Some(*kind), item)).collect::<Vec<_>>().join("+")
         }
-        (Some(Kind::Bytes | Kind::Size), Value::Int(bytes)) => units::exact_bytes(bytes.unsigned_abs()),
-        (Some(Kind::Duration | Kind::Seconds), _) => format!("{value}s"),
-        _ => quoted(&value.to_string()),
+        _ => quoted(&spell::value(kind, value)),
     }
 }
 

@@ -7,7 +7,7 @@ use crate::plan::tree::Node;
 use crate::plan::{MOST_STEPS, grammar};
 use crate::units;
 
-pub(super) const DEFAULT: Settings = Settings {
+pub const DEFAULT_SETTINGS: Settings = Settings {
     backend: Backend::Auto,
     devices: Vec::new(),
     repeats: 3,

@@ -1,0 +1,115 @@
+//! A repository's files as they were at one revision. Git is only read from: nothing is checked out.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::process::{Command, Stdio};
+
+use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
+
+use crate::cli::exit::{Exit, Failure};
+use crate::plan::{self, Disk, Loader};
+
+const LINK_MODE: &str = "120000";
+const SUBMODULE_MODE: &str = "160000";
+/// As Linux allows.
+const MOST_LINKS: usize = 40;
+
+pub struct Revision {
+    pub root: Utf8PathBuf,
+    /// The mode and object of each file, by its absolute path.
+    files: BTreeMap<Utf8PathBuf, (String, String)>,
+}
+
+fn git(folder: &Utf8Path, args: &[&str]) -> Result<String, Failure> {
+    let ran = Command::new("git").current_dir(folder).args(args).stdin(Stdio::null()).output();
+    let ran = ran.map_err(|error| {
+        Exit::Unavailable.because(format!("cannot run git: {error}; install it, or give two files"))
+    })?;
+    if !ran.status.success() {
+        return Err(Exit::Usage.because(format!("git: {}", String::from_utf8_lossy(&ran.stderr).trim())));
+    }
+    Ok(String::from_utf8_lossy(&ran.stdout).into_owned())
+}
+
+impl Revision {
+    /// The revision `name` of the repository that holds `folder`.
+    pub fn open(folder: &Utf8Path, name: &str) -> Result<Self, Failure> {
+        let root = Disk.identity(git(folder, &["rev-parse", "--show-toplevel"])?.trim_end_matches('\n').into());
+        let tree =
+            git(&root, &["rev-parse", "--verify", "--end-of-options", &format!("{name}^{{tree}}")]).map_err(|_| {
+                Exit::Usage.because(format!(
+                    "{name:?} is not a revision in {root}: check its spelling, and in a shallow clone fetch it"
+                ))
+            })?;
+        let listing = git(&root, &["ls-tree", "-r", "-z", tree.trim()])?;
+        let file = |line: &str| {
+            let (about, path) = line.split_once('\t')?;
+            let mut words = about.split(' ');
+            Some((root.join(path), (words.next()?.to_owned(), words.nth(1)?.to_owned())))
+        };
+        Ok(Self { files: listing.split('\0').filter_map(file).collect(), root })
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &Utf8PathBuf> {
+        self.files.keys()
+    }
+
+    /// The working tree's files: those that are tracked, and new ones that are not ignored.
+    pub fn working_files(&self) -> Result<Vec<Utf8PathBuf>, Failure> {
+        let listing = git(&self.root, &["ls-files", "-z", "--cached", "--others", "--exclude-standard"])?;
+        Ok(listing.split_terminator('\0').map(|path| self.root.join(path)).collect())
+    }
+
+    fn blob(&self, object: &str) -> io::Result<Vec<u8>> {
+        let mut command = Command::new("git");
+        command.current_dir(&self.root).args(["cat-file", "blob", object]);
+        let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let mut bytes = Vec::new();
+        let read = child.stdout.take().map(|pipe| pipe.take(plan::MOST_READ_BYTES).read_to_end(&mut bytes));
+        let whole = child.wait()?.success() || bytes.len() as u64 == plan::MOST_READ_BYTES;
+        read.transpose()?
+            .filter(|_| whole)
+            .map(|_| bytes)
+            .ok_or_else(|| io::Error::other(format!("git cannot read the object {object}")))
+    }
+
+    /// Follows the links that the revision had, where the working tree may have others.
+    fn resolve(&self, path: &Utf8Path, links: &mut usize) -> Utf8PathBuf {
+        let mut resolved = Utf8PathBuf::new();
+        for part in path.components() {
+            if part == Utf8Component::ParentDir {
+                resolved.pop();
+                continue;
+            }
+            resolved.push(part);
+            match self.files.get(&resolved) {
+                Some((mode, object)) if mode == LINK_MODE && *links < MOST_LINKS => {
+                    *links += 1;
+                    let target = String::from_utf8_lossy(&self.blob(object).unwrap_or_default()).into_owned();
+                    resolved = self.resolve(&resolved.with_file_name(target), links);
+                }
+                _ if !resolved.starts_with(&self.root) => resolved = Disk.identity(&resolved),
+                _ => {}
+            }
+        }
+        resolved
+    }
+}
+
+impl Loader for Revision {
+    fn read(&self, path: &Utf8Path) -> io::Result<Vec<u8>> {
+        let path = self.identity(path);
+        let in_submodule =
+            path.ancestors().any(|above| self.files.get(above).is_some_and(|(mode, _)| mode == SUBMODULE_MODE));
+        match self.files.get(&path) {
+            // This repository holds no other version of these.
+            _ if in_submodule || !path.starts_with(&self.root) => Disk.read(&path),
+            Some((_, object)) => self.blob(object),
+            None => Err(io::Error::new(io::ErrorKind::NotFound, "it is not in that revision")),
+        }
+    }
+
+    fn identity(&self, path: &Utf8Path) -> Utf8PathBuf {
+        self.resolve(&Disk.identity(".".into()).join(path), &mut 0)
+    }
+}

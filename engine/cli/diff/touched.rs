@@ -1,0 +1,170 @@
+//! `diff --git`: finds the plans that read a changed file, at the revision or now, and compares each.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use camino::{Utf8Path, Utf8PathBuf};
+
+use super::git::Revision;
+use super::{Compared, changes, load};
+use crate::cli::exit::{Exit, Failure};
+use crate::model::Plan;
+use crate::plan::{self, Change, ChangeKind, Diagnostic, Diagnostics, Disk, Loader, Role};
+
+/// Notes each file that a plan reads, with its text.
+struct Recorder<'a> {
+    loader: &'a dyn Loader,
+    read: RefCell<BTreeMap<Utf8PathBuf, Option<Vec<u8>>>>,
+}
+
+impl Loader for Recorder<'_> {
+    fn read(&self, path: &Utf8Path) -> io::Result<Vec<u8>> {
+        let bytes = self.loader.read(path);
+        self.read.borrow_mut().insert(self.loader.identity(path), bytes.as_ref().ok().cloned());
+        bytes
+    }
+
+    fn identity(&self, path: &Utf8Path) -> Utf8PathBuf {
+        self.loader.identity(path)
+    }
+}
+
+/// One version of one plan.
+struct Version {
+    path: Utf8PathBuf,
+    identity: Utf8PathBuf,
+    plan: Result<Plan, Diagnostics>,
+    read: BTreeMap<Utf8PathBuf, Option<Vec<u8>>>,
+}
+
+/// A file, at the revision and now.
+struct Candidate {
+    role: Role,
+    versions: [Option<Version>; 2],
+}
+
+/// The changes, and the faults of plans that are now invalid.
+pub fn compare(revision: &str, paths: &[Utf8PathBuf]) -> Result<(Vec<Compared>, Vec<Diagnostic>), Failure> {
+    let here = Disk.identity(".".into());
+    let paths: Vec<_> = paths.iter().map(|path| Disk.identity(&plan::tidy(&here.join(path)))).collect();
+    let folder = paths.first().and_then(|path| path.ancestors().find(|above| above.is_dir())).unwrap_or(&here);
+    let revision = Revision::open(folder, revision)?;
+    if let Some(path) = paths.iter().find(|path| !path.exists() && !revision.files().any(|file| file.starts_with(path)))
+    {
+        return Err(Exit::Usage.because(format!("{path} is neither in the working tree nor in that revision")));
+    }
+
+    let is_plan_syntax =
+        |file: &Utf8PathBuf| file.extension().is_some_and(|end| ["kdl", "toml"].contains(&&*end.to_lowercase()));
+    let mut files: BTreeSet<_> =
+        revision.working_files()?.into_iter().chain(revision.files().cloned()).filter(is_plan_syntax).collect();
+    files.extend(paths.iter().filter(|path| path.is_file()).cloned());
+    let candidate =
+        |file: Utf8PathBuf| Some((file.clone(), candidate(&plan::relative(&here, &file), [&revision, &Disk])?));
+    let mut candidates: BTreeMap<_, _> = files.into_iter().filter_map(candidate).collect();
+    drop_parts(&mut candidates);
+    pair_translations(&mut candidates);
+
+    let (mut compared, mut faults) = (Vec::new(), BTreeSet::new());
+    for (file, Candidate { versions, .. }) in candidates {
+        let mut read = versions.iter().flatten().flat_map(|version| version.read.keys());
+        let asked = paths.is_empty() || read.any(|file| paths.iter().any(|path| file.starts_with(path)));
+        let [before, after] = versions.each_ref().map(|version| version.as_ref().map(|version| &version.read));
+        if asked && before != after {
+            let plan = file.strip_prefix(&revision.root).unwrap_or(&file).to_string();
+            compared.push(Compared { plan, changes: between(versions, &mut faults) });
+        }
+    }
+    Ok((compared, faults.into_iter().collect()))
+}
+
+fn candidate(path: &Utf8Path, loaders: [&dyn Loader; 2]) -> Option<Candidate> {
+    let roles = loaders.map(|loader| loader.read(path).ok().map(|bytes| plan::role(path, &bytes)));
+    let role = roles.into_iter().flatten().max().filter(|role| *role != Role::Other)?;
+    let version = |side: usize| {
+        let recorder = Recorder { loader: loaders[side], read: RefCell::default() };
+        let plan = load(path, &recorder);
+        Version { path: path.to_owned(), identity: recorder.identity(path), plan, read: recorder.read.into_inner() }
+    };
+    Some(Candidate { role, versions: [0, 1].map(|side| roles[side].map(|_| version(side))) })
+}
+
+/// A file that others include, and that does not call itself a plan, shows its changes through them.
+fn drop_parts(candidates: &mut BTreeMap<Utf8PathBuf, Candidate>) {
+    let included = [0, 1].map(|side| {
+        let versions = || candidates.values().filter_map(|candidate| candidate.versions[side].as_ref());
+        let edges: BTreeSet<_> =
+            versions().flat_map(|version| version.read.keys().map(|file| (&version.identity, file))).collect();
+        // Files that include each other are no part of anything: their cycle must be reported.
+        edges
+            .iter()
+            .filter(|(from, to)| !edges.contains(&(*to, *from)))
+            .map(|(_, to)| (*to).clone())
+            .collect::<BTreeSet<_>>()
+    });
+    candidates.retain(|_, candidate| {
+        let stands_alone = |(version, included): (&Option<Version>, &BTreeSet<_>)| {
+            version.as_ref().is_some_and(|version| !included.contains(&version.identity))
+        };
+        candidate.role == Role::Named || candidate.versions.iter().zip(&included).any(stands_alone)
+    });
+}
+
+/// `nightly.kdl` gone and `nightly.toml` new are one plan.
+fn pair_translations(candidates: &mut BTreeMap<Utf8PathBuf, Candidate>) {
+    let gone: Vec<_> = candidates
+        .iter()
+        .filter(|(_, candidate)| candidate.versions[1].is_none())
+        .map(|(file, _)| file.clone())
+        .collect();
+    for file in gone {
+        let is_new =
+            |other: &Utf8PathBuf| candidates.get(other).is_some_and(|candidate| candidate.versions[0].is_none());
+        let Some(heir) = ["kdl", "toml"].map(|end| file.with_extension(end)).into_iter().find(is_new) else { continue };
+        if let Some((Candidate { versions: [old, _], .. }, heir)) =
+            candidates.remove(&file).zip(candidates.get_mut(&heir))
+        {
+            heir.versions[0] = old;
+        }
+    }
+}
+
+fn between(versions: [Option<Version>; 2], faults: &mut BTreeSet<Diagnostic>) -> Vec<Change> {
+    let state = |version: &Option<Version>| {
+        let first_fault = version.as_ref()?.plan.as_ref().err().and_then(|found| found.0.first());
+        Some(first_fault.map_or("valid".to_owned(), |fault| format!("invalid: {}", fault.message)))
+    };
+    let kind = if versions[0].is_none() {
+        ChangeKind::Added
+    } else if versions[1].is_none() {
+        ChangeKind::Removed
+    } else {
+        ChangeKind::Changed
+    };
+    let validity = Change {
+        kind,
+        entry: None,
+        what: "plan".into(),
+        old: state(&versions[0]),
+        new: state(&versions[1]),
+        effect: None,
+    };
+    let [old, new] =
+        versions.map(|version| version.map(|version| version.plan.map(|plan| (version.path, plan))).transpose());
+    let was_invalid = old.is_err();
+    let new = match new {
+        Ok(new) => new,
+        Err(found) => {
+            faults.extend(found.0);
+            return vec![validity];
+        }
+    };
+    let [(old_path, old), (new_path, new)] = [old.ok().flatten(), new].map(Option::unzip);
+    let mut found = changes([old_path.as_deref().zip(old), new_path.as_deref().zip(new)]);
+    if was_invalid {
+        // There is nothing to compare with, so all of the plan is shown as new.
+        found.splice(..found.len().min(1), [validity]);
+    }
+    found
+}

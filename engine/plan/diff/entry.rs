@@ -1,0 +1,151 @@
+//! The changes to one entry: its settings, cells, parameters and command.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{Changes, Effect, paired};
+use crate::model::{Command, CommandMetric, Entry, Point, ProbeSpec, Program, Settings, Settle, Value};
+use crate::plan::spell;
+use crate::units::exact_bytes;
+
+/// Every argument is quoted, so that where one ends is plain.
+pub(super) fn program(Program { run, env, dir }: &Program) -> String {
+    let env = env.iter().map(|(name, value)| format!("{name}={value:?}"));
+    let words = env.chain(run.iter().map(|word| format!("{word:?}")));
+    words.chain((*dir != ".").then(|| format!("in {dir}"))).collect::<Vec<_>>().join(" ")
+}
+
+fn list<T: ToString>(items: &[T]) -> String {
+    if items.is_empty() { "none".to_owned() } else { items.iter().map(T::to_string).collect::<Vec<_>>().join(", ") }
+}
+
+fn cells(entry: &Entry) -> Vec<String> {
+    let name = |point: &Point, condition| match point.label.as_str() {
+        "" => format!("under {condition}"),
+        label => format!("{label} under {condition}"),
+    };
+    entry.points.iter().flat_map(|point| entry.under.iter().map(move |condition| name(point, condition))).collect()
+}
+
+fn outline(entry: &Entry) -> String {
+    let points = if entry.points.len() > 1 { format!(" at {} points", entry.points.len()) } else { String::new() };
+    format!("{}{points} under {}, repeats {}", entry.probe, list(&entry.under), entry.settings.repeats)
+}
+
+impl Changes {
+    pub(super) fn compare_entry(&mut self, sides: [Option<&Entry>; 2], specs: &[&'static ProbeSpec]) {
+        let [old_spec, new_spec] =
+            sides.map(|side| specs.iter().copied().find(|spec| side.is_some_and(|entry| entry.probe == spec.name)));
+        let spec = new_spec.or(old_spec);
+        if let [Some(old), Some(new)] = sides {
+            let Entry { id: _, probe, settings, points: _, under, after, drop_caches, declared: _, expect: _ } = new;
+            self.value("probe", &old.probe, probe, String::clone);
+            self.settings(&old.settings, settings);
+            self.value("after", &old.after, after, |ids| list(ids));
+            self.value("drop-caches", &old.drop_caches, drop_caches, bool::to_string);
+            self.order("order of conditions", &old.under, under);
+            self.cells(old, new);
+            self.points(old, new, spec);
+        } else {
+            self.marked("entry", sides, outline, None);
+            let defaults = Point { params: spec.map(ProbeSpec::defaults).unwrap_or_default(), ..Point::default() };
+            for point in sides[1].iter().flat_map(|entry| &entry.points) {
+                self.params(&defaults, point, spec);
+                self.command([None, point.command.as_ref()], &HashSet::new());
+            }
+        }
+        self.limits(sides, spec);
+    }
+
+    fn settings(&mut self, old: &Settings, new: &Settings) {
+        let Settings { backend, devices, repeats, timeout_s, settle, pin_cpus, scratch_dir } = new;
+        self.value("backend", &old.backend, backend, ToString::to_string);
+        self.value("device", &old.devices, devices, |devices| list(devices));
+        self.value("repeats", &old.repeats, repeats, u32::to_string);
+        self.optional("timeout", &old.timeout_s, timeout_s, spell::seconds);
+        self.optional("settle", &old.settle, settle, |settle| match settle {
+            Settle::Time { seconds } => spell::seconds(seconds),
+            Settle::Temperature { below_c, within_s } => {
+                format!("below {below_c}C within {}", spell::seconds(within_s))
+            }
+        });
+        self.value("pin-cpus", &old.pin_cpus, pin_cpus, |cpus| list(cpus));
+        self.optional("scratch-dir", &old.scratch_dir, scratch_dir, ToString::to_string);
+    }
+
+    fn cells(&mut self, old: &Entry, new: &Entry) {
+        let (before, after) = (cells(old), cells(new));
+        let (had, has): (HashSet<_>, HashSet<_>) = (before.iter().collect(), after.iter().collect());
+        for cell in before.iter().filter(|cell| !has.contains(cell)) {
+            self.push("cell", Some(cell.clone()), None, None);
+        }
+        for cell in after.iter().filter(|cell| !had.contains(cell)) {
+            self.push("cell", None, Some(cell.clone()), None);
+        }
+    }
+
+    fn points(&mut self, old: &Entry, new: &Entry, spec: Option<&ProbeSpec>) {
+        let [before, after] = [old, new].map(|entry| entry.points.iter().map(|point| &point.label).collect::<Vec<_>>());
+        self.order("order of the sweep", &before, &after);
+        let by_label: HashMap<_, _> = old.points.iter().map(|point| (&point.label, point)).collect();
+        let known = old.points.iter().filter_map(|point| Some(program(&point.command.as_ref()?.program))).collect();
+        let none_known = HashSet::new();
+        for point in &new.points {
+            // A new point is set against any old one, so that a change made along with the sweep's does not hide.
+            let twin = by_label.get(&point.label).copied();
+            let Some(earlier) = twin.or(old.points.first()) else { continue };
+            self.params(earlier, point, spec);
+            self.command(
+                [earlier.command.as_ref(), point.command.as_ref()],
+                if twin.is_some() { &none_known } else { &known },
+            );
+        }
+    }
+
+    fn params(&mut self, old: &Point, new: &Point, spec: Option<&ProbeSpec>) {
+        let Point { label: _, swept, params, command: _ } = new;
+        for (key, sides) in paired(&old.params.0, &params.0).into_iter().filter(|(key, _)| !swept.contains_key(*key)) {
+            let show = |value: &Value| spell::value(spec.and_then(|spec| spec.kind_of(key)), value);
+            let sides = [sides[0].filter(|_| !old.swept.contains_key(key)), sides[1]];
+            self.marked(&format!("parameter {key}"), sides, show, None);
+        }
+    }
+
+    /// A program among the `known` ones was run before too, at another point.
+    fn command(&mut self, sides: [Option<&Command>; 2], known: &HashSet<String>) {
+        if !sides[1].is_some_and(|command| known.contains(&program(&command.program))) {
+            self.marked(
+                "command",
+                sides.map(|side| side.map(|command| &command.program)),
+                program,
+                Some(Effect::Executes),
+            );
+        }
+        let [old, new] = sides
+            .map(|side| side.into_iter().flat_map(|command| &command.metrics).map(|metric| (&metric.name, metric)));
+        for (name, sides) in paired(old, new) {
+            let show = |CommandMetric { name: _, pattern, stream, unit, better }: &CommandMetric| {
+                format!("{pattern:?} in {stream}, unit {unit:?}, {} is better", spell::word(better))
+            };
+            self.marked(&format!("metric {name}"), sides, show, None);
+        }
+        let parts = sides.map(|side| {
+            side.map(|Command { program: _, metrics: _, verify, needs_memory_bytes }| (verify, needs_memory_bytes))
+        });
+        let oracles = parts.map(|side| side.map(|(verify, _)| verify).filter(|verify| !verify.is_empty()));
+        let effect = match oracles {
+            [Some(_), None] => Some(Effect::Loosened),
+            [None, Some(_)] => Some(Effect::Tightened),
+            _ => None,
+        };
+        let show = |all: &Vec<_>| {
+            list(&all.iter().map(|(stream, pattern)| format!("{stream}={pattern:?}")).collect::<Vec<_>>())
+        };
+        self.marked("verify", oracles, show, effect);
+        self.marked(
+            "needs-memory",
+            parts.map(|side| side.and_then(|(_, bytes)| bytes.as_ref())),
+            |bytes| exact_bytes(*bytes),
+            None,
+        );
+    }
+}

@@ -1,0 +1,270 @@
+//! What a change to a plan means. The list is empty exactly when the resolved plans are equal: each struct is taken
+//! apart field by field, so that a new field cannot be left out in silence.
+
+mod entry;
+mod limits;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::fmt::Debug;
+use std::hash::Hash;
+
+use serde::Serialize;
+
+use super::{Estimator, schedule, spell};
+use crate::model::{Condition, Entry, Load, LoadKind, Plan, Policy, ProbeSpec, ReportFile, Room};
+use crate::units::format_seconds;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChangeKind {
+    Added,
+    Removed,
+    Changed,
+}
+
+/// Why a change deserves a reviewer's eye, the gravest first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    /// A result that failed may now pass.
+    Loosened,
+    /// The machine will run a program, or a template, that it did not.
+    Executes,
+    /// The number of steps, or their time.
+    Cost,
+    Tightened,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
+pub struct Change {
+    pub kind: ChangeKind,
+    /// Null for a change to the plan as a whole.
+    pub entry: Option<String>,
+    pub what: String,
+    pub old: Option<String>,
+    pub new: Option<String>,
+    pub effect: Option<Effect>,
+}
+
+#[derive(Default)]
+struct Changes {
+    list: Vec<Change>,
+    /// The entry being compared.
+    entry: Option<String>,
+    /// Each point of a sweep would repeat a change.
+    seen: HashSet<Change>,
+}
+
+impl Changes {
+    fn push(&mut self, what: &str, old: Option<String>, new: Option<String>, effect: Option<Effect>) {
+        let kind = match (&old, &new) {
+            (None, _) => ChangeKind::Added,
+            (_, None) => ChangeKind::Removed,
+            _ => ChangeKind::Changed,
+        };
+        let effect = effect.filter(|effect| *effect != Effect::Executes || new.is_some());
+        let change = Change { kind, entry: self.entry.clone(), what: what.to_owned(), old, new, effect };
+        if self.seen.insert(change.clone()) {
+            self.list.push(change);
+        }
+    }
+
+    fn marked<T: PartialEq + Debug + ?Sized>(
+        &mut self,
+        what: &str,
+        [old, new]: [Option<&T>; 2],
+        show: impl Fn(&T) -> String,
+        effect: Option<Effect>,
+    ) {
+        if old != new {
+            let mut shown = [old, new].map(|side| side.map(&show));
+            if shown[0] == shown[1] {
+                shown = [old, new].map(|side| side.map(|value| format!("{value:?}")));
+            }
+            let [old, new] = shown;
+            self.push(what, old, new, effect);
+        }
+    }
+
+    fn optional<T: PartialEq + Debug>(
+        &mut self,
+        what: &str,
+        old: &Option<T>,
+        new: &Option<T>,
+        show: impl Fn(&T) -> String,
+    ) {
+        self.marked(what, [old.as_ref(), new.as_ref()], show, None);
+    }
+
+    fn value<T: PartialEq + Debug>(&mut self, what: &str, old: &T, new: &T, show: impl Fn(&T) -> String) {
+        self.marked(what, [Some(old), Some(new)], show, None);
+    }
+
+    /// Reports a new order among the items that both lists have.
+    fn order<T: AsRef<str> + Eq + Hash>(&mut self, what: &str, old: &[T], new: &[T]) {
+        let shared = |list: &[T], other: &[T]| {
+            let other: HashSet<_> = other.iter().collect();
+            list.iter().filter(|item| other.contains(item)).map(|item| item.as_ref().to_owned()).collect::<Vec<_>>()
+        };
+        self.value(what, &shared(old, new), &shared(new, old), |items| items.join(", "));
+    }
+}
+
+/// Each key of either side, with what each side has for it.
+fn paired<K: Ord, V>(
+    old: impl IntoIterator<Item = (K, V)>,
+    new: impl IntoIterator<Item = (K, V)>,
+) -> BTreeMap<K, [Option<V>; 2]> {
+    let mut pairs: BTreeMap<_, _> = old.into_iter().map(|(key, value)| (key, [Some(value), None])).collect();
+    for (key, value) in new {
+        pairs.entry(key).or_insert([None, None])[1] = Some(value);
+    }
+    pairs
+}
+
+/// The changes from `old` to `new`, where `None` is a plan that does not exist. The change in cost comes last.
+pub fn diff(old: Option<&Plan>, new: Option<&Plan>, specs: &[&'static ProbeSpec]) -> Vec<Change> {
+    let mut changes = Changes::default();
+    let Some(either) = new.or(old).filter(|_| old != new) else { return Vec::new() };
+    let nothing = Plan {
+        conditions: BTreeMap::new(),
+        entries: Vec::new(),
+        reports: Vec::new(),
+        policy: Policy::default(),
+        name: either.name.clone(),
+        description: None,
+        version: either.version,
+        board: None,
+    };
+    if old.is_none() || new.is_none() {
+        changes.marked("plan", [old, new], |plan| plan.name.clone(), None);
+    }
+    let (old, new) = (old.unwrap_or(&nothing), new.unwrap_or(&nothing));
+    let Plan { name, description, version, board, policy, conditions, entries, reports } = new;
+    changes.value("name", &old.name, name, String::clone);
+    changes.optional("description", &old.description, description, String::clone);
+    changes.value("version", &old.version, version, u32::to_string);
+    changes.optional("board", &old.board, board, String::clone);
+    changes.policy(&old.policy, policy);
+    for (name, [before, after]) in paired(&old.conditions, conditions) {
+        changes.condition(name, before, after);
+    }
+    for (file, sides) in paired(old.reports.iter().map(|r| (&r.file, r)), reports.iter().map(|r| (&r.file, r))) {
+        changes.report(file.as_str(), sides);
+    }
+
+    let ids = |entries: &[Entry]| entries.iter().map(|entry| entry.id.clone()).collect::<Vec<_>>();
+    changes.order("order of entries", &ids(&old.entries), &ids(entries));
+    let mut pairs = paired(old.entries.iter().map(|e| (&e.id, e)), entries.iter().map(|e| (&e.id, e)));
+    for Entry { id, .. } in entries.iter().chain(&old.entries) {
+        if let Some(sides) = pairs.remove(id) {
+            changes.entry = Some(id.clone());
+            changes.compare_entry(sides, specs);
+        }
+    }
+    changes.entry = None;
+    changes.cost(old, new, specs);
+    changes.list
+}
+
+impl Changes {
+    fn policy(&mut self, old: &Policy, new: &Policy) {
+        let Policy {
+            order,
+            seed,
+            when_busy,
+            max_busy_pct,
+            wait_limit_s,
+            deadline_s,
+            memory_floor,
+            on_failure,
+            sample_every_s,
+        } = new;
+        self.value("order", &old.order, order, spell::word);
+        self.optional("seed", &old.seed, seed, u64::to_string);
+        self.value("when-busy", &old.when_busy, when_busy, spell::word);
+        self.value("max-busy", &old.max_busy_pct, max_busy_pct, |percent| format!("{percent}%"));
+        self.value("wait-limit", &old.wait_limit_s, wait_limit_s, spell::seconds);
+        self.optional("deadline", &old.deadline_s, deadline_s, spell::seconds);
+        self.optional("memory-floor", &old.memory_floor, memory_floor, spell::amount);
+        self.value("on-failure", &old.on_failure, on_failure, spell::word);
+        self.value("sample-every", &old.sample_every_s, sample_every_s, spell::seconds);
+    }
+
+    fn condition(&mut self, name: &str, old: Option<&Condition>, new: Option<&Condition>) {
+        let programs = |side: Option<&Condition>| -> BTreeSet<_> {
+            let loads = side.into_iter().flat_map(|condition| &condition.loads);
+            loads
+                .filter(|load| matches!(load.kind, LoadKind::Command { .. }))
+                .map(|load| format!("{:?}", load.kind))
+                .collect()
+        };
+        let show = |Condition { loads, warmup_s }: &Condition| match loads.is_empty() {
+            true => "no load".to_owned(),
+            false => format!(
+                "{}; warmup {}",
+                loads.iter().map(load).collect::<Vec<_>>().join(" + "),
+                spell::seconds(warmup_s)
+            ),
+        };
+        let effect = (!programs(new).is_subset(&programs(old))).then_some(Effect::Executes);
+        // The idle condition comes and goes with the cells that use it, and says nothing more.
+        if name != crate::model::IDLE {
+            self.marked(&format!("condition {name}"), [old, new], show, effect);
+        }
+    }
+
+    fn report(&mut self, file: &str, sides: [Option<&ReportFile>; 2]) {
+        let template = sides.map(|side| side.map(|ReportFile { file: _, template, source: _ }| template));
+        self.marked(&format!("report {file}: template"), template, ToString::to_string, Some(Effect::Executes));
+        match sides {
+            [Some(old), Some(new)] if old.source != new.source => {
+                let [before, after] = [old, new].map(|report| report.source.split('\n').collect::<Vec<_>>());
+                let head = before.iter().zip(&after).take_while(|(one, other)| one == other).count();
+                let tail = before[head..]
+                    .iter()
+                    .rev()
+                    .zip(after[head..].iter().rev())
+                    .take_while(|(one, other)| one == other)
+                    .count();
+                let [before, after] = [before, after].map(|lines| Some(lines[head..lines.len() - tail].join("\n")));
+                self.push(
+                    &format!("report {file}: template {} from line {}", new.template, head + 1),
+                    before,
+                    after,
+                    Some(Effect::Executes),
+                );
+            }
+            _ => {}
+        }
+    }
+
+    fn cost(&mut self, old: &Plan, new: &Plan, specs: &[&'static ProbeSpec]) {
+        let [(old_steps, old), (new_steps, new)] = [old, new].map(|plan| {
+            let steps = schedule(plan);
+            (steps.len(), Estimator::new(plan, specs).total(&steps, &Room::NOMINAL))
+        });
+        let cost = Some(Effect::Cost);
+        self.marked("steps", [Some(&old_steps), Some(&new_steps)], usize::to_string, cost);
+        // A sum in another order differs in its last bits.
+        if (new.seconds - old.seconds).abs() > 1e-3 {
+            let share = (old.seconds > 0.0 && new.seconds > 0.0)
+                .then(|| format!(" ({:+.0}%)", 100.0 * (new.seconds / old.seconds - 1.0)));
+            let after = format_seconds(new.seconds) + &share.unwrap_or_default();
+            self.push("estimated time", Some(format_seconds(old.seconds)), Some(after), cost);
+        }
+        let bytes = |bytes: &u64| crate::units::format_bytes(*bytes);
+        self.marked("peak device memory", [Some(&old.device_bytes), Some(&new.device_bytes)], bytes, cost);
+        self.marked("peak host memory", [Some(&old.host_bytes), Some(&new.host_bytes)], bytes, cost);
+    }
+}
+
+fn load(load: &Load) -> String {
+    let keys =
+        spell::load(load).into_iter().map(|(key, value)| if key == "kind" { value } else { format!("{key}={value}") });
+    let program = match &load.kind {
+        LoadKind::Command { program } => Some(entry::program(program)),
+        _ => None,
+    };
+    keys.chain(program).collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,38 @@
+//! Tells plans from the other KDL and TOML files of a repository.
+
+use camino::Utf8Path;
+
+use super::diagnostic::Problems;
+use super::source::{self, MOST_BYTES, Source};
+use super::{grammar, kdl, toml};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Other,
+    /// It has entries, or includes some. Whether it is a plan or a part of one depends on whether any includes it.
+    Entries,
+    /// It calls itself a plan.
+    Named,
+}
+
+pub fn role(path: &Utf8Path, bytes: &[u8]) -> Role {
+    let source = Source::new(path.to_owned(), source::decode(bytes).unwrap_or_else(|valid| valid));
+    let parse = if source.is_toml() { toml::parse } else { kdl::parse };
+    let nodes = (source.text.len() <= MOST_BYTES).then(|| parse(&source.text, 0, &mut Problems::default())).flatten();
+    let keys: Vec<_> = match &nodes {
+        Some(nodes) => nodes.iter().map(|node| node.name.as_str()).collect(),
+        // A plan that does not parse must not pass for something else.
+        None => {
+            source.text.lines().filter_map(|line| line.trim_start_matches('[').split([' ', '\t', ']']).next()).collect()
+        }
+    };
+    let all_known = keys.iter().all(|key| grammar::FILE.keys().any(|known| known.name == *key));
+    match keys.contains(&"probe")
+        || keys.contains(&"amend")
+        || (keys.contains(&"include") && (all_known || keys.contains(&"plan")))
+    {
+        true if keys.contains(&"plan") => Role::Named,
+        true => Role::Entries,
+        false => Role::Other,
+    }
+}

@@ -1,0 +1,74 @@
+//! Resolved values as a plan would spell them. Nothing is rounded: each reads back as the same value.
+
+use serde::Serialize;
+
+use crate::model::{Amount, Bound, Entry, Kind, Load, LoadKind, ProbeSpec, Value};
+use crate::units::exact_bytes;
+
+/// A choice, such as `interleaved`.
+pub(super) fn word(choice: &impl Serialize) -> String {
+    serde_json::to_value(choice).ok().and_then(|word| word.as_str().map(str::to_owned)).unwrap_or_default()
+}
+
+pub(super) fn seconds(seconds: &f64) -> String {
+    let whole = [(3600.0, "h"), (60.0, "m")].into_iter().find(|(size, _)| *seconds > 0.0 && seconds % size == 0.0);
+    whole.map_or_else(|| format!("{seconds}s"), |(size, unit)| format!("{}{unit}", seconds / size))
+}
+
+pub(super) fn amount(amount: &Amount) -> String {
+    match amount {
+        Amount::Bytes(bytes) => exact_bytes(*bytes),
+        Amount::Percent(percent) => format!("{percent}%"),
+    }
+}
+
+pub(super) fn quantity(value: f64, unit: &str) -> String {
+    format!("{value} {unit}").trim_end().to_owned()
+}
+
+pub(super) fn bound(bound: Bound, unit: &str) -> String {
+    match bound {
+        Bound::Value(value) => quantity(value, unit),
+        Bound::Percent(percent) => format!("{percent}%"),
+    }
+}
+
+pub(super) fn value(kind: Option<Kind>, given: &Value) -> String {
+    match (kind, given) {
+        (Some(Kind::List(kind)), Value::List(items)) => {
+            items.iter().map(|item| value(Some(*kind), item)).collect::<Vec<_>>().join(",")
+        }
+        (Some(Kind::List(kind)), _) => value(Some(*kind), given),
+        (Some(Kind::Bytes | Kind::Size), Value::Int(bytes)) => exact_bytes(bytes.unsigned_abs()),
+        (Some(Kind::Duration | Kind::Seconds), _) => format!("{given}s"),
+        _ => given.to_string(),
+    }
+}
+
+pub(super) fn unit<'a>(entry: &'a Entry, spec: Option<&ProbeSpec>, metric: &str) -> &'a str {
+    match entry.points.first().and_then(|point| point.command.as_ref()) {
+        Some(command) => command.metrics.iter().find(|own| own.name == metric).map_or("s", |own| &own.unit),
+        None => spec.and_then(|spec| spec.metric(metric)).map_or("", |metric| metric.unit),
+    }
+}
+
+/// A load's keys, but for those of its program.
+pub(super) fn load(Load { kind, cpus }: &Load) -> Vec<(&'static str, String)> {
+    let (kind, keys) = match kind {
+        LoadKind::Cpu { percent } => ("cpu", vec![("percent", percent.to_string())]),
+        LoadKind::Mem { fill, stream } => {
+            let fill = match fill {
+                Amount::Percent(percent) => ("percent", percent.to_string()),
+                Amount::Bytes(bytes) => ("size", exact_bytes(*bytes)),
+            };
+            ("mem", [fill].into_iter().chain(stream.then(|| ("stream", "true".to_owned()))).collect())
+        }
+        LoadKind::Io { size_bytes } => ("io", vec![("size", exact_bytes(*size_bytes))]),
+        LoadKind::Gpu { duty_pct, size_bytes, work } => {
+            ("gpu", vec![("duty", duty_pct.to_string()), ("size", exact_bytes(*size_bytes)), ("work", word(work))])
+        }
+        LoadKind::Command { .. } => ("command", Vec::new()),
+    };
+    let cpus = (!cpus.is_empty()).then(|| ("cpus", cpus.iter().map(usize::to_string).collect::<Vec<_>>().join(",")));
+    [("kind", kind.to_owned())].into_iter().chain(keys).chain(cpus).collect()
+}

@@ -1,0 +1,97 @@
+//! What a diff tells a reviewer.
+
+use super::*;
+
+/// The changes that one edit makes to the tour, without those in its cost.
+#[track_caller]
+fn check(from: &str, to: &str, expected: &[(&str, Option<Effect>)]) {
+    assert!(TOUR_KDL.contains(from));
+    let (old, new) = (tour("tour.kdl", TOUR_KDL), tour("tour.kdl", TOUR_KDL.replace(from, to)));
+    let line = |change: &Change| {
+        let [entry, old, new] = [&change.entry, &change.old, &change.new].map(|text| text.as_deref().unwrap_or("-"));
+        (format!("{entry}: {}: {old} > {new}", change.what), change.effect)
+    };
+    let found: Vec<_> = diff(Some(&old), Some(&new), &SPECS)
+        .iter()
+        .filter(|change| change.effect != Some(Effect::Cost))
+        .map(line)
+        .collect();
+    assert_eq!(found.iter().map(|(line, effect)| (line.as_str(), *effect)).collect::<Vec<_>>(), expected);
+}
+
+const LOOSENED: Option<Effect> = Some(Effect::Loosened);
+const TIGHTENED: Option<Effect> = Some(Effect::Tightened);
+
+#[test]
+fn a_limit_is_judged_by_what_it_demands() {
+    check("400 TFLOPS", "0.4 PFLOPS", &[]);
+    check(
+        "400 TFLOPS",
+        "450 TFLOPS",
+        &[("mma: expect throughput format=nvfp4 min tightened: 400 TFLOPS > 450 TFLOPS", TIGHTENED)],
+    );
+    check("90%", "80%", &[("decode: expect speed under=cpu50 of=idle min loosened: 90% > 80%", LOOSENED)]);
+    check(" max=\"100%\"", "", &[("dram: expect read under=idle max loosened: 100% (273 GB/s) > -", LOOSENED)]);
+    check("82%", "200 GB/s", &[("dram: expect read under=idle min loosened: 82% (223.86 GB/s) > 200 GB/s", LOOSENED)]);
+    check(
+        "273 GB/s",
+        "200 GB/s",
+        &[
+            ("dram: declared read: 273 GB/s > 200 GB/s", None),
+            ("dram: expect read under=idle min loosened: 82% (223.86 GB/s) > 82% (164 GB/s)", LOOSENED),
+            ("dram: expect read under=idle max tightened: 100% (273 GB/s) > 100% (200 GB/s)", TIGHTENED),
+        ],
+    );
+    check("verify stdout=\"checksum ok\"", "", &[("decode: verify: stdout=\"checksum ok\" > -", LOOSENED)]);
+}
+
+#[test]
+fn cells_parameters_and_commands() {
+    check("\"256MiB\"", "\"262144 KiB\"", &[]);
+    check("seconds=1", "seconds=2", &[("dram: parameter seconds: 1s > 2s", None)]);
+    check(
+        "\"256MiB\" ",
+        "",
+        &[("dram: cell: size=256MiB under idle > -", None), ("dram: cell: size=256MiB under busy-host > -", None)],
+    );
+    check(
+        "\"batch\" 1 8",
+        "\"batch\" 8 1",
+        &[("decode: order of the sweep: batch=1, batch=8 > batch=8, batch=1", None)],
+    );
+    check(
+        "\"--batch\" \"${batch}\"",
+        "\"a b\"",
+        &[
+            (
+                r#"decode: command: "./decode-bench" "--batch" "1" in /plans > "./decode-bench" "a b" in /plans"#,
+                Some(Effect::Executes),
+            ),
+            (
+                r#"decode: command: "./decode-bench" "--batch" "8" in /plans > "./decode-bench" "a b" in /plans"#,
+                Some(Effect::Executes),
+            ),
+        ],
+    );
+}
+
+#[test]
+fn one_default_shows_as_steps_and_time() {
+    let [old, new] = [3, 6].map(|repeats| kdl(&format!("defaults repeats={repeats}\nprobe \"memory\"")));
+    let found: Vec<_> = diff(Some(&old), Some(&new), &SPECS)
+        .into_iter()
+        .map(|change| format!("{} {}", change.what, change.new.unwrap()))
+        .collect();
+    assert_eq!(found, ["repeats 6", "steps 6", "estimated time 12 s (+100%)"]);
+}
+
+#[test]
+fn a_changed_template_shows_its_lines() {
+    let [old, new] = ["a\nb\nc", "a\nB\nc"]
+        .map(|text| valid(&[("p.kdl", "probe \"mma\"\nreport \"r\" template=\"t\""), ("t", text)]));
+    let [change] = &diff(Some(&old), Some(&new), &SPECS)[..] else { panic!() };
+    assert_eq!(
+        (change.old.as_deref(), change.new.as_deref(), change.effect),
+        (Some("b"), Some("B"), Some(Effect::Executes))
+    );
+}

@@ -1,0 +1,221 @@
+//! A resolved plan as a file that stands alone, for `init`. Read again, it measures the same things.
+
+mod print;
+
+use std::collections::{HashMap, HashSet};
+
+use super::diagnostic::At;
+use super::tree::Node;
+use super::{resolve, spell};
+use crate::model::{Case, Command, Entry, LoadKind, Plan, Point, Policy, ProbeSpec, Program, Settings, Settle};
+
+/// The plan in TOML, or in KDL that is valid as v1 and as v2. Each key is explained where it first appears.
+pub fn write(plan: &Plan, as_toml: bool, specs: &[&'static ProbeSpec]) -> String {
+    let defaults = plan.entries.first().map_or(resolve::DEFAULT_SETTINGS, |entry| {
+        let Settings { backend, devices, repeats, settle, .. } = entry.settings.clone();
+        let everywhere = plan.entries.iter().all(|entry| !entry.settings.devices.is_empty());
+        Settings {
+            backend,
+            devices: if everywhere { devices } else { Vec::new() },
+            repeats,
+            settle,
+            ..resolve::DEFAULT_SETTINGS
+        }
+    });
+    let mut nodes = vec![
+        table(
+            "plan",
+            [
+                Node::literal("name", [&plan.name]),
+                Node::literal("version", [plan.version]),
+                Node::literal("description", &plan.description),
+            ],
+        ),
+        Node::literal("board", &plan.board),
+        table("defaults", settings(&defaults, None).into_iter().chain(policy(&plan.policy))),
+    ];
+    // A sum cannot be defined by its name, so one that is not built in gets another.
+    let renamed = |name: &str| {
+        if resolve::is_builtin(name, &plan.conditions[name]) { name.to_owned() } else { name.replace('+', "-and-") }
+    };
+    for (name, condition) in plan.conditions.iter().filter(|(name, condition)| !resolve::is_builtin(name, condition)) {
+        let loads = condition.loads.iter().map(|load| {
+            let keys = spell::load(load).into_iter().map(|(key, value)| Node::literal(key, [value]));
+            table(
+                "load",
+                keys.chain(if let LoadKind::Command { program: own } = &load.kind { program(own) } else { Vec::new() }),
+            )
+        });
+        let keys =
+            [Node::literal("name", [renamed(name)]), Node::literal("warmup", [spell::seconds(&condition.warmup_s)])];
+        nodes.push(table("condition", keys.into_iter().chain(loads)));
+    }
+    let parts: HashMap<_, _> = plan.entries.iter().map(|entry| (&entry.id, parts(entry))).collect();
+    for whole in &plan.entries {
+        let spec = specs.iter().copied().find(|spec| spec.name == whole.probe);
+        for (id, points) in &parts[&whole.id] {
+            let head = [Node::literal("name", [&whole.probe]), Node::literal("id", [id])];
+            let order = [
+                Node::literal("under", whole.under.iter().map(|name| renamed(name))),
+                Node::literal("after", whole.after.iter().flat_map(|id| &parts[id]).map(|(id, _)| id)),
+                Node::literal("drop-caches", whole.drop_caches.then_some(true)),
+            ];
+            let body = space(points, spec).into_iter().chain(order).chain(settings(&whole.settings, Some(&defaults)));
+            nodes.push(table("probe", head.into_iter().chain(body).chain(limits(whole, points, spec, &renamed))));
+        }
+    }
+    nodes.extend(plan.reports.iter().map(|report| {
+        table("report", [Node::literal("file", [&report.file]), Node::literal("template", [&report.template])])
+    }));
+    let file = table("", nodes);
+    if as_toml { print::toml(&file) } else { print::kdl(&file) }
+}
+
+/// What has neither values nor fields is left out.
+fn table(name: &str, fields: impl IntoIterator<Item = Node>) -> Node {
+    let fields = fields.into_iter().filter(|field| !field.values.is_empty() || !field.fields.is_empty()).collect();
+    Node { fields, ..Node::new(name, At::NOWHERE, Vec::new()) }
+}
+
+fn changed<T: PartialEq>(name: &str, value: &T, usual: Option<&T>, spell: impl Fn(&T) -> Vec<String>) -> Node {
+    Node::literal(name, if usual == Some(value) { Vec::new() } else { spell(value) })
+}
+
+fn settings(own: &Settings, defaults: Option<&Settings>) -> Vec<Node> {
+    let settle = match own.settle {
+        _ if own.settle == defaults.and_then(|defaults| defaults.settle) => table("settle", []),
+        None => Node::literal("settle", ["0s"]),
+        Some(Settle::Time { seconds }) => Node::literal("settle", [spell::seconds(&seconds)]),
+        Some(Settle::Temperature { below_c, within_s }) => table(
+            "settle",
+            [Node::literal("below", [format!("{below_c}C")]), Node::literal("within", [spell::seconds(&within_s)])],
+        ),
+    };
+    vec![
+        changed("backend", &own.backend, defaults.map(|d| &d.backend), |backend| vec![backend.to_string()]),
+        changed("device", &own.devices, defaults.map(|d| &d.devices), |all| {
+            all.iter().map(ToString::to_string).collect()
+        }),
+        changed("repeats", &own.repeats, defaults.map(|d| &d.repeats), |count| vec![count.to_string()]),
+        Node::literal("timeout", own.timeout_s.iter().map(spell::seconds)),
+        settle,
+        Node::literal("pin-cpus", &own.pin_cpus),
+        Node::literal("scratch-dir", &own.scratch_dir),
+    ]
+}
+
+fn policy(own: &Policy) -> Vec<Node> {
+    let usual = Policy::default();
+    let seconds = |seconds: &f64| vec![spell::seconds(seconds)];
+    vec![
+        changed("order", &own.order, Some(&usual.order), |order| vec![spell::word(order)]),
+        Node::literal("seed", own.seed),
+        Node::literal("when-busy", [spell::word(&own.when_busy)]),
+        changed("max-busy", &own.max_busy_pct, Some(&usual.max_busy_pct), |percent| vec![format!("{percent}%")]),
+        changed("wait-limit", &own.wait_limit_s, Some(&usual.wait_limit_s), seconds),
+        Node::literal("deadline", own.deadline_s.iter().map(spell::seconds)),
+        Node::literal("memory-floor", own.memory_floor.iter().map(spell::amount)),
+        changed("on-failure", &own.on_failure, Some(&usual.on_failure), |choice| vec![spell::word(choice)]),
+        changed("sample-every", &own.sample_every_s, Some(&usual.sample_every_s), seconds),
+    ]
+}
+
+/// The entries to write for one. Where swept keys were used as variables, the text that held them is gone, and each
+/// point becomes an entry.
+fn parts(entry: &Entry) -> Vec<(String, &[Point])> {
+    let fixed = |point: &Point| {
+        let params: Vec<_> = point.params.0.iter().filter(|(key, _)| !point.swept.contains_key(*key)).collect();
+        format!("{params:?} {:?}", point.command)
+    };
+    if entry.points.iter().map(fixed).collect::<HashSet<_>>().len() <= 1 {
+        return vec![(entry.id.clone(), &entry.points)];
+    }
+    entry.points.chunks(1).enumerate().map(|(index, point)| (format!("{}-{}", entry.id, index + 1), point)).collect()
+}
+
+fn space(points: &[Point], spec: Option<&ProbeSpec>) -> Vec<Node> {
+    let Some(first) = points.first() else { return Vec::new() };
+    let kind = |key: &str| spec.and_then(|spec| spec.param(key)).map(|param| param.kind);
+    let defaults = spec.map(ProbeSpec::defaults).unwrap_or_default();
+    let given = first
+        .params
+        .0
+        .iter()
+        .filter(|(key, value)| !first.swept.contains_key(*key) && defaults.0.get(*key) != Some(value));
+    let sweep = |key: &String| {
+        let mut seen = HashSet::new();
+        let values = points.iter().filter_map(|point| point.swept.get(key)).map(|value| spell::value(kind(key), value));
+        Node::literal(key, values.filter(|value| seen.insert(value.clone())))
+    };
+    let mut nodes = first.command.as_ref().map_or(Vec::new(), command);
+    nodes.push(table("params", given.map(|(key, value)| Node::literal(key, [spell::value(kind(key), value)]))));
+    nodes.push(table(
+        "sweep",
+        first.swept.keys().filter(|key| first.command.is_some() || kind(key).is_some()).map(sweep),
+    ));
+    nodes
+}
+
+fn program(program: &Program) -> Vec<Node> {
+    vec![
+        Node::literal("run", &program.run),
+        table("env", program.env.iter().map(|(name, value)| Node::literal(name, [value]))),
+    ]
+}
+
+fn command(command: &Command) -> Vec<Node> {
+    let mut nodes = program(&command.program);
+    nodes.extend(command.metrics.iter().map(|metric| {
+        let keys = [("name", &metric.name), ("pattern", &metric.pattern), ("unit", &metric.unit)]
+            .map(|(key, text)| Node::literal(key, [text]));
+        table(
+            "metric",
+            keys.into_iter().chain([
+                Node::literal("better", [spell::word(&metric.better)]),
+                Node::literal("stream", [metric.stream]),
+            ]),
+        )
+    }));
+    nodes.extend(
+        command.verify.iter().map(|(stream, pattern)| table("verify", [Node::literal(&stream.to_string(), [pattern])])),
+    );
+    nodes.push(Node::literal("needs-memory", command.needs_memory_bytes.map(crate::units::exact_bytes)));
+    nodes
+}
+
+fn limits(entry: &Entry, points: &[Point], spec: Option<&ProbeSpec>, renamed: &dyn Fn(&str) -> String) -> Vec<Node> {
+    let kind = |key: &str| spec.and_then(|spec| spec.kind_of(key));
+    let applies = |select: &Case| {
+        points.iter().any(|point| select.iter().all(|(key, value)| point.swept.get(key).is_none_or(|own| own == value)))
+    };
+    let is_kept = |key: &str| key == "cpu" || entry.probe == crate::model::COMMAND || kind(key).is_some();
+    let select = |select: &Case| -> Vec<_> {
+        select
+            .iter()
+            .filter(|(key, _)| is_kept(key))
+            .map(|(key, value)| Node::literal(key, [spell::value(kind(key), value)]))
+            .collect()
+    };
+    let declared = entry.declared.iter().filter(|declared| applies(&declared.select)).map(|declared| {
+        let value = spell::quantity(declared.value, spell::unit(entry, spec, &declared.metric));
+        let keys = [Node::literal("metric", [&declared.metric]), Node::literal("value", [value])];
+        table(
+            "declared",
+            keys.into_iter().chain(select(&declared.select)).chain([Node::literal("source", &declared.source)]),
+        )
+    });
+    let expect = entry.expect.iter().filter(|expect| applies(&expect.select)).map(|expect| {
+        let unit = spell::unit(entry, spec, &expect.metric);
+        let bounds = [("min", expect.min), ("max", expect.max)]
+            .map(|(key, bound)| Node::literal(key, bound.map(|bound| spell::bound(bound, unit))));
+        let conditions = [("of", &expect.of), ("under", &expect.under)]
+            .map(|(key, name)| Node::literal(key, name.as_deref().map(renamed)));
+        let keys = [Node::literal("metric", [&expect.metric])]
+            .into_iter()
+            .chain(bounds)
+            .chain(conditions)
+            .chain(select(&expect.select));
+        table("expect", keys.chain([Node::literal("source", &expect.source)]))
+    });
+    declared.chain(expect).collect()
+}
