@@ -13,6 +13,7 @@ mod env;
 mod exit;
 mod grid;
 mod guard;
+mod init;
 mod kmsg;
 mod machine;
 mod occupancy;
@@ -58,6 +59,10 @@ enum Command {
     Worker,
     /// Validate plans, or list the built-in ones
     Check(check::Args),
+    /// Show what a change to a plan means
+    Diff(diff::Args),
+    /// Write a plan for this board, or one with expectations from a healthy run
+    Init(init::Args),
     /// Print a report of a run, or of several side by side
     Report(report::Args),
     /// Prove that each oracle rejects wrong work on this device
@@ -66,8 +71,6 @@ enum Command {
     Build(build::Args),
     /// List the devices that each backend can reach
     Devices(devices::Args),
-    /// Show what a change to a plan means
-    Diff(diff::Args),
     /// List the probes, or describe one
     Probes(probes::Args),
     /// Classify the kernel log, or a saved one
@@ -95,13 +98,14 @@ fn dispatch(command: Command) -> Outcome {
         Command::Keeper => child::keep(),
         Command::Worker => child::work(),
         Command::Check(args) => check::run(args),
+        Command::Diff(args) => diff::run(args),
+        Command::Init(args) => init::run(args),
         Command::Report(args) => report::run(args),
         Command::Completions(args) => completions::run(args),
         Command::Man => completions::man(),
         Command::Selftest(args) => selftest::run(args),
         Command::Build(args) => build::run(args),
         Command::Devices(args) => devices::run(args),
-        Command::Diff(args) => diff::run(args),
         Command::Probes(args) => probes::run(args),
         Command::Kmsg(args) => kmsg::run(args),
         Command::Env(args) => env::run(args),

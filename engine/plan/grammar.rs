@@ -115,6 +115,7 @@ const LOAD: Table = table(&["kind"], &["kind"], &[&[
     key("work", Choice(GPU_WORK), "gpu: the kind of work; mixed by default"),
     key("run", List, "command: the program and its arguments"),
     key("env", Map { lists: false }, "command: further environment variables"),
+    key("dir", One, "command: the folder that it starts in; by default this file's"),
 ]]);
 
 const PROBE: &[Key] = &[
@@ -153,6 +154,7 @@ pub(super) const COMMAND: &[Key] = &[
     key("run", List, "command: the program and its arguments; no shell sees them"),
     key("metric", Tables(&METRIC), "command: a number to read from its output"),
     key("env", Map { lists: false }, "command: further environment variables"),
+    key("dir", One, "command: the folder that it starts in; by default this file's"),
     key("needs-memory", One, "command: the host memory that it takes, such as \"8GiB\""),
     key("verify", Tables(&VERIFY), "command: a pattern that its output must match"),
 ];
@@ -172,7 +174,7 @@ const VERIFY: Table = table(&[], &[], &[&[
 
 const REPORT: Table = table(&["file"], &["file", "template"], &[&[
     key("file", One, "Its name inside the run directory"),
-    key("template", One, "A minijinja template, relative to this file"),
+    key("template", One, "A minijinja template, relative to this file, or a built-in one such as \"builtin:nightly\""),
 ]]);
 
 /// Whether an empty TOML list under this name is the same as leaving the key out.

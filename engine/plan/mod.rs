@@ -4,6 +4,7 @@
 //! nothing that a plan names. Text goes through `kdl` or `toml` to a `tree`, is held to the `grammar` by `shape`, is
 //! joined with its includes by `gather`, and gets its meaning in `resolve`.
 
+mod baseline;
 mod diagnostic;
 mod diff;
 mod estimate;
@@ -28,6 +29,7 @@ mod write;
 
 use camino::Utf8Path;
 
+pub use baseline::baseline;
 pub use diagnostic::{Code, Diagnostic, Diagnostics, suggestion};
 pub use diff::{Change, ChangeKind, Effect, diff};
 pub use estimate::Estimator;

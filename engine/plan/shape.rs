@@ -3,7 +3,7 @@
 //! What comes out has only known keys in their one spelling, each with as many values as it takes, and with values
 //! given by position turned into named fields. What does not fit is reported and dropped.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::diagnostic::{Code, Problems};
 use super::grammar::{self, Shape, Table};
@@ -19,7 +19,8 @@ pub(super) fn conform(mut node: Node, table: &Table, problems: &mut Problems) ->
     }
     given.append(&mut node.fields);
 
-    let mut seen = HashSet::new();
+    // Where the first of each name stands.
+    let mut seen = HashMap::new();
     for mut field in given {
         let name = field.name.replace('_', "-");
         let shape = match table.keys().find(|key| key.name == name) {
@@ -30,14 +31,16 @@ pub(super) fn conform(mut node: Node, table: &Table, problems: &mut Problems) ->
                 continue;
             }
         };
-        let first = seen.insert(name.clone());
+        let first = *seen.entry(name.clone()).or_insert(node.fields.len());
         field.name = name;
         match shape {
             Shape::Tables(inner) => node.fields.extend(conform(field, inner, problems)),
-            _ if first => node.fields.push(field),
+            _ if first == node.fields.len() => node.fields.push(field),
             Shape::List if field.name == "include" => node.fields.push(field),
-            Shape::Map { .. } => merge(&mut node, pairs(field)),
-            Shape::Table(inner) if inner.positional.is_empty() && field.values.is_empty() => merge(&mut node, field),
+            Shape::Map { .. } => node.fields[first].fields.append(&mut pairs(field).fields),
+            Shape::Table(inner) if inner.positional.is_empty() && field.values.is_empty() => {
+                node.fields[first].fields.append(&mut field.fields)
+            }
             Shape::List => problems.add(field.at, Code::Duplicate, twice(&field.name) + ", with all of the values"),
             _ => problems.add(field.at, Code::Duplicate, twice(&field.name)),
         }
@@ -54,7 +57,7 @@ pub(super) fn conform(mut node: Node, table: &Table, problems: &mut Problems) ->
         };
     node.fields = std::mem::take(&mut node.fields).into_iter().filter_map(check).collect();
 
-    for missing in table.required.iter().filter(|name| !seen.contains(**name)) {
+    for missing in table.required.iter().filter(|name| !seen.contains_key(**name)) {
         let help = table.keys().find(|key| key.name == *missing).map_or("", |key| key.help);
         problems.add(node.at, Code::Missing, format!("this {} has no {missing}. {help}", node.name));
     }
@@ -92,13 +95,6 @@ fn unknown_key(parent: &Node, field: &Node, table: &Table, problems: &mut Proble
     } else {
         let what = if parent.name.is_empty() { "key".to_owned() } else { format!("{} key", parent.name) };
         problems.unknown(field.at, Code::UnknownKey, &what, &field.name, table.keys().map(|key| key.name));
-    }
-}
-
-/// Adds the fields of `later` to its namesake in `node`.
-fn merge(node: &mut Node, mut later: Node) {
-    if let Some(first) = node.fields.iter_mut().find(|field| field.name == later.name) {
-        first.fields.append(&mut later.fields);
     }
 }
 

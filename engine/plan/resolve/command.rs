@@ -34,8 +34,8 @@ impl Patterns {
     }
 }
 
-/// The program that `node` runs, in the folder of its file.
-pub(super) fn program(node: &Node, env: &[&Node], reader: &mut Reader) -> Option<Program> {
+/// The program that `node` runs: in the `dir` of `placed`, or else in the folder of its own file.
+pub(super) fn program(node: &Node, env: &[&Node], placed: &Node, reader: &mut Reader) -> Option<Program> {
     let no_nul =
         |text: &str| if text.contains('\0') { Err("a NUL cannot be passed on".into()) } else { Ok(text.to_owned()) };
     let mut variables = BTreeMap::new();
@@ -51,6 +51,7 @@ pub(super) fn program(node: &Node, env: &[&Node], reader: &mut Reader) -> Option
         let value = variable.values.first().and_then(|value| reader.parse("env", value, no_nul));
         variables.extend(value.map(|value| (variable.name.clone(), value)));
     }
+    let dir = reader.one(placed, "dir", reader::path_text).map(|dir| reader.path(placed.at, &dir));
     let Some(field) = node.get("run") else {
         return reader.fail(node.at, Code::Missing, "a command needs a program: add run \"./program\" \"argument\"");
     };
@@ -58,12 +59,13 @@ pub(super) fn program(node: &Node, env: &[&Node], reader: &mut Reader) -> Option
     if run[0].trim().is_empty() {
         return reader.fail(field.value_at(), Code::Value, "run: the program's name is empty");
     }
-    Some(Program { run, env: variables, dir: reader.folder(node.at).to_owned() })
+    Some(Program { run, env: variables, dir: dir.unwrap_or_else(|| reader.folder(node.at).to_owned()) })
 }
 
 /// The nodes that make up an entry's command, once its amendments have overridden what they name.
 pub(super) struct Parts<'a> {
     run: &'a Node,
+    dir: &'a Node,
     env: Vec<&'a Node>,
     /// Each with all but its pattern, which a swept key may change.
     metrics: Vec<(&'a Node, CommandMetric)>,
@@ -90,6 +92,7 @@ impl<'a> Parts<'a> {
         }
         Self {
             run: last("run").unwrap_or(layers[0]),
+            dir: last("dir").unwrap_or(layers[0]),
             env: layers.iter().flat_map(|layer| layer.within("env")).collect(),
             metrics: metrics.into_values().map(|(_, metric)| metric).collect(),
             verify: last("verify").map(|layer| layer.all("verify").collect()).unwrap_or_default(),
@@ -105,7 +108,7 @@ impl<'a> Parts<'a> {
 
     /// The command at the point that the reader is on.
     pub fn read(&self, patterns: &mut Patterns, reader: &mut Reader) -> Option<Command> {
-        let program = program(self.run, &self.env, reader);
+        let program = program(self.run, &self.env, self.dir, reader);
         let mut metrics = Vec::new();
         for (node, metric) in &self.metrics {
             reader.vars.spend(metric.name.len() + metric.unit.len(), node.at, &mut reader.problems)?;

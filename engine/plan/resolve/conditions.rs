@@ -136,7 +136,10 @@ fn load(node: &Node, reader: &mut Reader) -> Option<Load> {
         }
         _ => {
             let env = node.within("env").iter().collect::<Vec<_>>();
-            (command::program(node, &env, reader).map(|program| LoadKind::Command { program }), &["run", "env"])
+            (
+                command::program(node, &env, node, reader).map(|program| LoadKind::Command { program }),
+                &["run", "env", "dir"],
+            )
         }
     };
     for field in node.fields.iter().filter(|field| ![keys, &["kind", "cpus"]].concat().contains(&field.name.as_str())) {

@@ -122,10 +122,6 @@ impl Entries<'_> {
             settings::apply(&mut settings, layer, self.reader);
             drop_caches = self.reader.one(layer, "drop-caches", reader::flag).unwrap_or(drop_caches);
         }
-        settings.backend = self.options.backend.unwrap_or(settings.backend);
-        if !self.options.devices.is_empty() {
-            settings.devices = settings::distinct(self.options.devices.clone());
-        }
         let under = self.under(layers);
         let (spec, space) = entry.spec.zip(space)?;
 
@@ -140,9 +136,15 @@ impl Entries<'_> {
             Some(parts) => parts.metrics().collect(),
             None => spec.metrics.iter().map(|metric| (metric.name.to_owned(), metric.unit.to_owned())).collect(),
         };
-        let scope = Scope { spec, metrics, space: &space, under: &under, pinned: !settings.pin_cpus.is_empty() };
-        let (declared, expect) =
+        let scope = Scope { spec, metrics, space: &space, under: &under, settings: &settings };
+        let (mut declared, mut expect) =
             (scope.declared(layers, self.reader), scope.expect(layers, self.conditions, self.reader));
+        settings.backend = self.options.backend.unwrap_or(settings.backend);
+        if !self.options.devices.is_empty() {
+            settings.devices = settings::distinct(self.options.devices.clone());
+            declared.retain_mut(|declared| settings::keeps_selector(&settings.devices, &mut declared.select));
+            expect.retain_mut(|expect| settings::keeps_selector(&settings.devices, &mut expect.select));
+        }
         let (id, probe) = (entry.id.clone(), spec.name.to_owned());
         let mut resolved =
             Entry { id, probe, settings, points: Vec::new(), under, after, drop_caches, declared, expect };

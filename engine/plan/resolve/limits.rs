@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use super::conditions::Conditions;
 use super::points::{Space, untyped};
 use super::reader::Reader;
-use crate::model::{Bound, Case, Declared, Expectation, Kind, ProbeSpec};
+use crate::model::{Bound, Case, Declared, DeviceSelector, Expectation, Kind, ProbeSpec, Settings, Value};
 use crate::plan::diagnostic::Code;
 use crate::plan::grammar::{self, Table};
 use crate::plan::tree::{Node, snake};
@@ -18,7 +18,7 @@ pub(super) struct Scope<'a> {
     pub metrics: Vec<(String, String)>,
     pub space: &'a Space<'a>,
     pub under: &'a [String],
-    pub pinned: bool,
+    pub settings: &'a Settings,
 }
 
 impl Scope<'_> {
@@ -138,13 +138,37 @@ impl Scope<'_> {
         found
     }
 
+    /// The case keys that the entry's settings add to its results.
+    fn settings_keys(&self) -> impl Iterator<Item = &str> {
+        let Settings { pin_cpus, devices, .. } = self.settings;
+        (!pin_cpus.is_empty()).then_some("cpu").into_iter().chain((devices.len() > 1).then_some("device"))
+    }
+
+    /// One of the entry's CPUs or devices, as its results name it.
+    fn setting(&self, field: &Node, given: &Value, reader: &mut Reader) -> Value {
+        let given = given.to_string();
+        let (text, listed): (_, Vec<_>) = match field.name.as_str() {
+            "cpu" => (given, self.settings.pin_cpus.iter().map(ToString::to_string).collect()),
+            _ => (
+                given.parse::<DeviceSelector>().map_or(given, |device| device.to_string()),
+                self.settings.devices.iter().map(ToString::to_string).collect(),
+            ),
+        };
+        if !listed.contains(&text) {
+            let near = crate::plan::suggestion(&text, listed.iter().map(String::as_str));
+            let message = format!("this entry is not measured on {} {text}: {near}", field.name);
+            reader.problems.add(field.value_at(), Code::Value, message);
+        }
+        untyped(&text)
+    }
+
     /// The fields that are not the table's own select results by their case.
     fn select(&self, node: &Node, table: &Table, reader: &mut Reader) -> Case {
         let mut select = Case::new();
         for field in node.fields.iter().filter(|field| table.keys().all(|key| key.name != field.name)) {
             let key = snake(&field.name);
             let sweep = self.space.sweeps.get(&key);
-            let case_keys = || self.spec.case_keys.iter().map(|(name, _)| *name).chain(self.pinned.then_some("cpu"));
+            let case_keys = || self.spec.case_keys.iter().map(|(name, _)| *name).chain(self.settings_keys());
             if sweep.is_none() && case_keys().all(|name| name != key) {
                 let known = table
                     .keys()
@@ -163,6 +187,9 @@ impl Scope<'_> {
             };
             if kind == Some(Kind::Path) {
                 value = reader.path(field.at, &value.to_string()).into_string().into();
+            }
+            if sweep.is_none() && self.settings_keys().any(|name| name == key) {
+                value = self.setting(field, &value, reader);
             }
             if sweep.is_some_and(|sweep| sweep.values.iter().all(|swept| swept.value != value)) {
                 let message =

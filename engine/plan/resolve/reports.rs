@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use camino::{Utf8Component, Utf8PathBuf};
 
 use super::reader::{self, Reader};
+use crate::assets;
 use crate::model::ReportFile;
 use crate::plan::Context;
 use crate::plan::diagnostic::{At, Code};
@@ -65,6 +66,9 @@ fn template(
     reader: &mut Reader,
 ) -> Option<(Utf8PathBuf, String)> {
     let (name, at) = (reader.one(node, "template", reader::path_text)?, node.get("template")?.value_at());
+    if let Some(wanted) = name.strip_prefix(source::BUILTIN) {
+        return built_in(wanted, at, reader);
+    }
     let path = source::beside(&sources.get(at.file)?.path, &name);
     reader.vars.spend(0, at, &mut reader.problems)?;
     let bytes = match source::read(context.loader, &path) {
@@ -85,4 +89,21 @@ fn template(
         return reader.fail(at, Code::Template, format!("the template does not parse: {why}"));
     }
     Some((reader.path(at, &name), text))
+}
+
+fn built_in(wanted: &str, at: At, reader: &mut Reader) -> Option<(Utf8PathBuf, String)> {
+    let all = assets::report_templates();
+    let short = |file: &'static str| file.trim_end_matches(".md.j2");
+    let Some((file, text)) = all.iter().find(|(file, _)| [*file, short(file)].contains(&wanted)) else {
+        reader.problems.unknown(
+            at,
+            Code::Unreadable,
+            "built-in template",
+            wanted,
+            all.iter().map(|(file, _)| short(file)),
+        );
+        return None;
+    };
+    reader.vars.spend(text.len(), at, &mut reader.problems)?;
+    Some((format!("{}{file}", source::BUILTIN).into(), (*text).to_owned()))
 }

@@ -1,7 +1,7 @@
 //! `defaults`, and an entry's overrides of them. Each function changes only what its node names.
 
 use super::reader::{self, Reader, choice, positive_seconds};
-use crate::model::{Amount, Backend, DeviceSelector, OnFailure, Order, Policy, Settings, Settle, WhenBusy};
+use crate::model::{Amount, Backend, Case, DeviceSelector, OnFailure, Order, Policy, Settings, Settle, WhenBusy};
 use crate::plan::diagnostic::Code;
 use crate::plan::tree::Node;
 use crate::plan::{MOST_STEPS, grammar};
@@ -39,6 +39,15 @@ pub(super) fn distinct(mut devices: Vec<DeviceSelector>) -> Vec<DeviceSelector> 
     let mut seen = std::collections::HashSet::new();
     devices.retain(|device| seen.insert(device.to_string()));
     devices
+}
+
+/// Whether a limit still applies once `--device` has chosen `devices`. The results of a lone device do not name it.
+pub(super) fn keeps_selector(devices: &[DeviceSelector], select: &mut Case) -> bool {
+    let Some(named) = select.get("device").map(ToString::to_string) else { return true };
+    if devices.len() == 1 {
+        select.remove("device");
+    }
+    devices.iter().any(|device| device.to_string() == named)
 }
 
 fn repeats(text: &str) -> Result<u32, String> {

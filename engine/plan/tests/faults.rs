@@ -46,6 +46,7 @@ fn faults_in_an_entry() {
         ("repeats = 3", 9, Code::Syntax, "takes no ="),
         ("repeats 0", 9, Code::Value, "1 or more"),
         ("run \"x\"", 1, Code::UnknownKey, "\"command\" alone"),
+        ("pin-cpus 0 2; expect \"read\" cpu=1 min=\"1%\"", 33, Code::Value, "not measured on cpu 1"),
         ("settle below=\"50C\"", 1, Code::Value, "within"),
     ];
     for (line, column, code, said) in rows {

@@ -25,14 +25,30 @@ fn the_tour_is_one_plan_in_both_syntaxes() {
 
 #[test]
 fn a_written_plan_reads_back_the_same() {
-    let fixed =
-        TOUR_KDL.replace("\"${batch}\"", r#""$${HOME} \"é\"\n""#).replace("nightly.md.j2", "/plans/nightly.md.j2");
-    let plan = tour("tour.kdl", fixed);
-    assert_eq!(tour("a.kdl", write(&plan, false, &SPECS)), plan);
-    assert_eq!(tour("a.toml", write(&plan, true, &SPECS)), plan);
+    let awkward = r#""-b${batch}1" "$${HOME} \"é\"\n"; dir "/srv"; env "B" "${batch}""#;
+    for text in [TOUR_KDL.to_owned(), TOUR_KDL.replace("\"${batch}\"", awkward)] {
+        let plan = tour("tour.kdl", text);
+        assert_eq!(tour("a.kdl", write(&plan, false, "/plans".into(), &SPECS)), plan);
+        assert_eq!(tour("a.toml", write(&plan, true, "/plans".into(), &SPECS)), plan);
+    }
+}
 
-    let split = tour("a.kdl", write(&tour("tour.kdl", TOUR_KDL), false, &SPECS));
-    assert_eq!(split.entries[4].points[0].command.as_ref().unwrap().program.run[2], "8");
+#[test]
+fn a_sweep_of_a_variable_is_written_as_an_entry_for_each_point() {
+    let plan =
+        kdl("probe \"memory\" { sweep \"n\" 1 2; params size=\"${n}GiB\"; expect \"read\" n=2 min=\"1 GB/s\"; }");
+    let written = kdl(&write(&plan, false, "/plans".into(), &SPECS));
+    let sizes: Vec<_> = written.entries.iter().map(|it| (it.points[0].params.count("size"), it.expect.len())).collect();
+    assert_eq!(sizes, [(Some(1 << 30), 0), (Some(2 << 30), 1)]);
+}
+
+#[test]
+fn a_limit_on_one_device_follows_the_command_line() {
+    let text = "probe \"memory\" { device 0 1; expect \"read\" device=0 min=\"1 GB/s\"; expect \"read\" device=1 min=\"2 GB/s\"; }";
+    let plan =
+        load_with(&[("p.kdl", text)], &Options { devices: vec![DeviceSelector::Index(1)], ..Options::default() });
+    let expect: Vec<_> = plan.unwrap().entries[0].expect.iter().map(|it| (it.min, it.select.len())).collect();
+    assert_eq!(expect, [(Some(Bound::Value(2.0)), 0)]);
 }
 
 #[test]

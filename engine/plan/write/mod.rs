@@ -1,16 +1,22 @@
 //! A resolved plan as a file that stands alone, for `init`. Read again, it measures the same things.
 
+mod pattern;
 mod print;
 
 use std::collections::{HashMap, HashSet};
 
+use camino::{Utf8Path, Utf8PathBuf};
+
 use super::diagnostic::At;
 use super::tree::Node;
 use super::{resolve, spell};
-use crate::model::{Case, Command, Entry, LoadKind, Plan, Point, Policy, ProbeSpec, Program, Settings, Settle};
+use crate::model::{
+    COMMAND, Case, Command, Entry, Kind, LoadKind, Plan, Point, Policy, ProbeSpec, Program, Settings, Settle, Value,
+};
 
-/// The plan in TOML, or in KDL that is valid as v1 and as v2. Each key is explained where it first appears.
-pub fn write(plan: &Plan, as_toml: bool, specs: &[&'static ProbeSpec]) -> String {
+/// The plan for a file in `folder`: in TOML, or in KDL that is valid as v1 and as v2. Each key is explained where it
+/// first appears.
+pub fn write(plan: &Plan, as_toml: bool, folder: &Utf8Path, specs: &[&'static ProbeSpec]) -> String {
     let defaults = plan.entries.first().map_or(resolve::DEFAULT_SETTINGS, |entry| {
         let Settings { backend, devices, repeats, settle, .. } = entry.settings.clone();
         let everywhere = plan.entries.iter().all(|entry| !entry.settings.devices.is_empty());
@@ -32,7 +38,7 @@ pub fn write(plan: &Plan, as_toml: bool, specs: &[&'static ProbeSpec]) -> String
             ],
         ),
         Node::literal("board", &plan.board),
-        table("defaults", settings(&defaults, None).into_iter().chain(policy(&plan.policy))),
+        table("defaults", settings(&defaults, None, folder).into_iter().chain(policy(&plan.policy))),
     ];
     // A sum cannot be defined by its name, so one that is not built in gets another.
     let renamed = |name: &str| {
@@ -43,29 +49,39 @@ pub fn write(plan: &Plan, as_toml: bool, specs: &[&'static ProbeSpec]) -> String
             let keys = spell::load(load).into_iter().map(|(key, value)| Node::literal(key, [value]));
             table(
                 "load",
-                keys.chain(if let LoadKind::Command { program: own } = &load.kind { program(own) } else { Vec::new() }),
+                keys.chain(if let LoadKind::Command { program: own } = &load.kind {
+                    program(own, folder)
+                } else {
+                    Vec::new()
+                }),
             )
         });
         let keys =
             [Node::literal("name", [renamed(name)]), Node::literal("warmup", [spell::seconds(&condition.warmup_s)])];
         nodes.push(table("condition", keys.into_iter().chain(loads)));
     }
-    let parts: HashMap<_, _> = plan.entries.iter().map(|entry| (&entry.id, parts(entry))).collect();
+    let spec = |entry: &Entry| specs.iter().copied().find(|spec| spec.name == entry.probe);
+    let parts: HashMap<_, _> =
+        plan.entries.iter().map(|entry| (&entry.id, parts(entry, spec(entry), folder))).collect();
     for whole in &plan.entries {
-        let spec = specs.iter().copied().find(|spec| spec.name == whole.probe);
-        for (id, points) in &parts[&whole.id] {
-            let head = [Node::literal("name", [&whole.probe]), Node::literal("id", [id])];
+        for part in &parts[&whole.id] {
+            let id = Node::literal("id", (part.id != whole.probe).then_some(&part.id));
+            let head = [Node::literal("name", [&whole.probe]), id];
             let order = [
                 Node::literal("under", whole.under.iter().map(|name| renamed(name))),
-                Node::literal("after", whole.after.iter().flat_map(|id| &parts[id]).map(|(id, _)| id)),
+                Node::literal("after", whole.after.iter().flat_map(|id| &parts[id]).map(|part| &part.id)),
                 Node::literal("drop-caches", whole.drop_caches.then_some(true)),
             ];
-            let body = space(points, spec).into_iter().chain(order).chain(settings(&whole.settings, Some(&defaults)));
-            nodes.push(table("probe", head.into_iter().chain(body).chain(limits(whole, points, spec, &renamed))));
+            let body =
+                part.space.iter().cloned().chain(order).chain(settings(&whole.settings, Some(&defaults), folder));
+            nodes.push(table("probe", head.into_iter().chain(body).chain(limits(whole, part, spec(whole), &renamed))));
         }
     }
     nodes.extend(plan.reports.iter().map(|report| {
-        table("report", [Node::literal("file", [&report.file]), Node::literal("template", [&report.template])])
+        table(
+            "report",
+            [Node::literal("file", [&report.file]), Node::literal("template", [path(&report.template, folder)])],
+        )
     }));
     let file = table("", nodes);
     if as_toml { print::toml(&file) } else { print::kdl(&file) }
@@ -77,11 +93,16 @@ fn table(name: &str, fields: impl IntoIterator<Item = Node>) -> Node {
     Node { fields, ..Node::new(name, At::NOWHERE, Vec::new()) }
 }
 
+/// Relative where it lies within the plan's folder, so that the two can be checked in together.
+fn path(path: &Utf8Path, folder: &Utf8Path) -> Utf8PathBuf {
+    super::tidy(path.strip_prefix(folder).unwrap_or(path))
+}
+
 fn changed<T: PartialEq>(name: &str, value: &T, usual: Option<&T>, spell: impl Fn(&T) -> Vec<String>) -> Node {
     Node::literal(name, if usual == Some(value) { Vec::new() } else { spell(value) })
 }
 
-fn settings(own: &Settings, defaults: Option<&Settings>) -> Vec<Node> {
+fn settings(own: &Settings, defaults: Option<&Settings>, folder: &Utf8Path) -> Vec<Node> {
     let settle = match own.settle {
         _ if own.settle == defaults.and_then(|defaults| defaults.settle) => table("settle", []),
         None => Node::literal("settle", ["0s"]),
@@ -100,7 +121,7 @@ fn settings(own: &Settings, defaults: Option<&Settings>) -> Vec<Node> {
         Node::literal("timeout", own.timeout_s.iter().map(spell::seconds)),
         settle,
         Node::literal("pin-cpus", &own.pin_cpus),
-        Node::literal("scratch-dir", &own.scratch_dir),
+        Node::literal("scratch-dir", own.scratch_dir.iter().map(|dir| path(dir, folder))),
     ]
 }
 
@@ -120,51 +141,75 @@ fn policy(own: &Policy) -> Vec<Node> {
     ]
 }
 
-/// The entries to write for one. Where swept keys were used as variables, the text that held them is gone, and each
-/// point becomes an entry.
-fn parts(entry: &Entry) -> Vec<(String, &[Point])> {
-    let fixed = |point: &Point| {
-        let params: Vec<_> = point.params.0.iter().filter(|(key, _)| !point.swept.contains_key(*key)).collect();
-        format!("{params:?} {:?}", point.command)
-    };
-    if entry.points.iter().map(fixed).collect::<HashSet<_>>().len() <= 1 {
-        return vec![(entry.id.clone(), &entry.points)];
-    }
-    entry.points.chunks(1).enumerate().map(|(index, point)| (format!("{}-{}", entry.id, index + 1), point)).collect()
+/// One `probe` node: all of an entry, or one of its points.
+struct Part<'a> {
+    id: String,
+    points: &'a [Point],
+    /// Its command, parameters and sweeps.
+    space: Vec<Node>,
 }
 
-fn space(points: &[Point], spec: Option<&ProbeSpec>) -> Vec<Node> {
-    let Some(first) = points.first() else { return Vec::new() };
-    let kind = |key: &str| spec.and_then(|spec| spec.param(key)).map(|param| param.kind);
+/// Where swept keys were used as variables and cannot be put back, each point becomes an entry.
+fn parts<'a>(entry: &'a Entry, spec: Option<&ProbeSpec>, folder: &Utf8Path) -> Vec<Part<'a>> {
+    let each: Vec<_> = entry.points.iter().map(|point| fixed(point, spec, folder)).collect();
+    let part = |id, points: &'a [Point], fixed: Node| Part {
+        id,
+        points,
+        space: fixed.fields.into_iter().chain([sweep(points, spec)]).collect(),
+    };
+    let is_param = |key: &String| spec.is_some_and(|spec| spec.param(key).is_some());
+    let has_variables = entry.probe != COMMAND && entry.points.iter().any(|point| !point.swept.keys().all(is_param));
+    match pattern::fold(&each.iter().collect::<Vec<_>>(), &entry.points).filter(|_| !has_variables) {
+        Some(folded) => vec![part(entry.id.clone(), &entry.points, folded)],
+        None => (entry.points.chunks(1).zip(each).zip(1..))
+            .map(|((point, fixed), number)| part(format!("{}-{number}", entry.id), point, fixed))
+            .collect(),
+    }
+}
+
+/// A point's command, and the parameters that it neither sweeps nor leaves at their defaults.
+fn fixed(point: &Point, spec: Option<&ProbeSpec>, folder: &Utf8Path) -> Node {
     let defaults = spec.map(ProbeSpec::defaults).unwrap_or_default();
-    let given = first
+    let given = point
         .params
         .0
         .iter()
-        .filter(|(key, value)| !first.swept.contains_key(*key) && defaults.0.get(*key) != Some(value));
-    let sweep = |key: &String| {
-        let mut seen = HashSet::new();
-        let values = points.iter().filter_map(|point| point.swept.get(key)).map(|value| spell::value(kind(key), value));
-        Node::literal(key, values.filter(|value| seen.insert(value.clone())))
+        .filter(|(key, value)| !point.swept.contains_key(*key) && defaults.0.get(*key) != Some(value));
+    let param = |(key, value): (&String, &Value)| match kind(spec, key) {
+        Some(Kind::Path) => Node::literal(key, [path(value.to_string().as_str().into(), folder)]),
+        kind => Node::literal(key, [spell::value(kind, value)]),
     };
-    let mut nodes = first.command.as_ref().map_or(Vec::new(), command);
-    nodes.push(table("params", given.map(|(key, value)| Node::literal(key, [spell::value(kind(key), value)]))));
-    nodes.push(table(
-        "sweep",
-        first.swept.keys().filter(|key| first.command.is_some() || kind(key).is_some()).map(sweep),
-    ));
-    nodes
+    let command = point.command.iter().flat_map(|own| command(own, folder));
+    table("", command.chain([table("params", given.map(param))]))
 }
 
-fn program(program: &Program) -> Vec<Node> {
+fn kind(spec: Option<&ProbeSpec>, param: &str) -> Option<Kind> {
+    Some(spec?.param(param)?.kind)
+}
+
+fn sweep(points: &[Point], spec: Option<&ProbeSpec>) -> Node {
+    let values = |key: &String| {
+        let mut seen = HashSet::new();
+        let values = points.iter().map(|point| spell::value(kind(spec, key), &point.swept[key]));
+        Node::literal(key, values.filter(|value| seen.insert(value.clone())))
+    };
+    let keys = points
+        .iter()
+        .take(1)
+        .flat_map(|first| first.swept.keys().filter(|key| first.command.is_some() || kind(spec, key).is_some()));
+    table("sweep", keys.map(values))
+}
+
+fn program(Program { run, env, dir }: &Program, folder: &Utf8Path) -> Vec<Node> {
     vec![
-        Node::literal("run", &program.run),
-        table("env", program.env.iter().map(|(name, value)| Node::literal(name, [value]))),
+        Node::literal("run", run),
+        Node::literal("dir", (dir != folder).then(|| path(dir, folder))),
+        table("env", env.iter().map(|(name, value)| Node::literal(name, [value]))),
     ]
 }
 
-fn command(command: &Command) -> Vec<Node> {
-    let mut nodes = program(&command.program);
+fn command(command: &Command, folder: &Utf8Path) -> Vec<Node> {
+    let mut nodes = program(&command.program, folder);
     nodes.extend(command.metrics.iter().map(|metric| {
         let keys = [("name", &metric.name), ("pattern", &metric.pattern), ("unit", &metric.unit)]
             .map(|(key, text)| Node::literal(key, [text]));
@@ -183,12 +228,17 @@ fn command(command: &Command) -> Vec<Node> {
     nodes
 }
 
-fn limits(entry: &Entry, points: &[Point], spec: Option<&ProbeSpec>, renamed: &dyn Fn(&str) -> String) -> Vec<Node> {
+fn limits(
+    entry: &Entry,
+    Part { points, .. }: &Part,
+    spec: Option<&ProbeSpec>,
+    renamed: &dyn Fn(&str) -> String,
+) -> Vec<Node> {
     let kind = |key: &str| spec.and_then(|spec| spec.kind_of(key));
     let applies = |select: &Case| {
         points.iter().any(|point| select.iter().all(|(key, value)| point.swept.get(key).is_none_or(|own| own == value)))
     };
-    let is_kept = |key: &str| key == "cpu" || entry.probe == crate::model::COMMAND || kind(key).is_some();
+    let is_kept = |key: &str| ["cpu", "device"].contains(&key) || entry.probe == COMMAND || kind(key).is_some();
     let select = |select: &Case| -> Vec<_> {
         select
             .iter()

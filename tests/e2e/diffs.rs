@@ -1,0 +1,111 @@
+//! `diff`, between files and since a git revision.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::sandbox::{Ran, Sandbox};
+
+const SHARED: &str = "defaults repeats=3\nprobe \"memory\" { params gib=1; expect \"read\" min=\"80%\"; }\n";
+
+fn git(sandbox: &Sandbox, script: &str) {
+    let git = "git() { command git -c user.name=t -c user.email=t@example.com -c commit.gpgsign=false \"$@\"; }";
+    Ran::of(&mut sandbox.shell(&format!("set -e; {git}; {script}"))).exits(0);
+}
+
+/// Two boards that share a part, one that does not, and a TOML file that is no plan.
+fn repository() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("plans/parts/shared ü.kdl", SHARED);
+    sandbox.write("plans/a.kdl", "plan \"a\"\ninclude \"parts/shared ü.kdl\"\nreport \"r.md\" template=\"r.j2\"");
+    sandbox.write("plans/b.toml", "include = ['parts/shared ü.kdl']\n[defaults]\nrepeats = 2");
+    sandbox.write("plans/c.kdl", "probe \"memory\"");
+    sandbox.write("plans/r.j2", "{{ run_id }}");
+    sandbox.write("Cargo.toml", "[package]\nname = 'x'");
+    git(&sandbox, "git init -q; git add -A; git commit -qm plans");
+    sandbox
+}
+
+fn changes(ran: Ran) -> Vec<String> {
+    let line = |change: &Value| ["plan", "kind", "what"].map(|key| change[key].as_str().unwrap()).join(" ");
+    ran.json()["changes"].as_array().unwrap().iter().map(line).collect()
+}
+
+#[test]
+fn spelling_is_no_change() {
+    let sandbox = Sandbox::new();
+    sandbox.write("old.kdl", SHARED);
+    let toml = "# new\r\n[[probe]]\r\nexpect = [{ min = '80 %', metric = 'read' }]\r\nname = 'memory'\r\nparams.size = '1024MiB'";
+    sandbox.write("elsewhere/new.TOML", toml);
+    let ran = sandbox.run("diff old.kdl elsewhere/new.TOML --exit-code --format json").exits(0);
+    assert_eq!(ran.json(), json!({ "changes": [] }));
+    sandbox.run("diff old.kdl gone.kdl").exits(2).says("gone.kdl");
+}
+
+#[test]
+fn a_changed_include_shows_in_each_plan_that_it_touches() {
+    let sandbox = repository();
+    sandbox.run("diff --git HEAD --exit-code").exits(0).says("No plan changes");
+    sandbox.write("plans/parts/shared ü.kdl", SHARED.replace("=3", "=6").replace("80%", "70%"));
+    sandbox.write("Cargo.toml", "[package]\nname = 'y'");
+    let expected = [
+        "plans/a.kdl changed repeats",
+        "plans/a.kdl changed expect read min loosened",
+        "plans/a.kdl changed steps",
+        "plans/a.kdl changed estimated time",
+        "plans/b.toml changed expect read min loosened",
+    ];
+    assert_eq!(changes(sandbox.run("diff --git HEAD --format json --exit-code").exits(1)), expected);
+    assert_eq!(changes(sandbox.run("diff --git HEAD plans/b.toml --format json").exits(0)), expected[4..]);
+    git(&sandbox, "git commit -qam looser");
+    let below = Ran::of(&mut sandbox.shell("cd plans/parts; \"$0\" diff --git HEAD~ --format json . "));
+    assert_eq!(changes(below.exits(0)), expected);
+    insta::assert_snapshot!(sandbox.run("diff --git HEAD~ plans/b.toml --format markdown").exits(0).stdout, @r"
+    ## Plan changes
+
+    1 change in 1 plan; 1 limit loosened.
+
+    ### `plans/b.toml`
+
+    | Change | Entry | What | Old | New |
+    |---|---|---|---|---|
+    | **loosened** | `memory` | `expect read min loosened` | `80%` | `70%` |
+    ");
+}
+
+#[test]
+fn plans_that_come_go_or_break_and_templates_that_change() {
+    let sandbox = repository();
+    sandbox.write("plans/r.j2", "{{ env }}");
+    fs::remove_file(sandbox.path("plans/c.kdl")).unwrap();
+    sandbox.write("plans/new.kdl", "probe \"command\" { run \"touch\" \"ran\"; }");
+    let found = changes(sandbox.run("diff --git HEAD --format json").exits(0));
+    for change in [
+        "plans/a.kdl changed report r.md: template r.j2 from line 1",
+        "plans/c.kdl removed entry",
+        "plans/new.kdl added command",
+    ] {
+        assert!(found.iter().any(|line| line == change), "{change} is not in {found:?}");
+    }
+    sandbox.write("plans/b.toml", "include = ['parts/gone.kdl']");
+    sandbox.run("diff --git HEAD").exits(2).says("plans/b.toml:1:12").says("plans/new.kdl");
+    sandbox.run("diff --git no-such-branch").exits(2).says("is not a revision");
+    assert!(!sandbox.path("plans/ran").exists());
+}
+
+#[test]
+fn an_authors_text_stays_text_in_a_comment_and_a_flood_hides_no_loosened_limit() {
+    let sandbox = Sandbox::new();
+    let sizes: String = (1..3000).map(|mib| format!(" \"{mib}MiB\"")).collect();
+    let command = r#"probe "command" { run "a|b\n`x` @team <img src=x> [l](u)"; }"#;
+    sandbox.write("old.toml", "[[probe]]\nname = 'memory'\nexpect = [{ metric = 'read', min = '80%' }]");
+    sandbox.write("new.kdl", format!("probe \"memory\" {{ sweep \"size\"{sizes}; }}\n{command}"));
+    let comment = sandbox.run("diff old.toml new.kdl --format markdown").exits(0).says("did not fit").stdout;
+    assert!(comment.len() < 65_536 && comment.contains("**loosened**"));
+    let mut page = String::new();
+    pulldown_cmark::html::push_html(
+        &mut page,
+        pulldown_cmark::Parser::new_ext(&comment, pulldown_cmark::Options::ENABLE_TABLES),
+    );
+    assert!(page.contains(r"a|b\n`x` @team &lt;img src=x&gt; [l](u)") && !page.contains("<img"), "{}", &page[..2000]);
+}
