@@ -115,10 +115,10 @@ fn page_cache_counts_as_free() {
 #[test]
 fn a_default_size_comes_out_of_what_is_free_above_the_floor() {
     let sandbox = Sandbox::with_plan("", "probe \"memory\" {\nparams seconds=\"5ms\" metrics=\"read\"\n}\n");
-    sandbox.set_available_gib(12.0 + 1.0 / 64.0);
+    sandbox.set_available_gib(12.0 + 1.0 / 8.0);
     sandbox.run(ON_MACHINE).exits(0);
     let series = sandbox.records("measure").into_iter().find(|measure| measure["series"].is_object()).unwrap();
-    assert!(series["series"]["work"].as_f64().unwrap() <= f64::from(16 << 20));
+    assert!(series["series"]["work"].as_f64().unwrap() <= f64::from(128 << 20));
 }
 
 #[test]

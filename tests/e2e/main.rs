@@ -2,6 +2,7 @@
 
 mod drivers;
 mod faults;
+mod field_reports;
 mod guard;
 mod in_service;
 mod kernels;
