@@ -33,4 +33,6 @@ pub mod worker;
 
 pub mod runner;
 
+pub mod remote;
+
 pub mod cli;

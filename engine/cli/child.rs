@@ -1,7 +1,9 @@
-//! The two hidden commands by which echolock runs itself as a child.
+//! The hidden commands by which echolock runs itself: as a child, or on another host.
 
+use super::display::Display;
 use super::exit::{Exit, OrExit, Outcome};
-use crate::worker;
+use crate::runner::Stop;
+use crate::{remote, worker};
 
 pub fn keep() -> Outcome {
     worker::keep().or_exit(Exit::Failed).map(|()| Exit::Ok)
@@ -9,4 +11,9 @@ pub fn keep() -> Outcome {
 
 pub fn work() -> Outcome {
     worker::work().or_exit(Exit::Failed).map(|()| Exit::Ok)
+}
+
+pub fn serve() -> Outcome {
+    let (stop, mut display) = (Stop::on_signals().or_exit(Exit::Unavailable)?, Display::default());
+    remote::serve(stop, &mut |notice| display.show(notice)).or_exit(Exit::Failed).map(|()| Exit::Ok)
 }

@@ -14,6 +14,7 @@ mod exit;
 mod grid;
 mod guard;
 mod init;
+mod hosts;
 mod kmsg;
 mod machine;
 mod occupancy;
@@ -57,6 +58,8 @@ enum Command {
     Keeper,
     #[command(name = crate::worker::WORKER_COMMAND, hide = true)]
     Worker,
+    #[command(name = crate::remote::HOST_COMMAND, hide = true)]
+    Host,
     /// Validate plans, or list the built-in ones
     Check(check::Args),
     /// Show what a change to a plan means
@@ -97,6 +100,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Resume(args) => resume::run(args),
         Command::Keeper => child::keep(),
         Command::Worker => child::work(),
+        Command::Host => child::serve(),
         Command::Check(args) => check::run(args),
         Command::Diff(args) => diff::run(args),
         Command::Init(args) => init::run(args),

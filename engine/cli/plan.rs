@@ -2,6 +2,7 @@
 
 use super::dry_run;
 use super::exit::Outcome;
+use super::hosts::HostArgs;
 use super::plan_file::PlanArgs;
 use super::supervise::NewRunArgs;
 
@@ -17,12 +18,15 @@ pub struct Args {
     format: Option<dry_run::Format>,
     #[command(flatten)]
     new_run: NewRunArgs,
+    #[command(flatten)]
+    hosts: HostArgs,
 }
 
 pub fn run(args: Args) -> Outcome {
     let plan = args.plan.load()?;
-    match args.dry_run {
-        true => dry_run::print(&plan, args.format.unwrap_or_default()),
-        false => args.new_run.run(plan, None, args.plan.any_board),
+    match (args.dry_run, args.hosts.target()) {
+        (true, _) => dry_run::print(&plan, args.format.unwrap_or_default()),
+        (_, Some(target)) => args.new_run.run_on(target, plan, args.plan.any_board),
+        (_, None) => args.new_run.run(plan, None, args.plan.any_board),
     }
 }

@@ -3,12 +3,14 @@
 use camino::Utf8PathBuf;
 
 use super::exit::Outcome;
+use super::hosts;
 use super::supervise::{self, SuperviseArgs};
 use crate::runner::{self, Resume};
+use crate::{record, remote};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The run directory, such as runs/latest
+    /// The run directory, such as runs/latest, or the folder of a run on many hosts
     run: Utf8PathBuf,
     /// Also run the step that was in flight when the host went down, though it may have been the cause
     #[arg(long)]
@@ -22,5 +24,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> Outcome {
     let how = Resume { retry: args.retry, deadline_s: args.deadline };
+    if args.run.join(record::HOSTS_FILE).exists() {
+        let flags = args.supervise.for_hosts(false);
+        return hosts::supervise(|stop, observer| remote::resume(&args.run, how, flags, stop, observer));
+    }
     args.supervise.supervise(|options, observer| runner::resume(&args.run, how, options, observer))
 }

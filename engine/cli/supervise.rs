@@ -4,9 +4,11 @@ use camino::Utf8PathBuf;
 
 use super::display::Display;
 use super::exit::{Exit, Failure, OrExit, Outcome};
-use super::output;
+use super::{hosts, output};
 use crate::host::Root;
 use crate::model::{Amount, Fault, Plan, WhenBusy};
+use crate::record::HostFlags;
+use crate::remote::{self, Target};
 use crate::runner::{self, Error, Finished, Halt, NewRun, Observer, Options, Stop};
 use crate::{report, store, units};
 
@@ -78,18 +80,33 @@ pub fn seconds(text: &str) -> Result<f64, String> {
 }
 
 impl NewRunArgs {
-    /// Runs `plan`, with the flags in the place of its own settings.
-    pub fn run(self, mut plan: Plan, condition: Option<String>, any_board: bool) -> Outcome {
+    /// The plan, with the flags in the place of its own settings.
+    fn amended(&self, mut plan: Plan) -> Plan {
         let policy = &mut plan.policy;
         policy.when_busy = self.when_busy.unwrap_or(policy.when_busy);
         policy.max_busy_pct = self.max_busy.unwrap_or(policy.max_busy_pct);
         policy.memory_floor = self.memory_floor.or(policy.memory_floor);
+        plan
+    }
+
+    pub fn run_on(self, target: Target, plan: Plan, any_board: bool) -> Outcome {
+        let (plan, flags) = (self.amended(plan), self.supervise.for_hosts(any_board));
+        hosts::supervise(|stop, observer| remote::run(plan, flags, target, &self.out, stop, observer))
+    }
+
+    pub fn run(self, plan: Plan, condition: Option<String>, any_board: bool) -> Outcome {
+        let plan = self.amended(plan);
         let new = NewRun { out: self.out, condition, any_board };
         self.supervise.supervise(|options, observer| runner::run(plan, &new, options, observer))
     }
 }
 
 impl SuperviseArgs {
+    pub fn for_hosts(self, any_board: bool) -> HostFlags {
+        let Self { force, no_telemetry, kmsg, sysroot, .. } = self;
+        HostFlags { any_board, force, no_telemetry, kmsg, sysroot }
+    }
+
     pub fn supervise(self, run: impl FnOnce(&Options, Observer) -> Result<Finished, Error>) -> Outcome {
         let options = Options {
             root: Root::new(self.sysroot.as_deref().map(AsRef::as_ref)).or_exit(Exit::Usage)?,

@@ -28,6 +28,11 @@ impl Stop {
         Ok(stop)
     }
 
+    /// As if `signal` had come, unless one has already.
+    pub fn request(&self, signal: i32) {
+        let _ = self.0.compare_exchange(0, signal as usize, Ordering::SeqCst, Ordering::SeqCst);
+    }
+
     pub fn signal(&self) -> Option<u8> {
         Some(self.0.load(Ordering::SeqCst) as u8).filter(|&signal| signal != 0)
     }

@@ -3,6 +3,7 @@
 //! A stream is only ever appended to and any other file is replaced whole, so a crash, a full disk or a loss of power
 //! costs at most the record in flight.
 
+mod hosts;
 mod read;
 mod write;
 
@@ -11,6 +12,7 @@ use std::io::{self, BufWriter, Write};
 
 use camino::{Utf8Path, Utf8PathBuf};
 
+pub use hosts::HostsDir;
 pub use read::{Records, catch_up, is_live, read_env, read_json, read_manifest, records};
 pub use write::{RunDir, STDERR_LIMIT};
 

@@ -33,17 +33,16 @@ impl RunDir {
         fs::create_dir_all(out).map_err(Error::io("create the folder", out))?;
         let draft = out.join(format!(".starting-{}-{:08x}", std::process::id(), fastrand::u32(..)));
         fs::create_dir(&draft).map_err(Error::io("create a run directory in", out))?;
-        let stem = format!("{}-{}", manifest.started.strftime("%Y%m%dT%H%M%SZ"), folder_name(name));
-        let dir = Self::open_streams(&draft).and_then(|dir| dir.publish(out, &stem, manifest));
+        let dir = Self::open_streams(&draft).and_then(|dir| dir.publish(out, name, manifest));
         if dir.is_err() {
             let _ = fs::remove_dir_all(&draft);
         }
         dir
     }
 
-    fn publish(mut self, out: &Utf8Path, stem: &str, manifest: &mut Manifest) -> Result<Self, Error> {
-        for number in 1u32.. {
-            manifest.run_id = if number == 1 { stem.to_owned() } else { format!("{stem}-{number}") };
+    fn publish(mut self, out: &Utf8Path, name: &str, manifest: &mut Manifest) -> Result<Self, Error> {
+        for run_id in names(manifest.started, name) {
+            manifest.run_id = run_id;
             let path = out.join(&manifest.run_id);
             if path.symlink_metadata().is_ok() {
                 continue;
@@ -81,11 +80,7 @@ impl RunDir {
     fn open_streams(path: &Utf8Path) -> Result<Self, Error> {
         let open = |name| Stream::open(path, name);
         let probe = open(record::PROBE_FILE)?;
-        // A reader that asks whether the run is alive holds the lock for a moment.
-        let held = || flock(&probe.file, FlockOperation::NonBlockingLockExclusive) == Err(rustix::io::Errno::AGAIN);
-        if (0..20).all(|_| held().then(|| std::thread::sleep(Duration::from_millis(25))).is_some()) {
-            return Err(Error::InUse(path.to_owned()));
-        }
+        lock(&probe.file, path)?;
         let (samples, kernel) = (open(record::SAMPLES_FILE)?, open(record::KERNEL_FILE)?);
         Ok(Self { path: path.to_owned(), probe, samples, kernel, stderr: open(record::STDERR_FILE)? })
     }
@@ -94,19 +89,8 @@ impl RunDir {
         &self.path
     }
 
-    /// Points the `latest` link at this run. Something else of that name is left alone.
     pub fn link_as_latest(&self) -> Result<(), Error> {
-        let link = self.path.with_file_name(LATEST_LINK);
-        let name = self.path.file_name().unwrap_or_default();
-        let draft = self.path.join(".latest.tmp");
-        let replace = || {
-            if link.symlink_metadata().is_ok_and(|found| !found.is_symlink()) {
-                return Err(io::Error::other("it is there already, and is not a link"));
-            }
-            symlink(name, &draft)?;
-            fs::rename(&draft, &link)
-        };
-        replace().map_err(Error::io("link", &link))
+        link_as_latest(&self.path)
     }
 
     pub fn write_manifest(&self, manifest: &Manifest) -> Result<(), Error> {
@@ -183,6 +167,37 @@ impl Stream {
         self.torn = false;
         Ok(())
     }
+}
+
+/// Points the `latest` link beside `path` at it. Something else of that name is left alone.
+pub(super) fn link_as_latest(path: &Utf8Path) -> Result<(), Error> {
+    let link = path.with_file_name(LATEST_LINK);
+    let name = path.file_name().unwrap_or_default();
+    let draft = path.join(".latest.tmp");
+    let replace = || {
+        if link.symlink_metadata().is_ok_and(|found| !found.is_symlink()) {
+            return Err(io::Error::other("it is there already, and is not a link"));
+        }
+        symlink(name, &draft)?;
+        fs::rename(&draft, &link)
+    };
+    replace().map_err(Error::io("link", &link))
+}
+
+/// Makes this process the one writer of the folder `path`, for as long as `file` is open.
+pub(super) fn lock(file: &File, path: &Utf8Path) -> Result<(), Error> {
+    // A reader that asks whether the run is alive holds the lock for a moment.
+    let held = || flock(file, FlockOperation::NonBlockingLockExclusive) == Err(rustix::io::Errno::AGAIN);
+    if (0..20).all(|_| held().then(|| std::thread::sleep(Duration::from_millis(25))).is_some()) {
+        return Err(Error::InUse(path.to_owned()));
+    }
+    Ok(())
+}
+
+/// `<utc>-<name>`, and then the same with a number, for when another run has that name.
+pub(super) fn names(started: jiff::Timestamp, name: &str) -> impl Iterator<Item = String> {
+    let stem = format!("{}-{}", started.strftime("%Y%m%dT%H%M%SZ"), folder_name(name));
+    (1u32..).map(move |number| if number == 1 { stem.clone() } else { format!("{stem}-{number}") })
 }
 
 /// A name that is one path component, and needs no quotes in a shell.
