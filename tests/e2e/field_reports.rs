@@ -20,7 +20,7 @@ fn finding(summary: &Value, kind: &str) -> Option<String> {
 
 #[test]
 fn a_probe_runs_on_every_replayed_board_with_its_telemetry() {
-    for (name, source) in [("gb10", "nvml"), ("orin", "sysfs"), ("thor", "sysfs"), ("amd-apu", "sysfs")] {
+    for (name, source) in [("gb10", "nvml"), ("orin", "jetson"), ("thor", "jetson"), ("amd-apu", "amdgpu")] {
         let board = machine(name);
         board.run(&format!("run memory --backend cpu --sysroot root --force -- {SMALL_READ}")).exits(0);
         let gpu = &board.json_lines("runs/latest/samples.jsonl")[0]["gpu"][0];

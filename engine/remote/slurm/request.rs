@@ -1,7 +1,7 @@
 //! What a job asks of Slurm: one whole node, and the GPUs and the time that its plan needs.
 
 use super::cluster::Node;
-use crate::model::{Backend, COMMAND, DeviceSelector, Plan, Room, Step, StepKind, WhenBusy};
+use crate::model::{Backend, COMMAND, DeviceSelector, Entry, Plan, Room, Settings, Step, StepKind, WhenBusy};
 use crate::plan::{self, Estimator};
 use crate::probes;
 use crate::runner::Error;
@@ -30,22 +30,26 @@ pub fn check_args(args: &[String]) -> Result<(), Error> {
 }
 
 pub struct Request {
-    /// `None` where a device is named in a way that needs all of a node's GPUs in sight.
+    /// `None` for all of a node's: a UUID may be any of them, and a probe of sets may use each.
     gpus: Option<usize>,
     minutes: u64,
 }
 
 impl Request {
     pub fn of(plan: &Plan) -> Self {
-        let on_gpu = plan.entries.iter().map(|entry| &entry.settings).filter(|its| its.backend != Backend::Cpu);
-        let needed = |device: &DeviceSelector| match device {
+        let specs = probes::specs();
+        let up_to = |device: &DeviceSelector| match device {
             DeviceSelector::Index(index) => Some(index.saturating_add(1)),
             _ => None,
         };
-        let gpus = on_gpu.flat_map(|its| its.devices.iter().map(needed).chain([Some(1)]));
-        let gpus = gpus.into_iter().try_fold(0, |most, gpus| Some(gpus?.max(most)));
+        let needed = |entry: &Entry| match &entry.settings {
+            Settings { backend: Backend::Cpu, .. } => Some(0),
+            _ if specs.iter().any(|spec| spec.name == entry.probe && spec.sets_param().is_some()) => None,
+            Settings { devices, .. } => devices.iter().try_fold(1, |most, device| Some(up_to(device)?.max(most))),
+        };
+        let gpus = plan.entries.iter().try_fold(0, |most, entry| Some(needed(entry)?.max(most)));
 
-        let estimator = Estimator::new(plan, &probes::specs());
+        let estimator = Estimator::new(plan, &specs);
         // Nothing is known of a user's program but its timeout.
         let allowance = |step: &Step| match estimator.entry(step) {
             Some(entry) if entry.probe == COMMAND && step.kind == StepKind::Probe => {
