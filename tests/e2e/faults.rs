@@ -168,7 +168,10 @@ fn kill_and_resume(after: Duration) -> bool {
         let results = summary["results"].as_array().unwrap().iter().filter(|result| result["median"].is_number());
         results.map(|result| result["entry"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
     };
-    assert_eq!(measured(sandbox.run(&format!("report runs/{name} --format json")).json()), finished, "{after:?}");
+    // The step in flight may have given its number too, just before its end.
+    let reported = measured(sandbox.run(&format!("report runs/{name} --format json")).json());
+    assert!(reported.len() <= finished.len() + 1, "{after:?}: {reported:?}");
+    assert_eq!(reported.iter().take(finished.len()).collect::<Vec<_>>(), finished, "{after:?}");
 
     sandbox.run(&format!("resume runs/{name}")).exits(0);
     assert_eq!(measured(sandbox.json(&format!("runs/{name}/summary.json"))), ["a", "b", "c", "d"], "{after:?}");

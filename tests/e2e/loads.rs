@@ -29,7 +29,7 @@ fn every_kind_of_load_reports_what_it_achieved_before_the_probe_starts() {
     let loads = r#"load "cpu" percent=10
         load "mem" size="16MiB" stream=#true
         load "io" size="1MiB"
-        load "gpu" duty=20 size="256KiB"
+        load "gpu" duty=20 size="256KiB" work="memory"
         load "command" { run "sh" "-c" "echo >> turns; sleep 0.05"; }"#;
     let sandbox = under(loads, "while [ $(wc -l < turns) -lt 2 ]; do sleep 0.05; done");
     sandbox.run("plan plan.kdl").exits(0);

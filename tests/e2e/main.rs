@@ -1,18 +1,18 @@
 //! End-to-end tests, which drive the built command. They share one binary, since each takes long to link.
 
-mod drivers;
-mod faults;
-mod field_reports;
-mod guard;
-mod in_service;
-mod kernels;
 mod checking;
 mod command;
 mod diffs;
+mod drivers;
 mod faults;
+mod faults;
+mod field_reports;
+mod guard;
 mod guard;
 mod in_service;
+mod in_service;
 mod init;
+mod kernels;
 mod kmsg;
 mod lan;
 mod layers;
