@@ -1,12 +1,18 @@
 //! The probes, one to a folder, and the list of them.
 
+pub mod clock;
 pub mod command;
 pub mod concurrency;
+pub mod file_page;
 pub mod link;
 pub mod load;
 pub mod memory;
 pub mod mma;
+pub mod pointer_chase;
 pub mod soak;
+pub mod spin;
+pub mod stopwatch;
+pub mod sync;
 
 use crate::backend::Kernel;
 use crate::harness::{self, Harness};
@@ -16,6 +22,10 @@ use crate::sys::now_ns;
 
 pub static PROBES: &[&Probe] = &[
     &memory::PROBE,
+    &pointer_chase::PROBE,
+    &file_page::PROBE,
+    &sync::PROBE,
+    &clock::PROBE,
     &mma::PROBE,
     &link::PROBE,
     &concurrency::PROBE,

@@ -19,7 +19,7 @@ use crate::model::{Plan, ProbeSpec, StepStatus};
 use crate::record::{self, About, RunStatus, StepCounts, StepOutcome, Summary};
 use crate::store;
 
-pub use figures::in_cache;
+pub use figures::{default_clock_mhz, in_cache};
 pub use findings::{counted, some_of};
 use outline::Outline;
 pub use series::Launch;

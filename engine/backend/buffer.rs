@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::any::Any;
+use std::fs::File;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
@@ -21,6 +22,10 @@ pub enum Memory {
     Pageable,
     /// Ordinary host memory of which the driver knows nothing, so that it can only be copied, through staging.
     Staged,
+    /// A mapped file, whose pages come from the disk as they are touched. It can only be read.
+    File,
+    /// A mapped file, all of whose pages the driver has read and locked. It can only be read.
+    LockedFile,
 }
 
 struct Allocation {
@@ -52,6 +57,19 @@ pub(super) fn map_pages(bytes: u64) -> Result<MmapRaw> {
     Ok(pages.into())
 }
 
+/// Part of a file, shared and read-only, in whole blocks of 64 KiB: the largest page of any host.
+pub(super) fn map_file_pages(file: &File, offset: u64, bytes: u64) -> Result<MmapRaw> {
+    let pages = MmapOptions::new().offset(offset).len(bytes.next_multiple_of(1 << 16) as usize).map_raw_read_only(file);
+    let pages = pages.map_err(|error| Error::Failed(format!("the file cannot be mapped: {error}")))?;
+    // A fault then reads one page from the disk, and not its neighbours too.
+    let _ = pages.advise(Advice::Random);
+    Ok(pages)
+}
+
+pub(super) fn not_allocated() -> Error {
+    Error::Failed("a file is mapped, not allocated".into())
+}
+
 pub(super) fn no_memory(bytes: u64, cause: impl std::fmt::Display) -> Error {
     Error::Failed(format!(
         "{} could not be allocated ({cause}): ask for a smaller size, or free some memory",
@@ -77,6 +95,13 @@ impl Buffer {
         let pages = map_pages(bytes)?;
         // SAFETY: the mapping is page-aligned and new, and the buffer owns it.
         Ok(unsafe { Self::on_host(memory, bytes, pages.as_mut_ptr(), pages) })
+    }
+
+    /// A mapped file, with no backend behind it.
+    pub(super) fn of_file(file: &File, offset: u64, bytes: u64) -> Result<Self> {
+        let pages = map_file_pages(file, offset, bytes)?;
+        // SAFETY: the mapping is page-aligned and new, and the buffer owns it.
+        Ok(unsafe { Self::on_host(Memory::File, bytes, pages.as_mut_ptr(), pages) })
     }
 
     pub fn whole(&self) -> Slice {
@@ -134,6 +159,9 @@ impl Slice {
     }
 
     pub fn words_mut(&self) -> Result<WordsMut<'_>> {
+        if matches!(self.memory(), Memory::File | Memory::LockedFile) {
+            return Err(Error::Failed("a mapped file cannot be written".into()));
+        }
         let guard = self.lock()?.write().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: as in `words`, and the guard keeps readers away too.
         Ok(WordsMut { words: unsafe { &mut *self.raw_words(*guard) }, _guard: guard })

@@ -2,9 +2,11 @@
 //! a crash is this process's own.
 
 use std::cell::{Cell, RefCell};
+use std::fs::File;
 use std::time::Duration;
 
 use super::{Batch, Buffer, Device, Error, Kernel, Memory, Op, Result, Role, Route, Slice, Timing};
+use super::{Calibration, Submit, Trip, Wait};
 use crate::model::{DeviceInfo, Fault};
 
 const BLOCK_BYTES: u64 = 4096;
@@ -50,6 +52,22 @@ impl Faulty {
         strays
     }
 
+    /// Does what the fault does before a batch runs, and says whether its data is still to be damaged.
+    fn tamper(&self, batch: &mut Batch) -> bool {
+        match self.fault {
+            _ if batch.timed.is_empty() => {}
+            Fault::SkippedLaunch => batch.timed.clear(),
+            Fault::HalfWork => batch.timed.iter_mut().for_each(halve),
+            Fault::StrayBit => return self.strays(&batch.timed),
+            Fault::FlippedBit | Fault::SwappedBlocks => return true,
+            Fault::Hang => loop {
+                std::thread::sleep(Duration::from_secs(3600));
+            },
+            Fault::Crash => std::process::abort(),
+        }
+        false
+    }
+
     /// Damages the data of `ops` that has this role. Doing it twice puts the data back.
     fn damage(&self, ops: &[Op], role: Role) -> Result<()> {
         let (Some(first), Some(last)) = (slices(ops, role).next(), slices(ops, role).last()) else {
@@ -67,15 +85,14 @@ impl Faulty {
     }
 
     /// Damages what a launch produced. One that only reads, such as a checksum, gets damaged input.
-    fn run_damaged(&self, batch: Batch) -> Result<Timing> {
+    fn run_damaged<T>(&self, batch: Batch, run: impl FnOnce(Batch) -> Result<T>) -> Result<T> {
         let Batch { before, timed, after } = batch;
         let role = if slices(&timed, Role::Output).next().is_some() { Role::Output } else { Role::Input };
         self.inner.run(before)?;
         if role == Role::Input {
             self.damage(&timed, role)?;
         }
-        self.inner.enqueue(Batch { timed: timed.clone(), ..Batch::default() })?;
-        let timing = self.inner.wait()?;
+        let timing = run(Batch { timed: timed.clone(), ..Batch::default() })?;
         self.damage(&timed, role)?;
         self.inner.run(after)?;
         Ok(timing)
@@ -95,6 +112,10 @@ impl Device for Faulty {
         self.inner.alloc(memory, bytes)
     }
 
+    fn map_file(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer> {
+        self.inner.map_file(file, offset, bytes)
+    }
+
     fn prepare(&self, kernel: &'static Kernel) -> Result<()> {
         self.inner.prepare(kernel)
     }
@@ -104,21 +125,25 @@ impl Device for Faulty {
     }
 
     fn enqueue(&self, mut batch: Batch) -> Result<()> {
-        match self.fault {
-            _ if batch.timed.is_empty() => {}
-            Fault::SkippedLaunch => batch.timed.clear(),
-            Fault::HalfWork => batch.timed.iter_mut().for_each(halve),
-            Fault::StrayBit if !self.strays(&batch.timed) => {}
-            Fault::FlippedBit | Fault::SwappedBlocks | Fault::StrayBit => {
-                self.finished.replace(Some(self.run_damaged(batch)?));
-                return Ok(());
-            }
-            Fault::Hang => loop {
-                std::thread::sleep(Duration::from_secs(3600));
-            },
-            Fault::Crash => std::process::abort(),
+        if !self.tamper(&mut batch) {
+            return self.inner.enqueue(batch);
         }
-        self.inner.enqueue(batch)
+        let timing = self.run_damaged(batch, |timed| self.inner.enqueue(timed).and_then(|()| self.inner.wait()))?;
+        self.finished.replace(Some(timing));
+        Ok(())
+    }
+
+    fn set_wait(&self, wait: Wait) -> Result<()> {
+        self.inner.set_wait(wait)
+    }
+
+    fn round_trip(&self, mut batch: Batch, submit: Submit) -> Result<Trip> {
+        let run = |batch| self.inner.round_trip(batch, submit);
+        if self.tamper(&mut batch) { self.run_damaged(batch, run) } else { run(batch) }
+    }
+
+    fn calibrate(&self) -> Result<Calibration> {
+        self.inner.calibrate()
     }
 
     fn wait(&self) -> Result<Timing> {

@@ -8,14 +8,18 @@ mod discover;
 mod fault;
 mod kernel;
 pub mod ptxas;
+mod trip;
 mod wgpu;
+
+use std::fs::File;
 
 pub use batch::{Batch, Clock, Launch, Op, Role, Timing};
 pub use buffer::{Buffer, Memory, Slice};
-pub use cuda::{Calculator, PAUSE};
+pub use cuda::{Calculator, HANDSHAKE, PAUSE};
 pub use discover::discover;
 pub use fault::Faulty;
 pub use kernel::{Kernel, Matrices, Needs, Ptx, Scalar, Shader};
+pub use trip::{Calibration, Submit, Trip, Wait};
 
 use crate::model::{Backend, DeviceInfo};
 
@@ -51,6 +55,10 @@ pub trait Device {
     /// `bytes` is a positive multiple of 4. The content is undefined.
     fn alloc(&self, memory: Memory, bytes: u64) -> Result<Buffer>;
 
+    /// Lets kernels read part of a file in place. `offset` and the file's length are multiples of 64 KiB. The
+    /// buffer's memory is [`Memory::File`] or [`Memory::LockedFile`].
+    fn map_file(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer>;
+
     /// Loads a kernel, or says what the device lacks for it. Launching loads it too.
     fn prepare(&self, kernel: &'static Kernel) -> Result<()>;
 
@@ -70,6 +78,15 @@ pub trait Device {
 
     /// Reads a slice as words, while no batch is in flight.
     fn read(&self, from: &Slice) -> Result<Vec<u32>>;
+
+    /// Chooses how `round_trip` waits.
+    fn set_wait(&self, wait: Wait) -> Result<()>;
+
+    /// Runs a batch to its end. Its timed part is submitted to the idle device by itself, as an application would.
+    fn round_trip(&self, batch: Batch, submit: Submit) -> Result<Trip>;
+
+    /// Reads the device's clock and the host's together, once.
+    fn calibrate(&self) -> Result<Calibration>;
 
     /// Runs work that is not timed, and waits for it.
     fn run(&self, ops: Vec<Op>) -> Result<()> {

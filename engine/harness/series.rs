@@ -35,6 +35,7 @@ impl Gauge {
     /// The value, or why the launch is invalid.
     pub(super) fn value(self, elapsed_ns: f64, checked: Checked, unit: &str) -> std::result::Result<f64, String> {
         let value = match (self, checked) {
+            (_, Checked::Invalid(reason)) => return Err(reason.into()),
             (Self::Reading, Checked::Reads(value)) => Some(value),
             (Self::Reading, _) => None,
             _ if elapsed_ns == 0.0 => return Err("its two timestamps are equal".into()),
@@ -138,6 +139,18 @@ impl Harness<'_> {
         let summary = self.measure_of(series.metric, &series.tags, Some(measured.median));
         self.emit_result(&series.tags, Measure { verified, series: Some(Box::new(measured.stats.clone())), ..summary });
         Ok(measured)
+    }
+
+    /// Runs checked launches until the clock has settled and then held for `seconds`, recording none. A series that
+    /// is too short to see a slow ramp for itself comes after this.
+    pub fn warm_up(&self, trial: &dyn Trial, seconds: f64) -> Result<()> {
+        let mut pacer = Pacer::new(Budget::Whole(seconds), now_ns());
+        loop {
+            let elapsed_ns = trial.attempt(self.device(), self.nonce())?.elapsed_ns;
+            if let Pace::Done(_) = pacer.push(now_ns(), elapsed_ns, || self.meter.sm_clock_mhz()) {
+                return Ok(());
+            }
+        }
     }
 
     fn record(&self, series: &Series, launches: &[Launched], verified: bool) {

@@ -33,6 +33,8 @@ pub enum Checked {
     Right,
     /// Right, and the launch reports its own value, such as a count of cycles.
     Reads(f64),
+    /// Right, but its own timing cannot be used, for this reason.
+    Invalid(&'static str),
     /// There is nothing to check.
     Unchecked,
 }

@@ -3,13 +3,15 @@
 mod identity;
 
 use std::cell::RefCell;
+use std::fs::File;
 use std::sync::mpsc::{Receiver, channel};
 
 use rayon::prelude::*;
 
 pub(super) use identity::{device, last_level_cache_bytes};
 
-use super::{Batch, Buffer, Device, Error, Kernel, Launch, Memory, Op, Result, Route, Slice, Timing};
+use super::{Batch, Buffer, Calibration, Device, Error, Kernel, Launch, Memory, Op, Result, Route, Slice};
+use super::{Submit, Timing, Trip, Wait};
 use crate::model::DeviceInfo;
 use crate::sys::{cpus, now_ns};
 
@@ -36,8 +38,12 @@ impl Cpu {
     }
 }
 
+fn no_gpu() -> Error {
+    Error::Unsupported("it needs a GPU, and this is the host's CPU".into())
+}
+
 fn code(kernel: &Kernel) -> Result<fn(&Launch) -> Result<()>> {
-    kernel.cpu.ok_or_else(|| Error::Unsupported("it needs a GPU, and this is the host's CPU".into()))
+    kernel.cpu.ok_or_else(no_gpu)
 }
 
 impl Op {
@@ -56,13 +62,13 @@ impl Op {
     }
 }
 
-fn run(batch: &Batch) -> Result<Timing> {
+fn run(batch: &Batch) -> Result<Trip> {
     batch.before.iter().try_for_each(Op::run_on_host)?;
-    let start = now_ns();
+    let began_ns = now_ns();
     batch.timed.iter().try_for_each(Op::run_on_host)?;
-    let end = now_ns();
+    let woke_ns = now_ns();
     batch.after.iter().try_for_each(Op::run_on_host)?;
-    Ok(Timing::on_host(start, end))
+    Ok(Trip { began_ns, submitted_ns: began_ns, woke_ns, end_ticks: None })
 }
 
 impl Device for Cpu {
@@ -77,8 +83,12 @@ impl Device for Cpu {
     fn alloc(&self, memory: Memory, bytes: u64) -> Result<Buffer> {
         match memory {
             Memory::Device => Buffer::of_pages(memory, bytes),
-            _ => Err(Error::Unsupported("it needs a GPU, and this is the host's CPU".into())),
+            _ => Err(no_gpu()),
         }
+    }
+
+    fn map_file(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer> {
+        Buffer::of_file(file, offset, bytes)
     }
 
     fn prepare(&self, kernel: &'static Kernel) -> Result<()> {
@@ -92,7 +102,7 @@ impl Device for Cpu {
     fn enqueue(&self, batch: Batch) -> Result<()> {
         let (done, in_flight) = channel();
         rayon::spawn(move || {
-            let timing = run(&batch);
+            let timing = run(&batch).map(|trip| Timing::on_host(trip.began_ns, trip.woke_ns));
             // The buffers go first, so that the caller's next allocation never overlaps them.
             drop(batch);
             let _ = done.send(timing);
@@ -104,6 +114,18 @@ impl Device for Cpu {
     fn wait(&self) -> Result<Timing> {
         let timing = self.in_flight.take().and_then(|in_flight| in_flight.recv().ok());
         timing.unwrap_or_else(|| Err(Error::Failed("no batch is in flight".into())))
+    }
+
+    fn set_wait(&self, _: Wait) -> Result<()> {
+        Err(no_gpu())
+    }
+
+    fn round_trip(&self, batch: Batch, _: Submit) -> Result<Trip> {
+        run(&batch)
+    }
+
+    fn calibrate(&self) -> Result<Calibration> {
+        Err(no_gpu())
     }
 
     fn write(&self, to: &Slice, bytes: &[u8]) -> Result<()> {

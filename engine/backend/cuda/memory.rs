@@ -1,13 +1,15 @@
 //! CUDA's kinds of memory. Managed memory is never used: oversubscribing it can hang a GPU.
 
+use std::fs::File;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::{self, CUdeviceptr, CUresult};
+use memmap2::MmapRaw;
 
 use super::{Cuda, check, describe};
-use crate::backend::buffer::no_memory;
+use crate::backend::buffer::{map_file_pages, no_memory, not_allocated};
 use crate::backend::{Buffer, Error, Memory, Result, Slice};
 
 /// `CU_MEM_ALLOCATION_COMP_GENERIC`.
@@ -18,6 +20,7 @@ enum Kind {
     Pinned,
     /// Mapped by hand, over this many bytes.
     Mapped(usize),
+    Registered(MmapRaw),
 }
 
 struct Allocation {
@@ -34,6 +37,7 @@ impl Drop for Allocation {
             match self.kind {
                 Kind::Device => sys::cuMemFree_v2(self.address),
                 Kind::Pinned => sys::cuMemFreeHost(self.address as *mut _),
+                Kind::Registered(ref pages) => sys::cuMemHostUnregister(pages.as_mut_ptr().cast()),
                 Kind::Mapped(bytes) => {
                     let _ = sys::cuMemUnmap(self.address, bytes);
                     sys::cuMemAddressFree(self.address, bytes)
@@ -85,6 +89,28 @@ impl Cuda {
                 "the device cannot reach pageable memory (CUDA's pageableMemoryAccess is 0)".into(),
             )),
             Memory::Pageable | Memory::Staged => Buffer::of_pages(memory, bytes),
+            Memory::File | Memory::LockedFile => Err(not_allocated()),
+        }
+    }
+
+    pub(super) fn file_buffer(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer> {
+        if self.declares("pageable_memory_access") {
+            return Buffer::of_file(file, offset, bytes);
+        }
+        let pages = map_file_pages(file, offset, bytes)?;
+        let (on_host, mut address) = (pages.as_mut_ptr(), 0);
+        // Linux lets a driver lock a shared mapping of a file only for reading.
+        let flags = sys::CU_MEMHOSTREGISTER_DEVICEMAP | sys::CU_MEMHOSTREGISTER_READ_ONLY;
+        // SAFETY: the context is bound. The allocation owns the pages, and unregisters them before they are unmapped.
+        unsafe {
+            sys::cuMemHostRegister_v2(on_host.cast(), pages.len(), flags).result().map_err(|error| {
+                let cause = describe(error.0);
+                Error::Unsupported(format!("the device cannot reach pageable memory, nor register a file: {cause}"))
+            })?;
+            let found = sys::cuMemHostGetDevicePointer_v2(&mut address, on_host.cast(), 0);
+            let allocation = self.own(address, Kind::Registered(pages));
+            check("cuMemHostGetDevicePointer", found)?;
+            Ok(Buffer::on_host(Memory::LockedFile, bytes, on_host, allocation))
         }
     }
 

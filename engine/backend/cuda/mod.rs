@@ -3,12 +3,15 @@
 
 mod calculator;
 mod copies;
+mod handshake;
 mod identity;
 mod memory;
 mod modules;
+mod trip;
 
 use std::cell::RefCell;
 use std::ffi::c_void;
+use std::fs::File;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -16,10 +19,12 @@ use cudarc::driver::sys::{self, CUevent_flags, CUresult};
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream, DriverError};
 
 pub use calculator::Calculator;
+pub use handshake::HANDSHAKE;
 pub(super) use identity::{all_hidden, devices};
 use memory::address;
 
 use super::{Batch, Buffer, Clock, Device, Error, Kernel, Launch, Memory, Op, Result, Route, Slice, Timing};
+use super::{Calibration, Submit, Trip, Wait};
 use crate::model::DeviceInfo;
 
 /// Keeps the device busy while the host queues the timed work, so that the host's delay is not timed. It ends by
@@ -29,6 +34,9 @@ const PAUSE_CYCLES: u32 = 80_000;
 
 pub(super) struct Cuda {
     info: DeviceInfo,
+    /// Before the context, which must outlive it.
+    graph: RefCell<Option<trip::Graph>>,
+    mail: RefCell<Option<Buffer>>,
     context: Arc<CudaContext>,
     stream: Arc<CudaStream>,
     second_stream: Arc<CudaStream>,
@@ -71,6 +79,8 @@ impl Cuda {
             start: event()?,
             end: event()?,
             context,
+            graph: RefCell::default(),
+            mail: RefCell::default(),
             modules: RefCell::default(),
             in_flight: RefCell::default(),
         })
@@ -141,6 +151,11 @@ impl Device for Cuda {
         self.allocate(memory, bytes)
     }
 
+    fn map_file(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer> {
+        self.context.bind_to_thread()?;
+        self.file_buffer(file, offset, bytes)
+    }
+
     fn prepare(&self, kernel: &'static Kernel) -> Result<()> {
         self.context.bind_to_thread()?;
         self.modules.borrow_mut().function(kernel, &self.info).map(drop)
@@ -162,6 +177,20 @@ impl Device for Cuda {
         self.stream.synchronize()?;
         self.in_flight.take();
         Ok(Timing { elapsed_ns: f64::from(self.start.elapsed_ms(&self.end)?) * 1e6, clock: Clock::Device })
+    }
+
+    fn set_wait(&self, wait: Wait) -> Result<()> {
+        self.schedule(wait)
+    }
+
+    fn round_trip(&self, batch: Batch, submit: Submit) -> Result<Trip> {
+        self.context.bind_to_thread()?;
+        self.trip(&batch, submit).inspect_err(|_| _ = self.stream.synchronize())
+    }
+
+    fn calibrate(&self) -> Result<Calibration> {
+        self.prepare(&HANDSHAKE)?;
+        self.handshake()
     }
 
     fn write(&self, to: &Slice, bytes: &[u8]) -> Result<()> {

@@ -136,6 +136,7 @@ pub(super) fn open(adapter: &wgpu::Adapter) -> Result<(wgpu::Device, wgpu::Queue
             names.push(name);
         }
     }
+    names.extend(super::trip::can_calibrate(&hal).then_some(ash::ext::calibrated_timestamps::NAME));
     let flags = [
         (clock.shader_subgroup_clock == vk::TRUE, Needs::SubgroupClock),
         (clock.shader_device_clock == vk::TRUE, Needs::DeviceClock),

@@ -55,6 +55,8 @@ fn add_vulkan_facts(adapter: &wgpu::Adapter, device: &mut DeviceInfo) -> Option<
     let heaps = memory.memory_heaps_as_slice().iter();
     device.memory_bytes =
         heaps.filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL)).map(|heap| heap.size).max();
+    let tick_ns = hal.physical_device_capabilities().properties().limits.timestamp_period;
+    device.limits.insert("tick_ns".into(), f64::from(tick_ns).into());
     device.uuid = Some(uuid_text(id.device_uuid));
     device.units = Some(nvidia.shader_sm_count.max(amd.active_compute_unit_count)).filter(|units| *units > 0);
     Some(())

@@ -1,5 +1,6 @@
 //! Vulkan's kinds of memory. wgpu's own host buffers cannot be bound to a shader, so those are made through hal.
 
+use std::fs::File;
 use std::sync::Arc;
 
 use ash::vk;
@@ -7,7 +8,7 @@ use memmap2::MmapRaw;
 use wgpu::hal::api::Vulkan;
 
 use super::{Wgpu, failed};
-use crate::backend::buffer::{map_pages, no_memory};
+use crate::backend::buffer::{map_file_pages, map_pages, no_memory, not_allocated};
 use crate::backend::{Buffer, Error, Memory, Result, Slice};
 
 const USAGE: wgpu::BufferUsages =
@@ -66,7 +67,14 @@ impl Wgpu {
                 self.host_buffer(memory, bytes, Some(Arc::new(pages)))
             }
             Memory::Staged => Buffer::of_pages(memory, bytes),
+            Memory::File | Memory::LockedFile => Err(not_allocated()),
         }
+    }
+
+    /// Vulkan has no faults: a driver may lock what it imports.
+    pub(super) fn file_buffer(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer> {
+        self.import_alignment()?;
+        self.host_buffer(Memory::LockedFile, bytes, Some(Arc::new(map_file_pages(file, offset, bytes)?)))
     }
 
     fn import_alignment(&self) -> Result<u64> {

@@ -9,9 +9,11 @@ mod memory;
 mod pipelines;
 mod staging;
 mod timer;
+mod trip;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::fs::File;
 use std::sync::{Arc, Mutex, PoisonError};
 
 pub(super) use identity::devices;
@@ -20,6 +22,7 @@ use timer::Timer;
 
 use super::batch::{abreast, lanes};
 use super::{Batch, Buffer, Device, Error, Kernel, Launch, Memory, Op, Result, Role, Shader, Slice, Timing};
+use super::{Calibration, Submit, Trip, Wait};
 use crate::model::DeviceInfo;
 use crate::sys::now_ns;
 
@@ -38,6 +41,7 @@ pub(super) struct Wgpu {
     modules: RefCell<HashMap<&'static str, wgpu::ShaderModule>>,
     pipelines: RefCell<HashMap<(&'static str, u32), wgpu::ComputePipeline>>,
     timer: Option<Timer>,
+    waiting: Cell<Wait>,
     extensions: extensions::Extensions,
     /// The first that wgpu has reported. Its default is to panic.
     error: Arc<Mutex<Option<String>>>,
@@ -75,6 +79,7 @@ impl Wgpu {
             modules: RefCell::default(),
             pipelines: RefCell::default(),
             timer: Timer::new(&device, &queue),
+            waiting: Cell::default(),
             extensions,
             error,
             queue,
@@ -93,7 +98,7 @@ impl Wgpu {
     fn encode(&self, encoder: &mut wgpu::CommandEncoder, ops: &[Op]) -> Result<()> {
         for op in ops {
             match op {
-                Op::Launch(launch) => self.dispatch(encoder, launch)?,
+                Op::Launch(launch) => self.dispatch(encoder, &[launch])?,
                 Op::Copy { from, to } | Op::CopyBeside { from, to } => {
                     encoder.copy_buffer_to_buffer(raw(from)?, from.offset(), raw(to)?, to.offset(), from.bytes());
                 }
@@ -102,7 +107,7 @@ impl Wgpu {
                     let (args, blocks) = (vec![words, *word], words.div_ceil(1024));
                     self.dispatch(
                         encoder,
-                        &Launch { kernel: &FILL, buffers, args, work_arg: 0, blocks, threads: 128 },
+                        &[&Launch { kernel: &FILL, buffers, args, work_arg: 0, blocks, threads: 128 }],
                     )?;
                 }
             }
@@ -179,6 +184,10 @@ impl Device for Wgpu {
         self.allocate(memory, bytes)
     }
 
+    fn map_file(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer> {
+        self.file_buffer(file, offset, bytes)
+    }
+
     fn prepare(&self, kernel: &'static Kernel) -> Result<()> {
         self.module(kernel).map(drop)
     }
@@ -208,6 +217,19 @@ impl Device for Wgpu {
             (Some(None), Some(timer)) => timer.read(),
             _ => Err(failed("no batch is in flight")),
         }
+    }
+
+    fn set_wait(&self, wait: Wait) -> Result<()> {
+        self.waiting.set(wait);
+        Ok(())
+    }
+
+    fn round_trip(&self, batch: Batch, submit: Submit) -> Result<Trip> {
+        self.trip(&batch, submit)
+    }
+
+    fn calibrate(&self) -> Result<Calibration> {
+        self.read_both_clocks()
     }
 
     fn write(&self, to: &Slice, bytes: &[u8]) -> Result<()> {

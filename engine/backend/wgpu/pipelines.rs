@@ -93,7 +93,13 @@ impl Wgpu {
         Ok(pipeline)
     }
 
-    pub(super) fn dispatch(&self, encoder: &mut wgpu::CommandEncoder, launch: &Launch) -> Result<()> {
+    /// One pass, in which each launch sees what those before it wrote.
+    pub(super) fn dispatch(&self, encoder: &mut wgpu::CommandEncoder, launches: &[&Launch]) -> Result<()> {
+        let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor::default());
+        launches.iter().try_for_each(|launch| self.add_to(&mut pass, launch))
+    }
+
+    fn add_to(&self, pass: &mut wgpu::ComputePass, launch: &Launch) -> Result<()> {
         let pipeline = self.pipeline(launch)?;
         let mut entries = Vec::new();
         for (binding, (_, slice)) in (0..).zip(&launch.buffers) {
@@ -110,7 +116,6 @@ impl Wgpu {
             layout: &layout,
             entries: &entries,
         });
-        let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor::default());
         pass.set_pipeline(&pipeline);
         pass.set_bind_group(0, &group, &[]);
         pass.set_immediates(0, bytemuck::cast_slice(&launch.args));

@@ -42,9 +42,14 @@ impl Timer {
     }
 
     /// Once the submission has ended.
-    pub(super) fn read(&self) -> Result<Timing> {
-        let [start, end]: [u64; 2] = bytemuck::pod_read_unaligned(&self.readable.get_mapped_range(..).map_err(failed)?);
+    pub(super) fn ticks(&self) -> Result<[u64; 2]> {
+        let ticks = bytemuck::pod_read_unaligned(&self.readable.get_mapped_range(..).map_err(failed)?);
         self.readable.unmap();
+        Ok(ticks)
+    }
+
+    pub(super) fn read(&self) -> Result<Timing> {
+        let [start, end] = self.ticks()?;
         Ok(Timing { elapsed_ns: end.wrapping_sub(start) as i64 as f64 * self.tick_ns, clock: Clock::Device })
     }
 }

@@ -1,0 +1,97 @@
+//! Work as an application submits it, timed from the host's side, and the link between a device's clock and the host's.
+
+use super::{Error, Result};
+
+/// Vulkan promises no more bits of a timestamp than these.
+const TICK_BITS: u32 = 36;
+const CALIBRATION_TRIES: usize = 8;
+/// A reading this close was not interrupted, so another would be no better.
+const CLOSE_NS: f64 = 1500.0;
+
+/// How the host waits for the device.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Wait {
+    /// As the API does when it is told nothing.
+    #[default]
+    Auto,
+    /// Sleeps until an interrupt.
+    Blocking,
+    /// Polls, and offers its CPU to others in between.
+    Yield,
+    Spin,
+}
+
+/// How the timed part of a batch reaches the device.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Submit {
+    /// One call after another.
+    Direct,
+    /// As `Direct`, and its end is stamped, where the API has a stamp that can be calibrated.
+    Stamped,
+    /// Recorded beforehand, and handed over in one call.
+    Graph,
+}
+
+/// The host's times around the timed part of a batch, on an idle device.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Trip {
+    pub began_ns: u64,
+    pub submitted_ns: u64,
+    pub woke_ns: u64,
+    /// When the work ended, on the device's clock. Without it, the work must read that clock itself.
+    pub end_ticks: Option<u64>,
+}
+
+/// One moment on both clocks. They drift apart by microseconds a second, so it is good only for moments near it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Calibration {
+    pub host_ns: u64,
+    pub ticks: u64,
+    pub tick_ns: f64,
+    /// The most by which the two can be apart.
+    pub error_ns: f64,
+}
+
+impl Calibration {
+    /// The closest of a few readings. One may fail, or be far off because its thread was interrupted.
+    pub fn best_of(mut read: impl FnMut() -> Result<Self>) -> Result<Self> {
+        let mut best = read();
+        for _ in 1..CALIBRATION_TRIES {
+            best = match best {
+                Ok(close) if close.error_ns <= CLOSE_NS => break,
+                Err(Error::Unsupported(_)) => break,
+                Ok(far) => Ok(read().ok().filter(|next| next.error_ns < far.error_ns).unwrap_or(far)),
+                Err(_) => read(),
+            };
+        }
+        best
+    }
+
+    /// The nanoseconds from a moment on the device's clock to one on the host's.
+    pub fn between(&self, ticks: u64, host_ns: u64) -> f64 {
+        let ticks_before = (self.ticks.wrapping_sub(ticks) << (64 - TICK_BITS)) as i64 >> (64 - TICK_BITS);
+        ticks_before as f64 * self.tick_ns + host_ns.wrapping_sub(self.host_ns) as i64 as f64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_error(error_ns: f64) -> Result<Calibration> {
+        Ok(Calibration { host_ns: 5000, ticks: 10, tick_ns: 10.0, error_ns })
+    }
+
+    #[test]
+    fn a_transient_failure_or_an_interrupted_reading_is_retried() {
+        let failed = || Err(Error::Failed("the timer jumped".into()));
+        let mut readings = [failed(), with_error(9e4), failed(), with_error(2e5), with_error(600.0)].into_iter();
+        assert_eq!(Calibration::best_of(|| readings.next().unwrap()), with_error(600.0));
+        assert_eq!(Calibration::best_of(failed), failed());
+    }
+
+    #[test]
+    fn a_timestamp_may_wrap_between_the_work_and_the_calibration() {
+        assert_eq!(with_error(0.0).unwrap().between((1 << TICK_BITS) - 20, 4900), 200.0);
+    }
+}

@@ -1,0 +1,172 @@
+//! One launch in which every block counts its cycles against the device's timer, while it does checked work.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+
+use rayon::prelude::*;
+
+use crate::backend::{Batch, Device, Kernel, Launch, Memory, Needs, Op, Role, Shader, Slice, Timing};
+use crate::harness::{Checked, Harness, Result, Stop, Trial};
+use crate::probes::memory::array::Array;
+use crate::probes::memory::pattern::{TILE_WORDS, word};
+use crate::probes::spin;
+use crate::probes::stopwatch::{RECORD_BYTES, Record, UNKNOWN_UNIT, Variant};
+use crate::stats::{self, Thinned};
+
+/// With the device's timer, and with the cycle counter alone.
+pub static COUNT: [Kernel; 2] = [
+    Kernel {
+        name: "count_cycles",
+        ptx: &[crate::ptx!("clock")],
+        shader: Some(Shader::Spirv {
+            bytes: include_bytes!("../../shaders/spirv/clock_timer.spv"),
+            needs: &[Needs::SubgroupClock, Needs::DeviceClock],
+        }),
+        cpu: None,
+    },
+    Kernel {
+        name: "count_cycles_alone",
+        ptx: &[],
+        shader: Some(Shader::Spirv {
+            bytes: include_bytes!("../../shaders/spirv/clock_counter.spv"),
+            needs: &[Needs::SubgroupClock],
+        }),
+        cpu: None,
+    },
+];
+
+const THREADS: u32 = 256;
+/// They fill an SM's memory pipeline, and every SM holds them all at once.
+const BLOCKS_PER_UNIT: u32 = 4;
+/// Where the driver does not say how many it has.
+const FEWEST_UNITS: u32 = 2;
+/// Four vectors of 16 bytes.
+const ROUND_BYTES_PER_THREAD: u64 = 64;
+const IDLE_ROUNDS: u32 = 1000;
+const LAUNCH_NS: f64 = 4e6;
+
+/// What the launches so far have shown beside their median.
+#[derive(Default)]
+pub struct Seen {
+    /// Each SM's readings in MHz, where the device says which SM a block ran on.
+    pub by_unit: BTreeMap<u32, Thinned<f64>>,
+    /// The least step of the timer, in ticks.
+    pub step: Option<u32>,
+}
+
+pub struct Count {
+    variant: Variant,
+    blocks: u32,
+    laps: u32,
+    rounds: u32,
+    source: Slice,
+    /// What each block adds up in one lap of the array. Empty for a launch that loads nothing.
+    lap_sums: Vec<u32>,
+    sums: Slice,
+    records: Slice,
+    launch_ns: Cell<f64>,
+    pub seen: RefCell<Seen>,
+}
+
+/// Each word times an odd key made from its index, added up by the block whose threads load it.
+fn lap_sums(blocks: u32, words: u64, seed: u32) -> Vec<u32> {
+    let span = 4 * u64::from(THREADS);
+    let weighed = |index: u64| {
+        let word = word(seed, (index / TILE_WORDS as u64) as u32, (index % TILE_WORDS as u64) as u32);
+        word.wrapping_mul((2 * index + 1) as u32)
+    };
+    let of_span = |first: u64| (first..first + span).map(weighed).fold(0, u32::wrapping_add);
+    let spans = |block: u32| (u64::from(block) * span..words).step_by((u64::from(blocks) * span) as usize);
+    (0..blocks).into_par_iter().map(|block| spans(block).map(of_span).fold(0, u32::wrapping_add)).collect()
+}
+
+impl Count {
+    /// With `load_bytes`, its threads stream through an array of about that size.
+    pub fn new(harness: &Harness, variant: Variant, load_bytes: Option<u64>) -> Result<Self> {
+        let (device, seed) = (harness.device(), harness.nonce());
+        let blocks = BLOCKS_PER_UNIT * harness.info().units.unwrap_or(FEWEST_UNITS);
+        let alloc = |bytes| device.alloc(Memory::Device, bytes).map(|buffer| buffer.whole());
+        let most_rounds = spin::most_rounds(harness.info());
+        let (rounds, source, lap_sums) = match load_bytes {
+            None => (IDLE_ROUNDS, alloc(16)?, Vec::new()),
+            Some(bytes) => {
+                let round_bytes = u64::from(blocks * THREADS) * ROUND_BYTES_PER_THREAD;
+                let rounds = (bytes.min(device.max_buffer_bytes()).min(super::MOST_BYTES) / round_bytes).max(1);
+                let array = Array::of_pattern(device, Memory::Device, rounds * round_bytes, seed)?;
+                let whole = array.chunks().map(|(_, chunk)| chunk.clone()).next();
+                let whole = whole.ok_or_else(|| Stop::Failed("the array is empty".into()))?;
+                (rounds as u32, whole, lap_sums(blocks, rounds * round_bytes / 4, seed))
+            }
+        };
+        let (sums, records) = (alloc(4 * u64::from(blocks))?, alloc(RECORD_BYTES * u64::from(blocks))?);
+        let (launch_ns, seen) = Default::default();
+        let count = Self { variant, blocks, laps: 1, rounds, source, lap_sums, sums, records, launch_ns, seen };
+        let laps = (0..2).map(|_| Ok(LAUNCH_NS / count.attempt(device, harness.nonce())?.elapsed_ns.max(1e4)));
+        let laps = laps.collect::<Result<Vec<_>>>()?.into_iter().fold(1.0, f64::max) as u32;
+        Ok(Self { laps: laps.min(most_rounds / rounds).max(1), ..count })
+    }
+
+    /// What one launch loads.
+    pub fn bytes(&self) -> u64 {
+        if self.lap_sums.is_empty() { 0 } else { u64::from(self.laps) * self.source.bytes() }
+    }
+
+    pub fn launch_ns(&self) -> f64 {
+        self.launch_ns.get()
+    }
+
+    /// The median of the blocks' rates in MHz. Without a timer, the longest count over the time of the launch.
+    fn reading(&self, device: &dyn Device, records: &[Record]) -> std::result::Result<f64, &'static str> {
+        let longest = records.iter().map(|record| record.cycles).max().filter(|cycles| *cycles > 0);
+        let longest = longest.ok_or("the cycle counter stood still")?;
+        if !self.variant.has_timer {
+            let is_timed = self.launch_ns() > 0.0;
+            return is_timed
+                .then(|| 1e3 * f64::from(longest) / self.launch_ns())
+                .ok_or("its timestamps are equal or reversed");
+        }
+        let (mut seen, mut rates) = (self.seen.borrow_mut(), Vec::new());
+        for record in records {
+            let mhz = 1e3 * f64::from(record.cycles) / record.elapsed_ns(device.info())?;
+            rates.push(mhz);
+            seen.step = seen.step.into_iter().chain((record.step > 0).then_some(record.step)).min();
+            if record.unit != UNKNOWN_UNIT {
+                seen.by_unit.entry(record.unit).or_insert_with(|| Thinned::new(256)).push(mhz);
+            }
+        }
+        stats::median(&rates).ok_or("no block ran")
+    }
+}
+
+impl Trial for Count {
+    fn batch(&self, nonce: u32) -> Result<Batch> {
+        let buffers = [(Role::Output, &self.sums), (Role::Input, &self.source), (Role::Report, &self.records)];
+        let launch = Launch {
+            kernel: self.variant.kernel,
+            buffers: buffers.map(|(role, slice)| (role, slice.clone())).into(),
+            args: vec![self.laps, self.rounds, u32::from(!self.lap_sums.is_empty()), spin::MULTIPLIER, nonce],
+            work_arg: 0,
+            blocks: self.blocks,
+            threads: THREADS,
+        };
+        let before = vec![Op::Fill { to: self.sums.clone(), word: 0 }];
+        Ok(Batch { before, timed: vec![Op::Launch(launch)], after: Vec::new() })
+    }
+
+    fn launch(&self, device: &dyn Device, nonce: u32) -> Result<Timing> {
+        device.enqueue(self.batch(nonce)?)?;
+        Ok(device.wait().inspect(|timing| self.launch_ns.set(timing.elapsed_ns))?)
+    }
+
+    fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
+        for (block, found) in (0u32..).zip(device.read(&self.sums)?) {
+            let loaded = self.lap_sums.get(block as usize).map_or(0, |sum| sum.wrapping_mul(self.laps));
+            let spun = spin::after(nonce.wrapping_add(block), u64::from(self.laps) * u64::from(self.rounds));
+            if found != spun.wrapping_add(loaded) {
+                let (blocks, wanted) = (self.blocks, spun.wrapping_add(loaded));
+                return Err(Stop::Wrong(format!("block {block} of {blocks} gave {found:#010x}, not {wanted:#010x}")));
+            }
+        }
+        Ok(self.reading(device, &Record::read(device, &self.records)?).map_or_else(Checked::Invalid, Checked::Reads))
+    }
+}

@@ -1,0 +1,97 @@
+//! What a trace of the clock has to tell.
+
+use crate::model::{Finding, Severity};
+use crate::units::format_number;
+
+/// The driver's figure is a setting or an average, and is right to about 1% at a steady clock.
+const DISAGREES: f64 = 0.03;
+/// As for the driver's readings: a power cap leaves an H100 above 0.65 of its default.
+const STUCK_SHARE: f64 = 0.6;
+const UNEVEN: f64 = 0.05;
+
+/// One case, with every clock in MHz.
+#[derive(Debug, Clone, Default)]
+pub struct Trace {
+    pub loaded: bool,
+    pub median: f64,
+    pub lowest: f64,
+    pub highest: f64,
+    pub launches: u64,
+    pub driver: Option<f64>,
+    pub default: Option<f64>,
+    /// The SM with the lowest median, and that median.
+    pub slowest: Option<(u32, f64)>,
+    pub step_ns: Option<f64>,
+}
+
+impl Trace {
+    pub fn findings(&self) -> Vec<Finding> {
+        let when = if self.loaded { "Under a memory load" } else { "When idle" };
+        let runs = format!("{when} the SMs run at {} MHz", format_number(self.median));
+        let mut findings = Vec::new();
+        if self.lowest == self.highest && self.launches > 2 {
+            let step = self.step_ns.map_or("of unknown size".into(), |step| format!("of {} ns", format_number(step)));
+            let message = format!(
+                "{runs} in all {} launches, with no variance at all. The timer moves in steps {step}, which hide smaller \
+                 changes, or it is derived from the same clock: trust the trace no further than the driver's figure.",
+                self.launches
+            );
+            findings.push(Finding::new("clock_without_variance", Severity::Note, message));
+        }
+        if let Some(driver) = self.driver.filter(|driver| (self.median / driver - 1.0).abs() > DISAGREES) {
+            let message = format!(
+                "{runs}, while the driver says {}. The hardware may be slowing itself without telling the driver, or \
+                 the counter may not count the core's cycles: compare a matrix rate with the board's usual one.",
+                format_number(driver)
+            );
+            findings.push(Finding::new("clock_disagrees", Severity::Warn, message));
+        }
+        // Where the driver shows the low clock too, the run's own analysis tells of it, with the throttle reasons.
+        let is_low = |clock: f64| self.default.is_some_and(|default| clock < STUCK_SHARE * default);
+        if self.loaded && is_low(self.median) && !self.driver.is_some_and(is_low) {
+            let message = format!(
+                "{runs}, against a default of {}. Look for a locked clock or a low power mode; failing that, shut down, \
+                 unplug the mains for a minute, and start again.",
+                format_number(self.default.unwrap_or_default())
+            );
+            findings.push(Finding::new("clock_stuck_low", Severity::Warn, message));
+        }
+        if let Some((unit, clock)) = self.slowest.filter(|(_, clock)| *clock < (1.0 - UNEVEN) * self.median) {
+            let message = format!(
+                "{runs}, but SM {unit} at {}. A kernel ends with its slowest SM: check the cooling and the power supply.",
+                format_number(clock)
+            );
+            findings.push(Finding::new("clock_uneven", Severity::Warn, message));
+        }
+        findings
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn gb10(median: f64, driver: Option<f64>) -> Trace {
+        let (lowest, highest, default) = (median - 1.0, median + 1.0, Some(2418.0));
+        Trace { loaded: true, median, lowest, highest, launches: 100, driver, default, ..Trace::default() }
+    }
+
+    fn kinds(trace: &Trace) -> Vec<String> {
+        trace.findings().into_iter().map(|finding| finding.kind).collect()
+    }
+
+    #[test]
+    fn a_clock_is_judged_against_its_default_and_the_driver() {
+        assert!(kinds(&gb10(2281.0, Some(2290.0))).is_empty());
+        assert_eq!(kinds(&gb10(799.0, None)), ["clock_stuck_low"]);
+        assert_eq!(kinds(&gb10(799.0, Some(2400.0))), ["clock_disagrees", "clock_stuck_low"]);
+        assert!(kinds(&Trace { loaded: false, ..gb10(208.0, Some(208.0)) }).is_empty());
+        assert_eq!(kinds(&Trace { slowest: Some((7, 1900.0)), ..gb10(2281.0, None) }), ["clock_uneven"]);
+    }
+
+    #[test]
+    fn a_trace_with_no_variance_is_flagged_with_the_timers_step() {
+        let flat = Trace { lowest: 2400.0, highest: 2400.0, step_ns: Some(32.0), ..gb10(2400.0, None) };
+        assert!(flat.findings()[0].message.contains("no variance at all. The timer moves in steps of 32 ns"));
+    }
+}

@@ -1,0 +1,134 @@
+//! The clock that the SMs really run at, from their own cycle counters.
+
+mod count;
+mod findings;
+
+use count::{COUNT, Count};
+use findings::Trace;
+
+use super::memory::sizes::fitting;
+use super::stopwatch::{Variant, tick_ns};
+use super::{Probe, Run};
+use crate::analysis::default_clock_mhz;
+use crate::harness::{Budget, Gauge, Harness, Result, Series, tags};
+use crate::model::{Backend, Better, Case, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room, one_process};
+use crate::stats;
+use crate::units::{GIB, MIB};
+
+const LOADS: [&str; 2] = ["idle", "memory"];
+/// Kernels count the array's words in 32 bits.
+const MOST_BYTES: u64 = 8 * GIB;
+
+pub static PROBE: Probe = Probe {
+    spec: &SPEC,
+    run: Run::OnDevice { run, kernels: || COUNT.iter().collect(), selftest: &[("size", "1MiB"), ("seconds", "1ms")] },
+};
+
+pub static SPEC: ProbeSpec = ProbeSpec {
+    name: "clock",
+    summary: "The clock that the SMs really run at, idle and under a memory load, beside the driver's figure",
+    manual: include_str!("spec.md"),
+    section: Some(include_str!("section.md.j2")),
+    backends: &[Backend::Cuda, Backend::Wgpu],
+    params: &[
+        ParamSpec { name: "seconds", kind: Kind::Seconds, default: Some("1"), help: "The length of each trace" },
+        ParamSpec {
+            name: "load",
+            kind: Kind::List(&Kind::Choice(&LOADS)),
+            default: None,
+            help: "What the SMs do meanwhile. By default each in turn",
+        },
+        ParamSpec {
+            name: "size",
+            kind: Kind::Size,
+            default: None,
+            help: "Of the array that the memory load reads. By default 512 MiB (16 MiB on a CPU), or what fits",
+        },
+    ],
+    metrics: &[
+        MetricSpec {
+            better: Some(Better::Higher),
+            headline: true,
+            ..clock("sm_clock", "Cycles over time: the median SM")
+        },
+        clock("sm_clock_slowest", "Of the SM with the lowest median"),
+        clock("sm_clock_fastest", "Of the SM with the highest median"),
+        clock("driver_clock", "What the driver reported during the trace"),
+        MetricSpec { unit: "SMs", ..clock("sms_seen", "How many SMs were measured") },
+        MetricSpec { unit: "ns", ..clock("timer_step", "The least that the device's timer moves by") },
+        MetricSpec { unit: "GB/s", ..clock("load_read", "What the memory load read, in its last launch") },
+    ],
+    case_keys: &[("load", Kind::Choice(&LOADS))],
+    needs,
+    parts: one_process,
+};
+
+const fn clock(name: &'static str, help: &'static str) -> MetricSpec {
+    MetricSpec { name, unit: "MHz", better: None, headline: false, help }
+}
+
+fn load_bytes(params: &Params, room: &Room) -> u64 {
+    let usual = fitting(if room.host_only { 16 * MIB } else { 512 * MIB }, room.device_bytes, 4);
+    params.size("size", room.device_bytes).unwrap_or(usual).min(MOST_BYTES)
+}
+
+fn needs(params: &Params, room: &Room) -> Needs {
+    let loads = LOADS.iter().filter(|load| params.selects("load", load)).count() as f64;
+    let seconds = 1.0 + loads * (0.2 + params.number("seconds").unwrap_or_default());
+    Needs { seconds, device_bytes: load_bytes(params, room) + 16 * MIB, ..Needs::default() }
+}
+
+fn trace(harness: &Harness, variant: Variant, tags: &Case, loaded: bool) -> Result<()> {
+    let (params, info) = (harness.params(), harness.info());
+    let count = Count::new(harness, variant, loaded.then(|| load_bytes(params, &harness.job.room)))?;
+    let budget = Budget::Whole(params.number("seconds").unwrap_or_default());
+    let series = Series { metric: "sm_clock", tags: tags.clone(), gauge: Gauge::Reading, budget, loaded };
+    let measured = harness.measure(&series, &count)?;
+
+    let seen = count.seen.take();
+    let units = seen.by_unit.iter().filter_map(|(unit, rates)| Some((*unit, stats::median(rates.kept())?)));
+    let mut units: Vec<_> = units.collect();
+    units.sort_by(|a, b| a.1.total_cmp(&b.1));
+    let step_ns = seen.step.map(|step| f64::from(step) * tick_ns(info));
+    let beside = [
+        ("sm_clock_slowest", units.first().map(|unit| unit.1)),
+        ("sm_clock_fastest", units.last().map(|unit| unit.1)),
+        ("driver_clock", measured.stats.sm_clock_mhz),
+        ("sms_seen", (!units.is_empty()).then_some(units.len() as f64)),
+        ("timer_step", step_ns),
+        ("load_read", (loaded && count.launch_ns() > 0.0).then(|| count.bytes() as f64 / count.launch_ns())),
+    ];
+    for (metric, value) in beside {
+        value.map_or(Ok(()), |value| harness.derive(metric, tags, value, &[&measured]))?;
+    }
+    let trace = Trace {
+        loaded,
+        median: measured.median,
+        lowest: measured.stats.min,
+        highest: measured.stats.max,
+        launches: measured.stats.launches,
+        driver: measured.stats.sm_clock_mhz,
+        default: default_clock_mhz(info),
+        slowest: units.first().copied(),
+        step_ns,
+    };
+    for finding in trace.findings().into_iter().filter(|_| info.is_gpu()) {
+        harness.finding(&finding.kind, finding.severity, finding.message);
+    }
+    Ok(())
+}
+
+fn run(harness: &Harness) -> Result<()> {
+    let (variant, info) = (Variant::choose(harness, &COUNT)?, harness.info());
+    if let Some(default) = default_clock_mhz(info) {
+        harness.declare("sm_clock", &Case::new(), default, "the device's default clock, which is not its maximum");
+    }
+    if !info.is_gpu() {
+        harness.note("A software adapter has no SMs: what it gives as its cycle counter is a clock of the host.");
+    }
+    for load in LOADS.into_iter().filter(|load| harness.params().selects("load", load)) {
+        let tags = tags([("load", load.into())]);
+        harness.case(&["sm_clock"], &tags, || trace(harness, variant, &tags, load == "memory"));
+    }
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! The kernel that reads listed rows.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use crate::backend::{Kernel, Launch, Op, Result, Role, Shader, Slice};
+
+pub static READ_ROWS: Kernel = Kernel {
+    name: "read_rows",
+    ptx: &[crate::ptx!("rows")],
+    shader: Some(Shader::Wgsl {
+        parts: &[include_str!("../../shaders/rows.wgsl")],
+        entry: "read_rows",
+        constants: &[],
+    }),
+    cpu: Some(read_rows),
+};
+
+/// Enough to fill any device, and one row of Vulkan's grid.
+const MOST_BLOCKS: u32 = 1 << 15;
+
+/// The list of rows to read, and the digest of each.
+pub struct Listed {
+    pub list: Slice,
+    pub digests: Slice,
+    pub row_bytes: u64,
+    /// One row after another, and not all at once.
+    pub serial: bool,
+}
+
+impl Listed {
+    /// Reads these items of the list, whose rows lie in `table`.
+    pub fn launch(&self, table: &Slice, items: &Range<usize>, nonce: u32) -> Op {
+        let buffers = [(Role::Output, &self.digests), (Role::Input, table), (Role::Input, &self.list)];
+        let count = items.len() as u32;
+        Op::Launch(Launch {
+            kernel: &READ_ROWS,
+            buffers: buffers.map(|(role, slice)| (role, slice.clone())).into(),
+            args: vec![count, items.start as u32, (self.row_bytes / 16) as u32, nonce],
+            work_arg: 0,
+            blocks: if self.serial { 1 } else { count.min(MOST_BLOCKS) },
+            threads: 32,
+        })
+    }
+}
+
+fn read_rows(launch: &Launch) -> Result<()> {
+    let [count, first, row_vectors, nonce] = [0, 1, 2, 3].map(|index| launch.args[index] as usize);
+    let (table, list): (&[u32], &[u32]) = (&launch.buffers[1].1.words()?, &launch.buffers[2].1.words()?);
+    let read = |(index, digest): (usize, &mut u32)| {
+        let item = first + index;
+        let row = &table[list[item] as usize * 4 * row_vectors..][..4 * row_vectors];
+        let mut key = u32::MAX;
+        *digest = row.iter().fold((nonce as u32).wrapping_mul(2 * item as u32 + 3), |sum, word| {
+            key = key.wrapping_add(2);
+            sum.wrapping_add((word ^ word >> 16).wrapping_mul(key))
+        });
+    };
+    let digests = &mut launch.buffers[0].1.words_mut()?[first..][..count];
+    match launch.blocks {
+        1 => digests.iter_mut().enumerate().for_each(read),
+        _ => digests.par_iter_mut().enumerate().for_each(read),
+    }
+    Ok(())
+}

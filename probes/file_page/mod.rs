@@ -1,0 +1,107 @@
+//! A device's reads of a mapped file, while it is in the page cache and after it has been evicted.
+
+mod kernel;
+mod phases;
+mod read;
+pub mod scratch;
+mod table;
+
+use super::memory::sizes::{fitting, whole_vectors};
+use super::{Probe, Run};
+use crate::model::{Backend, Better, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room, one_process};
+use crate::units::MIB;
+
+const MOST_ROW_BYTES: u64 = MIB;
+/// Each row costs the host a few words.
+const MOST_ROWS: u64 = 1 << 25;
+const FEWEST_ROWS: u64 = 16;
+
+pub static PROBE: Probe = Probe {
+    spec: &SPEC,
+    run: Run::OnDevice {
+        run: phases::run,
+        kernels: || vec![&kernel::READ_ROWS],
+        selftest: &[("size", "320KiB"), ("seconds", "1ms")],
+    },
+};
+
+pub static SPEC: ProbeSpec = ProbeSpec {
+    name: "file_page",
+    summary: "Reads of a mapped file: resident in the page cache, cold from the disk, and resident again",
+    manual: include_str!("spec.md"),
+    section: Some(include_str!("section.md.j2")),
+    backends: &[Backend::Cuda, Backend::Wgpu, Backend::Cpu],
+    params: &[
+        ParamSpec {
+            name: "size",
+            kind: Kind::Size,
+            default: None,
+            help: "Of the file, in whole rows. By default 512 MiB, or what fits",
+        },
+        ParamSpec {
+            name: "row",
+            kind: Kind::Bytes,
+            default: Some("2560B"),
+            help: "Of each row: a multiple of 16 B, up to 1 MiB",
+        },
+        ParamSpec {
+            name: "seconds",
+            kind: Kind::Seconds,
+            default: Some("0.3"),
+            help: "The longest that a resident phase is measured",
+        },
+        ParamSpec {
+            name: "evict_file",
+            kind: Kind::Path,
+            default: None,
+            help: "Evict by reading this file, which must be larger than the free memory, and not by posix_fadvise",
+        },
+        ParamSpec {
+            name: "staged",
+            kind: Kind::Flag,
+            default: Some("false"),
+            help: "Stage the rows through pinned memory even where the file can be mapped",
+        },
+    ],
+    metrics: &[
+        rate("resident_sequential", true, "Every row in order, from the page cache"),
+        rate("resident_random", false, "Every row in random order, from the page cache"),
+        MetricSpec {
+            name: "cold_row",
+            unit: "µs",
+            better: Some(Better::Lower),
+            headline: false,
+            help: "One random row from the disk, each after the last",
+        },
+        rate("cold_parallel", false, "Random rows from the disk, all asked for at once"),
+        rate("resident_again", false, "Every row in order, once the host has read the file back"),
+    ],
+    case_keys: &[("path", Kind::Choice(&phases::PATHS))],
+    needs,
+    parts: one_process,
+};
+
+const fn rate(name: &'static str, headline: bool, help: &'static str) -> MetricSpec {
+    MetricSpec { name, unit: "GB/s", better: Some(Better::Higher), headline, help }
+}
+
+/// The number of rows, and the bytes of each.
+fn shape(params: &Params, room: &Room) -> (u32, u64) {
+    let row_bytes = whole_vectors(params.count("row").unwrap_or_default().min(MOST_ROW_BYTES));
+    let bytes = params.size("size", room.host_bytes).unwrap_or(fitting(512 * MIB, room.host_bytes, 4));
+    ((bytes / row_bytes).clamp(FEWEST_ROWS, MOST_ROWS) as u32, row_bytes)
+}
+
+fn needs(params: &Params, room: &Room) -> Needs {
+    let (rows, row_bytes) = shape(params, room);
+    let (disk_bytes, lists) =
+        ((u64::from(rows) * row_bytes).next_multiple_of(scratch::BLOCK_BYTES), 8 * u64::from(rows));
+    // An evict-file is larger than the memory, and is read at a disk's pace.
+    let through_disk = 2 * disk_bytes + params.text("evict_file").map_or(0, |_| 2 * room.host_bytes);
+    Needs {
+        seconds: 1.0 + 5.0 * params.number("seconds").unwrap_or_default() + through_disk as f64 / 500e6,
+        host_bytes: disk_bytes + 2 * lists + 3 * read::STAGE_BYTES,
+        device_bytes: lists + MIB,
+        disk_bytes,
+    }
+}

@@ -1,0 +1,132 @@
+//! What is measured under each way of waiting.
+
+use super::work::{Seen, Submitted, Work};
+use super::{MODES, modes};
+use crate::backend::{Calibration, Submit, Wait};
+use crate::harness::{Budget, Gauge, Harness, Measured, Result, Series, Trial, tags};
+use crate::model::{Case, Severity};
+use crate::stats;
+use crate::units::{format_quantity, format_seconds};
+
+/// About a millisecond on a GPU.
+const TRIAL_ROUNDS: u64 = 25_000;
+const USUAL_ROUND_NS: f64 = 40.0;
+pub const FEWEST_WAITS: f64 = 5.0;
+const MOST_WAITS: f64 = 200.0;
+/// A thread that sleeps through a kernel this long uses next to no CPU.
+const LONG_KERNEL_S: f64 = 0.005;
+/// Well beyond an interrupt and a wake-up from a shallow sleep.
+const SLOW_WAKE_US: f64 = 250.0;
+
+struct Cases<'a> {
+    harness: &'a Harness<'a>,
+    work: Work,
+    seconds: f64,
+    mode: &'a str,
+}
+
+fn typical(trial: &Submitted, measured: &Measured, of: fn(&Seen) -> f64) -> f64 {
+    let seen = trial.seen.borrow();
+    let counted: Vec<_> = seen.iter().skip(measured.stats.warmup_launches as usize).map(of).collect();
+    stats::median(&counted).unwrap_or_default()
+}
+
+impl Cases<'_> {
+    fn tags(&self, more: Case) -> Case {
+        tags([("mode", self.mode.into())]).into_iter().chain(more).collect()
+    }
+
+    /// The time of a round trip, and of the call that submits it.
+    fn trip(&self, metrics: [&'static str; 2], tags: &Case, trial: &Submitted) {
+        let harness = self.harness;
+        harness.case(&metrics[..1], tags, || {
+            let series = Series { loaded: false, ..Series::new(metrics[0], tags, Gauge::Each(1.0), self.seconds) };
+            let measured = harness.measure(&series, trial)?;
+            harness.derive(metrics[1], tags, typical(trial, &measured, |seen| seen.submit_ns) / 1e3, &[&measured])
+        });
+    }
+
+    /// The device's time for one round of work, once its clock has settled.
+    fn round_ns(&self) -> Result<f64> {
+        let (harness, work) = (self.harness, self.work.of_rounds(self.harness.device(), TRIAL_ROUNDS));
+        harness.warm_up(&work, self.seconds.min(0.3))?;
+        let times = (0..3).map(|_| Ok(work.attempt(harness.device(), harness.nonce())?.elapsed_ns));
+        let elapsed_ns = stats::median(&times.collect::<Result<Vec<_>>>()?).unwrap_or_default();
+        // No device takes 16 dependent steps in less, whatever its timestamps say.
+        Ok((elapsed_ns / TRIAL_ROUNDS as f64).max(4.0))
+    }
+
+    /// The lag in microseconds, and the share of a CPU that the wait took.
+    fn wake(&self, tags: &Case, kernel_s: f64, round_ns: f64) -> Result<(f64, f64)> {
+        let (harness, device) = (self.harness, self.harness.device());
+        Calibration::best_of(|| device.calibrate())?;
+        let trial = Submitted::new(self.work.of_rounds(device, (kernel_s * 1e9 / round_ns) as u64), Submit::Stamped);
+        let budget = Budget::Launches((self.seconds / kernel_s).clamp(FEWEST_WAITS, MOST_WAITS) as usize);
+        let series = Series { metric: "wake_lag", tags: tags.clone(), gauge: Gauge::Each(1.0), budget, loaded: false };
+        let lag = harness.measure(&series, &trial)?;
+        let cpu_share = typical(&trial, &lag, |seen| seen.cpu_share).min(1.0);
+        harness.derive("calibration_error", tags, typical(&trial, &lag, |seen| seen.error_ns) / 1e3, &[&lag])?;
+        harness.derive("wait_cpu", tags, 100.0 * cpu_share, &[&lag])?;
+        Ok((lag.median, cpu_share))
+    }
+
+    fn wakes(&self, wait: Wait, round_ns: f64) {
+        let harness = self.harness;
+        let wake = |kernel_s: f64| {
+            let tags = self.tags(tags([("kernel", kernel_s.into())]));
+            Some((kernel_s, harness.case(&["wake_lag"], &tags, || self.wake(&tags, kernel_s, round_ns))?))
+        };
+        let lags: Vec<_> = super::numbers(harness.params(), "kernels").filter_map(wake).collect();
+        let Some((kernel_s, (lag_us, cpu_share))) = lags.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)) else { return };
+        if wait != Wait::Blocking {
+            return;
+        }
+        let kernel = format_seconds(kernel_s);
+        if kernel_s >= LONG_KERNEL_S {
+            let evidence = format!("the thread used {:.0}% of a CPU while it waited for {kernel}", 100.0 * cpu_share);
+            harness.feature("blocking_wait", true, Some(cpu_share < 0.5), evidence);
+        }
+        if lag_us >= SLOW_WAKE_US && harness.info().is_gpu() {
+            let on = harness.job.cpu.map(|cpu| format!(" on CPU {cpu}")).unwrap_or_default();
+            let message = format!(
+                "A thread{on} that sleeps through a kernel of {kernel} wakes {} after its end. A deep idle state of the \
+                 CPU is the likely cause: spin where latency matters, or limit the states in /sys/devices/system/cpu.",
+                format_quantity(lag_us, "µs")
+            );
+            harness.finding("slow_wake", Severity::Note, message);
+        }
+    }
+}
+
+pub fn run(harness: &Harness) -> Result<()> {
+    let (params, work) = (harness.params(), Work::new(harness.device())?);
+    let all = modes(params, harness.info().backend);
+    if std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value.trim() == "1") {
+        harness.note("CUDA_LAUNCH_BLOCKING=1 is set: a CUDA launch does its own waiting, and calibration is coarser.");
+    }
+    // A graph costs the same however it is waited for, and spinning adds the least to that.
+    let with_graphs = all.iter().find(|mode| *mode == "spin").or(all.first());
+    for mode in all.iter().filter(|mode| harness.job.part.as_ref().is_none_or(|part| part == *mode)) {
+        let wait = [Wait::Blocking, Wait::Yield, Wait::Spin, Wait::Auto];
+        let wait = MODES.iter().zip(wait).find_map(|(name, wait)| (name == mode).then_some(wait)).unwrap_or_default();
+        let cases = Cases { harness, work: work.clone(), seconds: params.number("seconds").unwrap_or_default(), mode };
+        let plain = cases.tags(Case::new());
+        harness.case(&["wake_lag", "launch"], &plain, || {
+            harness.device().set_wait(wait)?;
+            let round_ns = harness.case(&["wake_lag"], &plain, || cases.round_ns()).unwrap_or(USUAL_ROUND_NS);
+            if params.selects("metrics", "launch") {
+                cases.trip(["launch", "submit"], &plain, &Submitted::new(work.clone(), Submit::Direct));
+            }
+            if params.selects("metrics", "wake_lag") {
+                cases.wakes(wait, round_ns);
+            }
+            let graphs = params.selects("metrics", "graph") && Some(mode) == with_graphs;
+            for nodes in super::numbers(params, "nodes").filter(|_| graphs) {
+                let trial = Submitted::new(work.of_launches(nodes as usize), Submit::Graph);
+                cases.trip(["graph", "graph_submit"], &cases.tags(tags([("nodes", nodes.into())])), &trial);
+            }
+            Ok(())
+        });
+    }
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! What it costs the host to hand work to a device, and to learn that it has ended.
+
+mod cases;
+mod work;
+
+use super::{Probe, Run};
+use crate::backend::HANDSHAKE;
+use crate::model::{Backend, Better, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room};
+use crate::units::MIB;
+
+const MODES: [&str; 4] = ["blocking", "yield", "spin", "auto"];
+const NODES: Kind = Kind::Count(1, 100_000);
+/// A display's watchdog ends a kernel after about two seconds.
+const LONGEST_KERNEL_S: f64 = 1.0;
+
+pub static PROBE: Probe = Probe {
+    spec: &SPEC,
+    run: Run::OnDevice {
+        run: cases::run,
+        kernels: || vec![&work::SPIN, &HANDSHAKE],
+        selftest: &[("modes", "spin"), ("kernels", "50us"), ("nodes", "10"), ("seconds", "1ms")],
+    },
+};
+
+pub static SPEC: ProbeSpec = ProbeSpec {
+    name: "sync",
+    summary: "How late the host wakes after a kernel, by its way of waiting, and what a launch and a graph cost",
+    manual: include_str!("spec.md"),
+    section: Some(include_str!("section.md.j2")),
+    backends: &[Backend::Cuda, Backend::Wgpu],
+    params: &[
+        ParamSpec {
+            name: "modes",
+            kind: Kind::List(&Kind::Choice(&MODES)),
+            default: None,
+            help: "The ways of waiting, each in a process of its own. By default all; on wgpu, all but `auto`",
+        },
+        ParamSpec {
+            name: "kernels",
+            kind: Kind::List(&Kind::Duration),
+            default: Some("50us,1ms,10ms,60ms"),
+            help: "The lengths of the kernels that are waited for, up to 1 s",
+        },
+        ParamSpec { name: "nodes", kind: Kind::List(&NODES), default: Some("100,1000,4000"), help: "Of each graph" },
+        ParamSpec {
+            name: "metrics",
+            kind: Kind::List(&Kind::Choice(&["wake_lag", "launch", "graph"])),
+            default: None,
+            help: "Which to measure, each with what goes with it. By default all",
+        },
+        ParamSpec {
+            name: "seconds",
+            kind: Kind::Seconds,
+            default: Some("0.3"),
+            help: "How long a series is measured. A kernel is waited for at least 5 times, and at most 200",
+        },
+    ],
+    metrics: &[
+        time("wake_lag", true, "From the end of a `kernel` of that length to the host's waking, by `mode`"),
+        time("launch", true, "From submitting an all but empty kernel to waking after it, by `mode`"),
+        time("submit", false, "The part of `launch` that the submitting call takes"),
+        time("graph", false, "From submitting a chain of this many `nodes` to waking after it"),
+        time("graph_submit", false, "The part of `graph` that the submitting call takes"),
+        MetricSpec { better: None, ..time("calibration_error", false, "The most by which `wake_lag` can be off") },
+        MetricSpec { unit: "%", better: None, ..time("wait_cpu", false, "Of one CPU, used by the waiting thread") },
+    ],
+    case_keys: &[("mode", Kind::Choice(&MODES)), ("kernel", Kind::Duration), ("nodes", NODES)],
+    needs,
+    parts: modes,
+};
+
+const fn time(name: &'static str, headline: bool, help: &'static str) -> MetricSpec {
+    MetricSpec { name, unit: "µs", better: Some(Better::Lower), headline, help }
+}
+
+/// Vulkan has no choice of its own to make: told nothing, it blocks.
+fn modes(params: &Params, backend: Backend) -> Vec<String> {
+    let is_usual = |mode: &str| mode != "auto" || backend != Backend::Wgpu || !params.list("modes").is_empty();
+    MODES.into_iter().filter(|mode| params.selects("modes", mode) && is_usual(mode)).map(String::from).collect()
+}
+
+/// The numbers of a list, rising, and each once.
+fn numbers(params: &Params, key: &str) -> impl Iterator<Item = f64> {
+    let most = if key == "kernels" { LONGEST_KERNEL_S } else { f64::MAX };
+    let given: Vec<_> = params.list(key).iter().filter_map(|item| Some(item.as_f64()?.min(most))).collect();
+    let mut numbers = crate::stats::sorted(&given);
+    numbers.dedup();
+    numbers.into_iter()
+}
+
+fn needs(params: &Params, _: &Room) -> Needs {
+    let seconds = params.number("seconds").unwrap_or_default();
+    let waits: f64 = numbers(params, "kernels").map(|kernel_s| seconds.max(cases::FEWEST_WAITS * kernel_s)).sum();
+    let graphs: f64 = numbers(params, "nodes").map(|nodes| seconds + nodes * 1e-4).sum();
+    let processes = modes(params, Backend::Cuda).len() as f64;
+    Needs { seconds: processes * (0.5 + 2.5 * seconds + waits) + graphs, device_bytes: 64 * MIB, ..Needs::default() }
+}

@@ -1,0 +1,128 @@
+//! The work whose submission and completion are timed: launches that each carry a value on, and add to a counter.
+
+use std::cell::RefCell;
+
+use crate::backend::{
+    Batch, Calibration, Clock, Device, Kernel, Launch, Memory, Op, Role, Shader, Slice, Submit, Timing,
+};
+use crate::harness::{Checked, Result, Stop, Trial};
+use crate::probes::spin;
+use crate::sys::{now_ns, thread_cpu_ns};
+
+pub static SPIN: Kernel = Kernel {
+    name: "spin",
+    ptx: &[crate::ptx!("sync")],
+    shader: Some(Shader::Wgsl { parts: &[include_str!("../../shaders/spin.wgsl")], entry: "spin", constants: &[] }),
+    cpu: None,
+};
+
+/// As a trial, it is timed by the device.
+#[derive(Clone)]
+pub struct Work {
+    /// The value and the counter.
+    state: Slice,
+    /// When the last launch ended, where a kernel can read the device's clock.
+    end: Slice,
+    /// Of each launch.
+    rounds: Vec<u32>,
+}
+
+impl Work {
+    /// One launch that does next to nothing.
+    pub fn new(device: &dyn Device) -> Result<Self> {
+        device.prepare(&SPIN)?;
+        let pair = || device.alloc(Memory::Device, 8).map(|buffer| buffer.whole());
+        Ok(Self { state: pair()?, end: pair()?, rounds: vec![1] })
+    }
+
+    pub fn of_launches(&self, launches: usize) -> Self {
+        Self { rounds: vec![1; launches], ..self.clone() }
+    }
+
+    /// In one launch, unless the device cannot run one so long.
+    pub fn of_rounds(&self, device: &dyn Device, rounds: u64) -> Self {
+        let launches = rounds.div_ceil(spin::most_rounds(device.info()).into()).max(1);
+        Self { rounds: vec![(rounds / launches).max(1) as u32; launches as usize], ..self.clone() }
+    }
+}
+
+impl Trial for Work {
+    fn batch(&self, nonce: u32) -> Result<Batch> {
+        // The nonce is in the state and not in the arguments, so one graph serves every launch.
+        let launch = |(key, rounds): (u32, &u32)| {
+            let buffers = vec![(Role::Output, self.state.clone()), (Role::Report, self.end.clone())];
+            let args = vec![*rounds, spin::MULTIPLIER, key];
+            Op::Launch(Launch { kernel: &SPIN, buffers, args, work_arg: 0, blocks: 1, threads: 1 })
+        };
+        let timed = (0..).zip(&self.rounds).map(launch).collect();
+        Ok(Batch { before: vec![Op::Fill { to: self.state.clone(), word: nonce }], timed, after: Vec::new() })
+    }
+
+    fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
+        let step = |value: u32, (key, rounds): (u32, &u32)| spin::after(value.wrapping_add(key), (*rounds).into());
+        let (wanted, found) = ((0..).zip(&self.rounds).fold(nonce, step), device.read(&self.state)?);
+        let (launches, counted) = (self.rounds.len(), found[1].wrapping_sub(nonce));
+        match (counted as usize == launches, found[0] == wanted) {
+            (true, true) => Ok(Checked::Right),
+            (false, _) => Err(Stop::Wrong(format!("the counter shows {counted} launches, not {launches}"))),
+            _ => Err(Stop::Wrong(format!("the launches left the value {:#010x}, not {wanted:#010x}", found[0]))),
+        }
+    }
+}
+
+/// What the host saw of one launch, beside the time that is its value.
+#[derive(Clone, Copy, Default)]
+pub struct Seen {
+    pub submit_ns: f64,
+    /// From the submission to the end of the work.
+    pub work_ns: f64,
+    /// Of its calibration.
+    pub error_ns: f64,
+    /// The share of the time for which the waiting thread held its CPU.
+    pub cpu_share: f64,
+}
+
+/// Work timed by the host: its whole round trip, or with [`Submit::Stamped`] only the lag after its end.
+pub struct Submitted {
+    work: Work,
+    submit: Submit,
+    pub seen: RefCell<Vec<Seen>>,
+}
+
+impl Submitted {
+    pub fn new(work: Work, submit: Submit) -> Self {
+        Self { work, submit, seen: RefCell::default() }
+    }
+}
+
+impl Trial for Submitted {
+    fn batch(&self, nonce: u32) -> Result<Batch> {
+        self.work.batch(nonce)
+    }
+
+    fn launch(&self, device: &dyn Device, nonce: u32) -> Result<Timing> {
+        let (batch, began_ns, cpu_ns) = (self.batch(nonce)?, now_ns(), thread_cpu_ns());
+        let trip = device.round_trip(batch, self.submit)?;
+        let cpu_share = (thread_cpu_ns() - cpu_ns) as f64 / (now_ns() - began_ns) as f64;
+        let mut seen = Seen { submit_ns: (trip.submitted_ns - trip.began_ns) as f64, cpu_share, ..Seen::default() };
+        let mut elapsed_ns = (trip.woke_ns - trip.began_ns) as f64;
+        if self.submit == Submit::Stamped {
+            // Anew for each launch: in 60 ms two clocks drift apart by as much as a spinning thread lags.
+            let calibration = Calibration::best_of(|| device.calibrate())?;
+            let end_ticks = match trip.end_ticks {
+                Some(ticks) => ticks,
+                None => bytemuck::pod_read_unaligned(bytemuck::cast_slice(&device.read(&self.work.end)?)),
+            };
+            let lag_ns = calibration.between(end_ticks, trip.woke_ns);
+            (seen.work_ns, seen.error_ns, elapsed_ns) = (elapsed_ns - lag_ns, calibration.error_ns, lag_ns);
+        }
+        self.seen.borrow_mut().push(seen);
+        Ok(Timing { elapsed_ns, clock: Clock::Host })
+    }
+
+    fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
+        let checked = self.work.check(device, nonce)?;
+        let is_early = self.seen.borrow().last().is_some_and(|seen| seen.work_ns < -seen.error_ns);
+        Ok(if is_early { Checked::Invalid("its end is stamped before its submission") } else { checked })
+    }
+}
