@@ -1,12 +1,13 @@
-//! `sync` and `clock` from the command line to the report, on lavapipe.
+//! `sync` and `clock` from the command line to the report, on lavapipe and on a stand-in for CUDA whose timer
+//! can be made to misbehave.
 
 use serde_json::json;
 
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Ran, Sandbox};
 
 #[test]
 fn each_way_of_waiting_has_its_own_process_on_each_pinned_cpu() {
-    let (sandbox, cpu) = (Sandbox::new(), echolock::sys::cpus::allowed().unwrap()[0]);
+    let (sandbox, cpu) = (Sandbox::new(), rustix::thread::sched_getcpu());
     let params = "--kernels 50us,10ms --nodes 3,100 --seconds 2ms";
     sandbox.run(&format!("run sync --backend wgpu --pin-cpus {cpu} -- {params}")).exits(0);
     assert_eq!(sandbox.records("probe_start").len(), 3);
@@ -44,4 +45,71 @@ fn the_cpu_has_neither() {
         sandbox.run(&format!("run {probe} --backend cpu")).exits(1).says("cpu");
         assert_eq!(sandbox.measured(), "");
     }
+}
+
+fn on_cuda(settings: &str, line: &str) -> (Sandbox, Ran) {
+    let (sandbox, listing) = (Sandbox::new(), include_str!("../fixtures/cuda.c"));
+    let listing = listing.replace("cuDevicePrimaryCtxRetain", "refuse_a_context");
+    sandbox.build_library("libcuda.so.1", &(listing + include_str!("../fixtures/cuda-launches.c")));
+    std::os::unix::fs::symlink("libcuda.so.1", sandbox.path("libcuda.so")).unwrap();
+    let script = format!("env -u CUDA_VISIBLE_DEVICES LD_LIBRARY_PATH=. {settings} $0 {line}");
+    let ran = Ran::of(&mut sandbox.shell(&script));
+    (sandbox, ran)
+}
+
+#[test]
+fn launches_that_block_and_load_lazily_deadlock_nothing() {
+    let line = "run sync --backend cuda --timeout 1m -- --kernels 1ms --nodes 100,4000 --seconds 2ms";
+    let (sandbox, ran) = on_cuda("CUDA_LAUNCH_BLOCKING=1 CUDA_MODULE_LOADING=LAZY", line);
+    ran.exits(0);
+    for mode in ["blocking", "yield", "spin", "auto"] {
+        sandbox.verified("launch", json!({"mode": mode}));
+        assert!(
+            sandbox.verified("wake_lag", json!({"mode": mode})) < 60e6,
+            "the hour between the clocks is calibrated"
+        );
+    }
+    sandbox.verified("graph", json!({"nodes": 4000}));
+    assert!(sandbox.summary()["notes"].to_string().contains("CUDA_LAUNCH_BLOCKING=1 is set"));
+}
+
+const IDLE_CLOCK: &str = "run clock --backend cuda -- --load idle --seconds 0.5";
+
+#[test]
+fn equal_or_reversed_timestamps_are_invalid_with_the_reason() {
+    for timer in ["equal", "reversed"] {
+        let (sandbox, ran) = on_cuda(&format!("TIMER={timer}"), IDLE_CLOCK);
+        ran.exits(1).says("every launch is invalid").says(&format!("timestamps are {timer}"));
+        let launches = sandbox.records("measure");
+        assert!(launches.len() > 2 && launches.iter().all(|it| it["value"].is_null() && it["invalid"].is_string()));
+        assert_eq!(sandbox.measured(), "");
+    }
+}
+
+#[test]
+fn warm_up_outlasts_a_clock_that_ramps_for_a_second() {
+    let (sandbox, ran) = on_cuda("TIMER=ramp", IDLE_CLOCK);
+    ran.exits(0);
+    let launches = sandbox.records("measure").into_iter().filter(|record| record["rep"].is_number());
+    assert_eq!(launches.map(|launch| launch["value"].as_f64().unwrap()).reduce(f64::min), Some(2400.0));
+    let clock = sandbox.result("sm_clock", json!({}));
+    assert_eq!((clock["declared"].as_f64(), sandbox.verified("sms_seen", json!({}))), (Some(2418.0), 2.0));
+    assert!(
+        sandbox.summary()["findings"].to_string().contains("no variance at all. The timer moves in steps of 32 ns")
+    );
+}
+
+#[test]
+fn a_series_that_is_throttled_throughout_is_kept_and_marked() {
+    let sandbox = Sandbox::with_plan(
+        "sample-every \"100ms\"",
+        "probe \"clock\" {\nbackend \"wgpu\"\nparams load=\"idle\" seconds=0.5\n}",
+    );
+    sandbox.set_gpu(0, false, 90);
+    let mut machine = sandbox.json("machine/nvml.json");
+    machine["devices"][0]["clock_events"] = json!(0x40);
+    sandbox.set("nvml.json", machine.to_string());
+    sandbox.run("plan plan.kdl --sysroot machine").exits(0).says("hw_thermal_slowdown");
+    let clock = sandbox.result("sm_clock", json!({}));
+    assert!(clock["median"].is_number() && clock["flags"].to_string().contains("throttled"), "{clock}");
 }
