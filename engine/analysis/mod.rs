@@ -3,24 +3,30 @@
 //! Each stream is read once, and what is kept grows with the number of series, never with launches or samples.
 //! Nothing here writes a file or prints.
 
+pub mod compare;
 mod expect;
 mod figures;
 mod findings;
+pub mod fleet;
+pub mod history;
 mod kernel;
 mod legacy;
 mod outline;
 mod results;
+pub mod rounds;
+mod scale;
 mod series;
+pub mod setting;
 mod telemetry;
 
 use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::model::{Plan, ProbeSpec, StepStatus};
-use crate::record::{self, About, RunStatus, StepCounts, StepOutcome, Summary};
-use crate::store;
+use crate::record::{self, About, RunStatus, StepCounts, StepOutcome, Summary, UnderLoad};
+use crate::{stats, store};
 
 pub use figures::{default_clock_mhz, in_cache};
-pub use findings::{counted, some_of};
+pub use findings::{counted, grouped, some_of};
 use outline::Outline;
 pub use series::Launch;
 pub use telemetry::Reading;
@@ -63,6 +69,7 @@ pub fn read(path: &Utf8Path, specs: &[&'static ProbeSpec]) -> Result<Run, store:
     } else if kept.is_file() && !has(record::MANIFEST_FILE) && !has(record::PROBE_FILE) {
         return read_summary(&kept);
     }
+    let record_bytes = record_bytes(path);
     let mut outline = Outline::read(path)?;
     let telemetry = telemetry::read(path, &outline)?;
     let damaged = series::read(path, &mut outline, &telemetry)?;
@@ -81,7 +88,7 @@ pub fn read(path: &Utf8Path, specs: &[&'static ProbeSpec]) -> Result<Run, store:
         env: outline.env.clone(),
         findings: findings::ranked(found),
         results,
-        about: about(&outline, &telemetry, kernel),
+        about: About { record_bytes, ..about(&outline, &telemetry, kernel) },
     };
     summary.status = match outline.status {
         RunStatus::Interrupted => RunStatus::Interrupted,
@@ -93,6 +100,20 @@ pub fn read(path: &Utf8Path, specs: &[&'static ProbeSpec]) -> Result<Run, store:
     let timeline =
         Timeline { steps: spans(&outline), readings: telemetry.iter().map(|track| track.readings()).collect() };
     Ok(Run { dir: Some(path.to_owned()), summary, plan: outline.plan, launches, timeline })
+}
+
+fn record_bytes(dir: &Utf8Path) -> Option<u64> {
+    dir.join(record::PROBE_FILE).metadata().ok().map(|metadata| metadata.len())
+}
+
+/// The directory's `summary.json`, if it is of a run that has ended and no record has come or changed since.
+pub fn current_summary(dir: &Utf8Path) -> Option<Summary> {
+    let changed = |file: &str| dir.join(file).metadata().and_then(|metadata| metadata.modified()).ok();
+    if changed(record::SUMMARY_FILE) < changed(record::PROBE_FILE).max(changed(record::ENV_FILE)) {
+        return None;
+    }
+    let summary = read_summary(&dir.join(record::SUMMARY_FILE)).ok()?.summary;
+    (summary.status != RunStatus::Running && summary.about.record_bytes == record_bytes(dir)).then_some(summary)
 }
 
 fn read_summary(file: &Utf8Path) -> Result<Run, store::Error> {
@@ -112,6 +133,17 @@ fn spans(outline: &Outline) -> Vec<StepSpan> {
     outline.steps.iter().filter_map(span).collect()
 }
 
+fn under_load(outline: &Outline, device: usize, track: &telemetry::Track) -> UnderLoad {
+    // A series is often shorter than the sampler's second, so its own reading of the clock comes first.
+    let series = outline.steps.iter().filter(|step| step.device == device).flat_map(|step| &step.heard.series);
+    let own: Vec<f64> = series.filter_map(|it| it.stats.as_ref().filter(|stats| stats.loaded)?.sm_clock_mhz).collect();
+    let sampled: Vec<f64> = track.busy.kept().iter().filter_map(|reading| reading.sm_clock_mhz).collect();
+    UnderLoad {
+        sm_clock_mhz: stats::median(&own).or(stats::median(&sampled)),
+        hottest_c: track.readings().iter().filter_map(|reading| reading.temp_c).reduce(f64::max),
+    }
+}
+
 fn about(outline: &Outline, telemetry: &[telemetry::Track], kernel: Vec<kernel::Cluster>) -> About {
     let other = outline.steps.iter().filter_map(|step| {
         let status = step.status.filter(|status| *status != StepStatus::Ok)?;
@@ -128,6 +160,8 @@ fn about(outline: &Outline, telemetry: &[telemetry::Track], kernel: Vec<kernel::
         host: host.map(str::to_owned),
         duration_s: last,
         devices: outline.devices.clone(),
+        under_load: (0..outline.devices.len()).map(|at| under_load(outline, at, &telemetry[at])).collect(),
+        record_bytes: None,
         steps: StepCounts { planned: outline.steps.len(), ok, other: other.collect() },
         features: findings::features(outline),
         notes: findings::notes(outline),

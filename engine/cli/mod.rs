@@ -5,15 +5,18 @@ mod build;
 mod check;
 mod child;
 mod completions;
+mod compare;
 mod devices;
 mod diff;
 mod display;
 pub mod dry_run;
 mod env;
 mod exit;
+mod fleet;
 mod grid;
 mod guard;
 mod hosts;
+mod history;
 mod init;
 mod kmsg;
 mod machine;
@@ -29,6 +32,7 @@ mod sample;
 mod selftest;
 mod supervise;
 mod target;
+mod view;
 
 use std::process::ExitCode;
 
@@ -68,6 +72,12 @@ enum Command {
     Init(init::Args),
     /// Print a report of a run, or of several side by side
     Report(report::Args),
+    /// Judge a run against earlier ones, and fail on a regression
+    Compare(compare::Args),
+    /// Show each result over a folder of runs, and where it stepped
+    History(history::Args),
+    /// Name the odd ones out among hosts
+    Fleet(fleet::Args),
     /// Prove that each oracle rejects wrong work on this device
     Selftest(selftest::Args),
     /// Load every kernel on the device, or check them for an architecture
@@ -107,6 +117,9 @@ fn dispatch(command: Command) -> Outcome {
         Command::Report(args) => report::run(args),
         Command::Completions(args) => completions::run(args),
         Command::Man => completions::man(),
+        Command::Compare(args) => compare::run(args),
+        Command::History(args) => history::run(args),
+        Command::Fleet(args) => fleet::run(args),
         Command::Selftest(args) => selftest::run(args),
         Command::Build(args) => build::run(args),
         Command::Devices(args) => devices::run(args),

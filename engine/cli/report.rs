@@ -85,7 +85,7 @@ pub fn run(args: Args) -> Outcome {
     Ok(Exit::Ok)
 }
 
-pub(super) fn read_all(paths: &[Utf8PathBuf]) -> Result<Vec<Run>, Failure> {
+fn read_all(paths: &[Utf8PathBuf]) -> Result<Vec<Run>, Failure> {
     let runs: Vec<_> = paths.par_iter().map(|path| report::read(path)).collect();
     runs.into_iter().collect::<Result<_, _>>().or_exit(Exit::Usage)
 }

@@ -39,6 +39,10 @@ pub struct About {
     pub host: Option<String>,
     pub duration_s: Option<f64>,
     pub devices: Vec<DeviceInfo>,
+    /// For each of `devices`.
+    pub under_load: Vec<UnderLoad>,
+    /// The length of `probe.jsonl` when it was summarised.
+    pub record_bytes: Option<u64>,
     pub steps: StepCounts,
     pub features: Vec<Feature>,
     /// What the probes remarked on.
@@ -46,6 +50,14 @@ pub struct About {
     pub kernel_log: KernelLogState,
     pub kernel_events: Vec<KernelEventCount>,
     pub not_watched: Vec<String>,
+}
+
+/// How a device ran while it was measured.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct UnderLoad {
+    /// The median while it was busy.
+    pub sm_clock_mhz: Option<f64>,
+    pub hottest_c: Option<f64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -122,6 +134,11 @@ impl RunResult {
             crate::model::IDLE => format!("{} {}", self.entry, self.label()),
             condition => format!("{} {} under {condition}", self.entry, self.label()),
         }
+    }
+
+    /// The same for this result in every run, and for no other result of its own run.
+    pub fn key(&self) -> String {
+        format!("{}\0{}\0{:?}\0{}", self.entry, self.metric, self.case, self.condition)
     }
 
     pub fn missed_expectation(&self) -> bool {

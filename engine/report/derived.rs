@@ -6,7 +6,7 @@ use std::sync::Arc;
 use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
 
 use super::{Page, Plots, Template};
-use crate::analysis::Run;
+use crate::analysis::{self, Run};
 use crate::model::{Finding, Severity};
 use crate::record::{self, Summary};
 use crate::store;
@@ -98,9 +98,7 @@ impl Derived {
 
     /// Whether a file is missing, or the records have grown since the summary was made.
     pub fn is_stale(&self, dir: &Utf8Path) -> bool {
-        let changed = |file: &str| fs::metadata(dir.join(file)).and_then(|metadata| metadata.modified()).ok();
-        changed(record::SUMMARY_FILE) < changed(record::PROBE_FILE)
-            || self.0.iter().any(|(file, _)| !dir.join(file).exists())
+        analysis::current_summary(dir).is_none() || self.0.iter().any(|(file, _)| !dir.join(file).exists())
     }
 }
 

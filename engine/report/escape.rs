@@ -6,6 +6,12 @@ pub fn plain(text: &str) -> String {
     crate::units::printable(&if spaced.contains('\x1b') { strip_ansi_escapes::strip_str(spaced) } else { spaced })
 }
 
+/// As [`plain`], in at most `most` characters.
+pub fn shortened(text: &str, most: usize) -> String {
+    let text = plain(text);
+    if text.chars().count() <= most { text } else { text.chars().take(most - 1).chain(['…']).collect() }
+}
+
 /// For GitHub's Markdown, in a paragraph or a table. What is harmless where it stands is left alone, so that the
 /// source reads well too: `read_pinned`.
 pub fn markdown(text: &str) -> String {

@@ -8,7 +8,7 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
 
 use super::context::{Shown, list, run_label};
 use super::plot::{self, Figure, Plots};
-use super::{escape, grid, headline, html};
+use super::{grid, headline, html};
 use crate::analysis::Run;
 use crate::record::RunResult;
 use crate::units;
@@ -84,14 +84,12 @@ fn select(state: &State, value: &Value, wanted: &Kwargs, keep: bool) -> Result<V
 
 /// Those of the first screen, and with several runs, the same results of the others.
 fn headlines(results: Vec<Shown>) -> Vec<Shown> {
-    let key =
-        |result: &RunResult| format!("{}\0{}\0{:?}\0{}", result.entry, result.metric, result.case, result.condition);
     let of_run = |run: &[Shown]| {
         let plain: Vec<&RunResult> = run.iter().map(|result| &**result).collect();
-        headline::choose(&plain).into_iter().map(|at| key(plain[at])).collect::<Vec<_>>()
+        headline::choose(&plain).into_iter().map(|at| plain[at].key()).collect::<Vec<_>>()
     };
     let chosen: HashSet<String> = results.chunk_by(|a, b| a.run_index == b.run_index).flat_map(of_run).collect();
-    results.into_iter().filter(|result| chosen.contains(&key(result))).collect()
+    results.into_iter().filter(|result| chosen.contains(&result.key())).collect()
 }
 
 /// Markdown that is already escaped, in the form that the template writes.
@@ -148,10 +146,7 @@ pub fn add(env: &mut Environment, runs: &[Arc<Run>], plots: &Arc<Mutex<Plots>>) 
             let mut plots = plots.lock().map_err(|_| invalid("an earlier plot failed"))?;
             let place = |figure: Figure| match state.auto_escape() {
                 AutoEscape::Html => figure.svg,
-                _ => {
-                    let title = escape::markdown(&figure.title);
-                    plots.add(figure).map(|link| format!("![{title}]({link})")).unwrap_or_default()
-                }
+                _ => plots.image(figure).unwrap_or_default(),
             };
             Ok::<_, Error>(Value::from_safe_string(figures.into_iter().map(place).collect::<Vec<_>>().join("\n\n")))
         }

@@ -2,13 +2,17 @@
 //!
 //! Text from plans, programs and logs stays text in every format, and nothing is written outside a run's directory.
 
+mod comparison;
 mod context;
 mod derived;
+mod document;
 mod escape;
 mod export;
 mod filters;
+mod fleet;
 mod grid;
 mod headline;
+mod history;
 mod html;
 mod plot;
 mod table;
@@ -21,9 +25,13 @@ use crate::analysis::{self, Run};
 use crate::record::Summary;
 use crate::{probes, store};
 
+pub use comparison::{comparison, plan_changes};
 pub use derived::Derived;
+pub use document::Document;
 pub use escape::plain;
 pub use export::{csv, junit, prometheus};
+pub use fleet::fleet;
+pub use history::history;
 pub use plot::Plots;
 pub use table::Table;
 pub use template::{Page, Template, TemplateError, built_in_files, check_template};

@@ -2,9 +2,6 @@
 
 use super::escape;
 
-/// A table with more rows than this is folded away in a page.
-const FOLDED_FROM: usize = 24;
-
 #[derive(Debug, Clone, Default)]
 pub struct Table {
     header: Vec<String>,
@@ -14,6 +11,9 @@ pub struct Table {
 }
 
 impl Table {
+    /// A table with this many rows is folded away in a page.
+    pub const FOLDED_FROM: usize = 24;
+
     pub fn new(labels: impl IntoIterator<Item: ToString>, figures: impl IntoIterator<Item: ToString>) -> Self {
         let mut header: Vec<String> = labels.into_iter().map(|name| name.to_string()).collect();
         let labels = header.len();
@@ -25,6 +25,11 @@ impl Table {
         let mut row: Vec<String> = cells.into_iter().collect();
         row.resize(self.header.len(), String::new());
         self.rows.push(row);
+    }
+
+    /// Keeps the first `most` rows, and says how many there were besides.
+    pub fn truncate(&mut self, most: usize) -> usize {
+        self.rows.split_off(self.rows.len().min(most)).len()
     }
 
     /// The columns that hold anything.
@@ -46,7 +51,7 @@ impl Table {
     /// As Markdown, and closed until asked for if it is long.
     pub fn folded(&self) -> String {
         match self.rows.len() {
-            ..FOLDED_FROM => self.markdown(),
+            ..Self::FOLDED_FROM => self.markdown(),
             rows => format!("<details><summary>All {rows} rows</summary>\n\n{}\n</details>\n", self.markdown()),
         }
     }

@@ -107,11 +107,12 @@ impl Template {
 
     /// A file, or where there is none of that name, a built-in template such as `nightly`.
     pub fn open(path: &Utf8Path) -> Result<Self, TemplateError> {
+        let hint = if path.exists() { "" } else { "; the built-in ones are report, nightly, pr-comment and datasheet" };
         match built_in(path.as_str()).filter(|_| !path.is_file()) {
             Some((name, source)) => Ok(Self::new(Utf8Path::new(&name), source.into(), false, None)),
             None => read(path)
                 .map(|source| Self::new(path, source, true, None))
-                .map_err(|why| TemplateError::Unreadable(path.to_owned(), why)),
+                .map_err(|why| TemplateError::Unreadable(path.to_owned(), why + hint)),
         }
     }
 

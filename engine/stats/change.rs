@@ -23,7 +23,8 @@ pub struct Groups {
     pub new: Vec<f64>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Call {
     Better,
     /// A drop past the threshold is ruled out.

@@ -1,6 +1,8 @@
 //! Where a sequence of groups steps from one level to another. Values are on a scale where a difference is a share.
 
-use super::interval::t_tail;
+use std::collections::BTreeSet;
+
+use super::interval::t_above;
 use super::{mean, median, sorted, standard_deviation};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -28,23 +30,32 @@ pub fn steps(groups: &[Vec<f64>], threshold: f64, risk: f64) -> Vec<Step> {
     let means: Vec<f64> = groups.iter().map(|group| mean(group).unwrap_or(0.0)).collect();
     let Some(scatter) = scatter(groups, &means) else { return Vec::new() };
     let freedom = (means.len() as f64 - 1.0).max(4.0);
-    let level = |from: usize, to: usize| mean(&means[from..to]).unwrap_or(0.0);
+    let mut sums = vec![0.0];
+    means.iter().for_each(|mean| sums.push(sums[sums.len() - 1] + mean));
+    let level = |from: usize, to: usize| (sums[to] - sums[from]) / (to - from) as f64;
 
     // Each group starts as a level of its own, and the two neighbours that differ least are joined until all differ.
-    let mut edges: Vec<usize> = (0..=means.len()).collect();
-    let contrast = |edge: &[usize]| {
-        let moved = (level(edge[1], edge[2]) - level(edge[0], edge[1])).abs();
-        let error = scatter * (1.0 / (edge[1] - edge[0]) as f64 + 1.0 / (edge[2] - edge[1]) as f64).sqrt();
-        (moved / error, moved > threshold)
+    let mut edges: BTreeSet<usize> = (0..=means.len()).collect();
+    let sides = |edges: &BTreeSet<usize>, at| Some([*edges.range(..at).next_back()?, *edges.range(at + 1..).next()?]);
+    // An edge's t statistic, whose bits sort as it does, and whether its move passes the threshold.
+    let contrast = |edges: &BTreeSet<usize>, at: usize| {
+        let [from, to] = sides(edges, at)?;
+        let moved = (level(at, to) - level(from, at)).abs();
+        let error = scatter * (1.0 / (at - from) as f64 + 1.0 / (to - at) as f64).sqrt();
+        Some((moved > threshold, (moved / error).to_bits(), at))
     };
+    let mut queue: BTreeSet<_> = edges.iter().filter_map(|at| contrast(&edges, *at)).collect();
+    let bar = t_above(risk / 2.0 / means.len() as f64, freedom);
     loop {
-        let contrasts = || edges.windows(3).map(contrast).enumerate();
-        let weakest = |a: &(usize, (f64, bool)), b: &(usize, (f64, bool))| a.1.0.total_cmp(&b.1.0);
-        let by_chance = |(_, (t, _)): &(usize, (f64, bool))| t_tail(*t, freedom) > risk / 2.0 / means.len() as f64;
-        let too_small = || contrasts().filter(|(_, (_, large))| !large).min_by(weakest);
-        let Some((at, _)) = contrasts().min_by(weakest).filter(by_chance).or_else(too_small) else { break };
-        edges.remove(at + 1);
+        let small = queue.first().filter(|(large, ..)| !large);
+        let weakest = small.into_iter().chain(queue.range((true, 0, 0)..).next()).min_by_key(|(_, t, _)| *t);
+        let Some(&(.., at)) = weakest.filter(|(_, t, _)| f64::from_bits(*t) < bar).or(small) else { break };
+        let neighbours = sides(&edges, at).unwrap_or_default();
+        neighbours.iter().chain([&at]).filter_map(|at| contrast(&edges, *at)).for_each(|old| _ = queue.remove(&old));
+        edges.remove(&at);
+        queue.extend(neighbours.iter().filter_map(|at| contrast(&edges, *at)));
     }
+    let edges: Vec<usize> = edges.into_iter().collect();
     let step = |edge: &[usize]| {
         Some(Step { at: edge[1], from: median(&means[edge[0]..edge[1]])?, to: median(&means[edge[1]..edge[2]])? })
     };

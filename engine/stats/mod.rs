@@ -3,6 +3,7 @@
 pub mod change;
 mod interval;
 pub mod level;
+pub mod outlier;
 pub mod shape;
 #[cfg(test)]
 mod simulation;

@@ -1,9 +1,10 @@
-//! The error rates that `docs/compare.md` promises, held to seeded simulations. `--nocapture` prints them.
+//! The error rates that `docs/compare.md` and `docs/fleet.md` promise, held to seeded simulations. `--nocapture` prints them.
 
 use fastrand::Rng;
 
 use super::change::{Call, Groups, judge};
 use super::interval;
+use super::outlier::{Across, behind};
 
 pub fn normal(rng: &mut Rng) -> f64 {
     (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (std::f64::consts::TAU * rng.f64()).cos()
@@ -26,10 +27,14 @@ const SMALL: World =
     World { results: 20, repeats: 5, baselines: 1, noise: (0.01, 0.01), drift: (0.0, 0.0), slowdown: 0.0 };
 const LARGE: World = World { results: 300, repeats: 7, ..SMALL };
 
+/// What the number of trials is multiplied by.
+fn scale() -> usize {
+    std::env::var("ECHOLOCK_SIMULATION_SCALE").map_or(1, |scale| scale.parse().unwrap())
+}
+
 /// The share of trials in which the slowed result is called worse, or with no slowdown, any result.
 fn alarms(world: World) -> f64 {
-    let scale = std::env::var("ECHOLOCK_SIMULATION_SCALE").map_or(1, |scale| scale.parse().unwrap());
-    let trials = scale * if world.results > 100 { 300 } else { 2000 };
+    let trials = scale() * if world.results > 100 { 300 } else { 2000 };
     let mut rng = Rng::with_seed(1);
     let mut trial = || {
         let shared: Vec<f64> = (0..=world.baselines).map(|_| world.drift.1 * normal(&mut rng)).collect();
@@ -90,5 +95,45 @@ fn intervals_cover_the_truth() {
         let share = (0..10_000).filter(covers).count() as f64 / 10_000.0;
         eprintln!("{:.1}% covered at {repeats} repeats, noise {noise}", share * 100.0);
         assert!((0.93..=0.97).contains(&share));
+    }
+}
+
+/// The share of fleets in which the first host is named, being 10% slow in `slow` of the 20 metrics; with none slow,
+/// the share in which any host is.
+fn accusations(hosts: usize, repeats: usize, noise: f64, slow: usize) -> f64 {
+    let trials = scale() * if hosts > 100 { if slow > 0 { 20 } else { 300 } } else { 2000 };
+    let mut rng = Rng::with_seed(1);
+    let mut trial = || {
+        let metric = |metric: usize| {
+            let host = |host: usize| {
+                let level = if host == 0 && metric < slow { 0.9 } else { 1.0 };
+                (host, (0..repeats).map(|_| (level * (1.0 + noise * normal(&mut rng))).ln()).collect())
+            };
+            Across { members: (0..hosts).map(host).collect(), least: -0.95f64.ln() }
+        };
+        behind(&(0..20).map(metric).collect::<Vec<_>>()).iter().flatten().any(|host| slow == 0 || *host == 0)
+    };
+    let share = (0..trials).filter(|_| trial()).count() as f64 / trials as f64;
+    eprintln!("{:.2}% of {trials}: {hosts} hosts, {repeats} repeats, noise {noise}, {slow} slow", share * 100.0);
+    share
+}
+
+#[test]
+fn a_host_that_is_ten_percent_slow_is_found() {
+    for hosts in [3, 4, 1000] {
+        for (repeats, slow) in [(1, 1), (1, 20), (3, 1)] {
+            assert!(accusations(hosts, repeats, 0.01, slow) >= 0.99);
+        }
+    }
+}
+
+#[test]
+fn a_healthy_fleet_is_seldom_accused() {
+    for hosts in [3, 4, 1000] {
+        assert!(accusations(hosts, 1, 0.01, 0) <= 0.01);
+    }
+    for hosts in [3, 4, 16] {
+        assert!(accusations(hosts, 3, 0.01, 0) <= 0.01);
+        assert!(accusations(hosts, 3, 0.05, 0) <= 0.03);
     }
 }

@@ -79,7 +79,7 @@ fn clause(text: &str) -> &str {
 }
 
 /// Groups `items` by key, in the order in which the keys first come.
-fn grouped<K: std::hash::Hash + Eq + Clone, V>(items: impl IntoIterator<Item = (K, V)>) -> Vec<(K, Vec<V>)> {
+pub fn grouped<K: std::hash::Hash + Eq + Clone, V>(items: impl IntoIterator<Item = (K, V)>) -> Vec<(K, Vec<V>)> {
     let mut index = HashMap::new();
     let mut groups: Vec<(K, Vec<V>)> = Vec::new();
     for (key, value) in items {

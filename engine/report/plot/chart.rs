@@ -5,7 +5,7 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::Figure;
 use super::axis::Axis;
-use crate::report::escape;
+use crate::report::escape::{self, shortened};
 
 const WIDTH: i32 = 820;
 const LEFT: i32 = 78;
@@ -90,11 +90,6 @@ pub struct Panel {
 type Area<'a> = DrawingArea<SVGBackend<'a>, plotters::coord::Shift>;
 type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
 
-fn short(text: &str, most: usize) -> String {
-    let text = escape::plain(text);
-    if text.chars().count() <= most { text } else { text.chars().take(most - 1).chain(['…']).collect() }
-}
-
 fn font(size: u32) -> TextStyle<'static> {
     ("sans-serif", size).into_font().color(&INK)
 }
@@ -106,7 +101,7 @@ pub fn draw(title: String, x: &Axis, panels: &[Panel]) -> Option<Figure> {
     let mut legend = Vec::new();
     let (mut left, mut line) = (LEFT, 0);
     for mark in labelled.filter(|mark| named.insert(&mark.label)).take(MOST_IN_LEGEND) {
-        let label = short(&mark.label, 90);
+        let label = shortened(&mark.label, 90);
         let width = 40 + CHARACTER * label.chars().count() as i32;
         if left + width > WIDTH && left > LEFT {
             (left, line) = (LEFT, line + 1);
@@ -119,7 +114,7 @@ pub fn draw(title: String, x: &Axis, panels: &[Panel]) -> Option<Figure> {
 
     let mut svg = String::new();
     let paint = |root: Area| -> Drawn {
-        root.draw_text(&short(&title, 90), &font(19), (LEFT, 6))?;
+        root.draw_text(&shortened(&title, 90), &font(19), (LEFT, 6))?;
         let mut rest = root.split_vertically(TITLE_HEIGHT).1;
         for (at, panel) in panels.iter().enumerate() {
             let last = at + 1 == panels.len();
@@ -163,8 +158,8 @@ fn draw_panel(area: &Area, x: &Axis, panel: &Panel, last: bool) -> Drawn {
         .x_label_area_size(if last { AXIS_HEIGHT } else { 0 })
         .build_cartesian_2d(x.clone(), panel.y.clone())?;
     (chart.configure_mesh().bold_line_style(INK.mix(0.22)).axis_style(INK).label_style(font(15)))
-        .x_desc(short(&x.title, 80))
-        .y_desc(short(&panel.y.title, 40))
+        .x_desc(shortened(&x.title, 80))
+        .y_desc(shortened(&panel.y.title, 40))
         .draw()?;
     let (low, high) = (panel.y.low, panel.y.high);
     for mark in &panel.marks {

@@ -2,14 +2,19 @@
 
 mod axis;
 mod chart;
+mod fleet;
+mod history;
 mod results;
 mod roofline;
 mod timeline;
 
+pub use fleet::spread;
+pub use history::trends;
 pub use results::{LineStyle, launches, lines};
 pub use roofline::rooflines;
 pub use timeline::timelines;
 
+#[derive(Clone)]
 pub struct Figure {
     pub title: String,
     pub svg: String,
@@ -45,8 +50,8 @@ impl Plots {
         Self { prefix: format!("{}--", slug(page)), ..self }
     }
 
-    /// Keeps a figure, and gives the link to it.
-    pub fn add(&mut self, figure: Figure) -> Option<String> {
+    /// Keeps a figure, and gives the Markdown that shows it.
+    pub fn image(&mut self, figure: Figure) -> Option<String> {
         let folder = self.folder.as_ref()?;
         let stem = format!("{}{}", self.prefix, slug(&figure.title));
         let mut names =
@@ -54,7 +59,7 @@ impl Plots {
         let name = names.find(|name| self.files.iter().all(|(taken, _)| taken != name))?;
         let link = if folder.is_empty() { name.clone() } else { format!("{folder}/{name}") };
         self.files.push((name, figure.svg));
-        Some(link)
+        Some(format!("![{}]({link})", super::escape::markdown(&figure.title)))
     }
 
     pub fn take(&mut self) -> Vec<(String, String)> {

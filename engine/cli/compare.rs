@@ -1,0 +1,50 @@
+//! `echolock compare`: the regression gate.
+
+use camino::Utf8PathBuf;
+
+use super::exit::{Exit, Outcome};
+use super::view::{self, ViewArgs};
+use crate::analysis::compare::{Gate, compare};
+use crate::analysis::rounds::Rounds;
+use crate::{probes, report};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Earlier runs: directories, summary.json files, fleet folders, or a folder of these. Four or more show the drift
+    #[arg(value_name = "BASE", required = true)]
+    baselines: Vec<Utf8PathBuf>,
+    /// The run to judge
+    #[arg(value_name = "NEW")]
+    new: Utf8PathBuf,
+    /// The least worsening that is a regression
+    #[arg(long, value_name = "PERCENT", default_value = "2%", value_parser = view::threshold)]
+    threshold: f64,
+    /// Also fail where a drop past the threshold can be neither shown nor ruled out
+    #[arg(long)]
+    strict: bool,
+    /// Compare runs on different models of device
+    #[arg(long, alias = "any-board")]
+    any_device: bool,
+    #[command(flatten)]
+    view: ViewArgs,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let read = |paths: &[Utf8PathBuf]| view::rounds(Rounds::read(paths, &probes::specs()));
+    let mut baselines = read(&args.baselines)?;
+    let [new] = &read(std::slice::from_ref(&args.new))?[..] else {
+        return Err(Exit::Usage.because(format_args!("{0} holds several runs; name one, such as {0}/latest", args.new)));
+    };
+    // `runs/*` names the new run among the earlier ones, where it would pass for drift.
+    if baselines.len() > 1 {
+        baselines.retain(|round| !round.is_at(new));
+    }
+    let comparison = compare(&baselines, new, args.threshold, args.any_device, &report::plan_changes)
+        .map_err(|refusal| Exit::Usage.because(report::plain(&format!("{refusal}; --any-device compares them"))))?;
+    args.view.show(&comparison, |comparison, _| report::comparison(comparison))?;
+    Ok(Exit::failed_if(match comparison.verdict {
+        Gate::Regression | Gate::NothingCompared => true,
+        Gate::Undecided => args.strict,
+        Gate::NoRegression => false,
+    }))
+}

@@ -1,0 +1,24 @@
+//! `echolock fleet`: the odd ones out among hosts.
+
+use camino::Utf8PathBuf;
+
+use super::exit::{Exit, Outcome};
+use super::view::{self, ViewArgs};
+use crate::analysis::fleet::fleet;
+use crate::analysis::rounds::Rounds;
+use crate::{probes, report};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A run directory or summary.json for each host, or a folder of them
+    #[arg(value_name = "RUN", required = true)]
+    runs: Vec<Utf8PathBuf>,
+    #[command(flatten)]
+    view: ViewArgs,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let fleet = fleet(&view::rounds(Rounds::read(&args.runs, &probes::specs()))?);
+    args.view.show(&fleet, report::fleet)?;
+    Ok(Exit::failed_if(!fleet.outliers.is_empty()))
+}

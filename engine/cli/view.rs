@@ -1,0 +1,63 @@
+//! What `compare`, `history` and `fleet` share: reading many runs, and the forms in which a page is given.
+
+use camino::Utf8PathBuf;
+use serde::Serialize;
+
+use super::exit::{Exit, Failure, OrExit};
+use super::output;
+use super::report::{deliver, plots_beside};
+use crate::analysis::rounds::{Round, Rounds};
+use crate::report::{self, Document, Page};
+use crate::{store, units};
+
+#[derive(clap::Args)]
+pub struct ViewArgs {
+    /// By default text, or what the extension of --out says
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+    /// Write to this file, and the plots of a Markdown page to a folder beside it
+    #[arg(long, value_name = "FILE")]
+    out: Option<Utf8PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    #[value(alias = "txt")]
+    Text,
+    #[value(alias = "md")]
+    Markdown,
+    /// One file, with its plots inside
+    Html,
+    Json,
+}
+
+impl ViewArgs {
+    /// `lay_out` is told whether its plots will be seen.
+    pub fn show<T: Serialize>(&self, data: &T, lay_out: impl FnOnce(&T, bool) -> Document) -> Result<(), Failure> {
+        let out = self.out.as_deref();
+        let by_extension = || clap::ValueEnum::from_str(out?.extension()?, true).ok();
+        let bare = |text| Page { text, plots: Vec::new() };
+        let page = match self.format.or_else(by_extension).unwrap_or(Format::Text) {
+            Format::Text => bare(lay_out(data, false).text()),
+            Format::Markdown => lay_out(data, out.is_some()).markdown(plots_beside(out)),
+            Format::Html => lay_out(data, true).html(),
+            Format::Json => bare(serde_json::to_string_pretty(data).or_exit(Exit::Usage)?),
+        };
+        deliver(&page, out)
+    }
+}
+
+/// The rounds that were read, after a warning for each run that could not be.
+pub fn rounds(read: Result<Rounds, store::Error>) -> Result<Vec<Round>, Failure> {
+    let rounds = read.or_exit(Exit::Usage)?;
+    rounds.passed_over.iter().for_each(|why| output::warning(report::plain(&format!("{why}; it is left out"))));
+    Ok(rounds.list)
+}
+
+/// A percentage, as a share.
+pub fn threshold(text: &str) -> Result<f64, String> {
+    match units::parse_percent(text).map_err(|error| error.0)? {
+        percent if (0.0..100.0).contains(&percent) => Ok(percent / 100.0),
+        _ => Err("it must be from 0% to below 100%".into()),
+    }
+}

@@ -1,0 +1,121 @@
+//! A comparison as a page: what moved first, then why it may have, then the rest.
+
+use super::document::{Document, arrow, signed};
+use super::export::word;
+use super::table::Table;
+use crate::analysis::compare::{Compared, Comparison, Gate, OnHosts};
+use crate::analysis::rounds::Member;
+use crate::analysis::setting::Difference;
+use crate::analysis::{counted, grouped, some_of};
+use crate::plan::{self, Effect};
+use crate::stats::change::Call;
+use crate::units::{format_number, format_quantity};
+use crate::{probes, store};
+
+const GRAVEST_FIRST: [Call; 4] = [Call::Worse, Call::Undecided, Call::Better, Call::Same];
+/// From this many on, the results that one host lost for one reason share a row.
+const LOST_TOGETHER: usize = 6;
+
+/// What `diff` says of two runs' plans, less their cost. Nothing where either has no manifest of ours.
+pub fn plan_changes(old: &Member, new: &Member) -> Vec<Difference> {
+    let (Ok(old), Ok(new)) = (store::read_manifest(&old.path), store::read_manifest(&new.path)) else {
+        return Vec::new();
+    };
+    let changes = plan::diff(Some(&old.plan), Some(&new.plan), &probes::specs()).into_iter();
+    let difference = |change: plan::Change| Difference {
+        what: change.entry.map_or(change.what.clone(), |entry| format!("{entry} {}", change.what)),
+        old: change.old,
+        new: change.new,
+    };
+    changes.filter(|change| change.effect != Some(Effect::Cost)).map(difference).collect()
+}
+
+fn note(row: &Compared) -> String {
+    let repeats = row.repeats_needed.map(|repeats| format!("needs {repeats} repeats"));
+    let stuck = row.verdict == Call::Undecided && row.margin_pct.is_some();
+    let needs = repeats.or(stuck.then(|| "more repeats are unlikely to decide it".into()));
+    row.reason.clone().into_iter().chain(needs).collect::<Vec<_>>().join("; ")
+}
+
+fn table(rows: &[&Compared]) -> Table {
+    let mut table = Table::new(["Verdict", "Host", "Result"], ["Base", "New", "Change", "Margin", "Drift", "Note"]);
+    let loss = |(at, row): (usize, &&Compared)| match row.new {
+        None => (None, row.host.clone(), row.reason.clone()),
+        Some(_) => (Some(at), None, None),
+    };
+    for (_, rows) in grouped(rows.iter().enumerate().map(|(at, row)| (loss((at, row)), *row))) {
+        let together = rows.len() >= LOST_TOGETHER;
+        for row in rows.iter().take(if together { 1 } else { rows.len() }) {
+            let shown = |value: Option<f64>| value.map(|it| format_quantity(it, &row.subject.unit)).unwrap_or_default();
+            let more = if together { format!(", and {} more", rows.len() - 1) } else { String::new() };
+            table.row([
+                if row.verdict == Call::Worse { "WORSE".into() } else { word(row.verdict) },
+                row.host.clone().unwrap_or_default(),
+                format!("{}{more}", row.subject.title),
+                shown(row.base),
+                shown(row.new),
+                signed(row.change_pct),
+                row.margin_pct.map(|margin| format!("±{margin:.1}%")).unwrap_or_default(),
+                row.drift_pct.map(|drift| format!("{drift:.1}%")).unwrap_or_default(),
+                note(row),
+            ]);
+        }
+    }
+    table
+}
+
+pub fn comparison(comparison: &Comparison) -> Document {
+    let called = |call: Call| comparison.comparisons.iter().filter(move |row| row.verdict == call);
+    let counts = GRAVEST_FIRST.map(|call| (called(call).count(), word(call)));
+    let counts: Vec<String> =
+        counts.iter().filter(|it| it.0 > 0).map(|(count, word)| format!("{count} {word}")).collect();
+    let tally = format!("{}, at a threshold of {}%", counts.join(", "), format_number(comparison.threshold_pct));
+    let (verdict, detail) = match comparison.verdict {
+        Gate::Regression => ("Regression", tally),
+        Gate::Undecided => ("No regression shown", tally),
+        Gate::NoRegression => ("No regression", tally),
+        Gate::NothingCompared => ("Nothing could be compared", "no result has a number on both sides".into()),
+    };
+    let mut page = Document::new("echolock compare", verdict, detail);
+    page.paragraph(format!("{} against {}.", comparison.new, some_of(&comparison.baselines, ", ")));
+
+    let mut moved: Vec<&Compared> = Vec::new();
+    for call in &GRAVEST_FIRST[..3] {
+        let from = moved.len();
+        moved.extend(called(*call));
+        let size = |row: &Compared| row.change_pct.map_or(f64::INFINITY, f64::abs);
+        moved[from..].sort_by(|a, b| size(b).total_cmp(&size(a)));
+    }
+    let same: Vec<&Compared> = called(Call::Same).collect();
+    // A short list is read whole. Of a long one, only what moved is.
+    if moved.len() + same.len() < Table::FOLDED_FROM {
+        page.table(table(&[moved, same].concat()), false);
+    } else {
+        let worse = called(Call::Worse).count();
+        page.table(table(&moved[..worse]), false);
+        page.table(table(&moved[worse..]), true);
+        let widest = same.iter().filter_map(|row| row.change_pct).map(f64::abs).reduce(f64::max);
+        if let Some(widest) = widest {
+            page.paragraph(format!("The same, within {widest:.1}%: {}.", counted(same.len(), "result")));
+        }
+    }
+    if !comparison.added.is_empty() {
+        page.paragraph(format!("New, and so not judged: {}.", some_of(&comparison.added, "; ")));
+    }
+    page.list(comparison.warnings.iter().map(|warning| format!("Warning: {warning}")));
+
+    let line = |OnHosts { difference, hosts }: &OnHosts| match hosts.is_empty() {
+        true => arrow(difference),
+        false => format!("{} (on {})", arrow(difference), some_of(hosts, ", ")),
+    };
+    for (what, changes) in [("environment", &comparison.environment), ("plan", &comparison.plan)] {
+        if !changes.is_empty() {
+            page.heading(format!("Changed in the {what}"));
+            page.list(changes.iter().map(line));
+        }
+    }
+    if comparison.environment.is_empty() && comparison.plan.is_empty() {
+        page.paragraph("No change is on record in the environment or the plan.");
+    }
+    page
+}

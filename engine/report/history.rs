@@ -1,0 +1,106 @@
+//! A history as a page: the runs at which results stepped and what changed there, then every result over time.
+
+use super::document::{Document, arrow, signed};
+use super::export::word;
+use super::plot;
+use super::table::Table;
+use crate::analysis::history::{History, Step, Trend};
+use crate::analysis::{counted, grouped, some_of};
+use crate::model::Verdict;
+use crate::stats::median;
+use crate::units::{format_number, format_quantity};
+
+const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+const MOST_BARS: usize = 30;
+/// The bars span at least this share of the values, so that a steady result looks steady.
+const LEAST_SPAN: f64 = 0.1;
+/// The latest are told in full. The table and the plots show them all.
+const MOST_EVENTS: usize = 20;
+const MOST_PLOTS: usize = 200;
+
+/// A bar for each run, or for the median of a few: `·` where there is no number, and `x` for a wrong answer.
+fn bars(trend: &Trend) -> String {
+    let chunks: Vec<_> = trend.points.chunks(trend.points.len().div_ceil(MOST_BARS).max(1)).collect();
+    let levels: Vec<Option<f64>> =
+        chunks.iter().map(|chunk| median(&chunk.iter().filter_map(|it| it.median).collect::<Vec<_>>())).collect();
+    let end = |pick: fn(f64, f64) -> f64| levels.iter().flatten().copied().reduce(pick).unwrap_or(0.0);
+    let (least, most) = (end(f64::min), end(f64::max));
+    let span = (most - least).max(LEAST_SPAN * most.abs()).max(f64::MIN_POSITIVE);
+    let bar = |(chunk, level): (&&[crate::analysis::history::Point], &Option<f64>)| match level {
+        _ if chunk.iter().any(|point| point.verdict == Verdict::Wrong) => 'x',
+        Some(level) => BARS[((0.5 + (level - (least + most) / 2.0) / span) * 7.0 + 0.25).round().min(7.0) as usize],
+        None => '·',
+    };
+    chunks.iter().zip(&levels).map(bar).collect()
+}
+
+fn events(page: &mut Document, history: &History) {
+    let steps = history.series.iter().flat_map(|trend| trend.steps.iter().map(move |step| (step.at, (trend, step))));
+    let mut events = grouped(steps);
+    events.sort_by_key(|(at, _)| *at);
+    if events.len() > MOST_EVENTS {
+        page.paragraph(format!("Results stepped at {} runs. These are the last {MOST_EVENTS}.", events.len()));
+    }
+    for (at, steps) in &events[events.len().saturating_sub(MOST_EVENTS)..] {
+        page.heading(format!("Stepped at {}", history.runs[*at].run));
+        let mut table = Table::new(["Host", "Result"], ["From", "To", "Change", "Verdict"]);
+        for (trend, step) in steps {
+            let [from, to] = [step.from, step.to].map(|level| format_quantity(level, &trend.subject.unit));
+            let (host, verdict) = (trend.host.clone().unwrap_or_default(), step.verdict.map(word).unwrap_or_default());
+            table.row([host, trend.subject.title.clone(), from, to, signed(step.change_pct), verdict]);
+        }
+        page.table(table, true);
+        let by_host = grouped(steps.iter().map(|(trend, step): &(&Trend, &Step)| ((&trend.host, &step.changes), ())));
+        let changes = by_host.iter().flat_map(|((host, changes), _)| changes.iter().map(|it| (it, (*host).clone())));
+        let line = |(difference, hosts): (_, Vec<Option<String>>)| match Vec::from_iter(hosts.into_iter().flatten()) {
+            hosts if hosts.is_empty() => arrow(difference),
+            hosts => format!("{} (on {})", arrow(difference), some_of(&hosts, ", ")),
+        };
+        let lines: Vec<String> = grouped(changes).into_iter().map(line).collect();
+        page.paragraph(if lines.is_empty() { "No change is on record there." } else { "What changed there:" });
+        page.list(lines);
+    }
+}
+
+/// `plotted` says whether the page will be shown where plots can be.
+pub fn history(history: &History, plotted: bool) -> Document {
+    let stepped = history.series.iter().filter(|trend| !trend.steps.is_empty()).count();
+    let scope = format!("{} over {}", counted(history.series.len(), "result"), counted(history.runs.len(), "run"));
+    let mut page = match stepped {
+        0 => Document::new("echolock history", "No step", format!("none found in {scope}")),
+        _ => Document::new("echolock history", "Stepped", format!("{stepped} of {scope}")),
+    };
+    if let [first, .., last] = &history.runs[..] {
+        page.paragraph(format!("From {} to {}.", first.run, last.run));
+    }
+    events(&mut page, history);
+    let mut room = MOST_PLOTS;
+    for ((plan, device, backend), mut trends) in
+        grouped(history.series.iter().map(|trend| ((&trend.plan, &trend.device, &trend.backend), trend)))
+    {
+        page.heading(format!("{plan} on {} ({backend})", device.as_deref().unwrap_or("an unnamed device")));
+        trends.sort_by_key(|trend| (trend.steps.is_empty(), !trend.headline));
+        let mut table = Table::new(["Host", "Result", "Over time"], ["Runs", "Range", "Latest", "Steps", "Wrong"]);
+        for trend in &trends {
+            let values = || trend.points.iter().filter_map(|point| point.median);
+            let range = values().reduce(f64::min).zip(values().reduce(f64::max));
+            let wrong = trend.points.iter().filter(|point| point.verdict == Verdict::Wrong).count();
+            let count = |count: usize| if count > 0 { format_number(count as f64) } else { String::new() };
+            table.row([
+                trend.host.clone().unwrap_or_default(),
+                trend.subject.title.clone(),
+                bars(trend),
+                count(trend.points.len()),
+                range.map(|(low, high)| super::headline::range([low, high])).unwrap_or_default(),
+                values().next_back().map(|it| format_quantity(it, &trend.subject.unit)).unwrap_or_default(),
+                count(trend.steps.len()),
+                count(wrong),
+            ]);
+        }
+        page.table(table, true);
+        let figures = plot::trends(history, &trends, if plotted { room } else { 0 });
+        room -= figures.len();
+        page.plots(figures);
+    }
+    page
+}
