@@ -22,6 +22,7 @@ mod machines;
 mod memory;
 mod release;
 mod results;
+mod mma;
 mod rig;
 mod running;
 mod sandbox;
