@@ -76,6 +76,17 @@ pub fn pack(variant: &Variant, operands: &Operands) -> Vec<u32> {
     }
 }
 
+/// B once more, for the CUDA kernels that take it as parameters: the upper word of each value.
+pub fn parameters(variant: &Variant, packed: &[u32]) -> Vec<u32> {
+    let (shape, each) = (variant.shape(), variant.format.bits() / 32);
+    match variant.instruction {
+        Instruction::Fma => {
+            packed.chunks(each).skip(shape.rows() * shape.depth()).map(|value| value[each - 1]).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
 pub fn places(variant: &Variant) -> Vec<Place> {
     let Shape { tile: [m, n, _], tiles: [down, across], .. } = variant.shape();
     let place = |tile: usize, row: usize, column: usize| {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use super::kernels::{Instruction, Variant};
 use super::oracle::{Operands, Oracle, answer};
-use super::packing::{pack, places};
+use super::packing::{pack, parameters, places};
 use crate::backend::{Batch, Device, Launch, Memory, Op, Role, Slice, Timing};
 use crate::harness::{Checked, Gauge, Nonces, Result, Stop, Trial};
 use crate::model::DeviceInfo;
@@ -29,7 +29,7 @@ impl Geometry {
             return Self { blocks: device.units.unwrap_or(1), threads, workers_per_block: threads / 32 };
         }
         // Where the driver does not count its units, many blocks leave only a short tail.
-        let blocks = if device.is_gpu() { device.units.map_or(1536, |units| 8 * units) } else { 8 };
+        let blocks = if device.is_gpu() { device.units.map_or(1536, |units| 4 * units) } else { 8 };
         Self { blocks, threads: 128, workers_per_block: if variant.instruction == Instruction::Fma { 4 } else { 16 } }
     }
 
@@ -42,6 +42,7 @@ pub struct Product {
     pub variant: &'static Variant,
     geometry: Geometry,
     operands: Slice,
+    parameters: Vec<u32>,
     answers: Slice,
     /// Each block's cycles and nanoseconds, from the kernels that can tell them.
     clocks: Option<Slice>,
@@ -62,6 +63,7 @@ impl Product {
         let mut product = Self {
             variant,
             operands: words(packed.len() as u32)?,
+            parameters: parameters(variant, &packed),
             answers: words(geometry.workers())?,
             clocks: device.info().sm.map(|_| words(2 * geometry.blocks)).transpose()?,
             geometry,
@@ -124,7 +126,7 @@ impl Trial for Product {
         let mut buffers = vec![(Role::Input, self.operands.clone()), (Role::Output, self.answers.clone())];
         buffers.extend(self.clocks.clone().map(|clocks| (Role::Report, clocks)));
         let Geometry { blocks, threads, .. } = self.geometry;
-        let args = vec![self.rounds, self.passes, nonce];
+        let args = [&[self.rounds, self.passes, nonce], &self.parameters[..]].concat();
         let launch = Launch { kernel: &self.variant.kernel, buffers, args, work_arg: 0, blocks, threads };
         let before = vec![Op::Fill { to: self.answers.clone(), word: nonce }];
         Ok(Batch { before, timed: vec![Op::Launch(launch)], after: Vec::new() })
