@@ -37,6 +37,8 @@ pub struct Harness<'a> {
     sink: &'a dyn Fn(u64, Event),
     /// The metric and case of every result so far.
     results: RefCell<Vec<(String, Case)>>,
+    /// Of the last series that kept the device busy.
+    busy_clock_mhz: Cell<Option<f64>>,
     wrong: Cell<u64>,
     errors: Cell<u64>,
 }
@@ -85,8 +87,8 @@ impl<'a> Harness<'a> {
         meter: Meter,
         sink: &'a dyn Fn(u64, Event),
     ) -> Self {
-        let (results, wrong, errors) = Default::default();
-        Self { job, spec, device, meter, nonces: Nonces::new(job.seed), sink, results, wrong, errors }
+        let (results, busy_clock_mhz, wrong, errors) = Default::default();
+        Self { job, spec, device, meter, nonces: Nonces::new(job.seed), sink, results, busy_clock_mhz, wrong, errors }
     }
 
     /// Opens a further device, or the same one again, to record into the same step. Its work belongs inside this

@@ -8,6 +8,9 @@ const LONGEST_WARMUP_NS: u64 = 3_000_000_000;
 const STEADY: f64 = 0.995;
 /// A gain on every window so far that is too large for noise: the warm-up had stopped on a plateau.
 const LEAP: f64 = 0.95;
+/// A clock under this share of an earlier series' has dozed off. NVIDIA's Vulkan driver lowers it to 345 MHz during
+/// host transfers, and leaves it flat there for half a second of the next work.
+const AWAKE: f64 = 0.75;
 const FEWEST_LAUNCHES: usize = 3;
 const MOST_LAUNCHES: usize = 200_000;
 /// The standard error, as a share of the mean, at which more launches add nothing that repeats would not swamp.
@@ -59,12 +62,23 @@ pub(super) struct Pacer {
     /// Since warming or counting last began.
     windows: Vec<Window>,
     counted: Vec<f64>,
+    /// The clock that the device had in its last busy series.
+    pub(super) known_clock_mhz: Option<f64>,
 }
 
 impl Pacer {
     pub(super) fn new(budget: Budget, now_ns: u64) -> Self {
-        let (window, windows, counted) = Default::default();
-        Self { budget, start_ns: now_ns, counting_ns: None, window_start_ns: now_ns, window, windows, counted }
+        let (window, windows, counted, known_clock_mhz) = Default::default();
+        Self {
+            budget,
+            start_ns: now_ns,
+            counting_ns: None,
+            window_start_ns: now_ns,
+            window,
+            windows,
+            counted,
+            known_clock_mhz,
+        }
     }
 
     /// Takes a launch that ended at `now_ns`. The driver's clock is asked for once a window.
@@ -121,7 +135,11 @@ impl Pacer {
         let steady = |earlier: Window, later: Window| {
             !later.gains_on(earlier, STEADY) && later.clock_rose(earlier) != Some(true)
         };
-        self.windows.last_chunk().is_some_and(|&[first, second, third]| steady(first, second) && steady(second, third))
+        let dozes =
+            |window: Window| window.clock_mhz.zip(self.known_clock_mhz).is_some_and(|(now, known)| now < AWAKE * known);
+        let settled =
+            |&[first, second, third]: &[Window; 3]| steady(first, second) && steady(second, third) && !dozes(third);
+        self.windows.last_chunk().is_some_and(settled)
     }
 
     /// Where the driver gives the clock and it has not risen, a leap is a second mode, and is kept.
@@ -165,6 +183,14 @@ mod tests {
                 assert!(counted.iter().all(|elapsed| *elapsed == 1e6), "a launch from the ramp was counted");
             }
         }
+    }
+
+    #[test]
+    fn warm_up_outlasts_a_flat_clock_that_is_far_under_the_last_series() {
+        let mut pacer = Pacer { known_clock_mhz: Some(1980.0), ..Pacer::new(Budget::UpTo(0.2), 0) };
+        let mut warms =
+            |ms: u64| pacer.push(ms * 1_000_000, 1e6, || Some(if ms < 600 { 345.0 } else { 1980.0 })) == Pace::Warming;
+        assert!((1..600).all(&mut warms) && !(600..700).all(warms));
     }
 
     #[test]

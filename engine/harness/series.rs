@@ -99,6 +99,7 @@ impl Harness<'_> {
         let mut stats =
             SeriesStats { start_ns: now_ns(), work: series.gauge.work(), loaded: series.loaded, ..Default::default() };
         let mut pacer = Pacer::new(series.budget, stats.start_ns);
+        pacer.known_clock_mhz = self.busy_clock_mhz.get().filter(|_| series.loaded);
         let (mut launches, mut verified) = (Vec::new(), true);
         loop {
             let nonce = self.nonce();
@@ -125,6 +126,7 @@ impl Harness<'_> {
                 Pace::Done(reason) => {
                     stats.clock = if timing.clock == Clock::Device { "device" } else { "host" }.into();
                     (stats.stopped_on, stats.end_ns, stats.sm_clock_mhz) = (reason.into(), end_ns, pacer.clock_mhz());
+                    self.busy_clock_mhz.update(|known| stats.sm_clock_mhz.filter(|_| series.loaded).or(known));
                     break;
                 }
             }

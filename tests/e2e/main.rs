@@ -23,6 +23,7 @@ mod memory;
 mod release;
 mod results;
 mod mma;
+mod release;
 mod rig;
 mod running;
 mod sandbox;
