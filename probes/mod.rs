@@ -13,6 +13,7 @@ pub mod soak;
 pub mod spin;
 pub mod stopwatch;
 pub mod sync;
+pub mod workload;
 
 use crate::backend::Kernel;
 use crate::harness::{self, Harness};
@@ -30,6 +31,7 @@ pub static PROBES: &[&Probe] = &[
     &link::PROBE,
     &concurrency::PROBE,
     &soak::PROBE,
+    &workload::PROBE,
     &Probe { spec: &command::SPEC, run: Run::Outside(command::run) },
 ];
 

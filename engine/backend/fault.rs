@@ -124,6 +124,10 @@ impl Device for Faulty {
         self.inner.reach(peer)
     }
 
+    fn registers(&self, kernel: &'static Kernel) -> Option<u32> {
+        self.inner.registers(kernel)
+    }
+
     fn enqueue(&self, mut batch: Batch) -> Result<()> {
         if !self.tamper(&mut batch) {
             return self.inner.enqueue(batch);

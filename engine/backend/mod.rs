@@ -67,6 +67,11 @@ pub trait Device {
         Err(Error::Unsupported("the API has no copy from one device to another".into()))
     }
 
+    /// The registers that a thread of the kernel takes, where the driver says.
+    fn registers(&self, _kernel: &'static Kernel) -> Option<u32> {
+        None
+    }
+
     /// Hands a batch to the device, and returns without waiting for it where the API allows.
     fn enqueue(&self, batch: Batch) -> Result<()>;
 

@@ -14,7 +14,7 @@ use std::rc::Rc;
 
 use array::Array;
 use pass::{Pass, Work};
-use pattern::{Expected, word};
+use pattern::Expected;
 use sizes::Sizes;
 
 use super::{Probe, Run};
@@ -160,14 +160,7 @@ impl Cases<'_> {
             "write" => in_device(Work::Write(seed), blank(Memory::Device, bytes)?),
             "copy" => in_device(Work::Copy(filled(Memory::Device, bytes)?), blank(Memory::Device, bytes)?),
             "copy_driver" => in_device(Work::Transfer(filled(Memory::Device, bytes)?), blank(Memory::Device, bytes)?),
-            "triad" => {
-                let (other, scalar) = (self.harness.nonce(), self.harness.nonce() | 1);
-                let sum =
-                    |tile, place| word(other, tile, place).wrapping_mul(scalar).wrapping_add(word(seed, tile, place));
-                let scaled = Array::of_pattern(device, Memory::Device, bytes, other)?;
-                let work = Work::Triad(filled(Memory::Device, bytes)?, scaled, scalar);
-                Pass::new(device, work, &blank(Memory::Device, bytes)?, &Rc::new(Expected::of(bytes, sum)))
-            }
+            "triad" => Pass::triad(self.harness, bytes),
             "read_pinned" => with_host(Work::Read, filled(Memory::Pinned, host)?),
             "read_pageable" => with_host(Work::Read, filled(Memory::Pageable, host)?),
             "h2d_pinned" | "h2d_pageable" => {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::array::{Array, launches};
 use super::cpu::add_to_tally;
 use super::kernels::{COPY, Geometry, READ, READ_UNCHECKED, TRIAD, WRITE};
-use super::pattern::{COUNTERS, Expected};
+use super::pattern::{COUNTERS, Expected, word};
 use crate::backend::{Batch, Device, Memory, Op, Role, Slice};
 use crate::harness::{Checked, Gauge, Harness, Result, Trial};
 
@@ -52,6 +52,15 @@ impl Pass {
     pub fn reading(device: &dyn Device, memory: Memory, bytes: u64, seed: u32) -> Result<Self> {
         let array = Array::of_pattern(device, memory, bytes, seed)?;
         Self::new(device, Work::Read, &array, &Rc::new(Expected::of_pattern(bytes, seed)))
+    }
+
+    /// A triad over three new arrays.
+    pub fn triad(harness: &Harness, bytes: u64) -> Result<Self> {
+        let (device, seed, other, scalar) = (harness.device(), harness.nonce(), harness.nonce(), harness.nonce() | 1);
+        let filled = |seed| Array::of_pattern(device, Memory::Device, bytes, seed);
+        let sum = |tile, place| word(other, tile, place).wrapping_mul(scalar).wrapping_add(word(seed, tile, place));
+        let work = Work::Triad(filled(seed)?, filled(other)?, scalar);
+        Self::new(device, work, &Array::new(device, Memory::Device, bytes)?, &Rc::new(Expected::of(bytes, sum)))
     }
 
     /// The same pass in the geometry that is fastest on this device.

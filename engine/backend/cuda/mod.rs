@@ -165,6 +165,15 @@ impl Device for Cuda {
         self.enable_peer(peer)
     }
 
+    fn registers(&self, kernel: &'static Kernel) -> Option<u32> {
+        self.context.bind_to_thread().ok()?;
+        let function = self.modules.borrow_mut().function(kernel, &self.info).ok()?;
+        let (mut count, attribute) = (0, sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_NUM_REGS);
+        // SAFETY: the function is loaded, and `count` outlives the call.
+        unsafe { sys::cuFuncGetAttribute(&mut count, attribute, function) }.result().ok()?;
+        u32::try_from(count).ok()
+    }
+
     fn enqueue(&self, batch: Batch) -> Result<()> {
         self.context.bind_to_thread()?;
         // What was queued before a failure must end before its buffers are freed.

@@ -1,0 +1,60 @@
+// saxpy as it is usually written: a grid-stride loop with one access to each array in a turn. The `watched` kernels
+// also note how long each warp stayed on its SM, in the ledger that probes/workload/residence.rs reads.
+// generate: workload compute_75 12.2
+
+constexpr unsigned LEDGER_ROWS = 1024;
+constexpr unsigned ROW_COUNTERS = 16;
+
+__device__ __forceinline__ float axpy(float a, float x, float y) { return a * x + y; }
+
+__device__ __forceinline__ float2 axpy(float a, float2 x, float2 y) {
+    return make_float2(a * x.x + y.x, a * x.y + y.y);
+}
+
+__device__ __forceinline__ float4 axpy(float a, float4 x, float4 y) {
+    return make_float4(a * x.x + y.x, a * x.y + y.y, a * x.z + y.z, a * x.w + y.w);
+}
+
+template <typename Vector>
+__device__ __forceinline__ void saxpy(Vector* __restrict__ y, const Vector* __restrict__ x, unsigned accesses,
+                                      unsigned stride, unsigned a_bits, unsigned blocks) {
+    // Unrolled, it would keep more loads in flight than `width` says.
+#pragma unroll 1
+    for (unsigned at = blockIdx.x * blockDim.x + threadIdx.x; at < accesses; at += blocks * blockDim.x) {
+        y[at * stride] = axpy(__uint_as_float(a_bits), x[at * stride], y[at * stride]);
+    }
+}
+
+__device__ __forceinline__ unsigned long long cycles() {
+    unsigned long long now;
+    asm volatile("mov.u64 %0, %%clock64;" : "=l"(now) : : "memory");
+    return now;
+}
+
+// None of the three atomics returns a value, so the warp does not wait for them.
+__device__ __forceinline__ void sign_out(unsigned long long* ledger, unsigned long long arrived) {
+    unsigned sm;
+    asm("mov.u32 %0, %%smid;" : "=r"(sm));
+    unsigned long long* row = ledger + sm % LEDGER_ROWS * ROW_COUNTERS;
+    if (threadIdx.x % 32 == 0) {
+        atomicMax(row + 1, ~arrived);
+        const unsigned long long left = cycles();
+        atomicAdd(row, left - arrived);
+        atomicMax(row + 2, left);
+    }
+}
+
+#define WORDS unsigned accesses, unsigned stride, unsigned a_bits, unsigned blocks
+#define KERNELS(WIDTH, Vector)                                                                                    \
+    extern "C" __global__ void saxpy_##WIDTH(Vector* y, const Vector* x, WORDS) {                                 \
+        saxpy(y, x, accesses, stride, a_bits, blocks);                                                            \
+    }                                                                                                             \
+    extern "C" __global__ void saxpy_watched_##WIDTH(Vector* y, const Vector* x, unsigned long long* ledger, WORDS) { \
+        const unsigned long long arrived = cycles();                                                              \
+        saxpy(y, x, accesses, stride, a_bits, blocks);                                                            \
+        sign_out(ledger, arrived);                                                                                \
+    }
+
+KERNELS(4, float)
+KERNELS(8, float2)
+KERNELS(16, float4)

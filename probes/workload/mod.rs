@@ -1,0 +1,220 @@
+//! saxpy with knobs: what an access pattern and a launch geometry cost, as a share of the device's own peak.
+
+mod kernels;
+mod knobs;
+pub mod reading;
+mod residence;
+mod saxpy;
+
+use std::cell::Cell;
+
+use knobs::Knobs;
+use reading::Signs;
+use saxpy::Saxpy;
+
+use super::memory::pass::Pass;
+use super::memory::sizes::level;
+use super::{Probe, Run};
+use crate::backend::{Batch, Device, Memory};
+use crate::harness::{Budget, Checked, Gauge, Harness, Measured, Result, Series, Stop, Trial, tags};
+use crate::model::{Backend, Better, Case, DeviceKind, Kind, MetricSpec, ParamSpec, ProbeSpec, Severity, one_process};
+use crate::occupancy::{Demand, Limits};
+use crate::units::format_quantity;
+
+pub static PROBE: Probe = Probe {
+    spec: &SPEC,
+    run: Run::OnDevice {
+        run,
+        kernels: kernels::all,
+        selftest: &[("elements", "66000"), ("stride", "3"), ("peak_size", "260KiB"), ("seconds", "2ms")],
+    },
+};
+
+pub static SPEC: ProbeSpec = ProbeSpec {
+    name: "workload",
+    summary: "saxpy with a chosen access pattern and grid, as a share of the device's peak, and why it is no faster",
+    manual: include_str!("spec.md"),
+    section: Some(include_str!("section.md.j2")),
+    backends: &[Backend::Cuda, Backend::Wgpu, Backend::Cpu],
+    params: &[
+        ParamSpec {
+            name: "pattern",
+            kind: Kind::Choice(&["streaming", "strided"]),
+            default: None,
+            help: "Whether neighbouring threads take neighbouring addresses. By default `strided` if a stride is given",
+        },
+        ParamSpec {
+            name: "stride",
+            kind: Kind::Count(1, 1 << 16),
+            default: None,
+            help: "From one thread's access to the next's, in accesses. By default 8 where `pattern` is `strided`",
+        },
+        ParamSpec {
+            name: "width",
+            kind: Kind::Choice(&["4", "8", "16"]),
+            default: Some("16"),
+            help: "The bytes of one access",
+        },
+        ParamSpec {
+            name: "elements",
+            kind: Kind::Count(4, 1 << 30),
+            default: None,
+            help: "Floats in each array. By default 2^28 (2^26 on a CPU), or what fits",
+        },
+        ParamSpec { name: "block", kind: Kind::Count(1, 1024), default: Some("256"), help: "Threads in a block" },
+        ParamSpec {
+            name: "grid",
+            kind: Kind::Count(1, 1 << 20),
+            default: None,
+            help: "Blocks, which loop until the work is done. By default enough for one access a thread",
+        },
+        ParamSpec {
+            name: "peak_size",
+            kind: Kind::Size,
+            default: None,
+            help: "Of each array of the triad that gives `peak`. By default 1 GiB (256 MiB on a CPU), or what fits",
+        },
+        ParamSpec {
+            name: "seconds",
+            kind: Kind::Seconds,
+            default: Some("0.3"),
+            help: "The longest that a series is measured",
+        },
+    ],
+    metrics: &[
+        MetricSpec {
+            name: "bandwidth",
+            unit: "GB/s",
+            better: Some(Better::Higher),
+            headline: true,
+            help: "Useful bytes: x and y read, and y written, at the places that the kernel asks for",
+        },
+        MetricSpec { headline: true, ..share("share_of_peak", "`bandwidth` over `peak`") },
+        MetricSpec {
+            name: "duration",
+            unit: "µs",
+            better: Some(Better::Lower),
+            headline: false,
+            help: "Of one launch",
+        },
+        MetricSpec {
+            name: "peak",
+            unit: "GB/s",
+            better: Some(Better::Higher),
+            headline: false,
+            help: "The `memory` probe's `triad`, measured just before",
+        },
+        share("theoretical_occupancy", "The warps that an SM can hold of this kernel, over the most that it holds"),
+        share("achieved_occupancy", "The mean of the warps that an SM with work did hold, over the most"),
+        share("units_used", "The SMs or cores that had work"),
+    ],
+    case_keys: &[("memory", Kind::Choice(&["dram", "cache"]))],
+    needs: knobs::needs,
+    parts: one_process,
+};
+
+const fn share(name: &'static str, help: &'static str) -> MetricSpec {
+    MetricSpec { name, unit: "%", better: None, headline: false, help }
+}
+
+const OCCUPANCY: [&str; 3] = ["theoretical_occupancy", "achieved_occupancy", "units_used"];
+const WATCHED_LAUNCHES: usize = 5;
+/// For a device that does not say what it holds: the threads that keep one unit busy, and the units of a small GPU.
+const THREADS_PER_UNIT: f64 = 1024.0;
+const FEW_UNITS: u32 = 8;
+
+/// A saxpy that reads as its achieved occupancy.
+struct Watched {
+    saxpy: Saxpy,
+    warps_per_unit: u32,
+    most_units: Cell<usize>,
+}
+
+impl Trial for Watched {
+    fn batch(&self, nonce: u32) -> Result<Batch> {
+        self.saxpy.batch(nonce)
+    }
+
+    fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
+        self.saxpy.check(device, nonce)?;
+        let ledger = self.saxpy.ledger.as_ref().map(|ledger| device.read(ledger)).transpose()?.unwrap_or_default();
+        let Some(found) = residence::read(&ledger) else { return Ok(Checked::Right) };
+        self.most_units.update(|most| most.max(found.units));
+        Ok(Checked::Reads(100.0 * found.warps_per_unit / f64::from(self.warps_per_unit)))
+    }
+}
+
+/// The warps that a unit holds, and the share of them that this kernel can have. A CPU's core holds one task.
+fn capacity(harness: &Harness, knobs: &Knobs) -> Result<(u32, f64)> {
+    if harness.info().kind == DeviceKind::Host {
+        return Ok((1, 1.0));
+    }
+    let known =
+        Limits::of_device(harness.info()).ok().zip(harness.device().registers(kernels::saxpy(knobs.width, false)));
+    let (limits, registers) = known.ok_or_else(|| {
+        Stop::Unsupported("the API tells neither a kernel's registers nor the warps that a unit holds".into())
+    })?;
+    Ok((limits.max_warps_per_sm(), limits.occupancy(&Demand::new(knobs.block, registers, 0)).occupancy))
+}
+
+/// Measured apart from the bandwidth, so that the timestamps cost that nothing.
+fn occupancy(harness: &Harness, knobs: &Knobs, saxpy: &Saxpy, tags: &Case) -> Result<Signs> {
+    let (warps_per_unit, theoretical) = capacity(harness, knobs)?;
+    let mut saxpy = saxpy.clone();
+    saxpy.ledger = Some(harness.device().alloc(Memory::Device, residence::LEDGER_BYTES)?.whole());
+    let watched = Watched { saxpy, warps_per_unit, most_units: Cell::new(0) };
+    let series = Series::new("achieved_occupancy", tags, Gauge::Reading, knobs.seconds);
+    let achieved = harness.measure(&Series { budget: Budget::Launches(WATCHED_LAUNCHES), ..series }, &watched)?;
+    harness.derive("theoretical_occupancy", tags, 100.0 * theoretical, &[&achieved])?;
+    let units_used = harness.info().units.map(|units| watched.most_units.get() as f64 / f64::from(units));
+    units_used.map_or(Ok(()), |used| harness.derive("units_used", tags, 100.0 * used, &[&achieved]))?;
+    Ok(Signs {
+        achieved_occupancy: Some(achieved.median / 100.0),
+        theoretical_occupancy: Some(theoretical),
+        units_used,
+        ..Signs::default()
+    })
+}
+
+fn peak(harness: &Harness, knobs: &Knobs, tags: &Case) -> Result<Measured> {
+    let triad = Pass::triad(harness, knobs.peak_bytes)?.tuned(harness, "peak", knobs.seconds / 2.0)?;
+    harness.measure(&Series::new("peak", tags, triad.gauge(), knobs.seconds), &triad)
+}
+
+fn measure(harness: &Harness, knobs: Knobs, tags: &Case, peak: Option<Measured>) -> Result<()> {
+    let saxpy = Saxpy::new(harness, knobs)?;
+    let bytes = saxpy.useful_bytes();
+    let bandwidth = harness.measure(&Series::new("bandwidth", tags, Gauge::Bytes(bytes), knobs.seconds), &saxpy)?;
+    let duration_s = bytes as f64 / (bandwidth.median * 1e9);
+    harness.derive("duration", tags, duration_s * 1e6, &[&bandwidth])?;
+    let signs = harness.case(&OCCUPANCY, tags, || occupancy(harness, &knobs, &saxpy, tags)).unwrap_or_default();
+    let Some(peak) = peak else { return Ok(()) };
+    let share = bandwidth.median / peak.median;
+    harness.derive("share_of_peak", tags, 100.0 * share, &[&bandwidth, &peak])?;
+
+    let threads = f64::from(knobs.blocks(knobs.bytes)) * f64::from(knobs.block);
+    let room = f64::from(harness.info().units.unwrap_or(FEW_UNITS)) * THREADS_PER_UNIT;
+    let reading = Signs {
+        memory: Some(share / knobs.useful_share()),
+        useful: Some(knobs.useful_share()),
+        threads_launched: Some(threads / room),
+        duration_s: Some(duration_s),
+        ..signs
+    }
+    .read();
+    let cached =
+        if level(harness.info(), knobs.bytes) == "cache" { ", from arrays that the cache helps with" } else { "" };
+    let (share, peak) = (100.0 * share, format_quantity(peak.median, "GB/s"));
+    let message = format!("{knobs}, reaches {share:.1}% of the peak of {peak}{cached}. {}", reading.text);
+    harness.finding(reading.bound.kind(), Severity::Note, message);
+    Ok(())
+}
+
+fn run(harness: &Harness) -> Result<()> {
+    let knobs = Knobs::new(harness.params(), &harness.job.room);
+    let at = |bytes| tags([("memory", level(harness.info(), bytes).into())]);
+    let (peak_tags, tags) = (at(knobs.peak_bytes), at(knobs.bytes));
+    let peak = harness.case(&["peak"], &peak_tags, || peak(harness, &knobs, &peak_tags));
+    harness.case(&["bandwidth", "share_of_peak"], &tags, || measure(harness, knobs, &tags, peak));
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! One checked saxpy, y = a × x + y in single precision.
+//!
+//! x is a whole number under 2^16, and y one from 2^23 on, where a float's last bit is worth 1. Every result stays under
+//! 2^24, so it is exact, and the oracle finds its bits with integers alone.
+
+use std::rc::Rc;
+
+use super::kernels;
+use super::knobs::Knobs;
+use crate::backend::{Batch, Device, Launch, Memory, Op, Role, Slice};
+use crate::harness::{Checked, Harness, Result, Trial};
+use crate::probes::memory::array::{Array, launches};
+use crate::probes::memory::kernels::{COPY, Geometry, READ};
+use crate::probes::memory::pattern::{COUNTERS, Expected, TILE_WORDS, word};
+
+const TWO_TO_THE_23_BITS: u32 = 0x4b00_0000;
+
+#[derive(Clone)]
+pub struct Saxpy {
+    knobs: Knobs,
+    a: u32,
+    x: Array,
+    y: Array,
+    /// What y is set to before each launch.
+    first_y: Array,
+    expected: Rc<Expected>,
+    tally: Slice,
+    /// With one, the kernel notes in it how long its warps stayed.
+    pub ledger: Option<Slice>,
+}
+
+/// What a launch's y starts with on top, in the first word of every tile. It is small enough to keep the sum exact.
+fn stamp(nonce: u32) -> u32 {
+    nonce % (1 << 20)
+}
+
+impl Saxpy {
+    pub fn new(harness: &Harness, knobs: Knobs) -> Result<Self> {
+        let device = harness.device();
+        let (x_seed, y_seed, a) = (harness.nonce(), harness.nonce(), 3 + harness.nonce() % 29);
+        let x_at = move |tile, place| word(x_seed, tile, place) >> 16 | 1;
+        let y_bits_at = move |tile, place| TWO_TO_THE_23_BITS + (word(y_seed, tile, place) >> 10);
+        let array = || Array::new(device, Memory::Device, knobs.bytes);
+        let (x, y, first_y) = (array()?, array()?, array()?);
+        x.upload(device, |tile, place| (x_at(tile, place) as f32).to_bits())?;
+        first_y.upload(device, y_bits_at)?;
+
+        // The stride starts afresh in each buffer of an array.
+        let (last_word, lanes) = (device.max_buffer_bytes() / 4 - 1, knobs.width / 4);
+        let is_reached = |tile: u32, place: u32| {
+            let in_buffer = ((u64::from(tile) * TILE_WORDS as u64 + u64::from(place)) & last_word) as u32;
+            knobs.stride == 1 || in_buffer % (knobs.stride * lanes) < lanes
+        };
+        let result =
+            |tile, place| y_bits_at(tile, place) + if is_reached(tile, place) { a * x_at(tile, place) } else { 0 };
+        let expected = Rc::new(Expected::of(knobs.bytes, result));
+        let tally = device.alloc(Memory::Device, 4 * COUNTERS as u64)?.whole();
+        Ok(Self { knobs, a, x, y, first_y, expected, tally, ledger: None })
+    }
+
+    /// Those that the kernel asks for: x and y read, and y written.
+    pub fn useful_bytes(&self) -> u64 {
+        let accesses: u64 = self.y.chunks().map(|(_, chunk)| u64::from(self.knobs.accesses(chunk.bytes()))).sum();
+        3 * accesses * u64::from(self.knobs.width)
+    }
+
+    fn launch_on(&self, y: &Slice, x: &Slice) -> Op {
+        let (knobs, blocks) = (self.knobs, self.knobs.blocks(y.bytes()));
+        let ledger = self.ledger.iter().map(|ledger| (Role::Report, ledger.clone()));
+        Op::Launch(Launch {
+            kernel: kernels::saxpy(knobs.width, self.ledger.is_some()),
+            buffers: [(Role::Output, y.clone()), (Role::Input, x.clone())].into_iter().chain(ledger).collect(),
+            args: vec![knobs.accesses(y.bytes()), knobs.stride, (self.a as f32).to_bits(), blocks],
+            work_arg: 0,
+            blocks,
+            threads: knobs.block,
+        })
+    }
+}
+
+impl Trial for Saxpy {
+    fn batch(&self, nonce: u32) -> Result<Batch> {
+        let mut before = vec![Op::Fill { to: self.tally.clone(), word: nonce }];
+        before.extend(self.ledger.iter().map(|ledger| Op::Fill { to: ledger.clone(), word: 0 }));
+        let restored = [(Role::Output, &self.y), (Role::Input, &self.first_y)];
+        before.extend(launches(&COPY, Geometry::PLAIN, &restored, None, [0, stamp(nonce)]));
+        Ok(Batch {
+            before,
+            timed: self.y.chunks().zip(self.x.chunks()).map(|((_, y), (_, x))| self.launch_on(y, x)).collect(),
+            after: launches(&READ, Geometry::PLAIN, &[(Role::Input, &self.y)], Some(&self.tally), [0, nonce]),
+        })
+    }
+
+    fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
+        self.expected.check(&device.read(&self.tally)?, nonce, stamp(nonce))
+    }
+}
