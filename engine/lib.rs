@@ -33,6 +33,8 @@ pub mod worker;
 
 pub mod runner;
 
+pub mod profile;
 pub mod remote;
+pub mod watch;
 
 pub mod cli;

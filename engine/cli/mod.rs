@@ -25,6 +25,7 @@ mod output;
 mod plan;
 pub mod plan_file;
 mod probes;
+mod profile;
 mod report;
 mod resume;
 mod run;
@@ -33,6 +34,7 @@ mod selftest;
 mod supervise;
 mod target;
 mod view;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -84,6 +86,8 @@ enum Command {
     Build(build::Args),
     /// List the devices that each backend can reach
     Devices(devices::Args),
+    /// Show why a CUDA kernel is slow, with Nsight Compute
+    Profile(profile::Args),
     /// List the probes, or describe one
     Probes(probes::Args),
     /// Classify the kernel log, or a saved one
@@ -123,6 +127,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Selftest(args) => selftest::run(args),
         Command::Build(args) => build::run(args),
         Command::Devices(args) => devices::run(args),
+        Command::Profile(args) => profile::run(args),
         Command::Probes(args) => probes::run(args),
         Command::Kmsg(args) => kmsg::run(args),
         Command::Env(args) => env::run(args),

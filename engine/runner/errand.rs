@@ -1,5 +1,6 @@
 //! One task in a child, outside any run: for `selftest`, `build`, `devices` and the start of a run.
 
+use std::collections::VecDeque;
 use std::mem::take;
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,9 @@ const DISCOVERY_LIMIT: Duration = Duration::from_secs(90);
 
 /// With an empty cache, the driver compiles every module.
 const COMPILE_LIMIT: Duration = Duration::from_secs(600);
+
+/// How many are kept from the start of what a tool prints, and from its end.
+const TOOL_LINES: usize = 1000;
 
 /// What one job did.
 #[derive(Debug)]
@@ -106,6 +110,40 @@ fn attend_or_refuse(
         }
         (Ok(ended), _) => Ok(ended),
     }
+}
+
+/// What an outside tool did.
+#[derive(Debug)]
+pub struct ToolRun {
+    pub ending: Ending,
+    /// The lines of its stdout and stderr together, without the empty ones, and without the middle of a flood.
+    pub printed: Vec<String>,
+}
+
+impl ToolRun {
+    pub fn succeeded(&self) -> bool {
+        self.ending.code == Some(0)
+    }
+}
+
+/// Runs a program with its arguments and no input, until it ends or `stop` is set. It leaves no process behind.
+pub fn run_tool(words: Vec<String>, stop: &Stop) -> Result<ToolRun, String> {
+    let (mut printed, mut tail, mut failure) = (Vec::new(), VecDeque::new(), None);
+    let ended = attend(&Task::Tool(words), Duration::MAX, stop, |message| match message {
+        Message::Printed(line) if printed.len() < TOOL_LINES => printed.push(line),
+        Message::Printed(line) => {
+            tail.push_back(line);
+            if tail.len() > TOOL_LINES {
+                tail.pop_front();
+                tail[0] = "…".into();
+            }
+        }
+        Message::Failed(why) => failure = Some(why),
+        _ => {}
+    });
+    let (ending, _) = ended.map_err(|error| format!("cannot start a process: {error}"))?;
+    printed.extend(tail);
+    failure.map_or(Ok(ToolRun { ending, printed }), Err)
 }
 
 /// The devices of `backend`, asked for in a child, since loading a driver can hang or crash.

@@ -29,7 +29,7 @@ use std::time::Duration;
 use camino::{Utf8Path, Utf8PathBuf};
 
 pub use devices::select;
-pub use errand::{discover, load_kernels};
+pub use errand::{ToolRun, discover, load_kernels, run_tool};
 pub use resume::{Resume, resume};
 pub use selftest::{Injected, Selftest, Tested};
 pub use start::run;

@@ -107,6 +107,11 @@ pub fn work() -> io::Result<()> {
             Ok(discovery) => Message::Discovered(discovery),
             Err(error) => Message::Failed(error.to_string()),
         }),
+        Task::Tool(words) => {
+            let (program, args) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+            let error = Command::new(program).args(args).exec();
+            uplink.send(&Message::Failed(format!("cannot start {program}: {error}")));
+        }
         Task::DropCaches { sysroot } => {
             let event = drop_caches::run(&sysroot);
             uplink.send(&Message::Event { t_ns: sys::now_ns(), event });

@@ -18,6 +18,8 @@ pub enum Task {
     LoadKernels(Box<DeviceInfo>),
     Load(Box<load::Order>),
     Discover(Backend),
+    /// A program and its arguments, which takes the worker's place.
+    Tool(Vec<String>),
     DropCaches {
         sysroot: Utf8PathBuf,
     },
