@@ -1,16 +1,21 @@
-//! Waits for a file to be saved.
+//! Waits for a file to be saved, and says what the save changed.
 //!
 //! It compares what a path leads to, ten times a second. Unlike inotify, that follows a save by rename and a link whose
 //! target changes, and sees a save made on another machine over NFS or into a container's mount.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
-use std::{fs, thread};
+use std::{fs, io, thread};
 
 use camino::{Utf8Path, Utf8PathBuf};
 
+use crate::plan::{Disk, Loader};
+use crate::record::{RunResult, Summary};
+use crate::report::Table;
 use crate::runner::Stop;
+use crate::units::format_quantity;
 
 const TURN: Duration = Duration::from_millis(100);
 /// How many turns a file may be missing before that counts as a change, and not as the middle of a save.
@@ -61,4 +66,42 @@ impl Watch {
             thread::sleep(TURN);
         }
     }
+}
+
+/// Reads a plan's files from the disk, and watches each, even one that is not there yet.
+pub struct Noting<'a>(pub RefCell<&'a mut Watch>);
+
+impl Loader for Noting<'_> {
+    fn read(&self, path: &Utf8Path) -> io::Result<Vec<u8>> {
+        self.0.borrow_mut().add(path);
+        Disk.read(path)
+    }
+
+    fn identity(&self, path: &Utf8Path) -> Utf8PathBuf {
+        Disk.identity(path)
+    }
+}
+
+/// Each headline result beside the last run's. It is no verdict, which takes repeats and `compare`.
+pub fn changes(last: &Summary, now: &Summary) -> String {
+    let headlines =
+        |summary: &'_ Summary| -> Vec<RunResult> { summary.results.iter().filter(|it| it.headline).cloned().collect() };
+    let (last, now) = (headlines(last), headlines(now));
+    let mut earlier: HashMap<_, _> = last.iter().map(|result| (result.title(), result)).collect();
+    let mut pairs: Vec<_> =
+        now.iter().map(|result| (result.title(), earlier.remove(&result.title()), Some(result))).collect();
+    pairs.extend(last.iter().filter(|it| earlier.contains_key(&it.title())).map(|it| (it.title(), Some(it), None)));
+
+    let shown = |result: Option<&RunResult>| {
+        result.and_then(|it| Some(format_quantity(it.median?, &it.unit))).unwrap_or("–".into())
+    };
+    let mut table = Table::new(["Since the last run"], ["Was", "Now", "Change"]);
+    for (title, was, now) in pairs {
+        let change = was.zip(now).filter(|(was, now)| was.unit == now.unit).and_then(|(was, now)| {
+            let change = 100.0 * (now.median? - was.median?) / was.median?.abs();
+            change.is_finite().then(|| format!("{change:+.1}%"))
+        });
+        table.row([title, shown(was), shown(now), change.unwrap_or_default()]);
+    }
+    format!("\n{}", table.text().trim_end())
 }

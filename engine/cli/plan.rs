@@ -5,6 +5,7 @@ use super::exit::Outcome;
 use super::hosts::HostArgs;
 use super::plan_file::PlanArgs;
 use super::supervise::NewRunArgs;
+use super::watch;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,6 +17,9 @@ pub struct Args {
     /// How --dry-run shows the schedule
     #[arg(long, value_enum, requires = "dry_run")]
     format: Option<dry_run::Format>,
+    /// Run again whenever the plan, or a file that it names, is saved, and show what changed
+    #[arg(long, conflicts_with = "dry_run")]
+    watch: bool,
     #[command(flatten)]
     new_run: NewRunArgs,
     #[command(flatten)]
@@ -23,6 +27,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
+    if args.watch {
+        return watch::plan(&args.plan, &args.new_run);
+    }
     let plan = args.plan.load()?;
     match (args.dry_run, args.hosts.target()) {
         (true, _) => dry_run::print(&plan, args.format.unwrap_or_default()),

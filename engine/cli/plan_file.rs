@@ -32,9 +32,13 @@ pub struct PlanArgs {
 impl PlanArgs {
     /// The resolved plan. If it is invalid, every fault is printed.
     pub fn load(&self) -> Result<Plan, Failure> {
+        self.load_through(&plan::Disk)
+    }
+
+    pub fn load_through(&self, loader: &dyn Loader) -> Result<Plan, Failure> {
         let (set, only, devices) = (self.set.clone(), self.only.clone(), self.device.clone());
         let options = Options { set, only, backend: self.backend, devices, ..Options::default() };
-        load(&locate(&self.file)?, &options, &plan::Disk).map_err(refuse)
+        load(&locate(&self.file)?, &options, loader).map_err(refuse)
     }
 }
 

@@ -73,7 +73,9 @@ pub fn run(args: Args) -> Outcome {
     let watched: Vec<Utf8PathBuf> = match &request.target {
         Target::Source(file) | Target::Saved(file) => vec![file.clone()],
         // A script is as much the program as its interpreter is.
-        Target::Program(_) => args.program.iter().map(Utf8PathBuf::from).filter(|word| word.is_file()).collect(),
+        Target::Program(_) => {
+            args.program.iter().map(Utf8PathBuf::from).filter(|word| watch::is_program(word)).collect()
+        }
     };
     if !watched.iter().any(|file| file.is_file()) {
         return Err(Exit::Usage.because("--watch needs a file that exists: a source, or the program by its path"));

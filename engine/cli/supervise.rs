@@ -14,7 +14,7 @@ use crate::{report, store, units};
 
 const HEADING: &str = "Safety and telemetry";
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = HEADING)]
 pub struct SuperviseArgs {
     /// Measure even if another process holds the GPU, and let drop-caches empty its cache
@@ -34,11 +34,11 @@ pub struct SuperviseArgs {
     inject: Vec<(String, Fault)>,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct NewRunArgs {
     /// The folder that gets the run directory, and a `latest` link to it
     #[arg(long, value_name = "DIR", default_value = "runs")]
-    out: Utf8PathBuf,
+    pub out: Utf8PathBuf,
     /// What to do if another process holds the GPU: refuse, wait, quiet or share
     #[arg(long, value_name = "MODE", value_parser = when_busy, conflicts_with = "force", help_heading = HEADING)]
     when_busy: Option<WhenBusy>,

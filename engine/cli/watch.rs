@@ -1,10 +1,17 @@
 //! The loop behind `--watch`.
 
+use std::cell::RefCell;
+
+use camino::Utf8Path;
+
 use super::exit::{Exit, OrExit, Outcome};
 use super::output;
+use super::plan_file::{self, PlanArgs};
+use super::supervise::NewRunArgs;
 use crate::runner::Stop;
 use crate::units::printable;
-use crate::watch::Watch;
+use crate::watch::{self, Noting, Watch};
+use crate::{report, store};
 
 /// Calls `once` now and after each save of a file that it has added, until a signal comes. A failure is shown, and
 /// ends nothing unless no save could mend it.
@@ -23,11 +30,39 @@ pub fn each_save(mut once: impl FnMut(&mut Watch, &Stop) -> Outcome) -> Outcome 
         let files: Vec<_> = watch.files().map(|file| printable(file.as_str())).collect();
         output::progress(format_args!("watching {}; Ctrl-C ends it", crate::analysis::some_of(&files, ", ")));
         match watch.next_save(&stop) {
-            Ok(file) => {
-                let time = jiff::Zoned::now().strftime("%H:%M:%S");
-                output::progress(format_args!("\n── {time}  {} changed", printable(file.as_str())));
-            }
+            Ok(file) => output::progress(format_args!("\n── {} changed", printable(file.as_str()))),
             Err(signal) => return Ok(Exit::Signal(signal)),
         }
     }
+}
+
+/// `plan --watch`: each save makes a run of its own.
+pub fn plan(args: &PlanArgs, new_run: &NewRunArgs) -> Outcome {
+    if !plan_file::locate(&args.file)?.is_file() {
+        return Err(Exit::Usage.because("--watch needs a plan in a file; `echolock init` writes one"));
+    }
+    let mut last = None;
+    each_save(|watch, _| {
+        let plan = args.load_through(&Noting(RefCell::new(watch)))?;
+        let commands = plan
+            .entries
+            .iter()
+            .flat_map(|entry| &entry.points)
+            .filter_map(|point| Some(&point.command.as_ref()?.program));
+        let words = commands.flat_map(|command| command.run.iter().map(|word| command.dir.join(word)));
+        // Of a command's arguments, only programs and scripts: it may write to any other, which would start it again.
+        words.filter(|word| is_program(word)).for_each(|program| watch.add(&program));
+        let exit = new_run.clone().run(plan, None, args.any_board)?;
+        if let Ok(run) = report::read(&new_run.out.join(store::LATEST_LINK)) {
+            last.iter().for_each(|last| _ = output::line(watch::changes(last, &run.summary)));
+            last = Some(run.summary);
+        }
+        Ok(exit)
+    })
+}
+
+pub fn is_program(path: &Utf8Path) -> bool {
+    use std::os::unix::fs::PermissionsExt;
+    let is_script = matches!(path.extension(), Some("py" | "sh" | "jl"));
+    path.metadata().is_ok_and(|file| file.is_file() && (is_script || file.permissions().mode() & 0o111 != 0))
 }
