@@ -54,6 +54,15 @@ impl Knobs {
         self.grid.unwrap_or(self.accesses(bytes).div_ceil(self.block))
     }
 
+    pub fn threads(&self) -> f64 {
+        f64::from(self.blocks(self.bytes)) * f64::from(self.block)
+    }
+
+    /// How often each thread goes round its loop.
+    pub fn turns(&self) -> f64 {
+        f64::from(self.accesses(self.bytes)) / self.threads()
+    }
+
     /// The share of the bytes that memory moves which the kernel asked for.
     pub fn useful_share(&self) -> f64 {
         f64::from(self.width) / f64::from((self.width * self.stride).min(BURST_BYTES))
@@ -78,8 +87,7 @@ pub fn needs(params: &Params, room: &Room) -> Needs {
     // What slow hardware manages, in bytes a second. Each thread waits about a microsecond for each access, so a small
     // grid is slower still.
     let pace = if room.host_only { 5e9 } else { 100e9 };
-    let threads = f64::from(knobs.blocks(knobs.bytes)) * f64::from(knobs.block);
-    let waiting = if room.host_only { 0.0 } else { f64::from(knobs.accesses(knobs.bytes)) / threads * 1e-6 };
+    let waiting = if room.host_only { 0.0 } else { knobs.turns() * 1e-6 };
     let launch = 6.0 * knobs.bytes as f64 / pace + waiting;
     Needs {
         seconds: 1.0 + 3.0 * knobs.seconds + 12.0 * launch + 40.0 * knobs.peak_bytes as f64 / pace,

@@ -118,6 +118,8 @@ const fn share(name: &'static str, help: &'static str) -> MetricSpec {
 }
 
 const OCCUPANCY: [&str; 3] = ["theoretical_occupancy", "achieved_occupancy", "units_used"];
+/// Each takes up to a microsecond. A desktop's driver resets a GPU that one kernel holds for a few seconds.
+const MOST_TURNS: f64 = 2e6;
 const WATCHED_LAUNCHES: usize = 5;
 /// For a device that does not say what it holds: the threads that keep one unit busy, and the units of a small GPU.
 const THREADS_PER_UNIT: f64 = 1024.0;
@@ -182,6 +184,10 @@ fn peak(harness: &Harness, knobs: &Knobs, tags: &Case) -> Result<Measured> {
 }
 
 fn measure(harness: &Harness, knobs: Knobs, tags: &Case, peak: Option<Measured>) -> Result<()> {
+    if harness.info().is_gpu() && knobs.turns() > MOST_TURNS {
+        let why = "a launch would hold the GPU for seconds: give it more threads or fewer elements";
+        return Err(Stop::Unsupported(why.into()));
+    }
     let saxpy = Saxpy::new(harness, knobs)?;
     let bytes = saxpy.useful_bytes();
     let bandwidth = harness.measure(&Series::new("bandwidth", tags, Gauge::Bytes(bytes), knobs.seconds), &saxpy)?;
@@ -192,12 +198,11 @@ fn measure(harness: &Harness, knobs: Knobs, tags: &Case, peak: Option<Measured>)
     let share = bandwidth.median / peak.median;
     harness.derive("share_of_peak", tags, 100.0 * share, &[&bandwidth, &peak])?;
 
-    let threads = f64::from(knobs.blocks(knobs.bytes)) * f64::from(knobs.block);
     let room = f64::from(harness.info().units.unwrap_or(FEW_UNITS)) * THREADS_PER_UNIT;
     let reading = Signs {
         memory: Some(share / knobs.useful_share()),
         useful: Some(knobs.useful_share()),
-        threads_launched: Some(threads / room),
+        threads_launched: Some(knobs.threads() / room),
         duration_s: Some(duration_s),
         ..signs
     }
