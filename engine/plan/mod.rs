@@ -38,7 +38,7 @@ pub use resolve::stem;
 pub use schema::schema;
 pub use single::{Single, single};
 pub use sniff::{Role, role};
-pub use source::{BUILTIN, Disk, Loader, MOST_READ_BYTES, relative, tidy};
+pub use source::{BUILTIN, Disk, Loader, MOST_READ_BYTES, decode, relative, tidy};
 pub use write::write;
 
 use crate::model::{Backend, DeviceSelector, Plan, ProbeSpec};
