@@ -11,6 +11,7 @@ pub mod units;
 pub mod model;
 
 pub mod boards;
+pub mod codeobj;
 pub mod occupancy;
 pub mod record;
 
@@ -18,6 +19,7 @@ pub mod backend;
 
 pub mod host;
 pub mod store;
+pub mod survey;
 
 pub mod analysis;
 pub mod harness;

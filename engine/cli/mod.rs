@@ -18,6 +18,7 @@ mod guard;
 mod hosts;
 mod history;
 mod init;
+mod inspect;
 mod kmsg;
 mod machine;
 mod occupancy;
@@ -98,6 +99,8 @@ enum Command {
     Sample(sample::Args),
     /// Say whether a GPU is free to be measured
     Guard(guard::Args),
+    /// List the GPU code in a binary, and say whether it loads on a board
+    Inspect(inspect::Args),
     /// Calculate how many blocks of a CUDA kernel an SM holds, and what limits them
     Occupancy(occupancy::Args),
     /// Print completions for a shell
@@ -133,6 +136,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Env(args) => env::run(args),
         Command::Sample(args) => sample::run(args),
         Command::Guard(args) => guard::run(args),
+        Command::Inspect(args) => inspect::run(args),
         Command::Occupancy(args) => occupancy::run(args),
     }
 }

@@ -18,5 +18,5 @@ pub mod sampler;
 mod sensor;
 mod thermal;
 
-pub use gpu::{devices, watched};
+pub use gpu::{amd_processor, devices, watched};
 pub use root::{Root, RootError};

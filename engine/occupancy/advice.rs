@@ -48,7 +48,12 @@ pub struct SweepPoint {
 
 /// `max_threads` is the kernel's own bound on its block, if it has one.
 pub fn analyse(limits: &Limits, demand: &Demand, max_threads: Option<u32>) -> Analysis {
-    let result = limits.occupancy(demand);
+    let mut result = limits.occupancy(demand);
+    let mut notes = notes(limits, demand, &result);
+    if let Some(most) = max_threads.filter(|most| demand.block > *most) {
+        notes.push(format!("It cannot launch: the kernel's own bounds allow blocks of {most} threads."));
+        result = Occupancy { blocks_per_sm: 0, warps_per_sm: 0, occupancy: 0.0, limiters: vec![Limiter::Warps] };
+    }
     let mut sweep = limits.sweep(demand);
     sweep.retain(|point| max_threads.is_none_or(|most| point.block <= most));
     let mut advice: Vec<_> =
@@ -59,7 +64,7 @@ pub fn analyse(limits: &Limits, demand: &Demand, max_threads: Option<u32>) -> An
         demand: *demand,
         max_warps_per_sm: limits.max_warps_per_sm(),
         blocks_allowed: limits.blocks_allowed(demand).into(),
-        notes: notes(limits, demand, &result, max_threads),
+        notes,
         result,
         advice,
         sweep,
@@ -121,7 +126,7 @@ fn resized(demand: &Demand, now: &Occupancy, sweep: &[SweepPoint]) -> Option<Adv
     })
 }
 
-fn notes(limits: &Limits, demand: &Demand, result: &Occupancy, max_threads: Option<u32>) -> Vec<String> {
+fn notes(limits: &Limits, demand: &Demand, result: &Occupancy) -> Vec<String> {
     let mut notes = Vec::new();
     if result.blocks_per_sm == 0 {
         notes.extend(
@@ -133,9 +138,6 @@ fn notes(limits: &Limits, demand: &Demand, result: &Occupancy, max_threads: Opti
              cudaFuncAttributeMaxDynamicSharedMemorySize.",
             format_bytes(limits.shared_bytes_per_block.into())
         ));
-    }
-    if let Some(most) = max_threads.filter(|most| demand.block > *most) {
-        notes.push(format!("It cannot launch: the kernel's own bounds allow blocks of {most} threads."));
     }
     if result.blocks_per_sm > 0 && !demand.block.is_multiple_of(limits.warp_size) {
         let idle = limits.warp_size - demand.block % limits.warp_size;

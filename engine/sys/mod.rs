@@ -2,6 +2,7 @@
 
 pub mod cpus;
 pub mod disk;
+pub mod mapped;
 pub mod pages;
 pub mod process;
 

@@ -3,17 +3,30 @@
 mod text;
 mod verify;
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
 use camino::Utf8PathBuf;
+use regex::Regex;
+use serde::Serialize;
 
 use super::board::Board;
 use super::exit::{Exit, Failure, OrExit, Outcome};
+use super::inspect;
 use super::output::{self, Format};
+use crate::codeobj::Options;
 use crate::model::{Arch, DeviceSelector};
-use crate::occupancy::{self, Demand, Limits};
-use crate::units::parse_bytes;
+use crate::occupancy::{self, Limits};
+use crate::survey::{self, Launch};
+use crate::units::{parse_bytes, printable};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Take registers, shared memory and launch bounds from the kernels of this binary
+    file: Option<PathBuf>,
+    /// Only the binary's kernels with this in their name
+    #[arg(long, value_name = "REGEX", requires = "file")]
+    kernel: Option<Regex>,
     /// Take the limits from the table, sm_75 to sm_121, and not from a device
     #[arg(long, value_name = "SM", conflicts_with_all = ["device", "env"])]
     arch: Option<Arch>,
@@ -27,16 +40,16 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = occupancy::parse_block)]
     block: Option<u32>,
     /// Registers of each thread
-    #[arg(long, value_name = "N", required_unless_present = "verify")]
+    #[arg(long, value_name = "N", required_unless_present_any = ["file", "verify"])]
     registers: Option<u32>,
-    /// Shared memory of a block, such as 4096 or 48KiB
+    /// Shared memory of a block, such as 4096 or 48KiB; with a binary, the dynamic part
     #[arg(long, value_name = "BYTES", default_value = "0", value_parser = parse_bytes)]
     shared: u64,
     /// Named barriers that a block uses [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=16))]
     barriers: Option<u32>,
     /// Set the calculation against the CUDA driver's, for each of echolock's kernels; launches nothing
-    #[arg(long, conflicts_with_all = ["arch", "env", "block", "registers", "shared", "barriers"])]
+    #[arg(long, conflicts_with_all = ["file", "arch", "env", "block", "registers", "shared", "barriers"])]
     verify: bool,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -47,14 +60,30 @@ pub fn run(args: Args) -> Outcome {
     if args.verify {
         return verify::run(&board.cuda_device()?, args.format);
     }
-    let limits = limits(args.arch, &board)?;
-    let mut demand = Demand::new(0, args.registers.unwrap_or_default(), args.shared);
-    demand.barriers = args.barriers.unwrap_or(demand.barriers);
-    demand.block = args.block.unwrap_or_else(|| limits.best_block(&demand, None));
-    let analysis = occupancy::analyse(&limits, &demand, None);
-    match args.format {
-        Format::Json => output::json(&analysis),
-        Format::Text => drop(output::line(text::analysis(&analysis))),
+    let launch =
+        Launch { block: args.block, registers: args.registers, shared_bytes: args.shared, barriers: args.barriers };
+    let Some(file) = &args.file else {
+        let analysis = launch.analyse(&limits(args.arch, &board)?, None);
+        let analysis = analysis.ok_or_else(|| Exit::Usage.because("give --registers, or a binary"))?;
+        return show(args.format, &analysis, || text::analysis(&analysis));
+    };
+    let survey = survey::read(std::slice::from_ref(file), &Options::default());
+    survey.errors.into_iter().next().map_or(Ok(()), Err).or_exit(Exit::Usage)?;
+    survey.binaries.iter().for_each(inspect::warn);
+    let its_own = survey::only_arch(&survey.binaries).filter(|_| board.device.is_none() && board.env.is_none());
+    let limits = limits(args.arch.or(its_own), &board)?;
+    let fits = survey::fit(&survey.binaries, &limits, args.kernel.as_ref(), &launch)
+        .map_err(|error| Exit::Usage.because(printable(&format!("{}: {error}", file.display()))))?;
+    match &fits[..] {
+        [only] => show(args.format, only, || format!("{}\n{}", text::name(only), text::analysis(&only.analysis))),
+        all => show(args.format, &BTreeMap::from([("kernels", all)]), || text::kernels(all)),
+    }
+}
+
+fn show(format: Format, value: &impl Serialize, text: impl FnOnce() -> String) -> Outcome {
+    match format {
+        Format::Json => output::json(value),
+        Format::Text => _ = output::line(text()),
     }
     Ok(Exit::Ok)
 }

@@ -1,9 +1,12 @@
 //! An occupancy analysis, for a terminal.
 
+use crate::codeobj::demangle;
 use crate::occupancy::{Analysis, Occupancy};
 use crate::report::Table;
+use crate::survey::Fit;
+use crate::units::printable;
 
-pub fn limiters(result: &Occupancy) -> String {
+fn limiters(result: &Occupancy) -> String {
     result.limiters.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }
 
@@ -25,7 +28,28 @@ pub fn analysis(analysis: &Analysis) -> String {
     for point in &analysis.sweep {
         let result = &point.result;
         let figures = [point.block, result.blocks_per_sm, result.warps_per_sm].map(|figure| figure.to_string());
-        sweep.row([limiters(result)].into_iter().chain(figures).chain([format!("{:.1}%", result.occupancy * 100.0)]));
+        sweep.row([limiters(result)].into_iter().chain(figures).chain([percent(result)]));
     }
     format!("{}\n\n{}", lines.join("\n"), sweep.text().trim_end())
+}
+
+pub fn name(fit: &Fit) -> String {
+    printable(&demangle(fit.kernel))
+}
+
+/// A line for each. The name stands last, since it can be of any length.
+pub fn kernels(fits: &[Fit]) -> String {
+    let mut table = Table::new(["limited by"], ["block", "registers", "shared", "blocks/SM", "occupancy"]);
+    for Analysis { demand, result, .. } in fits.iter().map(|fit| &fit.analysis) {
+        let figures = [demand.block.into(), demand.registers.into(), demand.shared_bytes, result.blocks_per_sm.into()];
+        table.row(
+            [limiters(result)].into_iter().chain(figures.map(|figure| figure.to_string())).chain([percent(result)]),
+        );
+    }
+    let names = ["kernel".to_owned()].into_iter().chain(fits.iter().map(name));
+    table.text().lines().zip(names).map(|(line, name)| format!("{line}  {name}")).collect::<Vec<_>>().join("\n")
+}
+
+fn percent(result: &Occupancy) -> String {
+    format!("{:.1}%", result.occupancy * 100.0)
 }

@@ -5,6 +5,7 @@ use serde::Serialize;
 use crate::backend::{self, Calculator, Kernel};
 use crate::cli::exit::{Exit, OrExit, Outcome};
 use crate::cli::output::{self, Format};
+use crate::codeobj::{self, Options};
 use crate::model::DeviceInfo;
 use crate::occupancy::{Agreement, Compiled, Limits};
 use crate::probes::PROBES;
@@ -31,9 +32,16 @@ struct Report<'a> {
     unsupported: Vec<&'static str>,
 }
 
+/// The driver does not tell how many a kernel uses, and its PTX does.
+fn barriers(kernel: &Kernel, sm: u32) -> Option<u32> {
+    let module = codeobj::read(kernel.ptx_for(sm).ok()?.text.as_bytes(), &Options::default())?;
+    module.objects.first()?.kernels.iter().find(|found| found.name == kernel.name)?.barriers
+}
+
 fn verify(calculator: &Calculator, limits: &Limits, kernel: &'static Kernel) -> backend::Result<Verified> {
     let compiled = calculator.load(kernel, limits.shared_bytes_per_block_optin)?;
-    let agreement = limits.verify(&compiled, 1, calculator.blocks_per_sm(kernel)?)?;
+    let agreement =
+        limits.verify(&compiled, barriers(kernel, limits.sm).unwrap_or(1), calculator.blocks_per_sm(kernel)?)?;
     Ok(Verified { name: kernel.name, compiled, agreement })
 }
 

@@ -8,18 +8,29 @@ use crate::host::root::{Root, entries, numbered, text, whole, whole_field};
 use crate::model::PciAddress;
 use crate::record::ProcessKind;
 
-/// KFD's number for the GPU at `pci`, and whether there is another GPU to tell it from.
-pub(super) fn identify(root: &Root, pci: Option<PciAddress>) -> (Option<u64>, bool) {
+/// KFD's number for each GPU, its address and its properties.
+fn gpus(root: &Root) -> Vec<(u64, PciAddress, String)> {
     let node = |(_, dir): (u32, std::path::PathBuf)| {
         let id = whole(dir.join("gpu_id")).filter(|&id| id != 0)?;
         let properties = text(dir.join("properties"))?;
         let location = whole_field(&properties, "location_id")?;
         let domain = whole_field(&properties, "domain").unwrap_or(0) as u32;
-        Some((id, PciAddress { domain, bus: (location >> 8) as u8, device: (location as u8) >> 3 }))
+        Some((id, PciAddress { domain, bus: (location >> 8) as u8, device: (location as u8) >> 3 }, properties))
     };
-    let gpus: Vec<_> =
-        numbered(root.join("sys/class/kfd/kfd/topology/nodes"), "").into_iter().filter_map(node).collect();
-    (gpus.iter().find(|(_, at)| Some(*at) == pci).map(|(id, _)| *id), gpus.len() > 1)
+    numbered(root.join("sys/class/kfd/kfd/topology/nodes"), "").into_iter().filter_map(node).collect()
+}
+
+/// KFD's number for the GPU at `pci`, and whether there is another GPU to tell it from.
+pub(super) fn identify(root: &Root, pci: Option<PciAddress>) -> (Option<u64>, bool) {
+    let gpus = gpus(root);
+    (gpus.iter().find(|(_, at, _)| Some(*at) == pci).map(|(id, ..)| *id), gpus.len() > 1)
+}
+
+/// What a compiler calls the AMD GPU at `pci`, such as `gfx1151`.
+pub fn amd_processor(root: &Root, pci: PciAddress) -> Option<String> {
+    let (.., properties) = gpus(root).into_iter().find(|(_, at, _)| *at == pci)?;
+    let version = whole_field(&properties, "gfx_target_version").filter(|version| *version > 0)?;
+    Some(format!("gfx{}{:x}{:x}", version / 10_000, version / 100 % 100, version % 100))
 }
 
 /// A process gets a `vram_` file for every GPU, so among several only memory or a queue shows which one it uses.

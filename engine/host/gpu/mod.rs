@@ -9,6 +9,8 @@ pub(super) mod nvidia;
 
 use std::time::Duration;
 
+pub use kfd::amd_processor;
+
 use super::Root;
 use super::sensor::Sensor;
 use crate::model::{DeviceInfo, Value};

@@ -1,0 +1,137 @@
+//! `echolock inspect`: what GPU code a file holds, and whether it loads on a board.
+
+mod text;
+
+use std::path::PathBuf;
+
+use camino::Utf8PathBuf;
+use regex::Regex;
+
+use super::board::Board;
+use super::exit::{Exit, Failure, OrExit, Outcome};
+use super::output::{self, Format};
+use super::plan_file::counted;
+use crate::codeobj::{Gpu, Limits, Loads, Options, Target, Version};
+use crate::model::DeviceSelector;
+use crate::survey::{self, Binary, Selection};
+use crate::units::{parse_bytes, printable};
+
+/// The warnings that are printed for one file. `--format json` has them all.
+const MOST_WARNINGS: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Libraries, programs, archives, wheels, fatbins, CUBINs, PTX, AMD code objects, or folders of them
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// List the objects for these targets, such as sm_121 or gfx1151, and their kernels
+    #[arg(long, value_delimiter = ',')]
+    target: Vec<Target>,
+    /// List the kernels with this in their name, mangled or not; . lists all
+    #[arg(long, value_name = "REGEX")]
+    kernel: Option<Regex>,
+    /// Pass over this many of the selected kernels
+    #[arg(long, value_name = "N")]
+    offset: Option<usize>,
+    /// List at most this many kernels
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    /// Write the selected objects into this folder, decompressed
+    #[arg(long, value_name = "DIR")]
+    extract: Option<PathBuf>,
+    /// Say whether it loads on a target (sm_121, gfx1151) or on a device: here, an index, a UUID or a PCI address
+    #[arg(long = "for", value_name = "GPU", value_parser = wanted, num_args = 0..=1, default_missing_value = "here")]
+    gpu: Option<Wanted>,
+    /// The driver to judge by, as its CUDA version (13.0) or its own (580.65). By default a device's own
+    #[arg(long, value_name = "VERSION", requires = "gpu", value_parser = Version::of_driver)]
+    driver: Option<Version>,
+    /// Look for the device of --for in another machine's env.json, or its run directory
+    #[arg(long, value_name = "FILE", requires = "gpu")]
+    env: Option<Utf8PathBuf>,
+    /// The most that one payload may decode to
+    #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = parse_bytes)]
+    max_payload: u64,
+    /// The most that one file may decode to [default: twice --max-payload, and 64 times the file's size]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    max_total: Option<u64>,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(Clone)]
+enum Wanted {
+    Target(Target),
+    Device(Option<DeviceSelector>),
+}
+
+fn wanted(text: &str) -> Result<Wanted, String> {
+    // No machine has 50 GPUs, and no architecture that matters is older than sm_50.
+    let is_index = text.trim().parse::<u16>().is_ok_and(|number| number < 50);
+    match (text.parse(), text.parse()) {
+        _ if text.trim().eq_ignore_ascii_case("here") => Ok(Wanted::Device(None)),
+        (Ok(target), _) if !is_index => Ok(Wanted::Target(target)),
+        (_, Ok(device)) => Ok(Wanted::Device(Some(device))),
+        _ => {
+            Err("give a target such as sm_121 or gfx1151, or a device: here, an index, a UUID or a PCI address".into())
+        }
+    }
+}
+
+impl Args {
+    fn gpu(&self) -> Result<Option<Gpu>, Failure> {
+        let gpu = match &self.gpu {
+            None => return Ok(None),
+            Some(Wanted::Target(_)) if self.env.is_some() => {
+                return Err(Exit::Usage.because("with --env, --for names one of its devices, such as 0"));
+            }
+            Some(Wanted::Target(target)) => Gpu { target: target.clone(), driver: None },
+            Some(Wanted::Device(device)) => Board { device: device.as_ref(), env: self.env.as_deref() }.gpu()?,
+        };
+        if self.driver.is_some() && matches!(gpu.target, Target::Amd(_)) {
+            return Err(Exit::Usage.because("--driver is an NVIDIA driver, and has no bearing on an AMD target"));
+        }
+        Ok(Some(Gpu { driver: self.driver.or(gpu.driver), ..gpu }))
+    }
+}
+
+pub fn run(args: Args) -> Outcome {
+    let gpu = args.gpu()?;
+    let selects = !args.target.is_empty() || args.kernel.is_some() || args.offset.is_some() || args.limit.is_some();
+    let limits = Limits { payload_bytes: args.max_payload, total_bytes: args.max_total };
+    let hash_objects = selects || args.format == Format::Json || args.extract.is_some();
+    let survey = survey::read(&args.files, &Options { limits, hash_objects, ..Options::default() });
+    survey.errors.iter().for_each(|error| output::error(printable(&error.to_string())));
+    survey.binaries.iter().for_each(warn);
+    if survey.binaries.is_empty() && !survey.errors.is_empty() {
+        return Ok(Exit::Usage);
+    }
+
+    let selection =
+        Selection { targets: args.target, kernel: args.kernel, offset: args.offset.unwrap_or(0), limit: args.limit };
+    let report = survey::report(&survey.binaries, &selection, gpu.as_ref());
+    match args.format {
+        Format::Json => output::json(&report),
+        Format::Text => text::print(&report, selects && args.extract.is_none()),
+    }
+    if let Some(folder) = &args.extract {
+        let written = survey::extract(&report.objects, folder, limits).or_exit(Exit::Usage)?;
+        output::progress(format_args!("wrote {} to {}", counted(written, "object"), folder.display()));
+    }
+    let unread = |binary: &Binary| binary.contents.objects.is_empty() && !binary.contents.problems.is_empty();
+    let all_unread = !survey.binaries.is_empty() && survey.binaries.iter().all(unread);
+    Ok(match survey.errors.is_empty() && !all_unread {
+        true => Exit::failed_if(report.verdict == Some(Loads::WillNotLoad)),
+        false => Exit::Usage,
+    })
+}
+
+/// Says what of a file was not read, and where a container and its payload disagree.
+pub(super) fn warn(binary: &Binary) {
+    let mut warnings = binary.contents.warnings();
+    let say = |text: String| output::warning(printable(&format!("{}: {text}", binary.path.display())));
+    warnings.by_ref().take(MOST_WARNINGS).for_each(say);
+    match warnings.count() {
+        0 => {}
+        more => say(format!("and {more} more; `inspect --format json` has them")),
+    }
+}

@@ -1,0 +1,65 @@
+//! Python wheels, and any other zip file. One member is in memory at a time.
+
+use std::io::{Cursor, Read};
+
+use zip::ZipArchive;
+
+use super::budget::RECORD_COST;
+use super::place::Span;
+use super::walk::Format;
+use super::{Contents, Problem, Reader, codec};
+
+/// Enough to tell a member's format by.
+const HEAD_BYTES: u64 = 4096;
+/// A library is no payload, and may pass that limit, if it is packed no tighter than this. Real ones reach about 5.
+const LIBRARY_RATIO: u64 = 32;
+
+type Zip<'a> = ZipArchive<Cursor<&'a [u8]>>;
+
+impl Reader<'_> {
+    pub(super) fn wheel(&self, span: &Span) -> Contents {
+        let mut contents = Contents::default();
+        let mut members = || {
+            let mut zip = ZipArchive::new(Cursor::new(span.bytes))
+                .map_err(|error| Problem::damaged(format!("the zip file is damaged or cut short ({error})")))?;
+            (0..zip.len()).try_for_each(|index| {
+                self.budget.go_on()?;
+                self.budget.read(RECORD_COST + HEAD_BYTES as usize)?;
+                if let Err(problem) = self.member(span, &mut zip, index, &mut contents) {
+                    span.locate(problem).add_to(&mut contents.problems);
+                }
+                Ok(())
+            })
+        };
+        if let Err(problem) = members() {
+            span.locate(problem).add_to(&mut contents.problems);
+        }
+        contents
+    }
+
+    fn member(&self, wheel: &Span, zip: &mut Zip, index: usize, contents: &mut Contents) -> Result<(), Problem> {
+        let mut member = zip
+            .by_index(index)
+            .map_err(|error| Problem::damaged(format!("member {index} cannot be read ({error})")))?;
+        let (name, start, size) = (member.name_raw().to_owned(), member.header_start(), member.size());
+        let stored = member.compressed_size().min(wheel.len());
+        let of_member = |problem: Problem| Problem {
+            reason: format!("member {}: {}", wheel.named(&name).place, problem.reason),
+            ..problem.at(start)
+        };
+        // Members may share one stream, in which much can be read before any byte comes out.
+        self.budget.read(stored as usize).map_err(of_member)?;
+        let mut bytes = Vec::new();
+        member.by_ref().take(HEAD_BYTES).read_to_end(&mut bytes).map_err(|error| of_member(Problem::damaged(error)))?;
+        if Format::of(&bytes).is_none() && !name.ends_with(b".ptx") {
+            return Ok(());
+        }
+        self.budget.decode(size, self.budget.payload_bytes.max(stored * LIBRARY_RATIO)).map_err(of_member)?;
+        bytes.try_reserve_exact(size as usize).map_err(|_| of_member(Problem::limit("there is no memory for it")))?;
+        let inflated = codec::exactly(member, size as usize, &mut bytes);
+        if let Some(format) = Format::of(&bytes) {
+            contents.append(self.container(format, &wheel.decoded(&name, &bytes)));
+        }
+        inflated.map_err(|error| of_member(Problem::damaged(error)))
+    }
+}
