@@ -39,4 +39,6 @@ pub mod profile;
 pub mod remote;
 pub mod watch;
 
+pub mod mcp;
+
 pub mod cli;

@@ -21,6 +21,7 @@ mod init;
 mod inspect;
 mod kmsg;
 mod machine;
+mod mcp;
 mod occupancy;
 mod output;
 mod plan;
@@ -103,6 +104,8 @@ enum Command {
     Inspect(inspect::Args),
     /// Calculate how many blocks of a CUDA kernel an SM holds, and what limits them
     Occupancy(occupancy::Args),
+    /// Answer a coding assistant over MCP on stdio; it only reads
+    Mcp,
     /// Print completions for a shell
     Completions(completions::Args),
     /// Print the manual page, for `man -l -`
@@ -138,6 +141,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Guard(args) => guard::run(args),
         Command::Inspect(args) => inspect::run(args),
         Command::Occupancy(args) => occupancy::run(args),
+        Command::Mcp => mcp::run(),
     }
 }
 

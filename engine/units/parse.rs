@@ -147,6 +147,11 @@ pub fn parse_bytes(text: &str) -> Result<u64, UnitError> {
     Ok(bytes as u64)
 }
 
+/// A size where bytes are the custom, so that a bare whole number is that many.
+pub fn parse_byte_count(text: &str) -> Result<u64, UnitError> {
+    text.trim().parse().or_else(|_| parse_bytes(text))
+}
+
 pub fn parse_seconds(text: &str) -> Result<f64, UnitError> {
     if text.trim() == "0" {
         return Ok(0.0);

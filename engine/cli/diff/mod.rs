@@ -64,16 +64,23 @@ fn load(path: &Utf8Path, loader: &dyn Loader) -> Result<Plan, Diagnostics> {
 }
 
 fn two_files(old: &Utf8Path, new: &Utf8Path) -> Result<Compared, Failure> {
-    let (old_path, new_path) = (plan_file::locate(old)?, plan_file::locate(new)?);
-    match (load(&old_path, &plan::Disk), load(&new_path, &plan::Disk)) {
-        (Ok(old), Ok(plan)) => {
-            Ok(Compared { plan: new.to_string(), changes: changes([Some((&old_path, old)), Some((&new_path, plan))]) })
-        }
+    let changes = between(&plan_file::locate(old)?, &plan_file::locate(new)?, &plan::Disk);
+    Ok(Compared { plan: new.to_string(), changes: changes.map_err(plan_file::refuse)? })
+}
+
+/// The changes between two plans, or the faults of both.
+pub(super) fn between(
+    old_path: &Utf8Path,
+    new_path: &Utf8Path,
+    loader: &dyn Loader,
+) -> Result<Vec<Change>, Diagnostics> {
+    match (load(old_path, loader), load(new_path, loader)) {
+        (Ok(old), Ok(new)) => Ok(changes([Some((old_path, old)), Some((new_path, new))])),
         (old, new) => {
             let mut faults: Vec<_> = [old, new].into_iter().filter_map(Result::err).flat_map(|found| found.0).collect();
             faults.sort();
             faults.dedup();
-            Err(plan_file::refuse(Diagnostics(faults)))
+            Err(Diagnostics(faults))
         }
     }
 }

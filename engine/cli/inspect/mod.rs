@@ -14,7 +14,7 @@ use super::plan_file::counted;
 use crate::codeobj::{Gpu, Limits, Loads, Options, Target, Version};
 use crate::model::DeviceSelector;
 use crate::survey::{self, Binary, Selection};
-use crate::units::{parse_bytes, printable};
+use crate::units::{parse_byte_count, printable};
 
 /// The warnings that are printed for one file. `--format json` has them all.
 const MOST_WARNINGS: usize = 10;
@@ -49,10 +49,10 @@ pub struct Args {
     #[arg(long, value_name = "FILE", requires = "gpu")]
     env: Option<Utf8PathBuf>,
     /// The most that one payload may decode to
-    #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = parse_bytes)]
+    #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = parse_byte_count)]
     max_payload: u64,
     /// The most that one file may decode to [default: twice --max-payload, and 64 times the file's size]
-    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_byte_count)]
     max_total: Option<u64>,
     #[arg(long, value_enum, default_value_t)]
     format: Format,

@@ -18,7 +18,7 @@ use crate::codeobj::Options;
 use crate::model::{Arch, DeviceSelector};
 use crate::occupancy::{self, Limits};
 use crate::survey::{self, Launch};
-use crate::units::{parse_bytes, printable};
+use crate::units::{parse_byte_count, printable};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(long, value_name = "N", required_unless_present_any = ["file", "verify"])]
     registers: Option<u32>,
     /// Shared memory of a block, such as 4096 or 48KiB; with a binary, the dynamic part
-    #[arg(long, value_name = "BYTES", default_value = "0", value_parser = parse_bytes)]
+    #[arg(long, value_name = "BYTES", default_value = "0", value_parser = parse_byte_count)]
     shared: u64,
     /// Named barriers that a block uses [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=16))]
