@@ -1,10 +1,11 @@
 //! Copies from one device's memory to another's.
 
 use super::work::Content;
-use crate::backend::{self, Batch, Device, Memory, Route, Timing};
+use crate::backend::{self, Batch, Clock, Device, Memory, Op, Route, Timing};
 use crate::harness::{Checked, Gauge, Harness, Result, Series, Trial, tags};
 use crate::probes::memory::array::Array;
 use crate::probes::memory::pass::Pass;
+use crate::sys::now_ns;
 
 /// For an API with no copy between devices: out to the host's memory, and then in.
 struct Relay<'a> {
@@ -20,9 +21,19 @@ impl Trial for Relay<'_> {
     }
 
     fn launch(&self, device: &dyn Device, nonce: u32) -> Result<Timing> {
+        let Batch { before, timed, after } = self.onward.batch(nonce)?;
+        device.run(before)?;
         self.source.enqueue(self.batch(nonce)?)?;
-        let (out, onward) = (self.source.wait()?, self.onward.launch(device, nonce)?);
-        Ok(Timing { elapsed_ns: out.elapsed_ns + onward.elapsed_ns, ..onward })
+        let (out, start_ns) = (self.source.wait()?, now_ns());
+        // To the destination, the source's pinned memory is only the host's.
+        for op in &timed {
+            if let Op::Copy { from, to } = op {
+                device.write(to, bytemuck::cast_slice(&from.words()?))?;
+            }
+        }
+        let elapsed_ns = out.elapsed_ns + (now_ns() - start_ns) as f64;
+        device.run(after)?;
+        Ok(Timing { elapsed_ns, clock: Clock::Host })
     }
 
     fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
@@ -42,7 +53,7 @@ pub fn measure(harness: &Harness, [from, to]: [&Harness; 2], content: &Content, 
         let trial: Box<dyn Trial> = match route {
             Ok(_) => Box::new(content.copy_in(device, from)?),
             Err(backend::Error::Unsupported(_)) => {
-                let stage = Array::new(source, Memory::Staged, content.bytes)?;
+                let stage = Array::new(source, Memory::Pinned, content.bytes)?;
                 Box::new(Relay { source, from, onward: content.copy_in(device, stage.clone())?, stage })
             }
             Err(error) => return Err(error.into()),

@@ -17,12 +17,12 @@ use super::memory::pattern::Expected;
 use super::memory::sizes::fitting;
 use super::{Probe, Run};
 use crate::backend::Memory;
-use crate::harness::{Gauge, Harness, Measured, Result, Series, Trial, tags};
+use crate::harness::{Budget, Gauge, Harness, Measured, Result, Series, Trial, tags};
 use crate::host::Root;
 use crate::host::pcie::{self, NoLink};
 use crate::model::{Backend, Better, Case, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room, one_process};
 use crate::record::Pcie;
-use crate::sys::cpus;
+use crate::sys::{cpus, now_ns};
 use crate::units::{GIB, KIB, MIB};
 
 pub static PROBE: Probe = Probe {
@@ -60,8 +60,8 @@ static SPEC: ProbeSpec = ProbeSpec {
         ParamSpec {
             name: "seconds",
             kind: Kind::Seconds,
-            default: Some("0.05"),
-            help: "The longest that a series is measured",
+            default: Some("0.08"),
+            help: "About how long each series is measured, in 3 to 100 launches",
         },
     ],
     metrics: &[
@@ -112,7 +112,7 @@ fn needs(params: &Params, room: &Room) -> Needs {
     // Each direction has an array on each side, and pageable copies need staging buffers.
     let bytes = trains.iter().map(|train| train.array_bytes()).max().unwrap_or_default().saturating_mul(2);
     let bytes = bytes.saturating_add(32 * MIB);
-    let seconds = trains.iter().map(|train| 6.0 * seconds + train.bytes() as f64 / 0.2e9).sum();
+    let seconds = trains.iter().map(|train| 9.0 * seconds + train.bytes() as f64 / 0.2e9).sum();
     Needs { seconds, host_bytes: bytes, device_bytes: bytes, disk_bytes: 0 }
 }
 
@@ -145,8 +145,9 @@ impl Survey<'_> {
                     "d2h" => (d2h, train.bytes()),
                     _ => (&both, 2 * train.bytes()),
                 };
-                let series = Series { loaded: false, ..Series::new("bandwidth", &case, Gauge::Bytes(bytes), seconds) };
-                let measured = harness.measure(&series, trial)?;
+                let series = Series::new("bandwidth", &case, Gauge::Bytes(bytes), seconds);
+                let budget = warm_up(harness, trial, seconds)?;
+                let measured = harness.measure(&Series { budget, loaded: false, ..series }, trial)?;
                 if is_last && (memory, direction) == ("pinned", "both") {
                     self.loaded = Some(read_under_load(harness, h2d)?);
                 }
@@ -185,6 +186,18 @@ impl Survey<'_> {
         let errors = counts.reduce(u64::saturating_add);
         errors.map_or(Ok(()), |count| harness.derive("link_errors", &Case::new(), count as f64, &from))
     }
+}
+
+/// Copy engines have no clock to wait for, and sixty series cannot each wait for steady times on a busy host. Gives
+/// as many launches as fill `seconds`.
+fn warm_up(harness: &Harness, trial: &dyn Trial, seconds: f64) -> Result<Budget> {
+    let (start_ns, mut launches) = (now_ns(), 0.0);
+    let spent_s = || (now_ns() - start_ns) as f64 / 1e9;
+    while launches == 0.0 || spent_s() < seconds / 2.0 {
+        trial.attempt(harness.device(), harness.nonce())?;
+        launches += 1.0;
+    }
+    Ok(Budget::Launches((seconds * launches / spent_s()).clamp(3.0, 100.0) as usize))
 }
 
 /// Reads the link while transfers keep it awake.

@@ -30,7 +30,7 @@ impl Train {
         self.size * self.count
     }
 
-    /// The oracle reads whole vectors, so an array may end in a few bytes that no timed transfer carries.
+    /// The oracle reads whole vectors, so the last transfer may carry up to 12 bytes more, which are not counted.
     pub fn array_bytes(self) -> u64 {
         self.bytes().next_multiple_of(VECTOR_BYTES)
     }
@@ -53,7 +53,6 @@ fn copies(from: &Array, to: &Array, start: u64, end: u64) -> Vec<Op> {
 pub struct OneWay {
     pass: Pass,
     timed: Vec<Op>,
-    rest: Vec<Op>,
 }
 
 impl OneWay {
@@ -67,17 +66,15 @@ impl OneWay {
     ) -> Result<Self> {
         let bytes = train.array_bytes();
         let (from, to) = (Array::of_pattern(device, from, bytes, seed)?, Array::new(device, to, bytes)?);
-        let transfer = |index| copies(&from, &to, index * train.size, (index + 1) * train.size);
-        let (timed, rest) = ((0..train.count).flat_map(transfer).collect(), copies(&from, &to, train.bytes(), bytes));
-        Ok(Self { pass: Pass::new(device, Work::Transfer(from), &to, expected)?, timed, rest })
+        let end = |index: u64| if index + 1 == train.count { bytes } else { (index + 1) * train.size };
+        let timed = (0..train.count).flat_map(|index| copies(&from, &to, index * train.size, end(index))).collect();
+        Ok(Self { pass: Pass::new(device, Work::Transfer(from), &to, expected)?, timed })
     }
 }
 
 impl Trial for OneWay {
     fn batch(&self, nonce: u32) -> Result<Batch> {
-        let mut batch = self.pass.batch(nonce)?;
-        batch.before.extend(self.rest.iter().cloned());
-        Ok(Batch { timed: self.timed.clone(), ..batch })
+        Ok(Batch { timed: self.timed.clone(), ..self.pass.batch(nonce)? })
     }
 
     fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
