@@ -153,6 +153,13 @@ impl Sandbox {
         results.map(|result| result["entry"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
     }
 
+    /// The numbers that the report has for a metric.
+    pub fn medians(&self, metric: &str) -> Vec<f64> {
+        let summary = self.summary();
+        let results = summary["results"].as_array().unwrap().iter().filter(|result| result["metric"] == metric);
+        results.filter_map(|result| result["median"].as_f64()).collect()
+    }
+
     /// The living processes that were started here. All of them keep it as their working directory.
     pub fn processes(&self) -> Vec<Pid> {
         let here = self.path("").canonicalize().unwrap();

@@ -109,11 +109,11 @@ pub fn devices(root: &Root) -> Vec<DeviceInfo> {
 }
 
 /// The GPU to watch while `device` is measured, if any. A run beside a captured machine has none of its GPUs to
-/// measure, so its CPU or software device is watched as the first of them.
+/// measure, so a CPU or software device is watched as the one with its index.
 pub fn watched(root: &Root, device: &DeviceInfo) -> Option<DeviceInfo> {
     match device.is_gpu() {
         true => Some(device.clone()),
         false if root.is_live() => None,
-        false => devices(root).into_iter().next(),
+        false => devices(root).into_iter().nth(device.index),
     }
 }
