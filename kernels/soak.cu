@@ -1,10 +1,10 @@
 // Checks the pattern that memory holds and writes the next, as probes/soak/pattern.rs defines them. A block covers
-// blockDim.x * DEPTH vectors, which divides a tile.
+// THREADS * DEPTH vectors, which divides a tile.
 // generate: soak compute_75 12.2
 
 #include "tiles.cuh"
 
-constexpr int DEPTH = 4;
+constexpr int THREADS = 256, DEPTH = 4;
 constexpr unsigned INVERTED = 1, WALKING = 2, UNKNOWN = 4;
 constexpr unsigned MOST_LOGGED = 256;
 
@@ -12,14 +12,14 @@ struct Report {
     unsigned sums[COUNTERS], wrong[COUNTERS], logged, log[MOST_LOGGED][3];
 };
 
-struct Pattern {
+template <bool WALKS> struct Pattern {
     unsigned seed, kind, stamp;
 
     __device__ Pattern(unsigned seed, unsigned kind, unsigned tile) : seed(seed), kind(kind), stamp(mix(tile ^ seed)) {}
 
     __device__ __forceinline__ uint4 vector(unsigned place) const {
         uint4 v;
-        if (kind & WALKING) {
+        if (WALKS) {
             const unsigned first = 4 * place + seed;
             v = make_uint4(1u << (first & 31), 1u << ((first + 1) & 31), 1u << ((first + 2) & 31),
                            1u << ((first + 3) & 31));
@@ -33,8 +33,12 @@ struct Pattern {
     }
 };
 
+struct Args {
+    unsigned vectors, first_tile, old_seed, old_kind, new_seed, new_kind, visit, nonce;
+};
+
 // Gives 1 for a wrong word. A full log is only read, so that memory which is wrong throughout does not queue on it.
-__device__ __noinline__ unsigned compare(Report* report, unsigned visit, unsigned word, unsigned found, unsigned wanted) {
+__device__ unsigned compare(Report* report, unsigned visit, unsigned word, unsigned found, unsigned wanted) {
     if (found == wanted) return 0;
     if (*static_cast<volatile unsigned*>(&report->logged) < MOST_LOGGED) {
         const unsigned slot = atomicAdd(&report->logged, 1);
@@ -47,32 +51,51 @@ __device__ __noinline__ unsigned compare(Report* report, unsigned visit, unsigne
     return 1;
 }
 
-extern "C" __global__ void soak(uint4* data, Report* report, unsigned vectors, unsigned first_tile, unsigned old_seed,
-                                unsigned old_kind, unsigned new_seed, unsigned new_kind, unsigned visit,
-                                unsigned nonce) {
-    const unsigned start = blockIdx.x * blockDim.x * DEPTH, tile = first_tile + start / TILE_VECTORS;
-    if (start + blockDim.x * DEPTH > vectors) return;
-    const Pattern held(old_seed, old_kind, tile), next(new_seed, new_kind, tile);
-    const bool checks = old_kind != UNKNOWN;
-    uint4 found[DEPTH];
-    unsigned sum = 0, wrong = 0;
+__device__ __noinline__ unsigned compare(Report* report, unsigned visit, unsigned at, uint4 v, uint4 w) {
+    return compare(report, visit, 4 * at, v.x, w.x) + compare(report, visit, 4 * at + 1, v.y, w.y) +
+           compare(report, visit, 4 * at + 2, v.z, w.z) + compare(report, visit, 4 * at + 3, v.w, w.w);
+}
+
+// Compiled for each pair of kinds, since working out both for every word would hold the memory back.
+template <bool OLD_WALKS, bool NEW_WALKS> __device__ void renew(uint4* data, Report* report, const Args args) {
+    const unsigned start = blockIdx.x * THREADS * DEPTH, tile = args.first_tile + start / TILE_VECTORS;
+    if (start + THREADS * DEPTH > args.vectors) return;
+    const unsigned first = start + threadIdx.x, first_place = first % TILE_VECTORS;
+    const Pattern<OLD_WALKS> held(args.old_seed, args.old_kind, tile);
+    const Pattern<NEW_WALKS> next(args.new_seed, args.new_kind, tile);
+    uint4 *own = data + first, found[DEPTH];
+    unsigned sum = 0, differences = 0;
 #pragma unroll
-    for (int step = 0; step < DEPTH; ++step) found[step] = __ldcs(data + start + step * blockDim.x + threadIdx.x);
+    for (int step = 0; step < DEPTH; ++step) found[step] = own[step * THREADS];
 #pragma unroll
     for (int step = 0; step < DEPTH; ++step) {
-        const unsigned at = start + step * blockDim.x + threadIdx.x, place = at % TILE_VECTORS, key = 8 * place + 1;
+        const unsigned place = first_place + step * THREADS, key = 8 * place + 1;
         const uint4 v = found[step], w = held.vector(place);
-        data[at] = next.vector(place);
         sum += v.x * key + v.y * (key + 2) + v.z * (key + 4) + v.w * (key + 6);
-        if (checks && ((v.x ^ w.x) | (v.y ^ w.y) | (v.z ^ w.z) | (v.w ^ w.w))) {
-            wrong += compare(report, visit, 4 * at, v.x, w.x) + compare(report, visit, 4 * at + 1, v.y, w.y) +
-                     compare(report, visit, 4 * at + 2, v.z, w.z) + compare(report, visit, 4 * at + 3, v.w, w.w);
-        }
+        differences |= (v.x ^ w.x) | (v.y ^ w.y) | (v.z ^ w.z) | (v.w ^ w.w);
+        own[step * THREADS] = next.vector(place);
     }
+    if (args.old_kind == UNKNOWN) return;
     sum = warp_sum(sum);
+    if (threadIdx.x % 32 == 0) atomicAdd(report->sums + tile * 33 % COUNTERS, sum * (mix(tile ^ args.nonce) | 1));
+    if (!__any_sync(0xffffffffu, differences != 0)) return;
+    unsigned wrong = 0;
+#pragma unroll
+    for (int step = 0; step < DEPTH; ++step) {
+        const unsigned offset = step * THREADS;
+        wrong += compare(report, args.visit, first + offset, found[step], held.vector(first_place + offset));
+    }
     wrong = warp_sum(wrong);
-    if (checks && threadIdx.x % 32 == 0) {
-        atomicAdd(report->sums + tile * 33 % COUNTERS, sum * (mix(tile ^ nonce) | 1));
-        if (wrong) atomicAdd(report->wrong + tile * 33 % COUNTERS, wrong);
+    if (threadIdx.x % 32 == 0) atomicAdd(report->wrong + tile * 33 % COUNTERS, wrong);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+    soak(uint4* data, Report* report, unsigned vectors, unsigned first_tile, unsigned old_seed, unsigned old_kind,
+         unsigned new_seed, unsigned new_kind, unsigned visit, unsigned nonce) {
+    const Args args{vectors, first_tile, old_seed, old_kind, new_seed, new_kind, visit, nonce};
+    if (old_kind & WALKING) {
+        new_kind & WALKING ? renew<true, true>(data, report, args) : renew<true, false>(data, report, args);
+    } else {
+        new_kind & WALKING ? renew<false, true>(data, report, args) : renew<false, false>(data, report, args);
     }
 }

@@ -10,8 +10,8 @@ use crate::probes::mma::{self, Product};
 use crate::sys::now_ns;
 use crate::units::{GIB, format_number, format_seconds};
 
-/// Long enough that the host's check between two launches costs about 1% of the time.
-const LAUNCH_NS: f64 = 50e6;
+/// Long enough that the host's check between two launches costs under 2% of the time.
+const LAUNCH_NS: f64 = 100e6;
 const MOST_VISITS: f64 = 256.0;
 const STAGES: f64 = 20.0;
 /// The wrong launches of each work that are recorded one by one.

@@ -131,7 +131,7 @@ impl Wgpu {
             None => own,
         };
         let mut recorded = Vec::new();
-        for (lane, queue) in lanes.iter().zip([queue(1), queue(0)]) {
+        for (lane, queue) in lanes.iter().zip([own, queue(0)]) {
             let copy = |(from, to): &(&Slice, &Slice)| {
                 let region = vk::BufferCopy { src_offset: from.offset(), dst_offset: to.offset(), size: from.bytes() };
                 Ok((handle(from)?, handle(to)?, region))
