@@ -6,7 +6,7 @@ use super::exit::{Exit, Outcome};
 use super::output;
 use super::plan_file::{self, counted};
 use crate::model::{Plan, Room};
-use crate::plan::{self, Estimator, Options};
+use crate::plan::{self, Code, Diagnostics, Estimator, Options};
 use crate::units::{format_seconds, printable};
 
 #[derive(clap::Args)]
@@ -42,14 +42,19 @@ pub fn run(args: Args) -> Outcome {
     let mut diagnostics = Vec::new();
     let mut seen = std::collections::BTreeSet::new();
     for file in if listing { builtin() } else { args.files } {
-        // A name that is nothing at all is then reported as an unreadable file, among the other files' faults.
-        let path = plan_file::locate(&file).unwrap_or_else(|_| file.clone());
+        let path = match plan_file::locate(&file) {
+            Ok(path) => path,
+            Err(failure) => {
+                diagnostics.extend(Diagnostics::of_file(file.as_str(), Code::Unreadable, failure.error.to_string()).0);
+                continue;
+            }
+        };
         match plan_file::load(&path, &options, &plan::Disk) {
             Ok(_) if args.format == Format::Json => {}
             Ok(plan) if listing => {
                 let (name, description) =
                     (plan::stem(&path).unwrap_or_default(), plan.description.as_deref().unwrap_or_default());
-                output::line(format_args!("{name:<14}{description} ({})", size(&plan)));
+                output::line(format_args!("{name:<17}{description} ({})", size(&plan)));
             }
             Ok(plan) => drop(output::line(format_args!("{}: ok, {}", printable(file.as_str()), size(&plan)))),
             // Several plans may include one faulty file.
@@ -75,6 +80,6 @@ fn size(plan: &Plan) -> String {
         "{}, {}, about {}",
         counted(plan.entries.len(), "entry"),
         counted(steps.len(), "step"),
-        format_seconds(seconds)
+        format_seconds(seconds.ceil())
     )
 }

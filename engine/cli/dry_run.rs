@@ -80,7 +80,7 @@ impl<'a> Schedule<'a> {
     fn summary(&self) -> String {
         let Needs { seconds, host_bytes, device_bytes, disk_bytes } = self.total;
         let [host, device, disk] = [host_bytes, device_bytes, disk_bytes].map(format_bytes);
-        let (steps, time) = (counted(self.steps.len(), "step"), format_seconds(seconds));
+        let (steps, time) = (counted(self.steps.len(), "step"), format_seconds(seconds.ceil()));
         format!(
             "{steps}, estimated time {time}; peak memory {device} on the device and {host} on the host; {disk} of disk"
         )

@@ -88,3 +88,44 @@ pub fn counted(count: usize, noun: &str) -> String {
         _ => format!("{count} {noun}s"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::boards::BOARDS;
+    use crate::model::WhenBusy;
+
+    fn built_in(name: &str, set: &[&str]) -> Plan {
+        let options = Options { set: set.iter().map(|text| assignment(text).unwrap()).collect(), ..Options::default() };
+        load(&locate(name.into()).unwrap(), &options, &plan::Disk).unwrap()
+    }
+
+    #[test]
+    fn nightlies_are_fit_to_run_unattended() {
+        for name in ["gb10-nightly", "jetson-orin", "rtx5090", "strix-halo"] {
+            let plan = built_in(name, &[]);
+            assert!(plan.policy.deadline_s.is_some() && plan.policy.when_busy == WhenBusy::Quiet, "{name}");
+            assert!(plan.entries.iter().all(|entry| entry.settings.repeats == 7), "{name}");
+            assert_eq!(built_in(name, &["when-busy=wait"]).policy.when_busy, WhenBusy::Wait);
+        }
+    }
+
+    #[test]
+    fn every_built_in_figure_and_limit_names_its_source() {
+        for (name, _) in assets::plans() {
+            for entry in built_in(name, &[]).entries {
+                let limits = entry.expect.iter().map(|limit| &limit.source);
+                assert!(limits.chain(entry.declared.iter().map(|it| &it.source)).all(Option::is_some), "{name}");
+            }
+        }
+    }
+
+    #[test]
+    fn every_typical_figure_is_of_a_result_that_its_probe_gives() {
+        for typical in BOARDS.iter().flat_map(|board| board.typical) {
+            let spec = probes::specs().into_iter().find(|spec| spec.name == typical.probe).expect(typical.probe);
+            let is_case = |(key, text): &(&str, &str)| spec.kind_of(key).is_some_and(|kind| kind.read(&(*text).into()).is_ok());
+            assert!(spec.metric(typical.metric).is_some() && typical.select.iter().all(is_case), "{typical:?}");
+        }
+    }
+}

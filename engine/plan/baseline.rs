@@ -3,9 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::spell;
-use crate::model::{Better, Bound, Case, Entry, Expectation, Plan, ProbeSpec, Value};
+use crate::model::{Better, Bound, Case, Entry, Expectation, Kind, Plan, ProbeSpec, Value};
 use crate::record::{RunResult, Summary};
 use crate::units::{format_number, format_quantity};
+
+/// A healthy run may well lack these, and a limit that selects nothing fails.
+const OCCASIONAL: [&str; 1] = ["first_throttle"];
+/// More sizes or times than this, of a probe's own choosing, make a curve.
+const MOST_POINTS: usize = 4;
 
 /// Replaces the limits of `plan`, which `summary` is a run of. Those with `of=` compare conditions, and so stay.
 pub fn baseline(plan: &mut Plan, summary: &Summary, margin_pct: f64, specs: &[&'static ProbeSpec]) {
@@ -18,6 +23,9 @@ pub fn baseline(plan: &mut Plan, summary: &Summary, margin_pct: f64, specs: &[&'
         let mut expect: Vec<_> = entry.expect.iter().filter(|expect| expect.of.is_some()).cloned().collect();
         let sweeps = swept_values(entry);
         for results in by_entry.remove(entry.id.as_str()).unwrap_or_default().into_values() {
+            if OCCASIONAL.contains(&results[0].metric.as_str()) || is_curve(&results, &sweeps, spec) {
+                continue;
+            }
             let selectors = selectors(&results, &sweeps, spec);
             for (select, selected) in selections(&results, selectors) {
                 let Some((better, limit, source)) = limit(&selected, margin_pct, &summary.run_id) else { continue };
@@ -46,6 +54,14 @@ fn swept_values(entry: &Entry) -> BTreeMap<String, BTreeSet<String>> {
         values.entry(key.to_owned()).or_default().insert(value);
     }
     values
+}
+
+/// A curve's points move with the memory that is free, and are noisy where it steps. Other metrics sum it up.
+fn is_curve(results: &[&RunResult], sweeps: &BTreeMap<String, BTreeSet<String>>, spec: Option<&ProbeSpec>) -> bool {
+    spec.into_iter().flat_map(|spec| spec.case_keys).any(|(key, kind)| {
+        let values: BTreeSet<_> = results.iter().filter_map(|result| Some(result.case.get(*key)?.to_string())).collect();
+        matches!(kind, Kind::Bytes | Kind::Size | Kind::Duration) && !sweeps.contains_key(*key) && values.len() > MOST_POINTS
+    })
 }
 
 /// For each result, the part of its case that tells it from the others and that a plan can spell. The rest is left

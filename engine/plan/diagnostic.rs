@@ -85,7 +85,7 @@ impl fmt::Display for Diagnostic {
 pub struct Diagnostics(pub Vec<Diagnostic>);
 
 impl Diagnostics {
-    pub(super) fn of_file(file: &str, code: Code, message: String) -> Self {
+    pub fn of_file(file: &str, code: Code, message: String) -> Self {
         Self(vec![Diagnostic { file: Some(file.to_owned()), line: None, column: None, code, message, excerpt: None }])
     }
 }
@@ -164,20 +164,26 @@ fn excerpt(before: &str, after: &str) -> (String, String) {
     (format!("{before}{after}"), format!("{}^", " ".repeat(before.chars().count())))
 }
 
-/// The nearest known name if one is near, and otherwise the names to choose from.
-pub fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    const LISTED: usize = 24;
+/// The known name that `name` may be a slip for.
+pub(super) fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let plain = |text: &str| text.chars().take(48).collect::<String>().to_lowercase().replace('-', "_");
-    let (wanted, known) = (plain(name), known.into_iter().take(2000).collect::<Vec<_>>());
-    let near = |candidate: &&'a str| {
+    let wanted = plain(name);
+    let near = |candidate: &'a str| {
         let other = plain(candidate);
         let distance = strsim::osa_distance(&wanted, &other);
         let shares_start =
             wanted.len().min(other.len()) >= 3 && (other.starts_with(&wanted) || wanted.starts_with(&other));
-        (distance <= (wanted.len() / 3).max(1) || shares_start).then_some((distance, *candidate))
+        (distance <= (wanted.len() / 3).max(1) || shares_start).then_some((distance, candidate))
     };
-    match known.iter().filter_map(near).min() {
-        Some((_, nearest)) => format!("did you mean \"{nearest}\"?"),
+    known.into_iter().filter_map(near).min().map(|(_, nearest)| nearest)
+}
+
+/// The nearest known name if one is near, and otherwise the names to choose from.
+pub fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    const LISTED: usize = 24;
+    let known: Vec<_> = known.into_iter().take(2000).collect();
+    match nearest(name, known.iter().copied()) {
+        Some(nearest) => format!("did you mean \"{nearest}\"?"),
         None if known.is_empty() => "there are none here".to_owned(),
         None if known.len() > LISTED => format!("use one of {}, …", known[..LISTED].join(", ")),
         None => format!("use one of {}", known.join(", ")),

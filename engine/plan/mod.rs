@@ -13,6 +13,7 @@ mod gather;
 mod grammar;
 mod graph;
 mod kdl;
+mod pasted;
 mod resolve;
 mod schema;
 mod shape;
@@ -47,10 +48,6 @@ use crate::model::{Backend, DeviceSelector, Plan, ProbeSpec};
 const MOST_DEPTH: usize = 16;
 const MOST_STEPS: u64 = 100_000;
 
-const CURLY_QUOTES: [char; 6] = ['“', '”', '„', '‘', '’', '«'];
-const CURLY_ADVICE: &str =
-    "curly quotes, as a word processor writes them, do not make a string: use straight quotes, as in \"text\"";
-
 /// What the command line changes about a plan.
 #[derive(Debug, Clone, Default)]
 pub struct Options {
@@ -60,10 +57,10 @@ pub struct Options {
     /// These two override every entry's own.
     pub backend: Option<Backend>,
     pub devices: Vec<DeviceSelector>,
-    /// Accept a file with no entries, as one that is only ever included.
+    /// Accept a part for others to include: a file with no entries, which says something and does not call itself a plan.
     pub may_be_empty: bool,
-    /// For comparing plans wherever they lie: paths stay relative to the plan's folder, and a plan that gives itself no
-    /// name has an empty one.
+    /// For comparing plans wherever they lie: paths stay relative to the plan's folder, a plan that gives itself no
+    /// name has an empty one, and any may be without entries.
     pub portable: bool,
 }
 

@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::diagnostic::{Code, Problems};
+use super::diagnostic::{Code, Problems, nearest};
 use super::grammar::{self, Shape, Table};
 use super::tree::{Node, Scalar, snake};
 
@@ -92,6 +92,10 @@ fn unknown_key(parent: &Node, field: &Node, table: &Table, problems: &mut Proble
     } else if !parent.name.is_empty() && ["include", "board"].contains(&name.as_str()) {
         let advice = "it belongs at the top level, which in TOML is above the first [table]";
         problems.add(field.at, Code::UnknownKey, format!("\"{name}\" cannot stand in {}: {advice}", parent.name));
+    } else if is_entry && nearest(&name, table.keys().map(|key| key.name)).is_none() {
+        let advice = "a probe's own parameters go in params; its other keys are";
+        let known = table.keys().map(|key| key.name).collect::<Vec<_>>().join(", ");
+        problems.add(field.at, Code::UnknownKey, format!("unknown {} key \"{}\": {advice} {known}", parent.name, field.name));
     } else {
         let what = if parent.name.is_empty() { "key".to_owned() } else { format!("{} key", parent.name) };
         problems.unknown(field.at, Code::UnknownKey, &what, &field.name, table.keys().map(|key| key.name));

@@ -8,7 +8,8 @@ use toml::Spanned;
 
 use super::diagnostic::{At, Code, Problems};
 use super::tree::{Node, Scalar};
-use super::{CURLY_ADVICE, CURLY_QUOTES, MOST_DEPTH};
+use super::MOST_DEPTH;
+use super::pasted::{self, CURLY_ADVICE, CURLY_QUOTES};
 
 type Table = Vec<(Spanned<String>, Spanned<Item>)>;
 
@@ -121,6 +122,8 @@ impl Lowering<'_> {
         } else if message.contains("duplicate") {
             let key = self.text[start..].split(['=', ']', '\n']).next().unwrap_or("").trim();
             (Code::Duplicate, format!("\"{key}\" is given twice: keep one"))
+        } else if let Some(cause) = pasted::cause(line) {
+            (Code::Syntax, cause.to_owned())
         } else if message.contains("escape") {
             (Code::Syntax, format!("this is not valid TOML ({message}): put text with a \\ in 'single quotes'"))
         } else if word_start > line_start && word.starts_with(|c: char| c.is_ascii_digit()) && !word.contains('"') {

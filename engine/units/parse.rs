@@ -110,9 +110,18 @@ fn rounded(value: f64, unscaled: bool) -> f64 {
     if unscaled || value.fract() == 0.0 { value } else { format!("{value:.14e}").parse().unwrap_or(value) }
 }
 
+/// `Gb` and `Gb/s` are how bits are written. In any other letter case they are taken for bytes.
+fn is_bits(unit: &str) -> bool {
+    ["Kb", "Mb", "Gb", "Tb"].contains(&unit.trim_end_matches("/s"))
+}
+
 /// The quantity in `text`, expressed in `unit`. A unit that we do not know matches only itself.
 pub fn parse_in(text: &str, unit: &str) -> Result<f64, UnitError> {
     let (number, given) = split(text)?;
+    if (is_bits(given) && unit.contains('B')) || (is_bits(unit) && given.contains('B')) {
+        let meant = if is_bits(unit) { given.replace('B', "b") } else { given.replace('b', "B") };
+        return Err(UnitError(format!("\"{text}\" may mean bits or bytes: write \"{number} {meant}\" if that is meant")));
+    }
     let wanted = lookup(unit).map(|(dimension, _)| dimension);
     let unitless = given.is_empty() && wanted.is_none();
     if let Some(value) = convert(number, given, unit).or(unitless.then_some(number)) {
@@ -186,6 +195,7 @@ mod tests {
     fn ambiguity_names_the_spelling_to_use() {
         assert!(parse_bytes("2G").unwrap_err().0.contains("\"2GiB\""));
         assert!(parse_seconds("1,5s").unwrap_err().0.contains("\"1.5s\""));
+        assert!(parse_in("200 Gb/s", "GB/s").unwrap_err().0.contains("\"200 GB/s\""));
         assert!(parse_seconds("5").unwrap_err().0.contains("\"5s\""));
         assert!(parse_in("5 ms", "GB/s").unwrap_err().0.contains("a duration, not a bandwidth"));
     }

@@ -9,7 +9,6 @@ use serde_json::json;
 use crate::sandbox::{Ran, Sandbox};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-const NIGHTLIES: [&str; 4] = ["gb10-nightly", "jetson-orin", "rtx5090", "strix-halo"];
 
 fn files_in(folder: &str) -> Vec<PathBuf> {
     fs::read_dir(Path::new(ROOT).join(folder)).unwrap().map(|entry| entry.unwrap().path()).collect()
@@ -20,37 +19,16 @@ fn the_built_in_plans_are_listed_and_run_by_name_in_an_empty_folder() {
     let sandbox = Sandbox::new();
     let listed = sandbox.run("check").exits(0).stdout;
     let names: Vec<_> = listed.lines().map(|line| line.split(' ').next().unwrap()).collect();
-    assert!(NIGHTLIES.iter().chain(&["h100", "quick", "smoke"]).all(|name| names.contains(name)), "{listed}");
+    assert!(["gb10-nightly", "jetson-orin", "rtx5090", "strix-halo", "h100", "quick", "smoke"].iter().all(|name| names.contains(name)), "{listed}");
     for name in names {
         let schedule = sandbox.run(&format!("plan {name} --dry-run --format json")).exits(0).json();
         assert!(schedule["plan"] == name && !schedule["notes"].to_string().contains("deadline"), "{name}");
     }
-    sandbox.run("plan gb10-nighty").exits(2).says("did you mean \"gb10-nightly\"?");
+    for command in ["plan", "check"] {
+        sandbox.run(&format!("{command} gb10-nighty")).exits(2).says("did you mean \"gb10-nightly\"?");
+    }
     sandbox.run("plan gb10-nightly --backend cpu").exits(4).says("--any-board");
     assert!(!sandbox.path("runs").exists());
-}
-
-#[test]
-fn nightlies_are_fit_to_run_unattended_and_every_limit_has_a_source() {
-    use echolock::model::WhenBusy;
-    let load = |file: &str, set: &[(&str, &str)]| {
-        let set = set.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-        let options = echolock::plan::Options { set, ..Default::default() };
-        let path = echolock::cli::plan_file::locate(file.into()).unwrap();
-        echolock::cli::plan_file::load(&path, &options, &echolock::plan::Disk).unwrap()
-    };
-    for name in NIGHTLIES {
-        let plan = load(name, &[]);
-        assert!(plan.policy.deadline_s.is_some() && plan.policy.when_busy == WhenBusy::Quiet, "{name}");
-        assert!(plan.entries.iter().all(|entry| entry.settings.repeats == 7 || entry.probe == "soak"), "{name}");
-        assert_eq!(load(name, &[("when-busy", "wait")]).policy.when_busy, WhenBusy::Wait);
-    }
-    for name in NIGHTLIES.into_iter().chain(["h100"]) {
-        let entries = load(name, &[]).entries;
-        let limits: Vec<_> = entries.iter().flat_map(|entry| &entry.expect).map(|limit| &limit.source).collect();
-        let figures = entries.iter().flat_map(|entry| &entry.declared).map(|figure| &figure.source);
-        assert!(!limits.is_empty() && limits.into_iter().chain(figures).all(Option::is_some), "{name}");
-    }
 }
 
 /// A page's blocks share a folder. One that opens with a comment holding only a file name is saved under that name.
@@ -108,6 +86,10 @@ fn check_reports_every_fault_of_every_file_in_its_place() {
     );
     sandbox.run("plan a.kdl").exits(2).says("a.kdl:2:7").says("did you mean \"memory\"?");
     assert!(!sandbox.path("runs").exists());
+
+    sandbox.write("empty.kdl", "");
+    sandbox.write("part.kdl", "defaults repeats=7");
+    sandbox.run("check empty.kdl part.kdl").exits(2).says("empty.kdl:1:1").says("part.kdl: ok");
 }
 
 #[test]

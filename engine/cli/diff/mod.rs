@@ -60,7 +60,7 @@ pub fn run(args: Args) -> Outcome {
 }
 
 fn load(path: &Utf8Path, loader: &dyn Loader) -> Result<Plan, Diagnostics> {
-    plan_file::load(path, &Options { portable: true, may_be_empty: true, ..Options::default() }, loader)
+    plan_file::load(path, &Options { portable: true, ..Options::default() }, loader)
 }
 
 fn two_files(old: &Utf8Path, new: &Utf8Path) -> Result<Compared, Failure> {

@@ -41,7 +41,11 @@ pub(super) fn parse(text: &str, file: usize, problems: &mut Problems) -> Option<
 fn advice(text: &str, offset: usize) -> &'static str {
     let line = text[text[..offset].rfind('\n').map_or(0, |end| end + 1)..].lines().next().unwrap_or("").trim();
     let has_word = |word| line.split([' ', '=', ';']).any(|found| found == word);
-    if line.starts_with('#') {
+    if let Some(cause) = super::pasted::cause(line) {
+        cause
+    } else if text[offset..].starts_with(',') {
+        scan::COMMA_ADVICE
+    } else if line.starts_with('#') {
         "a comment starts with //"
     } else if line.starts_with('[') {
         "if this is TOML, end the file's name with .toml"

@@ -6,9 +6,12 @@
 
 use crate::plan::MOST_DEPTH;
 use crate::plan::diagnostic::{At, Code, Problems};
+use crate::plan::pasted::{CURLY_ADVICE, CURLY_QUOTES};
 
 /// A plan's blocks go three deep. What stands in a fourth is refused by its name, so a fifth need not be read.
 const READ_DEPTH: usize = 4;
+
+pub(super) const COMMA_ADVICE: &str = "values are parted by spaces, not by commas";
 
 struct Scan<'a> {
     text: &'a str,
@@ -35,6 +38,12 @@ fn is_number(word: &str) -> bool {
         digits.strip_prefix(prefix).is_some_and(|rest: &str| rest.chars().all(|digit| digit.is_digit(radix)))
     };
     digits.parse::<f64>().is_ok() || [("0x", 16), ("0o", 8), ("0b", 2)].into_iter().any(in_radix)
+}
+
+/// The unit that follows a number after a space, as in `size=2 GiB`.
+fn unit_after(rest: &str) -> Option<&str> {
+    let word = rest.strip_prefix(' ')?.split(|c: char| c.is_whitespace() || ";{}".contains(c)).next()?;
+    crate::units::is_known(word).then_some(word)
 }
 
 impl Scan<'_> {
@@ -139,9 +148,16 @@ impl Scan<'_> {
         if word.starts_with(|c: char| c.is_ascii_digit()) && !is_number(word) {
             let point = word.replace(',', ".");
             let comma = if point == word { "" } else { ", and a comma is not a decimal mark" };
-            self.fault(start, Code::Syntax, format!("{word} needs quotes{comma}: write \"{point}\""));
-        } else if !unread && word.starts_with(super::super::CURLY_QUOTES) {
-            self.fault(start, Code::Quotes, super::super::CURLY_ADVICE);
+            let quoting = format!("{word} needs quotes{comma}: write \"{point}\"");
+            self.fault(start, Code::Syntax, if word.ends_with(',') { COMMA_ADVICE.to_owned() } else { quoting });
+        } else if let Some(unit) = unit_after(&rest[word.len()..])
+            && !unread
+            && is_number(word)
+            && self.text[..start].ends_with('=')
+        {
+            self.fault(start, Code::Quotes, format!("a quantity needs quotes: write \"{word} {unit}\""));
+        } else if !unread && word.starts_with(CURLY_QUOTES) {
+            self.fault(start, Code::Quotes, CURLY_ADVICE);
             return Some(start + rest.find(['\n', '{', '}']).unwrap_or(rest.len()));
         } else if !unread && word.starts_with('\'') {
             self.fault(
@@ -179,8 +195,8 @@ impl Scan<'_> {
             Some(found)
         });
         let start = unpaired.flatten().next().unwrap_or(start);
-        if self.text[start..].lines().next().is_some_and(|line| line.contains(super::super::CURLY_QUOTES)) {
-            return self.fault(start, Code::Quotes, super::super::CURLY_ADVICE);
+        if self.text[start..].lines().next().is_some_and(|line| line.contains(CURLY_QUOTES)) {
+            return self.fault(start, Code::Quotes, CURLY_ADVICE);
         }
         self.fault(start, Code::Syntax, format!("this string is never closed: end it with {closing}"))
     }

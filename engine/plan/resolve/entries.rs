@@ -100,9 +100,10 @@ impl Entries<'_> {
             return self.conditions.find(IDLE, layers[0].at, self.reader).into_iter().collect();
         };
         let (mut under, mut seen) = (Vec::new(), HashSet::new());
-        for value in &field.values {
-            let name = self.reader.expand(value).and_then(|text| self.conditions.find(&text, value.at, self.reader));
-            match name {
+        // A list may be one text, as it is when it comes from a variable.
+        let texts: Vec<_> = field.values.iter().filter_map(|value| Some((value, self.reader.expand(value)?))).collect();
+        for (value, text) in texts.iter().flat_map(|(value, text)| text.split(',').map(move |part| (value, part))) {
+            match self.conditions.find(text, value.at, self.reader) {
                 Some(name) if seen.insert(name.clone()) => under.push(name),
                 Some(name) => {
                     self.reader.problems.add(value.at, Code::Duplicate, format!("\"{name}\" is listed twice: keep one"))

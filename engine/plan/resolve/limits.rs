@@ -114,6 +114,11 @@ impl Scope<'_> {
     }
 
     fn check_conditions(&self, node: &Node, expect: &Expectation, reader: &mut Reader) {
+        let judged = expect.under.as_ref().map_or(self.under, std::slice::from_ref);
+        if expect.of.as_ref().is_some_and(|of| judged == std::slice::from_ref(of)) {
+            let message = "this compares a result with itself: measure under another condition too, and judge that";
+            reader.problems.add(node.get("of").map_or(node.at, Node::value_at), Code::Value, message);
+        }
         for (key, name) in [("under", &expect.under), ("of", &expect.of)] {
             if let Some((field, name)) = node
                 .get(key)

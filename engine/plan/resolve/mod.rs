@@ -114,7 +114,8 @@ fn board_text(text: &str) -> Result<String, String> {
 
 /// `--only`: the other entries are gone, and nothing waits for them.
 fn keep_only(entries: &mut Vec<Entry>, only: &[String], own: &Node, options: &Options, reader: &mut Reader) {
-    if entries.is_empty() && !options.may_be_empty {
+    let is_part = options.may_be_empty && !own.fields.is_empty() && own.get("plan").is_none();
+    if entries.is_empty() && !is_part && !options.portable {
         reader.problems.add(own.at, Code::Missing, "the plan measures nothing: add an entry, such as probe \"memory\"");
     }
     for id in only.iter().filter(|id| entries.iter().all(|entry| entry.id != **id)) {

@@ -47,6 +47,10 @@ fn faults_in_an_entry() {
         ("repeats 0", 9, Code::Value, "1 or more"),
         ("run \"x\"", 1, Code::UnknownKey, "\"command\" alone"),
         ("pin-cpus 0 2; expect \"read\" cpu=1 min=\"1%\"", 33, Code::Value, "not measured on cpu 1"),
+        ("params size=2 GiB", 13, Code::Quotes, "write \"2 GiB\""),
+        ("size \"2GiB\"", 1, Code::UnknownKey, "go in params"),
+        ("under \"idle\", \"io\"", 13, Code::Syntax, "not by commas"),
+        ("expect \"read\" min=\"9%\" of=\"idle\"", 27, Code::Value, "with itself"),
         ("settle below=\"50C\"", 1, Code::Value, "within"),
     ];
     for (line, column, code, said) in rows {
@@ -63,6 +67,8 @@ fn faults_in_toml() {
         ("name = 'mma'", 1, Code::Duplicate, "\"name\" is given twice"),
         ("params = { size = 2GiB }", 19, Code::Syntax, "write \"2GiB\""),
         ("timeout = “5m”", 11, Code::Syntax, "curly quotes"),
+        ("repeats =\u{a0}3", 10, Code::Syntax, "no-break"),
+        ("```", 1, Code::Syntax, "Markdown"),
         ("timeout = 00:05:00", 11, Code::Value, "needs quotes"),
         ("board = 'GB10'", 1, Code::UnknownKey, "above the first [table]"),
     ];

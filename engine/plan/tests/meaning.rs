@@ -125,7 +125,7 @@ fn the_command_line_overrides_the_plan() {
 #[test]
 fn conditions_add_up() {
     let plan = kdl(
-        "condition \"c\" { load \"gpu\" duty=\"25%\" cpus=\"4,0-2,1\"; warmup \"9s\"; }\nprobe \"memory\" { under \"CPU50 + mem60\" \"c+io\"; }",
+        "condition \"c\" { load \"gpu\" duty=\"25%\" cpus=\"4,0-2,1\"; warmup \"9s\"; }\nprobe \"memory\" { under \"CPU50 + mem60, c+io\"; }",
     );
     let kinds: Vec<_> = plan.conditions["cpu50+mem60"].loads.iter().map(|load| load.kind.clone()).collect();
     assert_eq!(kinds, [LoadKind::Cpu { percent: 50.0 }, LoadKind::Mem { fill: Amount::Percent(60.0), stream: false }]);
