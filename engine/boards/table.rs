@@ -3,16 +3,33 @@
 use super::{Board, Figure, Typical};
 use crate::units::GIB;
 
+type Select = &'static [(&'static str, &'static str)];
+
 const fn memory(metric: &'static str, low: f64, high: f64, source: &'static str) -> Typical {
-    Typical { probe: "memory", metric, select: &[], low, high, source }
+    typical("memory", metric, &[], [low, high], source)
 }
 
-const fn mma(select: &'static [(&'static str, &'static str)], low: f64, high: f64, source: &'static str) -> Typical {
-    Typical { probe: "mma", metric: "throughput", select, low, high, source }
+const fn mma(select: Select, low: f64, high: f64, source: &'static str) -> Typical {
+    typical("mma", "throughput", select, [low, high], source)
+}
+
+const fn typical(
+    probe: &'static str,
+    metric: &'static str,
+    select: Select,
+    range: [f64; 2],
+    source: &'static str,
+) -> Typical {
+    Typical { probe, metric, select, low: range[0], high: range[1], source }
+}
+
+const fn latency(select: Select, range: [f64; 2], source: &'static str) -> Typical {
+    typical("pointer_chase", "level_latency", select, range, source)
 }
 
 const BF16: &[(&str, &str)] = &[("format", "bf16")];
 const GB10_OWNERS: &str = "owners' reports: baristahaus/echolock, swesty/gb10-kernel-lab";
+const H100_CHASE: &str = "a plain chase on one H100, driver 580";
 const H100_PEERS: &str = "nvbandwidth on one H100, driver 580";
 
 pub static BOARDS: &[Board] = &[
@@ -28,6 +45,12 @@ pub static BOARDS: &[Board] = &[
             memory("read_pageable", 161.0, 161.0, GB10_OWNERS),
             memory("h2d_pinned", 59.0, 59.0, GB10_OWNERS),
             memory("contention", 0.7, 0.7, GB10_OWNERS),
+            latency(&[("level", "L1")], [21.0, 21.0], GB10_OWNERS),
+            latency(&[("level", "L2")], [152.0, 164.0], GB10_OWNERS),
+            latency(&[("level", "DRAM")], [416.0, 655.0], GB10_OWNERS),
+            typical("file_page", "resident_sequential", &[], [162.0, 169.0], GB10_OWNERS),
+            typical("file_page", "cold_row", &[], [96.0, 96.0], GB10_OWNERS),
+            typical("sync", "wake_lag", &[("mode", "spin")], [3.0, 3.0], GB10_OWNERS),
             mma(BF16, 105.0, 124.0, GB10_OWNERS),
             mma(&[("format", "fp8")], 210.0, 249.0, GB10_OWNERS),
             mma(&[("format", "nvfp4")], 498.0, 511.0, "owners' reports: swesty/gb10-kernel-lab, secYOUre/nvfp4bench"),
@@ -92,6 +115,9 @@ pub static BOARDS: &[Board] = &[
             memory("read_pinned", 51.2, 51.2, H100_PEERS),
             memory("h2d_pinned", 55.2, 55.2, H100_PEERS),
             memory("d2h_pinned", 55.3, 55.3, H100_PEERS),
+            latency(&[("level", "L1")], [20.4, 20.4], H100_CHASE),
+            latency(&[("level", "L2")], [143.0, 143.0], H100_CHASE),
+            latency(&[("level", "DRAM")], [348.0, 348.0], H100_CHASE),
             mma(
                 &[("format", "bf16"), ("instruction", "wgmma")],
                 854.0,

@@ -124,7 +124,8 @@ mod tests {
     fn every_typical_figure_is_of_a_result_that_its_probe_gives() {
         for typical in BOARDS.iter().flat_map(|board| board.typical) {
             let spec = probes::specs().into_iter().find(|spec| spec.name == typical.probe).expect(typical.probe);
-            let is_case = |(key, text): &(&str, &str)| spec.kind_of(key).is_some_and(|kind| kind.read(&(*text).into()).is_ok());
+            let is_case =
+                |(key, text): &(&str, &str)| spec.kind_of(key).is_some_and(|kind| kind.read(&(*text).into()).is_ok());
             assert!(spec.metric(typical.metric).is_some() && typical.select.iter().all(is_case), "{typical:?}");
         }
     }

@@ -59,8 +59,11 @@ fn swept_values(entry: &Entry) -> BTreeMap<String, BTreeSet<String>> {
 /// A curve's points move with the memory that is free, and are noisy where it steps. Other metrics sum it up.
 fn is_curve(results: &[&RunResult], sweeps: &BTreeMap<String, BTreeSet<String>>, spec: Option<&ProbeSpec>) -> bool {
     spec.into_iter().flat_map(|spec| spec.case_keys).any(|(key, kind)| {
-        let values: BTreeSet<_> = results.iter().filter_map(|result| Some(result.case.get(*key)?.to_string())).collect();
-        matches!(kind, Kind::Bytes | Kind::Size | Kind::Duration) && !sweeps.contains_key(*key) && values.len() > MOST_POINTS
+        let values: BTreeSet<_> =
+            results.iter().filter_map(|result| Some(result.case.get(*key)?.to_string())).collect();
+        matches!(kind, Kind::Bytes | Kind::Size | Kind::Duration)
+            && !sweeps.contains_key(*key)
+            && values.len() > MOST_POINTS
     })
 }
 

@@ -95,7 +95,11 @@ fn unknown_key(parent: &Node, field: &Node, table: &Table, problems: &mut Proble
     } else if is_entry && nearest(&name, table.keys().map(|key| key.name)).is_none() {
         let advice = "a probe's own parameters go in params; its other keys are";
         let known = table.keys().map(|key| key.name).collect::<Vec<_>>().join(", ");
-        problems.add(field.at, Code::UnknownKey, format!("unknown {} key \"{}\": {advice} {known}", parent.name, field.name));
+        problems.add(
+            field.at,
+            Code::UnknownKey,
+            format!("unknown {} key \"{}\": {advice} {known}", parent.name, field.name),
+        );
     } else {
         let what = if parent.name.is_empty() { "key".to_owned() } else { format!("{} key", parent.name) };
         problems.unknown(field.at, Code::UnknownKey, &what, &field.name, table.keys().map(|key| key.name));

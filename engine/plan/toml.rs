@@ -6,10 +6,10 @@ use std::fmt;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use toml::Spanned;
 
-use super::diagnostic::{At, Code, Problems};
-use super::tree::{Node, Scalar};
 use super::MOST_DEPTH;
+use super::diagnostic::{At, Code, Problems};
 use super::pasted::{self, CURLY_ADVICE, CURLY_QUOTES};
+use super::tree::{Node, Scalar};
 
 type Table = Vec<(Spanned<String>, Spanned<Item>)>;
 

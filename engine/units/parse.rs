@@ -120,7 +120,9 @@ pub fn parse_in(text: &str, unit: &str) -> Result<f64, UnitError> {
     let (number, given) = split(text)?;
     if (is_bits(given) && unit.contains('B')) || (is_bits(unit) && given.contains('B')) {
         let meant = if is_bits(unit) { given.replace('B', "b") } else { given.replace('b', "B") };
-        return Err(UnitError(format!("\"{text}\" may mean bits or bytes: write \"{number} {meant}\" if that is meant")));
+        return Err(UnitError(format!(
+            "\"{text}\" may mean bits or bytes: write \"{number} {meant}\" if that is meant"
+        )));
     }
     let wanted = lookup(unit).map(|(dimension, _)| dimension);
     let unitless = given.is_empty() && wanted.is_none();

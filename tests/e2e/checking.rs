@@ -19,7 +19,12 @@ fn the_built_in_plans_are_listed_and_run_by_name_in_an_empty_folder() {
     let sandbox = Sandbox::new();
     let listed = sandbox.run("check").exits(0).stdout;
     let names: Vec<_> = listed.lines().map(|line| line.split(' ').next().unwrap()).collect();
-    assert!(["gb10-nightly", "jetson-orin", "rtx5090", "strix-halo", "h100", "quick", "smoke"].iter().all(|name| names.contains(name)), "{listed}");
+    assert!(
+        ["gb10-nightly", "jetson-orin", "rtx5090", "strix-halo", "h100", "quick", "smoke"]
+            .iter()
+            .all(|name| names.contains(name)),
+        "{listed}"
+    );
     for name in names {
         let schedule = sandbox.run(&format!("plan {name} --dry-run --format json")).exits(0).json();
         assert!(schedule["plan"] == name && !schedule["notes"].to_string().contains("deadline"), "{name}");
@@ -29,6 +34,18 @@ fn the_built_in_plans_are_listed_and_run_by_name_in_an_empty_folder() {
     }
     sandbox.run("plan gb10-nightly --backend cpu").exits(4).says("--any-board");
     assert!(!sandbox.path("runs").exists());
+}
+
+#[test]
+fn the_tour_is_one_plan_in_both_syntaxes() {
+    let sandbox = Sandbox::new();
+    for file in files_in("tests/fixtures/plans") {
+        fs::copy(&file, sandbox.path(file.file_name().unwrap())).unwrap();
+    }
+    sandbox.run("diff tour.kdl tour.toml --exit-code").exits(0);
+    let [kdl, toml] = ["kdl", "toml"].map(|end| sandbox.run(&format!("plan tour.{end} --dry-run --format json")));
+    let schedule = kdl.exits(0).json();
+    assert_eq!((&schedule, schedule["steps"].as_array().unwrap().len()), (&toml.json(), 83));
 }
 
 /// A page's blocks share a folder. One that opens with a comment holding only a file name is saved under that name.

@@ -71,6 +71,19 @@ fn a_run_of_one_probe_becomes_a_plan_without_its_unsupported_cases() {
 }
 
 #[test]
+fn a_curve_gets_no_limits_and_a_few_sizes_get_one_each() {
+    let chase = |id: &str, sizes: &str| {
+        let params = "seconds=\"1ms\" metrics=\"latency\" memory=\"device\" order=\"random\"";
+        format!("probe \"pointer_chase\" id=\"{id}\" {{ params {params} sizes=\"{sizes}\"; }}\n")
+    };
+    let sandbox = Sandbox::with_plan("", &(chase("few", "4KiB,8KiB") + &chase("curve", "4KiB,8KiB,12KiB,16KiB,20KiB")));
+    sandbox.run("plan plan.kdl").exits(0);
+    let plan = sandbox.run("init --from runs/latest -").exits(0).stdout;
+    let limits: Vec<_> = plan.lines().filter(|line| line.contains("expect \"latency\" max=")).collect();
+    assert!(limits.len() == 2 && limits[1].contains("size=\"8KiB\""), "{plan}");
+}
+
+#[test]
 fn a_run_with_a_stuck_clock_is_refused() {
     let sandbox = Sandbox::with_plan("", DECODE);
     sandbox.write("speed", "00");

@@ -31,7 +31,8 @@ impl Conditions {
         let Some(name) = reader.one(node, "name", reader::name) else { return };
         let at = node.get("name").map_or(node.at, Node::value_at);
         if name.eq_ignore_ascii_case(IDLE) || name.contains(['+', ',']) {
-            let message = format!("a condition cannot be called \"{name}\": idle is built in, + makes a sum and , a list");
+            let message =
+                format!("a condition cannot be called \"{name}\": idle is built in, + makes a sum and , a list");
             reader.problems.add(at, Code::Value, message);
         } else if self.defined.insert(name.clone(), condition(loads, warmup_s)).is_some() {
             reader.problems.add(at, Code::Duplicate, format!("the condition \"{name}\" is defined twice: rename one"));
