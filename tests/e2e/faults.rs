@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::rig::{HELD, entry};
+use crate::rig::{HELD, entry, until};
 use crate::sandbox::{Ran, Sandbox};
 
 /// `a`, then `b` which runs `script`, then `c`.
@@ -144,11 +144,24 @@ fn plan_to_kill() -> Sandbox {
     sandbox
 }
 
+/// So long after so many records were written. The clock alone would put every kill before the start on a loaded machine.
+#[derive(Debug, Clone, Copy)]
+struct Moment {
+    records: usize,
+    delay: Duration,
+}
+
+fn records_written(sandbox: &Sandbox) -> usize {
+    fs::read_to_string(sandbox.path("runs/latest/probe.jsonl")).map_or(0, |stream| stream.lines().count())
+}
+
 /// Says whether the kill left a run with steps to go.
-fn kill_and_resume(after: Duration) -> bool {
+fn kill_and_resume(after: Moment) -> bool {
     let sandbox = plan_to_kill();
     let run = sandbox.start("plan plan.kdl");
-    std::thread::sleep(after);
+    let ended = || sandbox.path("runs/latest/summary.json").exists();
+    until("the moment comes", || records_written(&sandbox) >= after.records || ended());
+    std::thread::sleep(after.delay);
     drop(run);
     assert_none_lives_on(&sandbox);
     let mut runs = fs::read_dir(sandbox.path("runs")).into_iter().flatten().flatten();
@@ -184,15 +197,20 @@ fn kill_and_resume(after: Duration) -> bool {
 
 #[test]
 fn a_kill_at_any_of_100_moments_leaves_no_process_and_loses_no_step() {
-    let began = Instant::now();
-    plan_to_kill().run("plan plan.kdl").exits(0);
-    let length = began.elapsed().min(Duration::from_secs(2));
+    let whole = plan_to_kill();
+    whole.run("plan plan.kdl").exits(0);
+    let most = records_written(&whole) as isize;
     let lane = |seed| {
-        let mut moments = fastrand::Rng::with_seed(seed);
-        (0..20).filter(|_| kill_and_resume(length.mul_f64(1.2 * moments.f64()))).count()
+        let mut random = fastrand::Rng::with_seed(seed);
+        // One in ten falls within the start, before any record.
+        let mut moment = || Moment {
+            records: random.isize(-most / 10..=most).max(0) as usize,
+            delay: Duration::from_millis(60).mul_f64(random.f64().powi(2)),
+        };
+        (0..20).filter(|_| kill_and_resume(moment())).count()
     };
     let mid_run: usize = std::thread::scope(|scope| {
         [1, 2, 3, 4, 5].map(|seed| scope.spawn(move || lane(seed))).into_iter().map(|lane| lane.join().unwrap()).sum()
     });
-    assert!(mid_run >= 10, "only {mid_run} kills fell inside a run");
+    assert!(mid_run >= 40, "only {mid_run} kills fell inside a run");
 }

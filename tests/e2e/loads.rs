@@ -37,10 +37,10 @@ fn every_kind_of_load_reports_what_it_achieved_before_the_probe_starts() {
     let before = reports.iter().filter(|report| report["t_ns"].as_u64() < start["t_ns"].as_u64());
     assert_eq!(
         before.map(|report| report["load"].as_str().unwrap()).collect::<Vec<_>>(),
-        ["cpu", "mem", "io", "gpu", "command"]
+        ["command", "cpu", "gpu", "io", "mem"]
     );
     assert!(reports.len() == 10 && reports.iter().all(|report| report["on_target"] == true));
-    assert_eq!(reports[1]["achieved"], f64::from(16 << 20));
+    assert_eq!(reports[4]["achieved"], f64::from(16 << 20));
     assert_eq!(sandbox.processes(), []);
     let mut files = fs::read_dir(sandbox.path("runs/latest")).unwrap().flatten();
     assert!(files.all(|file| !file.file_name().to_string_lossy().contains("scratch")));
