@@ -86,7 +86,11 @@ fn call(device: &Device, query: Query) -> Result<Value, NvmlError> {
         Query::Memory => {
             device.memory_info().map(|now| json!({ "total": now.total, "used": now.used, "free": now.free }))?
         }
-        Query::Fan => json!(device.fan_speed(0)?),
+        // An H100 has no fan, and calls the first one an invalid argument.
+        Query::Fan => match device.fan_speed(0) {
+            Err(NvmlError::InvalidArg) => return Err(NvmlError::NotSupported),
+            speed => json!(speed?),
+        },
         // The plain call drops the bits that the wrapper has no name for; the strict one returns them in its error.
         Query::ClockEvents => match device.current_throttle_reasons_strict() {
             Err(NvmlError::IncorrectBits(Bits::U64(bits))) => json!(bits),
