@@ -126,6 +126,7 @@ const PROBE: &[Key] = &[
 const AMEND: &[Key] = &[key("id", One, "The entry to change")];
 
 const ENTRY: &[Key] = &[
+    key("if", One, "Leaves the entry out when this text, usually a variable, is empty or false"),
     key("params", Map { lists: true }, "The probe's parameters"),
     key("sweep", Map { lists: true }, "Keys, each with the values to measure at; several multiply"),
     key("under", List, "The conditions to measure under; idle by default"),

@@ -42,15 +42,22 @@ impl Entries<'_> {
             let at = last(&layered[cycle[0]].layers, "after").map_or(At::NOWHERE, Node::value_at);
             self.reader.problems.add(at, Code::Cycle, format!("after forms a cycle: {}; remove one", ids.join(" -> ")));
         }
-        let resolve = |(entry, after): (&Layered, &Vec<usize>)| {
-            let mut after: Vec<_> = after.iter().map(|index| layered[*index].id.clone()).collect();
+        let wanted: Vec<_> = layered.iter().map(|entry| self.is_wanted(entry)).collect();
+        let resolve = |((entry, after), _): ((&Layered, &Vec<usize>), _)| {
+            let after = after.iter().filter(|index| wanted[**index]);
+            let mut after: Vec<_> = after.map(|index| layered[*index].id.clone()).collect();
             after.sort();
             after.dedup();
             let resolved = self.entry(entry, after);
             self.reader.vars.swept.clear();
             resolved
         };
-        layered.iter().zip(&after).filter_map(resolve).collect()
+        layered.iter().zip(&after).zip(&wanted).filter(|(_, wanted)| **wanted).filter_map(resolve).collect()
+    }
+
+    fn is_wanted(&mut self, entry: &Layered) -> bool {
+        let text = entry.layers.iter().rev().find_map(|layer| self.reader.text(layer, "if"));
+        text.is_none_or(|text| !text.trim().is_empty() && reader::flag(&text) != Ok(false))
     }
 
     fn layer<'n>(

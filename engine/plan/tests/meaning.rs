@@ -184,3 +184,12 @@ fn parameters_after_the_dashes_are_read_like_a_plans() {
         assert!(run(words).unwrap_err().to_string().contains(said), "{words}");
     }
 }
+
+#[test]
+fn an_entry_whose_if_is_empty_or_false_is_left_out_and_not_waited_for() {
+    for (value, entries) in [("", 1), (" No ", 1), ("false", 1), ("yes", 2), ("/opt/peer", 2)] {
+        let text = format!(r#"var "peer" "{value}"; probe "command" {{ if "${{peer}}"; run "${{peer}}"; }};"#);
+        let plan = kdl(&(text + r#"probe "memory" { after "command"; }"#));
+        assert_eq!((plan.entries.len(), plan.entries[entries - 1].after.len()), (entries, entries - 1), "{value:?}");
+    }
+}
