@@ -158,6 +158,9 @@ impl Phases<'_> {
 pub fn run(harness: &Harness) -> Result<()> {
     let params = harness.params();
     let (rows, row_bytes) = super::shape(params, &harness.job.room);
+    if params.count("row") != Some(row_bytes) {
+        harness.note(format!("A row is whole 16-byte vectors, up to 1 MiB, so rows of {row_bytes} B were read."));
+    }
     let evict_file = params.text("evict_file").filter(|_| harness.job.may_evict);
     if evict_file != params.text("evict_file") {
         harness.note("The evict-file was not read, since that would also evict the files of the GPU's other process.");

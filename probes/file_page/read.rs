@@ -11,7 +11,7 @@ use crate::harness::{Checked, Result, Trial};
 use crate::sys::now_ns;
 
 /// Of each of the two buffers that take turns.
-pub const STAGE_BYTES: u64 = 16 << 20;
+pub const STAGE_BYTES: u64 = 32 << 20;
 /// The most that one call reads of rows in order, so that every core has a share.
 const RUN_BYTES: u64 = 256 << 10;
 

@@ -7,6 +7,8 @@ use crate::units::KIB;
 const FLAT: f64 = 1.15;
 /// The least rise from one level to the next. A smaller one is the same cache, further away or behind a TLB.
 const STEP: f64 = 1.5;
+/// How far towards the next level a size may lie and still be in the cache. The far half of an H100's L2 lies at 0.6.
+const MOST_MISSES: f64 = 0.75;
 /// A curve that starts later may have missed the first cache, and then no level has a name.
 const SMALLEST_FIRST_CACHE: u64 = 32 * KIB;
 pub const NAMES: [&str; 5] = ["L1", "L2", "L3", "L4", "DRAM"];
@@ -18,7 +20,7 @@ pub type Curve = [(u64, f64)];
 pub struct Level {
     pub name: &'static str,
     pub latency_ns: f64,
-    /// The largest size that is nearer to this level's latency than to the next one's.
+    /// The largest size of which it still serves a good part.
     pub bytes: Option<u64>,
 }
 
@@ -50,7 +52,7 @@ pub fn levels(curve: &Curve, is_dram: impl Fn(u64) -> bool) -> Vec<Level> {
     steps.truncate(caches);
     steps.push(top);
     let cache = |(pair, name): (&[f64], &'static str)| {
-        let within = curve.iter().rfind(|(_, ns)| *ns <= f64::midpoint(pair[0], pair[1]));
+        let within = curve.iter().rfind(|(_, ns)| *ns <= pair[0] + MOST_MISSES * (pair[1] - pair[0]));
         Level { name, latency_ns: pair[0], bytes: within.map(|point| point.0) }
     };
     let dram = dram.map(|latency_ns| Level { name: "DRAM", latency_ns, bytes: None });
@@ -79,7 +81,7 @@ mod tests {
         levels.into_iter().map(|level| (level.name, level.latency_ns, level.bytes)).collect()
     }
 
-    const CARD: [f64; 16] = [20., 20., 20., 20., 70., 140., 143., 143., 143., 143., 145., 220., 330., 345., 348., 348.];
+    const CARD: [f64; 16] = [20., 20., 20., 20., 70., 140., 143., 143., 143., 143., 145., 267., 330., 345., 348., 348.];
 
     #[test]
     fn a_slope_or_the_far_half_of_a_cache_is_no_level() {

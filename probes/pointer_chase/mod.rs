@@ -82,7 +82,11 @@ pub static SPEC: ProbeSpec = ProbeSpec {
         time("latency", "ns", true, "Of one dependent load, by `memory`, `order`, `size` and `stride`"),
         time("latency_cycles", "cycles", false, "The same, by the SM's cycle counter"),
         time("level_latency", "ns", true, "Of each `level` of device memory: a plateau in the random curve"),
-        extent("cache_size", true, "The largest size that is still nearer to this `level` than to the next"),
+        extent(
+            "cache_size",
+            true,
+            "The largest size that is at most three quarters of the way from this `level` to the next",
+        ),
         time("tlb_latency", "ns", false, "Of 8,192 cached lines in random order, spread over `size` at `stride`"),
         extent("tlb_reach", false, "The widest span before `tlb_latency` rises by 15%"),
     ],

@@ -3,7 +3,7 @@
 use super::work::{Seen, Submitted, Work};
 use super::{MODES, modes};
 use crate::backend::{Calibration, Submit, Wait};
-use crate::harness::{Budget, Gauge, Harness, Measured, Result, Series, Trial, tags};
+use crate::harness::{Budget, Gauge, Harness, Measured, Result, Series, Stop, Trial, tags};
 use crate::model::{Case, Severity};
 use crate::stats;
 use crate::units::{format_quantity, format_seconds};
@@ -61,9 +61,20 @@ impl Cases<'_> {
         let (harness, device) = (self.harness, self.harness.device());
         Calibration::best_of(|| device.calibrate())?;
         let trial = Submitted::new(self.work.of_rounds(device, (kernel_s * 1e9 / round_ns) as u64), Submit::Stamped);
-        let budget = Budget::Launches((self.seconds / kernel_s).clamp(FEWEST_WAITS, MOST_WAITS) as usize);
+        let waits = (self.seconds / kernel_s).clamp(FEWEST_WAITS, MOST_WAITS) as usize;
+        let budget = Budget::Launches(waits);
         let series = Series { metric: "wake_lag", tags: tags.clone(), gauge: Gauge::Each(1.0), budget, loaded: false };
-        let lag = harness.measure(&series, &trial)?;
+        let lag = harness.measure(&series, &trial).map_err(|stop| {
+            let seen = trial.seen.borrow();
+            let is_lost = |seen: &Seen| (-seen.error_ns..=0.0).contains(&seen.lag_ns);
+            match stop {
+                Stop::Failed(_) if seen.len() == waits && seen.iter().all(is_lost) => {
+                    let error = format_seconds(seen[0].error_ns / 1e9);
+                    Stop::Unsupported(format!("the lag is too short for a calibration that is good to {error}"))
+                }
+                stop => stop,
+            }
+        })?;
         let cpu_share = typical(&trial, &lag, |seen| seen.cpu_share).min(1.0);
         harness.derive("calibration_error", tags, typical(&trial, &lag, |seen| seen.error_ns) / 1e3, &[&lag])?;
         harness.derive("wait_cpu", tags, 100.0 * cpu_share, &[&lag])?;

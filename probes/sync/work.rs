@@ -76,6 +76,7 @@ pub struct Seen {
     pub submit_ns: f64,
     /// From the submission to the end of the work.
     pub work_ns: f64,
+    pub lag_ns: f64,
     /// Of its calibration.
     pub error_ns: f64,
     /// The share of the time for which the waiting thread held its CPU.
@@ -113,8 +114,8 @@ impl Trial for Submitted {
                 Some(ticks) => ticks,
                 None => bytemuck::pod_read_unaligned(bytemuck::cast_slice(&device.read(&self.work.end)?)),
             };
-            let lag_ns = calibration.between(end_ticks, trip.woke_ns);
-            (seen.work_ns, seen.error_ns, elapsed_ns) = (elapsed_ns - lag_ns, calibration.error_ns, lag_ns);
+            seen.lag_ns = calibration.between(end_ticks, trip.woke_ns);
+            (seen.work_ns, seen.error_ns, elapsed_ns) = (elapsed_ns - seen.lag_ns, calibration.error_ns, seen.lag_ns);
         }
         self.seen.borrow_mut().push(seen);
         Ok(Timing { elapsed_ns, clock: Clock::Host })

@@ -13,6 +13,7 @@ use crate::backend::{Buffer, Error, Memory, Result, Slice};
 
 const USAGE: wgpu::BufferUsages =
     wgpu::BufferUsages::STORAGE.union(wgpu::BufferUsages::COPY_SRC).union(wgpu::BufferUsages::COPY_DST);
+const NVIDIA: u32 = 0x10de;
 const HOST_POINTER: vk::ExternalMemoryHandleTypeFlags = vk::ExternalMemoryHandleTypeFlags::HOST_ALLOCATION_EXT;
 
 struct Allocation {
@@ -74,6 +75,11 @@ impl Wgpu {
     /// Vulkan has no faults: a driver may lock what it imports.
     pub(super) fn file_buffer(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer> {
         self.import_alignment()?;
+        // Asking is not harmless: after refusing a small import, driver 580 also fails the next allocation.
+        if self.device.adapter_info().vendor == NVIDIA {
+            let lacking = "NVIDIA's Vulkan driver cannot import a read-only mapping of a file, as its CUDA driver can";
+            return Err(Error::Unsupported(lacking.into()));
+        }
         self.host_buffer(Memory::LockedFile, bytes, Some(Arc::new(map_file_pages(file, offset, bytes)?)))
     }
 

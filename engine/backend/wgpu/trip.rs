@@ -78,10 +78,15 @@ impl Wgpu {
         let clocks =
             ash::ext::calibrated_timestamps::Device::new(hal.shared_instance().raw_instance(), hal.raw_device());
         let domains = CLOCKS.map(|domain| vk::CalibratedTimestampInfoEXT::default().time_domain(domain));
+        let before_ns = now_ns();
         // SAFETY: the extension was turned on because the device lists both domains.
         let (times, deviation_ns) = unsafe { clocks.get_calibrated_timestamps(&domains) }.map_err(failed)?;
-        let tick_ns = self.queue.get_timestamp_period().into();
-        Ok(Calibration { ticks: times[0], host_ns: times[1], tick_ns, error_ns: deviation_ns as f64 })
+        // The driver reads one clock after the other, so its host time lies to one side. The call's own span trims that.
+        let latest_ns = now_ns().min(times[1].saturating_add(deviation_ns));
+        let earliest_ns = before_ns.max(times[1].saturating_sub(deviation_ns));
+        let width_ns = latest_ns.checked_sub(earliest_ns).ok_or_else(|| failed("its host time is not this host's"))?;
+        let (host_ns, tick_ns) = (earliest_ns + width_ns / 2, self.queue.get_timestamp_period().into());
+        Ok(Calibration { ticks: times[0], host_ns, tick_ns, error_ns: width_ns as f64 / 2.0 })
     }
 }
 
