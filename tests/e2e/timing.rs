@@ -21,7 +21,7 @@ fn each_way_of_waiting_has_its_own_process_on_each_pinned_cpu() {
     }
     [3, 100].iter().for_each(|nodes| _ = sandbox.verified("graph", json!({"mode": "spin", "nodes": nodes})));
     assert!(sandbox.records("feature").iter().any(|record| record["feature"] == "blocking_wait"));
-    assert!(sandbox.read("runs/latest/report.md").contains("wake\\_lag by kernel"));
+    assert!(sandbox.read("runs/latest/report.md").contains("wake_lag by kernel"));
 }
 
 #[test]
