@@ -31,28 +31,33 @@ __device__ __forceinline__ unsigned long long cycles() {
     return now;
 }
 
-// None of the three atomics returns a value, so the warp does not wait for them.
-__device__ __forceinline__ void sign_out(unsigned long long* ledger, unsigned long long arrived) {
+// A warp keeps its slot until its last store has left the SM's queue, which under load is a tenth of its stay: the fence
+// waits for that. The atomics then hold the slot unseen, so only one block in `every` makes them.
+__device__ __forceinline__ void sign_out(unsigned long long* ledger, unsigned long long arrived, unsigned every) {
+    if ((((blockIdx.x * 0x9e3779b9u) >> 8) & (every - 1)) != 0) return;
+    asm volatile("fence.acq_rel.cta;" : : : "memory");
+    const unsigned long long left = cycles();
     unsigned sm;
     asm("mov.u32 %0, %%smid;" : "=r"(sm));
     unsigned long long* row = ledger + sm % LEDGER_ROWS * ROW_COUNTERS;
     if (threadIdx.x % 32 == 0) {
-        atomicMax(row + 1, ~arrived);
-        const unsigned long long left = cycles();
         atomicAdd(row, left - arrived);
+        atomicMax(row + 1, ~arrived);
         atomicMax(row + 2, left);
+        if (threadIdx.x == 0) atomicAdd(row + 3, 1ull);
     }
 }
 
 #define WORDS unsigned accesses, unsigned stride, unsigned a_bits, unsigned blocks
-#define KERNELS(WIDTH, Vector)                                                                                    \
-    extern "C" __global__ void saxpy_##WIDTH(Vector* y, const Vector* x, WORDS) {                                 \
-        saxpy(y, x, accesses, stride, a_bits, blocks);                                                            \
-    }                                                                                                             \
-    extern "C" __global__ void saxpy_watched_##WIDTH(Vector* y, const Vector* x, unsigned long long* ledger, WORDS) { \
-        const unsigned long long arrived = cycles();                                                              \
-        saxpy(y, x, accesses, stride, a_bits, blocks);                                                            \
-        sign_out(ledger, arrived);                                                                                \
+#define KERNELS(WIDTH, Vector)                                                                               \
+    extern "C" __global__ void saxpy_##WIDTH(Vector* y, const Vector* x, WORDS) {                            \
+        saxpy(y, x, accesses, stride, a_bits, blocks);                                                       \
+    }                                                                                                        \
+    extern "C" __global__ void saxpy_watched_##WIDTH(Vector* y, const Vector* x, unsigned long long* ledger, \
+                                                     WORDS, unsigned every) {                                \
+        const unsigned long long arrived = cycles();                                                         \
+        saxpy(y, x, accesses, stride, a_bits, blocks);                                                       \
+        sign_out(ledger, arrived, every);                                                                    \
     }
 
 KERNELS(4, float)

@@ -129,6 +129,8 @@ const FEW_UNITS: u32 = 8;
 struct Watched {
     saxpy: Saxpy,
     warps_per_unit: u32,
+    /// The launch's blocks, where only some sign the ledger.
+    sampled_from: Option<u32>,
     most_units: Cell<usize>,
 }
 
@@ -139,8 +141,8 @@ impl Trial for Watched {
 
     fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
         self.saxpy.check(device, nonce)?;
-        let ledger = self.saxpy.ledger.as_ref().map(|ledger| device.read(ledger)).transpose()?.unwrap_or_default();
-        let Some(found) = residence::read(&ledger) else { return Ok(Checked::Right) };
+        let ledger = self.saxpy.ledger.as_ref().map(|(ledger, _)| device.read(ledger)).transpose()?.unwrap_or_default();
+        let Some(found) = residence::read(&ledger, self.sampled_from) else { return Ok(Checked::Right) };
         self.most_units.update(|most| most.max(found.units));
         Ok(Checked::Reads(100.0 * found.warps_per_unit / f64::from(self.warps_per_unit)))
     }
@@ -163,8 +165,11 @@ fn capacity(harness: &Harness, knobs: &Knobs) -> Result<(u32, f64)> {
 fn occupancy(harness: &Harness, knobs: &Knobs, saxpy: &Saxpy, tags: &Case) -> Result<Signs> {
     let (warps_per_unit, theoretical) = capacity(harness, knobs)?;
     let mut saxpy = saxpy.clone();
-    saxpy.ledger = Some(harness.device().alloc(Memory::Device, residence::LEDGER_BYTES)?.whole());
-    let watched = Watched { saxpy, warps_per_unit, most_units: Cell::new(0) };
+    let (blocks, info) = (knobs.blocks(knobs.bytes), harness.info());
+    let every = if info.is_gpu() { residence::every(blocks, info.units.unwrap_or(FEW_UNITS)) } else { 1 };
+    saxpy.ledger = Some((harness.device().alloc(Memory::Device, residence::LEDGER_BYTES)?.whole(), every));
+    let watched =
+        Watched { saxpy, warps_per_unit, sampled_from: (every > 1).then_some(blocks), most_units: Cell::new(0) };
     let series = Series::new("achieved_occupancy", tags, Gauge::Reading, knobs.seconds);
     let achieved = harness.measure(&Series { budget: Budget::Launches(WATCHED_LAUNCHES), ..series }, &watched)?;
     harness.derive("theoretical_occupancy", tags, 100.0 * theoretical, &[&achieved])?;

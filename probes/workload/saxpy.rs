@@ -25,8 +25,8 @@ pub struct Saxpy {
     first_y: Array,
     expected: Rc<Expected>,
     tally: Slice,
-    /// With one, the kernel notes in it how long its warps stayed.
-    pub ledger: Option<Slice>,
+    /// With one, the kernel notes in it how long its warps stayed, in one block of this many.
+    pub ledger: Option<(Slice, u32)>,
 }
 
 /// What a launch's y starts with on top, in the first word of every tile. It is small enough to keep the sum exact.
@@ -66,11 +66,12 @@ impl Saxpy {
 
     fn launch_on(&self, y: &Slice, x: &Slice) -> Op {
         let (knobs, blocks) = (self.knobs, self.knobs.blocks(y.bytes()));
-        let ledger = self.ledger.iter().map(|ledger| (Role::Report, ledger.clone()));
+        let ledger = self.ledger.iter().map(|(ledger, _)| (Role::Report, ledger.clone()));
+        let args = [knobs.accesses(y.bytes()), knobs.stride, (self.a as f32).to_bits(), blocks];
         Op::Launch(Launch {
             kernel: kernels::saxpy(knobs.width, self.ledger.is_some()),
             buffers: [(Role::Output, y.clone()), (Role::Input, x.clone())].into_iter().chain(ledger).collect(),
-            args: vec![knobs.accesses(y.bytes()), knobs.stride, (self.a as f32).to_bits(), blocks],
+            args: args.into_iter().chain(self.ledger.as_ref().map(|(_, every)| *every)).collect(),
             work_arg: 0,
             blocks,
             threads: knobs.block,
@@ -81,7 +82,7 @@ impl Saxpy {
 impl Trial for Saxpy {
     fn batch(&self, nonce: u32) -> Result<Batch> {
         let mut before = vec![Op::Fill { to: self.tally.clone(), word: nonce }];
-        before.extend(self.ledger.iter().map(|ledger| Op::Fill { to: ledger.clone(), word: 0 }));
+        before.extend(self.ledger.iter().map(|(ledger, _)| Op::Fill { to: ledger.clone(), word: 0 }));
         let restored = [(Role::Output, &self.y), (Role::Input, &self.first_y)];
         before.extend(launches(&COPY, Geometry::PLAIN, &restored, None, [0, stamp(nonce)]));
         Ok(Batch {
