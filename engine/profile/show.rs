@@ -69,7 +69,10 @@ fn extent(given: &str, total: Option<f64>) -> Option<String> {
 fn geometry(kernel: &Kernel) -> Option<String> {
     let grid = extent(&kernel.grid, kernel.get(Figure::Blocks))?;
     let block = extent(&kernel.block, kernel.get(Figure::ThreadsPerBlock))?;
-    let waves = kernel.get(Figure::Waves).map(|waves| format!(", {} waves", format_number(waves)));
+    let waves = kernel.get(Figure::Waves).map(|waves| match waves < 1.0 {
+        true => ", under one wave".into(),
+        false => format!(", {} waves", format_number(waves)),
+    });
     Some(format!("grid {grid}, block {block}{}", waves.unwrap_or_default()))
 }
 

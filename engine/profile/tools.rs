@@ -27,15 +27,18 @@ pub fn text_of(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).replace(char::REPLACEMENT_CHARACTER, " ")
 }
 
-/// PATH, then where NVIDIA's installers put a toolkit without adding it to PATH.
+/// PATH, then the toolkit that CUDA_HOME names, or else where NVIDIA's installers put one without adding it to PATH.
 fn folders() -> Vec<Utf8PathBuf> {
     let path = env::var("PATH").unwrap_or_default();
-    let on_path = path.split(':').filter(|folder| !folder.is_empty()).map(Utf8PathBuf::from);
-    let homes = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(|name| env::var(name).ok());
-    let toolkits =
-        homes.chain(["/usr/local/cuda".into(), "/opt/cuda".into()]).map(|home| Utf8Path::new(&home).join("bin"));
-    let apart = Utf8Path::new("/opt/nvidia/nsight-compute").read_dir_utf8().into_iter().flatten().flatten();
-    on_path.chain(toolkits).chain(apart.map(|release| release.into_path()).max()).collect()
+    let mut folders: Vec<_> = path.split(':').filter(|folder| !folder.is_empty()).map(Utf8PathBuf::from).collect();
+    if let Ok(home) = env::var("CUDA_HOME") {
+        folders.push(Utf8Path::new(&home).join("bin"));
+    } else {
+        let releases = Utf8Path::new("/opt/nvidia/nsight-compute").read_dir_utf8().into_iter().flatten().flatten();
+        folders.extend(["/usr/local/cuda/bin".into(), "/opt/cuda/bin".into()]);
+        folders.extend(releases.map(|release| release.into_path()).max());
+    }
+    folders
 }
 
 impl<'a> Tool<'a> {
@@ -45,7 +48,7 @@ impl<'a> Tool<'a> {
         };
         let path = folders().iter().map(|folder| folder.join(name)).find(runs).ok_or_else(|| {
             Cause::Unavailable.because(format!(
-                "{name} is not on PATH, in CUDA_HOME or in /usr/local/cuda. Install {package}, or set CUDA_HOME; \
+                "{name} is neither on PATH nor in the toolkit's folder. Install {package}, or set CUDA_HOME; \
                  `echolock run workload` needs only the driver"
             ))
         })?;
