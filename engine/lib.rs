@@ -39,6 +39,7 @@ pub mod profile;
 pub mod remote;
 pub mod watch;
 
+pub mod lab;
 pub mod mcp;
 
 pub mod cli;

@@ -20,6 +20,7 @@ mod hosts;
 mod init;
 mod inspect;
 mod kmsg;
+mod lab;
 mod machine;
 mod mcp;
 mod occupancy;
@@ -90,6 +91,8 @@ enum Command {
     Devices(devices::Args),
     /// Show why a CUDA kernel is slow, with Nsight Compute
     Profile(profile::Args),
+    /// Explore occupancy, run workloads and read runs in a browser
+    Lab(lab::Args),
     /// List the probes, or describe one
     Probes(probes::Args),
     /// Classify the kernel log, or a saved one
@@ -134,6 +137,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Build(args) => build::run(args),
         Command::Devices(args) => devices::run(args),
         Command::Profile(args) => profile::run(args),
+        Command::Lab(args) => lab::run(args),
         Command::Probes(args) => probes::run(args),
         Command::Kmsg(args) => kmsg::run(args),
         Command::Env(args) => env::run(args),
