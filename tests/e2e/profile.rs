@@ -133,7 +133,7 @@ fn each_failure_has_its_exit_code_and_its_remedy() {
 #[test]
 fn sudo_is_used_only_when_asked_for() {
     let sandbox = with_ncu(RECORDED);
-    tool(&sandbox, "sudo", r#"echo "$@" >> sudo-args; [ "$1" = -n ] && shift; exec "$@""#);
+    tool(&sandbox, "sudo", r#"printf '%s\n' "$*" >> sudo-args; [ "$1" = -n ] && shift; exec "$@""#);
     run(&sandbox, "-- ./four").exits(0);
     assert!(!sandbox.path("sudo-args").exists());
     run(&sandbox, "--sudo -- ./four").exits(0).says("Bound by memory");
