@@ -75,6 +75,8 @@ fn a_stalled_slab_names_the_size_that_clears_it_and_the_iommu() {
 fn large_transfers_that_fall_short_do_not_blame_the_engine() {
     let mut short = evidence(&Machine::new(&card(GEN5)), 24.0, 3e3);
     check(&short, "link_short! slab_not_the_cause pinning_matters", &["38% of", "not translating"]);
+    short.loaded.iter_mut().for_each(|pcie| pcie.links[0].port = None);
+    check(&short, "link_short! slab_not_the_cause pinning_matters", &["a virtual machine"]);
     short.h2d.0.retain(|(size, _)| *size <= SLAB);
     short.slab = None;
     check(&short, "link_unjudged", &["none was as large as 64 MiB"]);

@@ -122,8 +122,11 @@ impl Evidence {
     }
 
     fn iommu_advice(&self) -> &'static str {
-        match self.loaded.as_ref().ok().and_then(|pcie| pcie.iommu.as_deref()) {
+        let Ok(pcie) = &self.loaded else { return "" };
+        let is_guest = pcie.links.last().is_none_or(|link| link.port.is_none());
+        match pcie.iommu.as_deref() {
             Some("translated") => " The IOMMU translates every access: compare a boot with iommu=pt.",
+            _ if is_guest => " This looks like a virtual machine, which cannot see its host's IOMMU or its neighbours.",
             Some("passthrough" | "off") => " The IOMMU is not translating, so it is not the cause.",
             _ => "",
         }

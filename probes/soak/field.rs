@@ -17,6 +17,7 @@ pub static KERNEL: Kernel = Kernel {
     shader: Some(Shader::Wgsl { parts: &[include_str!("../../shaders/soak.wgsl")], entry: "soak", constants: &[] }),
     cpu: Some(super::cpu::soak),
 };
+/// As the kernels have them.
 const THREADS: u32 = 256;
 const VECTORS_A_THREAD: u32 = 4;
 

@@ -6,7 +6,7 @@ use ash::vk;
 use wgpu::hal::api::Vulkan;
 
 use super::failed;
-use super::lanes::CopyQueues;
+use super::lanes::copy_family;
 use crate::backend::{Error, Matrices, Needs, Result, Scalar};
 
 /// The features structure of `VK_KHR_shader_bfloat16` or `VK_EXT_shader_float8`, which ash 0.38 lacks. Each is a
@@ -43,7 +43,7 @@ pub(super) struct Extensions {
     granted: Vec<Needs>,
     /// The alignment of imported host memory, where it can be imported.
     pub(super) import_alignment: Option<u64>,
-    pub(super) copy_queues: Option<CopyQueues>,
+    pub(super) copy_family: Option<u32>,
 }
 
 impl Extensions {
@@ -148,14 +148,15 @@ pub(super) fn open(adapter: &wgpu::Adapter) -> Result<(wgpu::Device, wgpu::Queue
     }
 
     // SAFETY: the physical device is the instance's.
-    let copy_queues = CopyQueues::among(&unsafe { instance.get_physical_device_queue_family_properties(physical) });
-    extensions.copy_queues = copy_queues;
+    let copies = copy_family(&unsafe { instance.get_physical_device_queue_family_properties(physical) });
+    extensions.copy_family = copies;
+    let one_queue = |family| vk::DeviceQueueCreateInfo::default().queue_family_index(family).queue_priorities(&[1.0]);
 
     let clock = has(ash::khr::shader_clock::NAME).then_some(&mut clock);
     let types = &mut types;
     let extend = Box::new(move |args: wgpu::hal::vulkan::CreateDeviceCallbackArgs<'_, '_, '_>| {
         args.extensions.extend(names);
-        args.queue_create_infos.extend(copy_queues.map(|queues| queues.request()));
+        args.queue_create_infos.extend(copies.map(one_queue));
         let mut chain = |features: *mut vk::BaseOutStructure| {
             // SAFETY: each structure starts as a `BaseOutStructure`, and lives until the device has been created.
             unsafe { (*features).p_next = args.create_info.p_next.cast_mut().cast() };

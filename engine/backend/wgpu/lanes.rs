@@ -1,5 +1,6 @@
-//! Two runs of copies at once. wgpu drives one queue, which is one copy engine, so these go to Vulkan's own transfer
-//! queues. A device without any has them both on wgpu's queue.
+//! Two runs of copies at once. wgpu drives one queue, which is one copy engine, so the second run goes to Vulkan's own
+//! transfer queue. Two of those will not do: on an H100 (driver 580) they take turns. A device without any has both
+//! runs on wgpu's queue.
 
 use ash::vk;
 use wgpu::hal::api::Vulkan;
@@ -9,27 +10,11 @@ use super::{Wgpu, failed};
 use crate::backend::{Result, Slice, Timing};
 use crate::sys::now_ns;
 
-/// A family of queues that only copy, and how many of them are opened.
-#[derive(Clone, Copy)]
-pub(super) struct CopyQueues {
-    family: u32,
-    count: usize,
-}
-
-impl CopyQueues {
-    pub(super) fn among(families: &[vk::QueueFamilyProperties]) -> Option<Self> {
-        let only_copies = |family: &&vk::QueueFamilyProperties| {
-            family.queue_flags & !(vk::QueueFlags::SPARSE_BINDING | vk::QueueFlags::PROTECTED)
-                == vk::QueueFlags::TRANSFER
-        };
-        // The first family is wgpu's.
-        let (family, found) = (0..).zip(families).skip(1).find(|(_, family)| only_copies(family))?;
-        Some(Self { family, count: found.queue_count.min(2) as usize })
-    }
-
-    pub(super) fn request(self) -> vk::DeviceQueueCreateInfo<'static> {
-        vk::DeviceQueueCreateInfo::default().queue_family_index(self.family).queue_priorities(&[1.0; 2][..self.count])
-    }
+/// The family whose queues only copy, if there is one. The first family is wgpu's.
+pub(super) fn copy_family(families: &[vk::QueueFamilyProperties]) -> Option<u32> {
+    let extras = vk::QueueFlags::SPARSE_BINDING | vk::QueueFlags::PROTECTED;
+    let only_copies = |family: &vk::QueueFamilyProperties| family.queue_flags & !extras == vk::QueueFlags::TRANSFER;
+    (0..).zip(families).skip(1).find(|(_, family)| only_copies(family)).map(|(index, _)| index)
 }
 
 #[derive(Clone, Copy)]
@@ -118,20 +103,16 @@ fn handle(slice: &Slice) -> Result<vk::Buffer> {
 }
 
 impl Wgpu {
-    /// Runs each lane's copies on a queue of its own, while wgpu's is idle. The lanes share no buffer.
+    /// Runs each lane's copies on a queue of its own, while wgpu has nothing in flight. The lanes share no buffer.
     pub(super) fn copy_abreast(&self, lanes: [Vec<(&Slice, &Slice)>; 2]) -> Result<Timing> {
         // SAFETY: the handle only makes new objects, and nothing of the device is destroyed through it.
         let hal = unsafe { self.device.as_hal::<Vulkan>() }.ok_or_else(|| failed("the device is not Vulkan's"))?;
         let (device, own) = (hal.raw_device(), Queue { raw: hal.raw_queue(), family: hal.queue_family_index() });
-        let queue = |index: usize| match self.extensions.copy_queues.filter(|queues| index < queues.count) {
-            // SAFETY: the device was opened with this queue.
-            Some(CopyQueues { family, .. }) => {
-                Queue { raw: unsafe { device.get_device_queue(family, index as u32) }, family }
-            }
-            None => own,
-        };
+        // SAFETY: the device was opened with one queue of this family.
+        let first_of = |family| Queue { raw: unsafe { device.get_device_queue(family, 0) }, family };
+        let beside = self.extensions.copy_family.map_or(own, first_of);
         let mut recorded = Vec::new();
-        for (lane, queue) in lanes.iter().zip([own, queue(0)]) {
+        for (lane, queue) in lanes.iter().zip([own, beside]) {
             let copy = |(from, to): &(&Slice, &Slice)| {
                 let region = vk::BufferCopy { src_offset: from.offset(), dst_offset: to.offset(), size: from.bytes() };
                 Ok((handle(from)?, handle(to)?, region))
