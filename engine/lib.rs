@@ -41,5 +41,6 @@ pub mod watch;
 
 pub mod lab;
 pub mod mcp;
+pub mod dashboard;
 
 pub mod cli;

@@ -1,4 +1,4 @@
-//! The options with which `env`, `sample` and `guard` choose a machine and its devices.
+//! The options with which `env`, `sample`, `guard` and `top` choose a machine and its devices.
 
 use std::path::PathBuf;
 
@@ -25,8 +25,13 @@ impl Machine {
         Root::new(self.sysroot.as_deref()).or_exit(Exit::Usage)
     }
 
-    pub fn names_backend(&self) -> bool {
-        self.backend.is_some()
+    /// Watching needs no compute API, unless a device is to be found by that API's numbers.
+    pub fn to_watch(&self, root: &Root) -> Result<Vec<DeviceInfo>, Failure> {
+        if self.backend.is_some() || self.names_devices() { self.devices(root) } else { Ok(host::devices(root)) }
+    }
+
+    pub fn first_named(&self) -> Option<&DeviceSelector> {
+        self.device.first()
     }
 
     pub fn names_devices(&self) -> bool {

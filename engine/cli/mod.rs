@@ -36,6 +36,7 @@ mod sample;
 mod selftest;
 mod supervise;
 mod target;
+mod top;
 mod view;
 mod watch;
 
@@ -105,6 +106,8 @@ enum Command {
     Guard(guard::Args),
     /// List the GPU code in a binary, and say whether it loads on a board
     Inspect(inspect::Args),
+    /// Watch the GPU live, and beneath it a run or a kernel
+    Top(top::Args),
     /// Calculate how many blocks of a CUDA kernel an SM holds, and what limits them
     Occupancy(occupancy::Args),
     /// Answer a coding assistant over MCP on stdio; it only reads
@@ -144,6 +147,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Sample(args) => sample::run(args),
         Command::Guard(args) => guard::run(args),
         Command::Inspect(args) => inspect::run(args),
+        Command::Top(args) => top::run(args),
         Command::Occupancy(args) => occupancy::run(args),
         Command::Mcp => mcp::run(),
     }

@@ -31,6 +31,16 @@ pub struct Args {
     raw: bool,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    /// An index, a UUID or a PCI address
+    #[arg(long, value_name = "D")]
+    device: Option<DeviceSelector>,
+    #[command(flatten)]
+    profiling: Profiling,
+}
+
+/// The options that `top` has too.
+#[derive(clap::Args)]
+pub struct Profiling {
     /// Run ncu, and so the program, as root: many drivers let no one else read the counters
     #[arg(long)]
     sudo: bool,
@@ -46,9 +56,6 @@ pub struct Args {
     /// One more argument for nvcc, such as -lcublas; may be repeated
     #[arg(long, value_name = "FLAG", allow_hyphen_values = true)]
     nvcc_flag: Vec<String>,
-    /// An index, a UUID or a PCI address
-    #[arg(long, value_name = "D")]
-    device: Option<DeviceSelector>,
     /// Profile even if another process holds the GPU
     #[arg(long)]
     force: bool,
@@ -66,7 +73,7 @@ pub fn run(args: Args) -> Outcome {
         return write_starter(args.file.as_deref().unwrap_or("kernel.cu".into()));
     }
     let stop = Stop::on_signals().or_exit(Exit::Unavailable)?;
-    let request = args.request(&stop)?;
+    let request = args.profiling.request(args.file.as_deref(), &args.program, args.device.as_ref(), &stop)?;
     if !args.watch {
         return args.show(attempt(&request, &stop), &mut None);
     }
@@ -126,13 +133,20 @@ fn device(selector: Option<&DeviceSelector>, stop: &Stop) -> Result<Option<Devic
         .ok_or_else(|| Exit::Unavailable.because("there is no such CUDA device; `echolock devices` lists them"))
 }
 
-impl Args {
-    fn request(&self, stop: &Stop) -> Result<Request, Failure> {
-        let mut args = self.program.clone();
-        let target = match (&self.file, self.file.as_ref().and_then(|file| file.extension())) {
+impl Profiling {
+    /// Without a `file`, `program` must not be empty.
+    pub fn request(
+        &self,
+        file: Option<&Utf8Path>,
+        program: &[String],
+        selector: Option<&DeviceSelector>,
+        stop: &Stop,
+    ) -> Result<Request, Failure> {
+        let mut args = program.to_vec();
+        let target = match (file, file.and_then(Utf8Path::extension)) {
             (None, _) => Target::Program(args.remove(0)),
-            (Some(file), Some("cu")) => Target::Source(file.clone()),
-            (Some(file), Some("csv" | "CSV" | "tsv" | "txt" | "log" | "ncu-rep")) => Target::Saved(file.clone()),
+            (Some(file), Some("cu")) => Target::Source(file.into()),
+            (Some(file), Some("csv" | "CSV" | "tsv" | "txt" | "log" | "ncu-rep")) => Target::Saved(file.into()),
             (Some(file), _) => {
                 let file = printable(file.as_str());
                 return Err(Exit::Usage.because(format_args!(
@@ -140,12 +154,12 @@ impl Args {
                 )));
             }
         };
-        let device = if matches!(target, Target::Saved(_)) { None } else { device(self.device.as_ref(), stop)? };
+        let device = if matches!(target, Target::Saved(_)) { None } else { device(selector, stop)? };
         Ok(Request {
             target,
             args,
             device,
-            only_device: self.device.is_some(),
+            only_device: selector.is_some(),
             nvcc_flags: self.nvcc_flag.clone(),
             kernel: self.kernel.clone(),
             skip: self.skip,
@@ -154,7 +168,9 @@ impl Args {
             force: self.force,
         })
     }
+}
 
+impl Args {
     /// `last` is the profile that changes are shown against, and becomes this one.
     fn show(&self, outcome: Result<Profile, profile::Error>, last: &mut Option<Profile>) -> Outcome {
         let (Ok(Profile { printed, .. }) | Err(profile::Error { printed, .. })) = &outcome;

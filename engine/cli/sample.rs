@@ -7,7 +7,6 @@ use std::time::Duration;
 use super::exit::{Exit, OrExit, Outcome};
 use super::machine::Machine;
 use super::output;
-use crate::host;
 use crate::host::sampler::{SHORTEST_PERIOD, Sampler};
 use crate::units::{format_seconds, parse_seconds};
 
@@ -23,7 +22,7 @@ pub struct Args {
     machine: Machine,
 }
 
-fn period(text: &str) -> Result<Duration, String> {
+pub fn period(text: &str) -> Result<Duration, String> {
     match Duration::from_secs_f64(parse_seconds(text).map_err(|error| error.to_string())?) {
         period if period >= SHORTEST_PERIOD => Ok(period),
         _ => Err(format!("the shortest is {}", format_seconds(SHORTEST_PERIOD.as_secs_f64()))),
@@ -32,10 +31,7 @@ fn period(text: &str) -> Result<Duration, String> {
 
 pub fn run(Args { count, every, machine }: Args) -> Outcome {
     let root = machine.root()?;
-    // Watching needs no compute API, unless a device is to be found by that API's numbers.
-    let chosen = machine.names_backend() || machine.names_devices();
-    let devices = if chosen { machine.devices(&root)? } else { host::devices(&root) };
-    let mut sampler = Sampler::new(&root, &devices, every);
+    let mut sampler = Sampler::new(&root, &machine.to_watch(&root)?, every);
     for _ in 0..count.map_or(u64::MAX, NonZeroU64::get) {
         thread::sleep(sampler.time_left());
         if !output::line(serde_json::to_string(&sampler.sample()).or_exit(Exit::Failed)?) {

@@ -11,7 +11,7 @@ mod export;
 mod filters;
 mod fleet;
 mod grid;
-mod headline;
+pub mod headline;
 mod history;
 mod html;
 mod plot;

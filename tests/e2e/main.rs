@@ -32,5 +32,6 @@ mod soak;
 mod ssh;
 mod telemetry;
 mod timing;
+mod top;
 mod usage;
 mod workload;
