@@ -11,7 +11,7 @@ use super::plan_file::counted;
 use super::supervise::refusal;
 use super::target::Target;
 use crate::backend::{self, PAUSE, ptxas};
-use crate::model::{Arch, DeviceInfo};
+use crate::model::{Arch, Backend, DeviceInfo};
 use crate::probes::PROBES;
 use crate::report::Table;
 use crate::runner::{self, Stop};
@@ -67,14 +67,22 @@ fn on_devices(target: &Target) -> Result<Vec<Built>, Failure> {
     let mut built = Vec::new();
     for device @ DeviceInfo { name, index, .. } in &target.devices(&stop)? {
         let loaded = runner::load_kernels(device, &stop).map_err(refusal)?;
-        built.extend(kernels().zip(loaded).map(|((probe, kernel), loaded)| {
-            let (status, detail) = match loaded {
-                Ok(()) => (Status::Loaded, String::new()),
-                Err(backend::Error::Unsupported(why)) => (Status::Unsupported, why),
-                Err(error) => (Status::Failed, error.to_string()),
-            };
-            Built { target: format!("{index} ({name})"), probe, kernel: kernel.name, status, detail }
-        }));
+        // A kernel in another backend's language is nothing that this device lacks.
+        let is_written = |kernel: &backend::Kernel| match device.backend {
+            Backend::Cuda => !kernel.ptx.is_empty(),
+            Backend::Wgpu => kernel.shader.is_some(),
+            Backend::Cpu | Backend::Auto => kernel.cpu.is_some(),
+        };
+        built.extend(kernels().zip(loaded).filter(|((_, kernel), _)| is_written(kernel)).map(
+            |((probe, kernel), loaded)| {
+                let (status, detail) = match loaded {
+                    Ok(()) => (Status::Loaded, String::new()),
+                    Err(backend::Error::Unsupported(why)) => (Status::Unsupported, why),
+                    Err(error) => (Status::Failed, error.to_string()),
+                };
+                Built { target: format!("{index} ({name})"), probe, kernel: kernel.name, status, detail }
+            },
+        ));
     }
     Ok(built)
 }

@@ -40,6 +40,13 @@ fn a_run_of_the_first_release_gives_the_results_that_it_gave_then() {
 }
 
 #[test]
+fn the_plan_in_the_readme_is_valid() {
+    let (sandbox, readme) = (Sandbox::new(), include_str!("../../README.md"));
+    sandbox.write("plan.kdl", readme.split_once("```kdl").unwrap().1.split_once("```").unwrap().0);
+    sandbox.run("check plan.kdl").exits(0);
+}
+
+#[test]
 fn bash_completes_commands_probes_and_backends() {
     let sandbox = Sandbox::new();
     let script = sandbox.run("completions bash").exits(0).stdout;
