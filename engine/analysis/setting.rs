@@ -88,8 +88,9 @@ pub fn facts(summary: &Summary, device: Option<usize>) -> Facts {
     all.extend(devices.filter(|(at, _)| device.is_none_or(|it| it == *at)).flat_map(|(_, device)| of_device(device)));
     let known = grouped(all.into_iter().filter_map(|(name, value)| Some((name, value?))));
     facts.extend(known.into_iter().map(|(name, values)| (name, either(values))));
-    // Through CUDA the device's driver is the machine's, and is told once.
-    if facts.get("GPU driver") == facts.get("driver nvidia") {
+    // Where the device's driver is the machine's, it is told once.
+    let machines = ["driver nvidia", "driver cuda"].map(|name| facts.get(name));
+    if facts.get("GPU driver").is_some_and(|own| machines.iter().flatten().any(|it| own.ends_with(*it))) {
         facts.remove("GPU driver");
     }
     facts

@@ -117,7 +117,7 @@ pub struct RunResult {
     /// The median over the declared figure: 1 is all of it.
     pub share_of_declared: Option<f64>,
     pub typical: Option<Typical>,
-    /// `throttled`, `two_modes`, `drift`: what one median does not tell of its launches.
+    /// `throttled`, `power_cap`, `two_modes`, `drift`: what one median does not tell of its launches.
     #[serde(default)]
     pub flags: Vec<String>,
 }

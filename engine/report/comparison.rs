@@ -1,6 +1,7 @@
 //! A comparison as a page: what moved first, then why it may have, then the rest.
 
 use super::document::{Document, arrow, signed};
+use super::escape::shortened;
 use super::export::word;
 use super::table::Table;
 use crate::analysis::compare::{Compared, Comparison, Gate, OnHosts};
@@ -34,7 +35,7 @@ fn note(row: &Compared) -> String {
     let repeats = row.repeats_needed.map(|repeats| format!("needs {repeats} repeats"));
     let stuck = row.verdict == Call::Undecided && row.margin_pct.is_some();
     let needs = repeats.or(stuck.then(|| "more repeats are unlikely to decide it".into()));
-    row.reason.clone().into_iter().chain(needs).collect::<Vec<_>>().join("; ")
+    row.reason.iter().map(|reason| shortened(reason, 200)).chain(needs).collect::<Vec<_>>().join("; ")
 }
 
 fn table(rows: &[&Compared]) -> Table {

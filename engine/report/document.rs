@@ -28,7 +28,7 @@ pub struct Document {
 
 /// `+1.2%`, or nothing.
 pub fn signed(percent: Option<f64>) -> String {
-    percent.map(|percent| format!("{percent:+.1}%")).unwrap_or_default()
+    percent.map(|percent| format!("{percent:+.1}%").replace("-0.0%", "+0.0%")).unwrap_or_default()
 }
 
 /// `kernel: 6.8 → 6.11`.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::context::{Shown, run_label};
+use super::document::signed;
 use super::table::Table;
 use super::{escape, headline};
 use crate::model::{IDLE, Verdict};
@@ -29,7 +30,7 @@ fn cell(result: &RunResult, reference: Option<f64>) -> String {
     }
     let change = result.median.zip(reference.filter(|first| *first != 0.0)).map(|(median, first)| median / first - 1.0);
     let mut notes: Vec<String> = result.vs_idle.iter().map(|it| format!("{:.2}× idle", it.ratio)).collect();
-    notes.extend(change.map(|change| format!("{:+.1}%", change * 100.0)));
+    notes.extend(change.map(|change| signed(Some(change * 100.0))));
     notes.extend(headline::marks(result));
     notes.extend(result.missed_expectation().then(|| "MISSED".into()));
     if notes.is_empty() { text } else { format!("{text} ({})", notes.join(", ")) }

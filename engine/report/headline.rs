@@ -1,9 +1,11 @@
 //! The first screen: a verdict in one line, and a short table of the results that answer "is my number normal?".
 
-use std::collections::HashMap;
+use std::cmp::{Ordering, Reverse};
+use std::collections::{HashMap, HashSet};
 
+use super::grid::distinct;
 use super::table::Table;
-use crate::analysis::counted;
+use crate::analysis::{counted, grouped};
 use crate::model::{Better, IDLE, Severity, Verdict};
 use crate::record::{Ratio, RunResult, RunStatus, Summary};
 use crate::units::{format_number, format_quantity};
@@ -11,6 +13,9 @@ use crate::units::{format_number, format_quantity};
 /// How many cases of one metric are shown, and how many of its failures besides.
 const MOST_CASES: usize = 4;
 const MOST_FAILURES: usize = 8;
+const MOST_KINDS: usize = 10;
+/// Others' figures come from other machines, so only a result worse than all of them by this share is marked.
+const TYPICAL_SLACK: f64 = 0.1;
 
 /// `Passed`, and what that rests on.
 pub fn verdict(summary: &Summary) -> (&'static str, String) {
@@ -44,14 +49,28 @@ pub fn verdict(summary: &Summary) -> (&'static str, String) {
     (word, text)
 }
 
+/// Whether it is what the device keeps up, and not a burst.
+pub fn is_sustained(result: &RunResult) -> bool {
+    result.case.get("window").and_then(|window| window.as_str()) == Some("sustained")
+}
+
+fn worse_than_typical(result: &RunResult) -> bool {
+    match (result.median.filter(|_| result.condition == IDLE), &result.typical, result.better) {
+        (Some(median), Some(typical), Some(Better::Higher)) => median < typical.low * (1.0 - TYPICAL_SLACK),
+        (Some(median), Some(typical), Some(Better::Lower)) => median > typical.high * (1.0 + TYPICAL_SLACK),
+        _ => false,
+    }
+}
+
 fn failed(result: &RunResult) -> bool {
     result.verdict == Verdict::Wrong || result.missed_expectation()
 }
 
 /// The places in `results` of those that belong on the first screen, in order.
 ///
-/// Of a metric with many cases it keeps those with an expectation or a typical figure, the best, the first and the
-/// last. Of many conditions it keeps idle and the one that cost the most. A failure is always among them.
+/// Of a metric with many cases it keeps one of each kind, such as each format; or where they differ only in numbers,
+/// the largest, the first and the last. Those with an expectation or a typical figure come first. Of many conditions it
+/// keeps idle and the one that cost the most. A failure is always among them.
 pub fn choose(results: &[&RunResult]) -> Vec<usize> {
     let mut metrics: HashMap<(&str, &str), Vec<usize>> = HashMap::new();
     for (at, result) in results.iter().enumerate() {
@@ -65,20 +84,35 @@ pub fn choose(results: &[&RunResult]) -> Vec<usize> {
     chosen
 }
 
+/// The key whose words tell the most cases apart, such as `format`.
+fn leading_key<'a>(results: &[&'a RunResult]) -> Option<&'a String> {
+    let words = results.iter().flat_map(|it| &it.case).filter_map(|(key, value)| Some((key, value.as_str()?)));
+    let counts = grouped(distinct(words).0).into_iter().map(|(key, words)| (words.len(), Reverse(key)));
+    counts.filter(|(count, _)| (2..=MOST_KINDS).contains(count)).max().map(|(_, key)| key.0)
+}
+
 fn choose_of_metric(results: &[&RunResult], places: &[usize]) -> Vec<usize> {
     let sign = if results[places[0]].better == Some(Better::Lower) { -1.0 } else { 1.0 };
-    let merit = |case: &[usize]| results[case[0]].median.map_or(f64::MIN, |median| sign * median);
     let mut cases: Vec<&[usize]> = places.chunk_by(|a, b| results[*a].case == results[*b].case).collect();
     if cases.len() > MOST_CASES {
         let ends = [cases[0], cases[cases.len() - 1]];
-        let rank = |case: &[usize]| {
-            let any = |has: fn(&RunResult) -> bool| case.iter().any(|at| has(results[*at]));
-            u8::from(any(|result| result.expect.is_some())) * 2 + u8::from(any(|result| result.typical.is_some()))
-        };
-        cases.sort_by(|a, b| rank(b).cmp(&rank(a)).then(merit(b).total_cmp(&merit(a))));
-        let marked = cases.iter().take_while(|case| rank(case) > 0).count();
-        cases.truncate(marked.clamp(1, MOST_CASES));
-        cases.extend(ends.into_iter().filter(|_| marked == 0));
+        let any = |case: &[usize], has: fn(&RunResult) -> bool| case.iter().any(|at| has(results[*at]));
+        let marks = |case: &[usize]| (any(case, |it| it.expect.is_some()), any(case, |it| it.typical.is_some()));
+        // The largest is a rate's peak, and a time's worst.
+        let rank = |case: &[usize]| (marks(case), any(case, is_sustained), results[case[0]].median);
+        cases.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(Ordering::Equal));
+        let leaders: Vec<&RunResult> = cases.iter().map(|case| results[case[0]]).collect();
+        match leading_key(&leaders) {
+            Some(key) => {
+                let mut seen = HashSet::new();
+                cases.retain(|case| seen.insert(results[case[0]].case.get(key).map(ToString::to_string)));
+            }
+            None => {
+                let marked = cases.iter().take_while(|case| marks(case) != (false, false)).count();
+                cases.truncate(marked.clamp(1, MOST_CASES));
+                cases.extend(ends.into_iter().filter(|_| marked == 0));
+            }
+        }
     }
     let conditions = |case: &[usize]| {
         let cost = |at: &usize| {
@@ -94,7 +128,9 @@ fn choose_of_metric(results: &[&RunResult], places: &[usize]) -> Vec<usize> {
 
 /// The median with its unit, or the word that stands in its place.
 pub fn measured(result: &RunResult) -> String {
+    let integers = result.case.get("format").and_then(|format| format.as_str()).is_some_and(|it| it.starts_with("int"));
     match (result.median, result.verdict) {
+        (Some(median), _) if integers && result.unit == "TFLOPS" => format_quantity(median, "TOPS"),
         (Some(median), _) => format_quantity(median, &result.unit),
         (None, Verdict::Wrong) => "WRONG".into(),
         (None, _) => "unsupported".into(),
@@ -114,7 +150,7 @@ pub fn range([low, high]: [f64; 2]) -> String {
 }
 
 pub fn ratio(Ratio { ratio, ci }: Ratio) -> String {
-    ci.map_or(format!("{ratio:.2}×"), |[low, high]| format!("{ratio:.2}× ({low:.2} – {high:.2})"))
+    ci.map_or(format!("{ratio:.2}×"), |[low, high]| format!("{ratio:.3}× ({low:.3} – {high:.3})"))
 }
 
 pub fn share(result: &RunResult) -> String {
@@ -136,6 +172,7 @@ pub fn table(results: &[&RunResult], brief: bool) -> Table {
             (false, false) => format!("MISSED: {}", judgement.text),
         });
         let mut marks = marks(result);
+        marks.extend(worse_than_typical(result).then(|| "worse than typical".into()));
         marks.extend((mixed && result.on_gpu == Some(false)).then(|| "not a GPU".into()));
         table.row([
             result.entry.clone(),

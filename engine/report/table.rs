@@ -5,7 +5,7 @@ use super::escape;
 #[derive(Debug, Clone, Default)]
 pub struct Table {
     header: Vec<String>,
-    /// How many of the first columns name the row. The rest are figures, and align right.
+    /// How many of the first columns name the row. The rest are figures, and but for a `Note` align right.
     labels: usize,
     rows: Vec<Vec<String>>,
 }
@@ -32,6 +32,10 @@ impl Table {
         self.rows.split_off(self.rows.len().min(most)).len()
     }
 
+    fn is_text(&self, column: usize) -> bool {
+        column < self.labels || self.header[column] == "Note"
+    }
+
     /// The columns that hold anything.
     fn columns(&self) -> Vec<usize> {
         (0..self.header.len()).filter(|at| self.rows.iter().any(|row| !row[*at].is_empty())).collect()
@@ -43,7 +47,7 @@ impl Table {
             let cells = columns.iter().map(|at| escape::markdown(&cells[*at]));
             format!("| {} |\n", cells.collect::<Vec<_>>().join(" | "))
         };
-        let rule: String = columns.iter().map(|at| if *at < self.labels { "---|" } else { "--:|" }).collect();
+        let rule: String = columns.iter().map(|at| if self.is_text(*at) { "---|" } else { "--:|" }).collect();
         let body: String = self.rows.iter().map(line).collect();
         if body.is_empty() { body } else { format!("{}|{rule}\n{body}", line(&self.header)) }
     }
@@ -64,7 +68,7 @@ impl Table {
         let widest = |at: usize| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0).min(120);
         let widths: Vec<usize> = (0..columns.len()).map(widest).collect();
         let line = |row: &Vec<String>| {
-            let cells = row.iter().zip(&widths).zip(&columns).map(|((cell, &width), at)| match *at < self.labels {
+            let cells = row.iter().zip(&widths).zip(&columns).map(|((cell, &width), at)| match self.is_text(*at) {
                 true => format!("{cell:<width$}"),
                 false => format!("{cell:>width$}"),
             });

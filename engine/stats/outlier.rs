@@ -12,7 +12,7 @@ const FEW: usize = 12;
 /// A few members say little of one quantity's scatter, so that of the other quantities counts as this many more.
 const BORROWED: f64 = 4.0;
 /// Tails a little heavier than the normal's allow for a scatter that is itself an estimate.
-const FREEDOM: f64 = 30.0;
+const FREEDOM: f64 = 60.0;
 
 /// One quantity.
 #[derive(Debug, Clone)]
@@ -82,7 +82,8 @@ pub fn behind(quantities: &[Across]) -> Vec<Vec<usize>> {
             let Some((centre, scatter, count)) = peers.filter(|(centre, ..)| centre - level >= across.least) else {
                 return false;
             };
-            let known = count - 1.0;
+            // A median deviation learns from its values about half of what a standard deviation would.
+            let known = if count > 2.0 { (count - 1.0) / 2.0 } else { count - 1.0 };
             let lent = if known > 0.0 { usual_variance(without) } else { 0.0 };
             let variance = (known * scatter * scatter + BORROWED * lent) / (known + BORROWED);
             centre - level > bar * (variance.max(levels.noise.powi(2)) * (1.0 + 1.0 / count)).sqrt()

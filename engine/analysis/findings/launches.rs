@@ -25,7 +25,6 @@ pub fn throttling(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
         };
         let hits: Vec<_> = group.members.iter().filter_map(hit).collect();
         let Some((repeat, device, launches, first)) = hits.first() else { continue };
-        group.result.flags.push("throttled".into());
         let mut all = Throttling::default();
         for (.., throttling) in &hits {
             all.reasons.extend(throttling.reasons.iter().cloned());
@@ -37,6 +36,7 @@ pub fn throttling(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
         let deep = all.lowest_mhz.zip(default).is_some_and(|(lowest, default)| lowest < 0.6 * default);
         let by_design =
             all.reasons.iter().all(|reason| reason == POWER_CAP) && (is_compute(&group.result.unit) || !deep);
+        group.result.flags.push(if by_design { "power_cap" } else { "throttled" }.into());
         let which = format!(
             "{}, launches {} to {} of {launches} in repeat {repeat}{}",
             group.result.title(),

@@ -129,8 +129,8 @@ pub fn notes(outline: &Outline) -> Vec<Note> {
 
 fn without_effect(feature: &Feature) -> Option<Finding> {
     let message = format!(
-        "{}: {} was granted but had no effect: {}. The driver accepts the request and does nothing with it here, so do \
-         not count on it.",
+        "{}: {} was granted but had no effect: {}. The driver accepts the request even where the hardware gains little \
+         or nothing by it, so do not count on it here.",
         feature.entry,
         feature.feature,
         clause(&feature.evidence)

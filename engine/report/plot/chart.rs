@@ -153,8 +153,9 @@ fn draw_key(root: &Area, mark: &Mark, left: i32, middle: i32) -> Drawn {
 fn draw_panel(area: &Area, x: &Axis, panel: &Panel, last: bool) -> Drawn {
     let mut chart = ChartBuilder::on(area)
         .margin_top(8)
+        .margin_left(6)
         .margin_right(30)
-        .y_label_area_size(LEFT)
+        .y_label_area_size(LEFT - 6)
         .x_label_area_size(if last { AXIS_HEIGHT } else { 0 })
         .build_cartesian_2d(x.clone(), panel.y.clone())?;
     (chart.configure_mesh().bold_line_style(INK.mix(0.22)).axis_style(INK).label_style(font(15)))

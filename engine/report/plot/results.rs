@@ -104,9 +104,11 @@ pub fn launches(results: &[Shown], most: usize) -> Vec<Figure> {
     let mut cases = split(&traced, |it| (it.entry.clone(), it.label()));
     cases.sort_by_key(|(_, members)| !members[0].headline);
     let mut rest = cases.split_off(most.min(cases.len()));
-    let shaped = |members: &[&Shown]| members.iter().any(|it| it.flags.iter().any(|flag| flag != "throttled"));
-    rest.retain(|(_, members)| members.iter().any(|result| !result.flags.is_empty()));
-    rest.sort_by_key(|(_, members)| !shaped(members));
+    let flagged = |members: &[&Shown], flags: &[&str]| {
+        members.iter().flat_map(|result| &result.flags).any(|flag| flags.contains(&flag.as_str()))
+    };
+    rest.retain(|(_, members)| flagged(members, &["two_modes", "drift", "throttled"]));
+    rest.sort_by_key(|(_, members)| !flagged(members, &["two_modes", "drift"]));
     cases.extend(rest.into_iter().take(MOST_FLAGGED));
     cases
         .into_iter()

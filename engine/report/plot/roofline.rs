@@ -7,6 +7,7 @@ use crate::analysis::in_cache;
 use crate::model::IDLE;
 use crate::report::context::Shown;
 use crate::report::grid::distinct;
+use crate::report::headline::is_sustained;
 use crate::units::format_number;
 
 /// One for each device and backend that has both measurements.
@@ -21,7 +22,7 @@ pub fn rooflines(results: &[Shown]) -> Vec<Figure> {
         let bandwidth = reads.filter_map(|read| read.median).reduce(f64::max)?;
         let mut rates = of("mma", "throughput");
         // What the device can keep up is the roof; a burst stands in only where nothing was sustained.
-        let sustained = |it: &&Shown| it.show("window") == "sustained";
+        let sustained = |it: &&Shown| is_sustained(it);
         let all_bursts = !rates.iter().any(sustained);
         let roof = |format: String| {
             let mut own: Vec<&Shown> = rates.extract_if(.., |it| it.show("format") == format).collect();
