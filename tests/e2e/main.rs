@@ -2,12 +2,17 @@
 
 mod checking;
 mod command;
+mod compare;
 mod concurrency;
 mod diffs;
 mod drivers;
 mod faults;
 mod field_reports;
+mod findings;
+mod fleet;
+mod formats;
 mod guard;
+mod history;
 mod in_service;
 mod init;
 mod kernels;
@@ -30,7 +35,9 @@ mod sandbox;
 mod slurm;
 mod soak;
 mod ssh;
+mod staged;
 mod telemetry;
+mod templates;
 mod timing;
 mod top;
 mod usage;

@@ -1,0 +1,164 @@
+//! The built-in templates by snapshot, and templates of a user's own.
+
+use serde_json::json;
+
+use crate::sandbox::Sandbox;
+use crate::staged::{H100, Staged, normal};
+
+/// A night with something for each part of a report. Its entries are of probes with no section of their own.
+pub fn nightly(sandbox: &Sandbox, dir: &str, day: u32) -> Staged {
+    let (mut run, mut rng) = (Staged::new(sandbox.path(dir), H100, day), fastrand::Rng::with_seed(day.into()));
+    let expect = json!([{"metric": "read", "min": {"percent": 88}, "under": "idle", "select": {}}]);
+    run.entry("dram", "memory", json!({"under": ["idle", "cpu50"], "expect": expect})).entry(
+        "walk",
+        "strides",
+        json!({}),
+    );
+    run.manifest["not_watched"] = json!(["the fan: NVML does not support it"]);
+    for repeat in 1..=3 {
+        let mut around = |level: f64| (0..20).map(|_| level * (1.0 + 0.002 * normal(&mut rng))).collect::<Vec<_>>();
+        for (condition, share) in [("idle", 1.0), ("cpu50", 0.93)] {
+            run.step("dram", condition, repeat, |run| {
+                run.series("read", "GB/s", &json!({"memory": "dram"}), &around(3200.0 * share));
+                run.series("h2d_pinned", "GB/s", &json!({}), &around(55.0 * share));
+                run.unmeasured("read_pageable", "unsupported", "the device cannot read pageable memory");
+                let fields = json!({
+                    "type": "feature", "feature": "compression", "requested": true, "granted": false, "evidence": "error 801",
+                });
+                run.record("probe", fields);
+            });
+        }
+        run.step("walk", "idle", repeat, |run| {
+            for (size, latency) in [(1, 20.0), (64, 143.0), (4096, 348.0)] {
+                run.series("latency", "ns", &json!({"size": size}), &around(latency));
+            }
+            if repeat == 2 {
+                run.record(
+                    "kernel",
+                    json!({"type": "kernel_event", "category": "pcie", "message": "AER: Corrected error"}),
+                );
+            }
+        });
+    }
+    run
+}
+
+fn sandbox() -> Sandbox {
+    let sandbox = Sandbox::new();
+    nightly(&sandbox, "a", 1).save();
+    sandbox
+}
+
+#[test]
+fn the_built_in_templates() {
+    let sandbox = sandbox();
+    nightly(&sandbox, "b", 2).save();
+    for (name, line) in [
+        ("report", "report a"),
+        ("side_by_side", "report a b"),
+        ("nightly", "report a --template nightly"),
+        ("pr_comment", "report a b --template pr-comment"),
+        ("datasheet", "report a --template datasheet"),
+    ] {
+        let page = sandbox.run(line).exits(0).stdout;
+        for link in page.split("](").skip(1) {
+            assert!(sandbox.read(&format!("a/{}", link.split(')').next().unwrap())).starts_with("<svg"));
+        }
+        insta::assert_snapshot!(name, page);
+    }
+    assert_eq!(sandbox.run("report a").stdout, sandbox.read("a/report.md"));
+}
+
+#[test]
+fn a_template_extends_a_built_in_one_and_uses_the_filters() {
+    let sandbox = sandbox();
+    let source = "{% extends \"report.md.j2\" %}{% block title %}# Rack 4, v{{ context_version }}{% endblock %}\n\
+                  {% block sections %}{% set r = results | only(metric='read', condition='idle') | first %}\
+                  {{ r.median | convert(r.unit, 'TB/s') | round(1) }} TB/s {% include 'part.j2' %}\n\n\
+                  {{ results | only(metric='latency') | table(across='size') }}\n\n\
+                  {{ results | line_plot('size', title='Walk') }}{% endblock %}";
+    sandbox.write("mine/rack.md.j2", format!("\u{feff}{}", source.replace('\n', "\r\n")));
+    sandbox.write("mine/part.j2", "{{ 4294967296 | bytes }}");
+    let ran = sandbox.run("report a --template mine/rack.md.j2").exits(0);
+    ran.says("# Rack 4, v1\n")
+        .says("## Headline")
+        .says("3.2 TB/s 4 GiB")
+        .says("| Metric | 1 | 64 | 4096 |")
+        .says("![Walk]");
+}
+
+#[test]
+fn a_fault_in_a_template_is_an_error_with_its_line() {
+    let sandbox = sandbox();
+    sandbox.write("secret.txt", "hidden");
+    for (source, says) in [
+        ("{{ run_idd }}", "run_idd"),
+        ("{% for r in results %}{{ r.medain | number }}{% endfor %}", "medain"),
+        ("{% if statsu %}{% endif %}", "statsu"),
+        ("{% for %}", "syntax error"),
+        ("{% include '../secret.txt' %}", "only its own folder"),
+        ("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "fuel"),
+        ("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "recursion"),
+    ] {
+        sandbox.write("mine/t.md.j2", format!("one\ntwo\n{source}\n"));
+        let ran = sandbox.run("report a --template mine/t.md.j2").exits(2).says("mine/t.md.j2:3:").says(says);
+        assert_eq!(ran.stdout, "");
+    }
+    sandbox.run("report a --template nightyl").exits(2).says("nightyl").says("nightly");
+}
+
+#[test]
+fn a_plan_s_reports_are_written_and_one_that_fails_costs_nothing_else() {
+    let reports = "report \"bad.md\" template=\"bad.md.j2\"\nreport \"out/good.md\" template=\"good.md.j2\"";
+    let sandbox = Sandbox::with_plan("", &format!("probe \"command\" {{ run \"true\"; }}\n{reports}"));
+    sandbox.write("bad.md.j2", "\n{{ nonsense }}");
+    sandbox.write("good.md.j2", "{{ results | length }} {{ status }}");
+    sandbox.run("plan plan.kdl").exits(0).says("bad.md.j2:2").says("Passed with warnings");
+    assert_eq!(sandbox.read("runs/latest/out/good.md"), "1 ok\n");
+    assert_eq!(sandbox.summary()["findings"][0]["kind"], "template_failed");
+    assert!(sandbox.read("runs/latest/report.md").contains("bad.md was not written"));
+}
+
+#[test]
+fn a_manifest_cannot_send_a_report_out_of_its_run() {
+    let sandbox = Sandbox::new();
+    let mut run = nightly(&sandbox, "a", 1);
+    let report = |file: &str| json!({"file": file, "template": "t.j2", "source": "text"});
+    let outside = sandbox.path("absolute.md");
+    run.manifest["plan"]["reports"] = ["../up.md", outside.to_str().unwrap(), "probe.jsonl"].map(report).into();
+    run.save();
+    sandbox.run("report a").exits(0).says("../up.md was not written");
+    assert_eq!(std::fs::read_dir(sandbox.path("")).unwrap().count(), 1);
+    assert!(sandbox.read("a/probe.jsonl").starts_with('{'));
+}
+
+#[test]
+fn the_built_in_templates_are_copied_out_over_nothing_and_work_from_there() {
+    let sandbox = sandbox();
+    sandbox.write("mine/nightly.md.j2", "kept");
+    sandbox.run("report --copy-templates mine").exits(0).says("nightly.md.j2 exists");
+    assert_eq!(sandbox.read("mine/nightly.md.j2"), "kept");
+    let copied = sandbox.run("report a --template mine/pr-comment.md.j2").exits(0).stdout;
+    assert_eq!(copied, sandbox.run("report a --template pr-comment").stdout);
+}
+
+#[test]
+fn the_headline_and_the_roofline_have_each_format_s_sustained_rate() {
+    let sandbox = Sandbox::new();
+    let mut run = Staged::new(sandbox.path("a"), H100, 1);
+    run.results("dram", &[("read", "GB/s", vec![2700.0])]).entry("mma", "mma", json!({}));
+    run.step("mma", "idle", 1, |run| {
+        for (format, peak) in [("fp16", 1000.0), ("int8", 2000.0)] {
+            for (instruction, window, share) in
+                [("wgmma", "burst", 1.0), ("wgmma", "sustained", 0.9), ("mma.sync", "burst", 0.6)]
+            {
+                let tags = json!({"format": format, "instruction": instruction, "window": window});
+                run.series("throughput", "TFLOPS", &tags, &[peak * share]);
+            }
+        }
+    });
+    run.save();
+    sandbox.run("report a --format html").exits(0).says("read 2,700 GB/s").says("fp16 900 from 333 op/B");
+    let first_screen = sandbox.run("report a --template pr-comment").says("| 900 TFLOPS |").says("| 1,800 TOPS |");
+    assert_eq!(first_screen.says("| worse than typical |").stdout.matches("throughput").count(), 2);
+}
