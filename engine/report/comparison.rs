@@ -34,7 +34,8 @@ pub fn plan_changes(old: &Member, new: &Member) -> Vec<Difference> {
 fn note(row: &Compared) -> String {
     let repeats = row.repeats_needed.map(|repeats| format!("needs {repeats} repeats"));
     let stuck = row.verdict == Call::Undecided && row.margin_pct.is_some();
-    let needs = repeats.or(stuck.then(|| "more repeats are unlikely to decide it".into()));
+    let instead = if row.drift_pct.is_some() { "needs more baselines" } else { "too near the threshold to decide" };
+    let needs = repeats.or(stuck.then(|| instead.into()));
     row.reason.iter().map(|reason| shortened(reason, 200)).chain(needs).collect::<Vec<_>>().join("; ")
 }
 

@@ -86,7 +86,7 @@ impl Document {
             Block::Heading(text) => format!("### {}\n", escape::markdown(text)),
             Block::Text(text) => escape::markdown(text) + "\n",
             Block::List(items) => items.iter().map(|item| format!("- {}\n", escape::markdown(item))).collect(),
-            Block::Table(table, true) => table.folded(),
+            Block::Table(table, true) => table.folded(Table::FOLDED_FROM, "The table"),
             Block::Table(table, false) => table.markdown(),
             Block::Plots(figures) => {
                 let images = figures.iter().filter_map(|figure| plots.image(figure.clone()));

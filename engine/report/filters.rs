@@ -8,6 +8,7 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
 
 use super::context::{Shown, list, run_label};
 use super::plot::{self, Figure, Plots};
+use super::table::Table;
 use super::{grid, headline, html};
 use crate::analysis::Run;
 use crate::record::RunResult;
@@ -15,6 +16,9 @@ use crate::units;
 
 /// What a plot costs of a template's fuel, beside its results.
 const PLOT_FUEL: u64 = 2000;
+/// In a run of this many results, tables are folded from this many rows.
+const CROWDED_FROM: usize = 150;
+const FOLDED_IN_A_CROWD: usize = 8;
 
 fn invalid(why: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidOperation, why.into())
@@ -120,7 +124,10 @@ fn add_units(env: &mut Environment) {
     });
 }
 
-fn add_tables(env: &mut Environment) {
+fn add_tables(env: &mut Environment, runs: &[Arc<Run>]) {
+    // A whole nightly must read in two minutes, so there the plots and the short tables speak for the long ones.
+    let crowded = runs.iter().any(|run| run.summary.results.len() >= CROWDED_FROM);
+    let usual = if crowded { FOLDED_IN_A_CROWD } else { Table::FOLDED_FROM };
     env.add_filter("only", |state: &State, value: &Value, wanted: Kwargs| select(state, value, &wanted, true));
     env.add_filter("without", |state: &State, value: &Value, wanted: Kwargs| select(state, value, &wanted, false));
     env.add_filter("headlines", |state: &State, value: &Value| results(state, value).map(headlines).map(list));
@@ -129,16 +136,17 @@ fn add_tables(env: &mut Environment) {
         let table = headline::table(&results.iter().map(|result| &**result).collect::<Vec<_>>(), false);
         Ok::<_, Error>(block(state, table.markdown()))
     });
-    env.add_filter("table", |state: &State, value: &Value, options: Kwargs| {
+    env.add_filter("table", move |state: &State, value: &Value, options: Kwargs| {
         let (across, fold): (Option<&str>, Option<bool>) = (options.get("across")?, options.get("fold")?);
         options.assert_all_used()?;
-        Ok::<_, Error>(block(state, grid::markdown(&results(state, value)?, across, fold.unwrap_or(true))))
+        let folded_from = if fold == Some(false) { usize::MAX } else { usual };
+        Ok::<_, Error>(block(state, grid::markdown(&results(state, value)?, across, folded_from)))
     });
 }
 
 pub fn add(env: &mut Environment, runs: &[Arc<Run>], plots: &Arc<Mutex<Plots>>) {
     add_units(env);
-    add_tables(env);
+    add_tables(env, runs);
     let placer = || {
         let plots = plots.clone();
         move |state: &State, figures: Vec<Figure>| {

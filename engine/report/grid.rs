@@ -6,6 +6,7 @@ use super::context::{Shown, run_label};
 use super::document::signed;
 use super::table::Table;
 use super::{escape, headline};
+use crate::analysis::some_of;
 use crate::model::{IDLE, Verdict};
 use crate::record::RunResult;
 use crate::units::format_number;
@@ -37,7 +38,7 @@ fn cell(result: &RunResult, reference: Option<f64>) -> String {
 }
 
 /// As Markdown. `across` is a case key whose values become columns too.
-pub fn markdown(results: &[Shown], across: Option<&str>, fold: bool) -> String {
+pub fn markdown(results: &[Shown], across: Option<&str>, folded_from: usize) -> String {
     let Some(first) = results.first() else { return String::new() };
     let varies = |of: &dyn Fn(&Shown) -> String| results.iter().any(|result| of(result) != of(first));
     let (mut keys, _) = distinct(results.iter().flat_map(|result| result.case.keys().map(String::as_str)));
@@ -94,7 +95,8 @@ pub fn markdown(results: &[Shown], across: Option<&str>, fold: bool) -> String {
     let fixed: Vec<String> = fixed.iter().map(|key| format!("{key}={}", first.show(key))).collect();
     let preface =
         if fixed.is_empty() { String::new() } else { format!("With {}.\n\n", escape::markdown(&fixed.join(", "))) };
-    format!("{preface}{}{}", if fold { table.folded() } else { table.markdown() }, reasons(results))
+    let metrics = some_of(&distinct(results.iter().map(|result| result.metric.clone())).0, ", ");
+    format!("{preface}{}{}", table.folded(folded_from, &metrics), reasons(results))
 }
 
 /// Why results have no number, once for each reason.
@@ -107,7 +109,7 @@ fn reasons(results: &[Shown]) -> String {
     let mut labels = vec![Vec::new(); reasons.len()];
     missing.iter().zip(places).for_each(|(result, place)| labels[place].push(result.label()));
     let line = |((wrong, why), labels): ((bool, String), Vec<String>)| {
-        let what = crate::analysis::some_of(&distinct(labels.into_iter()).0, ", ");
+        let what = some_of(&distinct(labels.into_iter()).0, ", ");
         format!("\n- {}", escape::markdown(&format!("{}: {what}: {why}", if wrong { "Wrong" } else { "Unsupported" })))
     };
     reasons.into_iter().zip(labels).map(line).collect::<String>() + "\n"

@@ -52,11 +52,12 @@ impl Table {
         if body.is_empty() { body } else { format!("{}|{rule}\n{body}", line(&self.header)) }
     }
 
-    /// As Markdown, and closed until asked for if it is long.
-    pub fn folded(&self) -> String {
+    /// As Markdown, and closed under `caption` until asked for if it has `from` rows or more.
+    pub fn folded(&self, from: usize, caption: &str) -> String {
+        let caption = escape::xml(caption);
         match self.rows.len() {
-            ..Self::FOLDED_FROM => self.markdown(),
-            rows => format!("<details><summary>All {rows} rows</summary>\n\n{}\n</details>\n", self.markdown()),
+            rows if rows < from => self.markdown(),
+            rows => format!("<details><summary>{caption}: {rows} rows</summary>\n\n{}\n</details>\n", self.markdown()),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The error rates that `docs/compare.md` and `docs/fleet.md` promise, held to seeded simulations. `--nocapture` prints them.
+//! The error rates that `docs/compare.md` and `docs/outliers.md` promise, held to seeded simulations. `--nocapture` prints them.
 
 use fastrand::Rng;
 

@@ -162,3 +162,17 @@ fn the_headline_and_the_roofline_have_each_format_s_sustained_rate() {
     let first_screen = sandbox.run("report a --template pr-comment").says("| 900 TFLOPS |").says("| 1,800 TOPS |");
     assert_eq!(first_screen.says("| worse than typical |").stdout.matches("throughput").count(), 2);
 }
+
+#[test]
+fn a_run_of_many_results_keeps_a_short_first_screen_and_folds_its_long_tables() {
+    let sandbox = Sandbox::new();
+    let mut run = Staged::new(sandbox.path("a"), H100, 1);
+    for entry in (0..10).map(|entry| format!("walk{entry}")) {
+        run.entry(&entry, "strides", json!({})).step(&entry, "idle", 1, |run| {
+            (1..=20).for_each(|size| run.series("latency", "ns", &json!({"size": size}), &[f64::from(size)]))
+        });
+    }
+    run.save();
+    let page = sandbox.run("report a").exits(0).says("20 of 200 results").stdout;
+    assert_eq!(page.matches("<summary>latency: 20 rows</summary>").count(), 10);
+}

@@ -75,7 +75,11 @@ impl Mark {
         }
     }
 
-    /// Past the palette's end, lines are told apart by their dashes.
+    fn fill(&self) -> ShapeStyle {
+        self.colour().mix(if self.dashed() { 0.4 } else { 1.0 }).filled()
+    }
+
+    /// Past the palette's end, lines are told apart by their dashes, and bands by being paler.
     fn dashed(&self) -> bool {
         matches!(self.paint, Paint::Nth(at) if at / PALETTE.len() % 2 == 1)
     }
@@ -109,7 +113,7 @@ pub fn draw(title: String, x: &Axis, panels: &[Panel]) -> Option<Figure> {
         legend.push((mark, label, left, line));
         left += width;
     }
-    let legend_top = TITLE_HEIGHT + panels.iter().map(|panel| panel.height).sum::<i32>() + AXIS_HEIGHT;
+    let legend_top = TITLE_HEIGHT + panels.iter().map(|panel| panel.height).sum::<i32>() + AXIS_HEIGHT + 6;
     let height = legend_top + legend.last().map_or(0, |(.., line)| (line + 1) * LINE_HEIGHT) + 6;
 
     let mut svg = String::new();
@@ -140,9 +144,7 @@ fn draw_key(root: &Area, mark: &Mark, left: i32, middle: i32) -> Drawn {
     match mark.shape {
         Shape::Dots => root.draw(&Circle::new((left + 12, middle), 3, mark.colour().filled())),
         Shape::Rules => stroke((left + 12, middle - 6), (left + 12, middle + 6)),
-        Shape::Bands => {
-            root.draw(&Rectangle::new([(left + 4, middle - 6), (left + 18, middle + 6)], mark.colour().filled()))
-        }
+        Shape::Bands => root.draw(&Rectangle::new([(left + 4, middle - 6), (left + 18, middle + 6)], mark.fill())),
         _ if mark.dashed() => {
             stroke((left, middle), (left + 7, middle)).and(stroke((left + 11, middle), (left + 18, middle)))
         }
@@ -178,9 +180,8 @@ fn draw_panel(area: &Area, x: &Axis, panel: &Panel, last: bool) -> Drawn {
                     colour.stroke_width(if mark.paint == Paint::Ink { 1 } else { 2 }),
                 )
             }))?,
-            Shape::Bands => chart.draw_series(
-                pairs().map(|pair| Rectangle::new([(pair[0].0, low), (pair[1].0, high)], colour.filled())),
-            )?,
+            Shape::Bands => chart
+                .draw_series(pairs().map(|pair| Rectangle::new([(pair[0].0, low), (pair[1].0, high)], mark.fill())))?,
         };
         if mark.shape == Shape::Joined {
             chart.draw_series(points().map(|point| Circle::new(point, 3, colour.filled())))?;

@@ -50,8 +50,8 @@ fn figure(history: &History, trends: &[&Trend]) -> Option<Figure> {
         marks.push(Mark::new(name.trim(), Paint::Nth(at), shape, points.iter().map(|(x, y)| (*x, y * scale))));
     }
     let all = || marks[1..].iter().flat_map(|mark| &mark.points);
-    let x = runs_axis(history, all().map(|it| it.0 as usize).min()?, all().map(|it| it.0 as usize).max()?);
+    let mut x = runs_axis(history, all().map(|it| it.0 as usize).min()?, all().map(|it| it.0 as usize).max()?);
     let y = Axis::linear(if relative { "% of own median" } else { &subject.unit }, all().map(|it| it.1), 0.08);
-    let more = if left_out > 0 { format!(" ({left_out} more lines are left out)") } else { String::new() };
-    draw(format!("{metric} over time{more}"), &x, &[Panel { y, height: 200, marks }])
+    x.title.extend((left_out > 0).then(|| format!("; {left_out} more lines are left out")));
+    draw(format!("{metric} over time"), &x, &[Panel { y, height: 200, marks }])
 }

@@ -13,7 +13,10 @@ const MOST_ENTRIES: usize = 16;
 /// One for each device with readings, or else one of the steps alone.
 pub fn timelines(run: &Run) -> Vec<Figure> {
     let names = run.summary.about.devices.iter().map(|device| format!("Timeline of {}", device.name));
-    let sampled = run.timeline.readings.iter().zip(names.chain(["Timeline".to_owned()]));
+    let all = &run.timeline.readings;
+    // One GPU that was measured through two backends has its readings twice.
+    let named = all.iter().zip(names.chain(["Timeline".to_owned()])).enumerate();
+    let sampled = named.filter(|(at, (readings, _))| !all[..*at].contains(readings)).map(|(_, named)| named);
     let figures: Vec<Figure> =
         sampled.filter(|(readings, _)| readings.len() > 1).filter_map(|(it, title)| figure(run, title, it)).collect();
     let worth_seeing = run.timeline.steps.len() > 1 || !run.summary.about.kernel_events.is_empty();
