@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::model::{Amount, Bound, Entry, Kind, Load, LoadKind, ProbeSpec, Value};
-use crate::units::exact_bytes;
+use crate::units::{exact_bytes, parse_seconds};
 
 /// A choice, such as `interleaved`.
 pub(super) fn word(choice: &impl Serialize) -> String {
@@ -12,7 +12,12 @@ pub(super) fn word(choice: &impl Serialize) -> String {
 
 pub(super) fn seconds(seconds: &f64) -> String {
     let whole = [(3600.0, "h"), (60.0, "m")].into_iter().find(|(size, _)| *seconds > 0.0 && seconds % size == 0.0);
-    whole.map_or_else(|| format!("{seconds}s"), |(size, unit)| format!("{}{unit}", seconds / size))
+    let part = |(count, unit): (f64, &str)| format!("{}{unit}", (seconds * count).round());
+    let is_exact = |text: &String| *seconds > 0.0 && *seconds < 1.0 && parse_seconds(text) == Ok(*seconds);
+    match whole {
+        Some((size, unit)) => format!("{}{unit}", seconds / size),
+        None => [(1e3, "ms"), (1e6, "us")].map(part).into_iter().find(is_exact).unwrap_or(format!("{seconds}s")),
+    }
 }
 
 pub(super) fn amount(amount: &Amount) -> String {
@@ -40,7 +45,7 @@ pub(super) fn value(kind: Option<Kind>, given: &Value) -> String {
         }
         (Some(Kind::List(kind)), _) => value(Some(*kind), given),
         (Some(Kind::Bytes | Kind::Size), Value::Int(bytes)) => exact_bytes(bytes.unsigned_abs()),
-        (Some(Kind::Duration | Kind::Seconds), _) => format!("{given}s"),
+        (Some(Kind::Duration | Kind::Seconds), _) => given.as_f64().as_ref().map_or(given.to_string(), seconds),
         _ => given.to_string(),
     }
 }
