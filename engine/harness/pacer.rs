@@ -22,6 +22,9 @@ pub enum Budget {
     UpTo(f64),
     /// Warms up, then measures for all of this many seconds.
     Whole(f64),
+    /// As `UpTo` with no warm-up, for one of many short series after [`super::Harness::warm_up`]. On a noisy machine
+    /// each would otherwise wait for seconds to be steady.
+    Warm(f64),
     /// This many launches with no warm-up, where the first launch is the point, or the device is warm already.
     Launches(usize),
 }
@@ -72,7 +75,7 @@ impl Pacer {
         Self {
             budget,
             start_ns: now_ns,
-            counting_ns: None,
+            counting_ns: matches!(budget, Budget::Warm(_)).then_some(now_ns),
             window_start_ns: now_ns,
             window,
             windows,
@@ -84,7 +87,7 @@ impl Pacer {
     /// Takes a launch that ended at `now_ns`. The driver's clock is asked for once a window.
     pub(super) fn push(&mut self, now_ns: u64, elapsed_ns: f64, clock_mhz: impl FnOnce() -> Option<f64>) -> Pace {
         let budget_ns = match self.budget {
-            Budget::UpTo(seconds) | Budget::Whole(seconds) => (seconds * 1e9) as u64,
+            Budget::UpTo(seconds) | Budget::Whole(seconds) | Budget::Warm(seconds) => (seconds * 1e9) as u64,
             Budget::Launches(count) => {
                 self.counted.push(elapsed_ns);
                 if self.counted.len() < count {
@@ -101,7 +104,7 @@ impl Pacer {
             self.windows.push(Window { elapsed_ns, clock_mhz: clock_mhz() });
             self.window_start_ns = now_ns;
         }
-        let may_warm = now_ns - self.start_ns < LONGEST_WARMUP_NS;
+        let may_warm = now_ns - self.start_ns < LONGEST_WARMUP_NS && !matches!(self.budget, Budget::Warm(_));
         let Some(counting_ns) = self.counting_ns else {
             if closes && (self.is_steady() || !may_warm) {
                 self.counting_ns = Some(now_ns);
@@ -117,7 +120,7 @@ impl Pacer {
         }
         self.counted.push(elapsed_ns);
         let spent_ns = now_ns - counting_ns;
-        let may_stop_early = closes && matches!(self.budget, Budget::UpTo(_)) && spent_ns >= budget_ns / 3;
+        let may_stop_early = closes && !matches!(self.budget, Budget::Whole(_)) && spent_ns >= budget_ns / 3;
         match self.counted.len() {
             FEWEST_LAUNCHES.. if spent_ns >= budget_ns => Pace::Done("budget"),
             MOST_LAUNCHES.. => Pace::Done("count"),
@@ -207,6 +210,12 @@ mod tests {
         assert_eq!(pace(Budget::UpTo(1.0), noisy, |_| Some(1.0)).1, "budget");
         assert_eq!(pace(Budget::Whole(1.0), |_| 1e6, |_| None), (vec![1e6; 1000], "budget"));
         assert_eq!(pace(Budget::Launches(2), |_| 1e6, |_| None), (vec![1e6; 2], "count"));
+    }
+
+    #[test]
+    fn a_warm_series_counts_from_its_first_launch_and_never_starts_again() {
+        let (counted, _) = pace(Budget::Warm(0.1), |seconds| if seconds < 0.02 { 2e6 } else { 1e6 }, |_| None);
+        assert_eq!((counted.len(), counted[0]), (90, 2e6));
     }
 
     #[test]

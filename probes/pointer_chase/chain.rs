@@ -80,7 +80,7 @@ impl Chain {
     pub fn link(&self, words: &mut [u32]) {
         let mut next = self.word(0);
         for place in 1..=self.nodes {
-            let word = std::mem::replace(&mut next, self.word(place % self.nodes));
+            let word = std::mem::replace(&mut next, self.word(if place < self.nodes { place } else { 0 }));
             words[word as usize] = next;
         }
     }

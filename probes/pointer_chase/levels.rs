@@ -73,7 +73,7 @@ mod tests {
 
     /// From 16 KiB up, each size twice the last.
     fn curve(latencies: &[f64]) -> Vec<(u64, f64)> {
-        latencies.iter().enumerate().map(|(index, ns)| (16 * KIB << index, *ns)).collect()
+        latencies.iter().enumerate().map(|(index, ns)| ((16 * KIB) << index, *ns)).collect()
     }
 
     fn found(curve: &Curve, cache_mib: u64) -> Vec<(&'static str, f64, Option<u64>)> {

@@ -51,7 +51,7 @@ pub fn tlb_spans(params: &Params, room: &Room, most: u64) -> Vec<u64> {
 }
 
 pub fn needs(params: &Params, room: &Room) -> Needs {
-    let mut needs = Needs { seconds: 1.0, ..Needs::default() };
+    let mut needs = Needs { seconds: 2.0, ..Needs::default() };
     let mut add = |memory: &str, sizes: Vec<u64>| {
         let largest = sizes.iter().copied().filter(|size| *size <= MOST_BYTES).max().unwrap_or_default() + MIB;
         let in_device = memory == "device" || room.unified;

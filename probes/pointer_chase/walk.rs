@@ -6,7 +6,7 @@ use std::cell::{Cell, RefCell};
 use super::chain::{Chain, LEG};
 use super::kernels::{LINK, THREADS};
 use crate::backend::{Batch, Device, Launch, Memory, Op, Role, Slice};
-use crate::harness::{Checked, Gauge, Harness, Measured, Result, Series, Stop, Trial};
+use crate::harness::{Budget, Checked, Gauge, Harness, Measured, Result, Series, Stop, Trial};
 use crate::model::Case;
 use crate::probes::stopwatch::{RECORD_BYTES, Record, Variant};
 use crate::stats;
@@ -90,10 +90,10 @@ impl Walk<'_> {
         seconds: f64,
     ) -> Result<(Measured, Option<f64>)> {
         let gauge = if self.walker.variant.has_timer { Gauge::Reading } else { Gauge::Each(self.hops()) };
-        let measured = harness.measure(&Series { loaded: false, ..Series::new(metric, tags, gauge, seconds) }, self)?;
-        let cycles = self.cycles.take();
-        let counted = &cycles[cycles.len().saturating_sub(measured.stats.launches as usize)..];
-        Ok((measured, stats::median(counted).filter(|cycles| *cycles > 0.0)))
+        self.cycles.take();
+        let series = Series { metric, tags: tags.clone(), gauge, budget: Budget::Warm(seconds), loaded: false };
+        let measured = harness.measure(&series, self)?;
+        Ok((measured, stats::median(&self.cycles.take()).filter(|cycles| *cycles > 0.0)))
     }
 }
 

@@ -3,7 +3,7 @@
 use super::work::{Seen, Submitted, Work};
 use super::{MODES, modes};
 use crate::backend::{Calibration, Submit, Wait};
-use crate::harness::{Budget, Gauge, Harness, Measured, Result, Series, Stop, Trial, tags};
+use crate::harness::{Budget, Gauge, Harness, Result, Series, Stop, Trial, tags};
 use crate::model::{Case, Severity};
 use crate::stats;
 use crate::units::{format_quantity, format_seconds};
@@ -25,10 +25,8 @@ struct Cases<'a> {
     mode: &'a str,
 }
 
-fn typical(trial: &Submitted, measured: &Measured, of: fn(&Seen) -> f64) -> f64 {
-    let seen = trial.seen.borrow();
-    let counted: Vec<_> = seen.iter().skip(measured.stats.warmup_launches as usize).map(of).collect();
-    stats::median(&counted).unwrap_or_default()
+fn typical(trial: &Submitted, of: fn(&Seen) -> f64) -> f64 {
+    stats::median(&trial.seen.borrow().iter().map(of).collect::<Vec<_>>()).unwrap_or_default()
 }
 
 impl Cases<'_> {
@@ -40,9 +38,10 @@ impl Cases<'_> {
     fn trip(&self, metrics: [&'static str; 2], tags: &Case, trial: &Submitted) {
         let harness = self.harness;
         harness.case(&metrics[..1], tags, || {
-            let series = Series { loaded: false, ..Series::new(metrics[0], tags, Gauge::Each(1.0), self.seconds) };
+            let (gauge, budget) = (Gauge::Each(1.0), Budget::Warm(self.seconds));
+            let series = Series { metric: metrics[0], tags: tags.clone(), gauge, budget, loaded: false };
             let measured = harness.measure(&series, trial)?;
-            harness.derive(metrics[1], tags, typical(trial, &measured, |seen| seen.submit_ns) / 1e3, &[&measured])
+            harness.derive(metrics[1], tags, typical(trial, |seen| seen.submit_ns) / 1e3, &[&measured])
         });
     }
 
@@ -75,8 +74,8 @@ impl Cases<'_> {
                 stop => stop,
             }
         })?;
-        let cpu_share = typical(&trial, &lag, |seen| seen.cpu_share).min(1.0);
-        harness.derive("calibration_error", tags, typical(&trial, &lag, |seen| seen.error_ns) / 1e3, &[&lag])?;
+        let cpu_share = typical(&trial, |seen| seen.cpu_share).min(1.0);
+        harness.derive("calibration_error", tags, typical(&trial, |seen| seen.error_ns) / 1e3, &[&lag])?;
         harness.derive("wait_cpu", tags, 100.0 * cpu_share, &[&lag])?;
         Ok((lag.median, cpu_share))
     }

@@ -47,21 +47,18 @@ fn the_cpu_has_neither() {
     }
 }
 
-fn on_cuda(settings: &str, line: &str) -> (Sandbox, Ran) {
-    let (sandbox, listing) = (Sandbox::new(), include_str!("../fixtures/cuda.c"));
-    let listing = listing.replace("cuDevicePrimaryCtxRetain", "refuse_a_context");
+fn on_cuda(sandbox: &Sandbox, settings: &str, line: &str) -> Ran {
+    let listing = include_str!("../fixtures/cuda.c").replace("cuDevicePrimaryCtxRetain", "refuse_a_context");
     sandbox.build_library("libcuda.so.1", &(listing + include_str!("../fixtures/cuda-launches.c")));
     std::os::unix::fs::symlink("libcuda.so.1", sandbox.path("libcuda.so")).unwrap();
-    let script = format!("env -u CUDA_VISIBLE_DEVICES LD_LIBRARY_PATH=. {settings} $0 {line}");
-    let ran = Ran::of(&mut sandbox.shell(&script));
-    (sandbox, ran)
+    Ran::of(&mut sandbox.shell(&format!("env -u CUDA_VISIBLE_DEVICES LD_LIBRARY_PATH=. {settings} $0 {line}")))
 }
 
 #[test]
 fn launches_that_block_and_load_lazily_deadlock_nothing() {
     let line = "run sync --backend cuda --timeout 1m -- --kernels 1ms --nodes 100,4000 --seconds 2ms";
-    let (sandbox, ran) = on_cuda("CUDA_LAUNCH_BLOCKING=1 CUDA_MODULE_LOADING=LAZY", line);
-    ran.exits(0);
+    let sandbox = Sandbox::new();
+    on_cuda(&sandbox, "CUDA_LAUNCH_BLOCKING=1 CUDA_MODULE_LOADING=LAZY", line).exits(0);
     for mode in ["blocking", "yield", "spin", "auto"] {
         sandbox.verified("launch", json!({"mode": mode}));
         assert!(
@@ -78,8 +75,11 @@ const IDLE_CLOCK: &str = "run clock --backend cuda -- --load idle --seconds 0.5"
 #[test]
 fn equal_or_reversed_timestamps_are_invalid_with_the_reason() {
     for timer in ["equal", "reversed"] {
-        let (sandbox, ran) = on_cuda(&format!("TIMER={timer}"), IDLE_CLOCK);
-        ran.exits(1).says("every launch is invalid").says(&format!("timestamps are {timer}"));
+        let sandbox = Sandbox::new();
+        on_cuda(&sandbox, &format!("TIMER={timer}"), IDLE_CLOCK)
+            .exits(1)
+            .says("every launch is invalid")
+            .says(&format!("timestamps are {timer}"));
         let launches = sandbox.records("measure");
         assert!(launches.len() > 2 && launches.iter().all(|it| it["value"].is_null() && it["invalid"].is_string()));
         assert_eq!(sandbox.measured(), "");
@@ -88,8 +88,8 @@ fn equal_or_reversed_timestamps_are_invalid_with_the_reason() {
 
 #[test]
 fn warm_up_outlasts_a_clock_that_ramps_for_a_second() {
-    let (sandbox, ran) = on_cuda("TIMER=ramp", IDLE_CLOCK);
-    ran.exits(0);
+    let sandbox = Sandbox::new();
+    on_cuda(&sandbox, "TIMER=ramp", IDLE_CLOCK).exits(0);
     let launches = sandbox.records("measure").into_iter().filter(|record| record["rep"].is_number());
     assert_eq!(launches.map(|launch| launch["value"].as_f64().unwrap()).reduce(f64::min), Some(2400.0));
     let clock = sandbox.result("sm_clock", json!({}));
@@ -101,15 +101,15 @@ fn warm_up_outlasts_a_clock_that_ramps_for_a_second() {
 
 #[test]
 fn a_series_that_is_throttled_throughout_is_kept_and_marked() {
-    let sandbox = Sandbox::with_plan(
-        "sample-every \"100ms\"",
-        "probe \"clock\" {\nbackend \"wgpu\"\nparams load=\"idle\" seconds=0.5\n}",
-    );
-    sandbox.set_gpu(0, false, 90);
-    let mut machine = sandbox.json("machine/nvml.json");
-    machine["devices"][0]["clock_events"] = json!(0x40);
-    sandbox.set("nvml.json", machine.to_string());
-    sandbox.run("plan plan.kdl --sysroot machine").exits(0).says("hw_thermal_slowdown");
+    let sandbox = Sandbox::new();
+    let gpu = json!({
+        "name": "NVIDIA GB10", "uuid": "GPU-c1c1c1c1-c1c1-c1c1-c1c1-c1c1c1c1c1c1", "pci": "0000000F:01:00.0",
+        "clock_events": 0x40, "compute_processes": [], "graphics_processes": [],
+    });
+    sandbox.set_available_gib(100.0);
+    sandbox.set("nvml.json", json!({"devices": [gpu]}).to_string());
+    let line = "run clock --backend cuda --sysroot machine -- --load idle --seconds 2.5";
+    on_cuda(&sandbox, "", line).exits(0).says("hw_thermal_slowdown");
     let clock = sandbox.result("sm_clock", json!({}));
-    assert!(clock["median"].is_number() && clock["flags"].to_string().contains("throttled"), "{clock}");
+    assert_eq!((clock["median"].as_f64(), &clock["flags"]), (Some(2400.0), &json!(["throttled"])));
 }

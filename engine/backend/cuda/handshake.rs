@@ -124,7 +124,7 @@ mod tests {
     fn a_timer_that_jumps_is_a_failure() {
         let mail = Mail::default();
         let run = || {
-            kernel(&mail, 3600_000_000_000);
+            kernel(&mail, 3_600_000_000_000);
             Ok(())
         };
         assert!(mail.exchange(run, || Ok(())).unwrap_err().to_string().contains("jumped"));
