@@ -19,6 +19,8 @@ mod place;
 mod problem;
 mod ptx;
 mod target;
+#[cfg(test)]
+mod tests;
 mod verdict;
 mod walk;
 mod wheel;

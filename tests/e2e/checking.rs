@@ -159,7 +159,7 @@ fn a_validator_accepts_the_toml_plans_by_the_schema_and_rejects_slips() {
     let sandbox = Sandbox::new();
     sandbox.write("full.json", sandbox.run("check --schema").exits(0).stdout);
     sandbox.run("init --backend cpu new.toml").exits(0);
-    let tools = std::env::var_os("ECHOLOCK_TOOLS").map_or(Path::new(ROOT).join("target/tools"), PathBuf::from);
+    let tools = crate::sandbox::tools();
     let validate = |schema: &str, plans: &[&str]| {
         let mut validator = Command::new(tools.join("python/bin/check-jsonschema"));
         Ran::of(validator.current_dir(sandbox.path("")).args(["--schemafile", schema]).args(plans))

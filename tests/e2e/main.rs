@@ -15,6 +15,7 @@ mod guard;
 mod history;
 mod in_service;
 mod init;
+mod inspect;
 mod kernels;
 mod kmsg;
 mod lab;

@@ -4,6 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+/// Where `tests/setup` puts its tools.
+pub fn tools() -> PathBuf {
+    std::env::var_os("ECHOLOCK_TOOLS").map_or(Path::new(env!("CARGO_MANIFEST_DIR")).join("target/tools"), PathBuf::from)
+}
+
 pub struct Sandbox(tempfile::TempDir);
 
 /// What a finished command printed.

@@ -1,0 +1,47 @@
+//! Whether a file loads on a GPU.
+
+use super::*;
+use crate::codeobj::{Gpu, Loads, Version};
+
+#[track_caller]
+fn check(file: &[u8], target: &str, driver: Option<&str>, loads: Loads, why: &str) {
+    let gpu = Gpu { target: target.parse().unwrap(), driver: driver.map(|name| Version::of_driver(name).unwrap()) };
+    let verdict = gpu.judge(&read(file)).unwrap();
+    assert!(verdict.verdict == loads && verdict.reasons[0].contains(why), "{verdict:?}");
+}
+
+fn module(sm: u32, target: &str, kernel: &str) -> Vec<u8> {
+    fatbin(&[entry(sm, None, &ptx("8.0", target, kernel))])
+}
+
+#[test]
+fn ptx_needs_a_later_chip_and_a_driver_as_new_as_itself() {
+    let file = ptx("8.8", "sm_90", "a");
+    check(&file, "sm_121", None, Loads::Jit, "given a CUDA 12.9 driver");
+    check(&file, "sm_121", Some("575"), Loads::Jit, "PTX 8.8 for sm_90");
+    check(&file, "sm_90", Some("12.8"), Loads::WillNotLoad, "needs a CUDA 12.9 driver");
+    check(&file, "sm_89", None, Loads::WillNotLoad, "no code for sm_89, only ptx for sm_90");
+    check(&file, "gfx1151", None, Loads::WillNotLoad, "no code for gfx1151");
+    check(&ptx("8.0", "sm_90a", "a"), "sm_121", None, Loads::WillNotLoad, "only ptx for sm_90a");
+    check(&ptx("8.8", "sm_120f", "a"), "sm_121", None, Loads::Jit, "sm_120f");
+}
+
+#[test]
+fn zstd_needs_a_driver_that_reads_it() {
+    let file = fatbin(&[entry(80, Some(Codec::Zstd), &ptx("8.0", "sm_80", "a"))]);
+    check(&file, "sm_80", Some("12.2"), Loads::WillNotLoad, "needs a CUDA 12.4 driver");
+}
+
+#[test]
+fn one_module_that_does_not_load_is_enough_unless_another_brings_its_kernels() {
+    let with = |kernel| [module(80, "sm_80", "a"), module(90, "sm_90", kernel)].concat();
+    check(&with("b"), "sm_86", None, Loads::WillNotLoad, "1 of 2 modules");
+    check(&with("a"), "sm_86", None, Loads::Jit, "for sm_80");
+}
+
+#[test]
+fn what_is_damaged_or_mislabelled_is_not_said_to_load() {
+    check(&module(90, "sm_80", "a"), "sm_90", None, Loads::WillNotLoad, "marked as sm_90");
+    let whole = ptx("8.0", "sm_80", "a");
+    check(&whole[..whole.len() - 4], "sm_80", None, Loads::WillNotLoad, "is damaged");
+}
