@@ -37,6 +37,9 @@ const SPILL_OR_REFILL: u32 = 1;
 /// From sm_90 on, the linker counts the driver's own shared memory into each kernel's section.
 const RESERVED_SHARED_BYTES: u32 = 1024;
 
+const WANTED_SECTIONS: [&[u8]; 4] = [b".nv.info", b".nv.shared", b".nv.compat", b".nv_debug.shared"];
+const OUTSIDE: &str = "a section lies outside the CUBIN";
+
 type Section = SectionHeader64<Le>;
 
 /// The header of a 64-bit ELF file, as both vendors' code objects are.
@@ -67,9 +70,15 @@ pub fn read(bytes: &[u8], budget: &Budget, parsed: &mut Parsed) -> Result<(), Pr
     for section in sections.iter() {
         let name = sections.section_name(Le, section).map_err(tables)?;
         budget.read(name.len())?;
-        if name.starts_with(b".nv.info") || name.starts_with(b".nv.shared") || name.len() <= 16 {
+        if WANTED_SECTIONS.iter().any(|start| name.starts_with(start)) {
             cubin.by_name.insert(name, section);
+        } else if section.sh_type(Le) == elf::SHT_PROGBITS && section.data(Le, bytes).is_err() {
+            Problem::damaged(OUTSIDE).at(section.sh_offset(Le)).add_to(&mut parsed.problems);
         }
+    }
+    // Nothing is read from these. They end the file, and a driver needs them.
+    if header.program_headers(Le, bytes).is_err() {
+        Problem::damaged("its program headers are cut short").at(header.e_phoff(Le)).add_to(&mut parsed.problems);
     }
     cubin.records(b".nv.compat", &mut parsed.problems, |attribute, value| {
         if attribute == ARCH_SPECIFIC {
@@ -138,7 +147,7 @@ impl Cubin<'_> {
             Problem::damaged(reason).at(section.sh_offset(Le)).at(at as u64).add_to(problems);
             Ok(true)
         };
-        let Ok(bytes) = section.data(Le, self.bytes) else { return damaged(0, "a section lies outside the CUBIN") };
+        let Ok(bytes) = section.data(Le, self.bytes) else { return damaged(0, OUTSIDE) };
         self.budget.read(bytes.len())?;
         let mut at = 0;
         while at < bytes.len() {

@@ -31,7 +31,7 @@ fn kernels(contents: &Contents) -> Vec<&codeobj::Kernel> {
 }
 
 #[test]
-fn a_cut_at_any_byte_is_noticed_or_loses_no_kernel() {
+fn a_cut_at_any_byte_is_noticed() {
     assert_eq!(SAMPLES.len(), 11);
     for (name, bytes) in SAMPLES.iter() {
         let whole = read(bytes).unwrap();
@@ -40,8 +40,7 @@ fn a_cut_at_any_byte_is_noticed_or_loses_no_kernel() {
             let Some(cut) = read(&bytes[..length]) else { continue };
             // PTX that is cut between two statements is sound PTX, and so is an archive cut between two members.
             let may_be_sound = name.ends_with(".ptx") || name.ends_with(".a") && length < 200;
-            let noticed = cut.coverage() == Coverage::Partial;
-            assert!(noticed || may_be_sound || kernels(&cut) == kernels(&whole), "{name} cut at {length}");
+            assert!(cut.coverage() == Coverage::Partial || may_be_sound, "{name} cut at {length}");
         }
     }
 }

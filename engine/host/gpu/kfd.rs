@@ -52,3 +52,23 @@ pub(super) fn clients(root: &Root, (id, several): (Option<u64>, bool)) -> Vec<Cl
         all.filter(|(_, dir)| has_open(dir, "/dev/kfd")).map(|(pid, _)| client(pid, None)).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_target_version_is_decimal_and_a_processors_name_is_not() {
+        let machine = tempfile::tempdir().unwrap();
+        for (node, version) in [(1, 110_501), (2, 90_010)] {
+            let dir = machine.path().join(format!("sys/class/kfd/kfd/topology/nodes/{node}"));
+            std::fs::create_dir_all(&dir).unwrap();
+            std::fs::write(dir.join("gpu_id"), "7").unwrap();
+            let properties = format!("location_id {}\ngfx_target_version {version}\n", node << 8);
+            std::fs::write(dir.join("properties"), properties).unwrap();
+        }
+        let root = Root::new(Some(machine.path())).unwrap();
+        let named = [1, 2, 3].map(|bus| amd_processor(&root, PciAddress { domain: 0, bus, device: 0 }));
+        assert_eq!(named, [Some("gfx1151".into()), Some("gfx90a".into()), None]);
+    }
+}
