@@ -89,6 +89,7 @@ fn a_plan_its_templates_and_if_need_be_the_binary_travel_and_each_run_comes_back
 
         assert!(!Ran::of(&mut desk.command(&line)).exits(0).stderr.contains("copied"));
         desk.run("resume runs/latest").exits(0).says("no host is left");
+        desk.run("fleet runs/latest").exits(0).says("2 hosts");
     });
 }
 
