@@ -12,8 +12,10 @@ template <int DEPTH> struct Span {
     unsigned first, tile;
     bool whole;
 
-    __device__ explicit Span(const Args& args) {
-        const unsigned start = blockIdx.x * blockDim.x * DEPTH;
+    // If `halved`, blocks take turns between the array's two halves.
+    __device__ explicit Span(const Args& args, bool halved = false) {
+        const unsigned block = halved ? blockIdx.x / 2 + blockIdx.x % 2 * ((gridDim.x + 1) / 2) : blockIdx.x;
+        const unsigned start = block * blockDim.x * DEPTH;
         first = start + threadIdx.x;
         tile = args.first_tile + start / TILE_VECTORS;
         whole = start + blockDim.x * DEPTH <= args.vectors;
@@ -35,8 +37,9 @@ __device__ __forceinline__ void put(uint4* out, unsigned at, uint4 v, const Args
     out[at] = v;
 }
 
+// `seed` says whether to read as two streams.
 template <int DEPTH> __device__ void read(const uint4* in, unsigned* tally, const Args args) {
-    const Span<DEPTH> span(args);
+    const Span<DEPTH> span(args, args.seed);
     uint4 v[DEPTH];
     unsigned sum = 0;
     span.visit(args, [&](int step, unsigned at) { v[step] = __ldcs(in + at); });
@@ -53,7 +56,7 @@ template <int DEPTH> __device__ void read(const uint4* in, unsigned* tally, cons
 
 // The same loads with the least use that keeps them from being optimised away, to price the check.
 template <int DEPTH> __device__ void read_unchecked(const uint4* in, unsigned* tally, const Args args) {
-    const Span<DEPTH> span(args);
+    const Span<DEPTH> span(args, args.seed);
     uint4 v[DEPTH];
     unsigned sum = 0;
     span.visit(args, [&](int step, unsigned at) { v[step] = __ldcs(in + at); });

@@ -11,8 +11,8 @@ mod product;
 use burst::Burst;
 use format::Format;
 use kernels::{INSTRUCTIONS, Instruction, VARIANTS, Variant};
-use product::LAUNCH_NS;
 pub use product::Product;
+use product::{FEW_BLOCKS, LAUNCH_NS, MANY_BLOCKS};
 
 use super::{Probe, Run};
 use crate::backend::{self, Device};
@@ -137,7 +137,21 @@ pub fn matrix_work(device: &dyn Device, seed: u32) -> Result<Product> {
 /// [`matrix_work`] in launches of about this length.
 pub fn matrix_work_lasting(device: &dyn Device, seed: u32, launch_ns: f64) -> Result<Product> {
     let variants = available(device, Format::Fp16, |_| true).or_else(|_| available(device, Format::Fp32, |_| true))?;
-    Product::new(device, variants[0], seed, launch_ns)
+    Product::new(device, variants[0], seed, launch_ns, MANY_BLOCKS)
+}
+
+/// Each product sizes itself to the same time, so the faster does more in it.
+fn tuned(harness: &Harness, variant: &'static Variant, launch_ns: f64) -> Result<Product> {
+    let product = |blocks| Product::new(harness.device(), variant, harness.nonce(), launch_ns, blocks);
+    let few = product(FEW_BLOCKS)?;
+    if harness.info().sm.is_some() || !harness.info().is_gpu() {
+        return Ok(few);
+    }
+    let many = product(MANY_BLOCKS)?;
+    let rate = |product| {
+        Burst { product, rests: false }.pace(harness, 4 * launch_ns as u64).map(|ns| product.operations() / ns)
+    };
+    Ok(if rate(&few)? >= rate(&many)? { few } else { many })
 }
 
 struct Cases<'a> {
@@ -150,7 +164,7 @@ impl Cases<'_> {
     fn measure(&mut self, variant: &'static Variant, window: &str, tags: &Case) -> Result<()> {
         let harness = self.harness;
         let seconds = harness.params().number(if window == "burst" { "burst" } else { "seconds" }).unwrap_or_default();
-        let product = Product::new(harness.device(), variant, harness.nonce(), LAUNCH_NS.min(seconds * 1e8))?;
+        let product = tuned(harness, variant, LAUNCH_NS.min(seconds * 1e8))?;
         let series = Series::new("throughput", tags, product.gauge(), seconds);
         let measured = if window == "burst" {
             let wake = || burst::holds_clock_at_rest(harness, &product, (seconds.min(0.2) * 5e8) as u64);
@@ -184,7 +198,7 @@ impl Cases<'_> {
 
 /// Recent devices emulate int4, so a rate would mean nothing.
 fn rehearse(harness: &Harness, variant: &'static Variant) -> Result<()> {
-    Product::new(harness.device(), variant, harness.nonce(), LAUNCH_NS)?;
+    Product::new(harness.device(), variant, harness.nonce(), LAUNCH_NS, MANY_BLOCKS)?;
     harness.note("int4 matched its oracle, with the packing that mxfp4 and nvfp4 use. It has no rate.");
     Ok(())
 }
