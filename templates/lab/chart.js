@@ -27,7 +27,7 @@ function shape(tag, attributes, ...children) {
 
 /** @param {Chart} chart */
 export function draw({ title, size: [width, height], range: [from, to], ticks, steps = [], dots }) {
-  const top = 100 * Math.ceil(Math.max(100, ...dots.map((dot) => dot.y - 8)) / 100);
+  const top = 20 * Math.ceil(Math.max(100, ...dots.map((dot) => dot.y - 5)) / 20);
   const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
   /** @param {number} value */
   const x = (value) => MARGIN.left + ((value - from) / (to - from)) * (right - MARGIN.left);

@@ -44,7 +44,7 @@ let machines = [];
 let asked = 0;
 
 /** @param {number} share */
-const percent = (share) => `${number(100 * share, 1)}%`;
+const percent = (share) => `${number(100 * share)}%`;
 
 /**
  * @param {Exploration} found

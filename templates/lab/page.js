@@ -40,11 +40,11 @@ export function tableRow(cells) {
 }
 
 /**
+ * Three digits, or all the whole ones.
  * @param {number} value
- * @param {number} [decimals]
  */
-export function number(value, decimals = 0) {
-  return value.toLocaleString("en", { maximumFractionDigits: decimals });
+export function number(value) {
+  return value.toLocaleString("en", value < 100 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 });
 }
 
 /**

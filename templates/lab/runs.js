@@ -57,7 +57,7 @@ export function listRuns() {
       ]),
     );
     fill("runs-body", ...lines);
-    const count = `${runs.length + unlisted} run${runs.length === 1 ? "" : "s"} in ${folder}`;
+    const count = `${runs.length + unlisted} run${runs.length === 1 ? "" : "s"} in the folder “${folder}”`;
     fill("folder", unlisted ? `The newest ${runs.length} of ${count}.` : `${count}.`);
     byId("compare", HTMLButtonElement).disabled = runs.length < 2;
   });

@@ -45,7 +45,7 @@ function knobs() {
  */
 function line({ knobs, run, device, figures, findings }, index) {
   /** @type {(metric: string, unit?: string) => string} */
-  const figure = (metric, unit = "") => (figures[metric] === undefined ? "–" : number(figures[metric], 1) + unit);
+  const figure = (metric, unit = "") => (figures[metric] === undefined ? "–" : number(figures[metric]) + unit);
   /** @param {number | null} value */
   const knob = (value) => (value === null ? "auto" : number(value));
   const failed = findings.some((finding) => finding.severity === "fail");
