@@ -31,11 +31,22 @@ __device__ __forceinline__ unsigned long long cycles() {
     return now;
 }
 
-// A warp keeps its slot until its last store has left the SM's queue, which under load is a tenth of its stay: the fence
-// waits for that. The atomics then hold the slot unseen, so only one block in `every` makes them.
+// A warp keeps its slot until its last store has left the SM's queues, which under load is a tenth of its stay, and no
+// instruction waits for just that. On an H100 a shuffle issued behind the store returns a little before it, and a load
+// that hits L1 a little after, so half of the blocks wait for each. The atomics then hold the slot unseen, so only one
+// block in `every` makes them.
 __device__ __forceinline__ void sign_out(unsigned long long* ledger, unsigned long long arrived, unsigned every) {
-    if ((((blockIdx.x * 0x9e3779b9u) >> 8) & (every - 1)) != 0) return;
-    asm volatile("fence.acq_rel.cta;" : : : "memory");
+    const unsigned lot = blockIdx.x * 0x9e3779b9u;
+    if (((lot >> 8) & (every - 1)) != 0) return;
+    unsigned echo;
+    if (lot >> 31) {
+        const unsigned long long* spare_row = ledger + (LEDGER_ROWS - 1) * ROW_COUNTERS;
+        asm volatile("ld.global.ca.u32 %0, [%1];" : "=r"(echo) : "l"(__cvta_generic_to_global(spare_row)) : "memory");
+    } else {
+        echo = __shfl_sync(__activemask(), threadIdx.x, 0);
+    }
+    // Never so, but the clock is not read until that is known.
+    if (echo == ~0u) return;
     const unsigned long long left = cycles();
     unsigned sm;
     asm("mov.u32 %0, %%smid;" : "=r"(sm));
