@@ -1,6 +1,7 @@
 //! Whether a file's code loads on a GPU. A driver takes each module alone: machine code if any fits, else its PTX.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt;
 
 use serde::Serialize;
@@ -12,7 +13,8 @@ use super::{Contents, Kind, Object, Target, Version};
 
 /// Jetson's. NVIDIA does not promise that they run a desktop chip's machine code.
 const TEGRA: [u32; 5] = [53, 62, 72, 87, 101];
-const MOST_REASONS: usize = 8;
+/// For each verdict.
+const MOST_REASONS: usize = 4;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Gpu {
@@ -52,6 +54,8 @@ pub struct Verdict {
     /// That of its worst module.
     pub verdict: Loads,
     pub modules: BTreeMap<Loads, usize>,
+    /// Modules with no code for the GPU, in a library of which most have some. They are not in `modules`.
+    pub for_other_gpus: usize,
     pub reasons: Vec<String>,
 }
 
@@ -128,23 +132,42 @@ impl Gpu {
             unread || kernels.any(|kernel| *loads != Loads::WillNotLoad || !loaded.contains(&kernel.name))
         };
         let any_counts = modules.iter().any(|module| counts(&module));
-        let (mut tally, mut reasons) = (BTreeMap::new(), BTreeMap::new());
-        for (_, (loads, why)) in modules.iter().filter(|module| !any_counts || counts(module)) {
-            *tally.entry(*loads).or_insert(0) += 1;
-            *reasons.entry((*loads, why)).or_insert(0) += 1;
+        let modules: Vec<_> = modules.iter().filter(|module| !any_counts || counts(module)).collect();
+        // For each library, by how many its modules that load outnumber the others.
+        let mut lead = HashMap::new();
+        for (module, (loads, _)) in &modules {
+            *lead.entry(&module[0].offset_in).or_insert(0) += if *loads == Loads::WillNotLoad { -1 } else { 1 };
         }
-        let all: usize = tally.values().sum();
-        let reason = |((loads, why), count): (&(Loads, &String), &usize)| match all {
+        let (mut tally, mut reasons, mut for_other_gpus) = (BTreeMap::new(), BTreeMap::new(), 0);
+        for (module, (loads, why)) in &modules {
+            // A library that is built for this GPU may keep modules for others too, as cuBLAS does, and pick among them.
+            let elsewhere = |object: &Object| object.target.is_some() && !self.fits(object);
+            if lead[&module[0].offset_in] > 0 && module.iter().all(elsewhere) {
+                for_other_gpus += 1;
+            } else {
+                *tally.entry(*loads).or_insert(0) += 1;
+                *reasons.entry((*loads, why)).or_insert(0) += 1;
+            }
+        }
+        let all = modules.len();
+        let mut reasons = Vec::from_iter(reasons);
+        reasons.sort_by_key(|((loads, _), count)| Reverse((*loads, *count)));
+        let commonest = reasons.chunk_by(|one, next| one.0.0 == next.0.0).flat_map(|of| of.iter().take(MOST_REASONS));
+        let mut reasons = Vec::from_iter(commonest.map(|((loads, why), count)| match all {
             1 => (*why).clone(),
             _ => format!("{loads}, {count} of {all} modules: {why}"),
-        };
-        let mut reasons: Vec<_> = reasons.iter().rev().take(MOST_REASONS).map(reason).collect();
+        }));
+        if for_other_gpus > 0 {
+            reasons.push(format!(
+                "{for_other_gpus} of {all} modules are for other GPUs only: if one of their kernels is launched, it fails"
+            ));
+        }
         let mut verdict = tally.keys().last().copied();
         if let Some(problem) = contents.problems.first() {
             reasons.insert(0, format!("not all of the file could be read: {problem}"));
             verdict = Some(Loads::WillNotLoad);
         }
-        verdict.map(|verdict| Verdict { verdict, modules: tally, reasons })
+        verdict.map(|verdict| Verdict { verdict, modules: tally, for_other_gpus, reasons })
     }
 }
 

@@ -40,6 +40,17 @@ fn one_module_that_does_not_load_is_enough_unless_another_brings_its_kernels() {
 }
 
 #[test]
+fn a_library_built_for_the_gpu_may_keep_modules_for_others_but_none_too_new_for_the_driver() {
+    let with = |third| [module(80, "sm_80", "a"), module(80, "sm_80", "b"), third].concat();
+    let verdict = Gpu { target: "sm_86".parse().unwrap(), driver: None }.judge(&read(&with(module(90, "sm_90", "c"))));
+    let verdict = verdict.unwrap();
+    assert_eq!((verdict.verdict, verdict.for_other_gpus), (Loads::Jit, 1));
+    assert!(verdict.reasons[1].contains("1 of 3 modules are for other GPUs only"));
+    let too_new = fatbin(&[entry(80, None, &ptx("9.0", "sm_80", "c"))]);
+    check(&with(too_new), "sm_86", Some("12.4"), Loads::WillNotLoad, "needs a CUDA 13.0 driver");
+}
+
+#[test]
 fn what_is_damaged_or_mislabelled_is_not_said_to_load() {
     check(&module(90, "sm_80", "a"), "sm_90", None, Loads::WillNotLoad, "marked as sm_90");
     let whole = ptx("8.0", "sm_80", "a");
