@@ -148,7 +148,9 @@ impl Pacer {
     /// Where the driver gives the clock and it has not risen, a leap is a second mode, and is kept.
     fn has_leapt(&self) -> bool {
         let Some((last, earlier)) = self.windows.split_last() else { return false };
-        earlier.iter().all(|earlier| last.gains_on(*earlier, LEAP) && last.clock_rose(*earlier) != Some(false))
+        // The clock is read at a window's end, so the window before a leap may already show the new one.
+        earlier.iter().all(|earlier| last.gains_on(*earlier, LEAP))
+            && earlier.iter().any(|earlier| last.clock_rose(*earlier) != Some(false))
     }
 
     fn is_precise(&self) -> bool {
