@@ -75,7 +75,14 @@ impl Cases<'_> {
             }
         })?;
         let cpu_share = typical(&trial, |seen| seen.cpu_share).min(1.0);
-        harness.derive("calibration_error", tags, typical(&trial, |seen| seen.error_ns) / 1e3, &[&lag])?;
+        let error_us = typical(&trial, |seen| seen.error_ns) / 1e3;
+        if lag.median < error_us {
+            harness.note(format!(
+                "Under {}, a wake_lag is less than its calibration_error: it is only known to be short.",
+                self.mode
+            ));
+        }
+        harness.derive("calibration_error", tags, error_us, &[&lag])?;
         harness.derive("wait_cpu", tags, 100.0 * cpu_share, &[&lag])?;
         Ok((lag.median, cpu_share))
     }
