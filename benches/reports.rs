@@ -19,6 +19,9 @@ use staged::{H100, Staged, normal};
 
 const TRIES: usize = 3;
 
+/// Writes an input of this size into a folder.
+type Stage = fn(&Path, usize);
+
 /// Seconds on the CPU and on the wall, and the peak of resident megabytes.
 fn cost(command: &str, dir: &Path) -> Result<[f64; 3]> {
     let binary = env::var_os("ECHOLOCK_BIN").unwrap_or(env!("CARGO_BIN_EXE_echolock").into());
@@ -61,7 +64,7 @@ fn runs(dir: &Path, count: usize) {
     }
 }
 
-fn grow(name: &str, command: &str, stage: fn(&Path, usize), small: usize) -> Result<()> {
+fn grow(name: &str, command: &str, stage: Stage, small: usize) -> Result<()> {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     let sizes = [small, 10 * small].map(|size| (size, folder.path().join(size.to_string())));
     sizes.iter().for_each(|(size, dir)| stage(dir, *size));
@@ -85,7 +88,7 @@ fn grow(name: &str, command: &str, stage: fn(&Path, usize), small: usize) -> Res
 
 fn main() -> Result<()> {
     let chosen: Vec<String> = env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let cases: [(&str, &str, fn(&Path, usize), usize); 3] =
+    let cases: [(&str, &str, Stage, usize); 3] =
         [("records", "report", records, 1_000_000), ("fleet", "fleet", runs, 100), ("history", "history", runs, 100)];
     let wanted = cases.into_iter().filter(|(name, ..)| chosen.is_empty() || chosen.iter().any(|it| it == name));
     wanted.into_iter().try_for_each(|(name, command, stage, small)| grow(name, command, stage, small))

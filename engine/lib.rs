@@ -39,8 +39,8 @@ pub mod profile;
 pub mod remote;
 pub mod watch;
 
+pub mod dashboard;
 pub mod lab;
 pub mod mcp;
-pub mod dashboard;
 
 pub mod cli;

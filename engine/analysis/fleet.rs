@@ -253,7 +253,8 @@ pub fn fleet(rounds: &[Round]) -> Fleet {
     for ((device, backend), seats) in grouped(runs.iter().flat_map(|(round, run)| seats(&name(round, run), run))) {
         fleet.add_group(device, backend, &seats);
     }
-    let cases: [(&str, fn(&record::Summary) -> bool); 3] = [
+    type Holds = fn(&record::Summary) -> bool;
+    let cases: [(&str, Holds); 3] = [
         ("the run is incomplete", |it| matches!(it.status, RunStatus::Running | RunStatus::Interrupted)),
         ("nothing was measured", |it| it.results.iter().all(|result| result.median.is_none())),
         ("measured beside another process on the GPU", |it| it.results.iter().any(|result| result.shared)),

@@ -9,11 +9,13 @@ use crate::model::{Better, Case, Entry, IDLE, ProbeSpec, StepStatus, Verdict};
 use crate::record::{Ratio, RunResult};
 use crate::stats;
 
+type Members<'a> = Vec<(&'a Step, &'a Series)>;
+
 /// A result, and the series that it was made from.
 pub struct Group<'a> {
     pub result: RunResult,
     pub entry: Option<&'a Entry>,
-    pub members: Vec<(&'a Step, &'a Series)>,
+    pub members: Members<'a>,
     /// Each repeat's value, by its number.
     by_repeat: BTreeMap<u32, f64>,
 }
@@ -47,7 +49,7 @@ pub fn gather<'a>(outline: &'a Outline, specs: &[&'static ProbeSpec]) -> Vec<Gro
     });
 
     let mut firsts: HashMap<String, usize> = HashMap::new();
-    let mut members: BTreeMap<(usize, usize), (Case, Vec<(&Step, &Series)>)> = BTreeMap::new();
+    let mut members: BTreeMap<(usize, usize), (Case, Members)> = BTreeMap::new();
     let mut conditions: HashMap<(&str, &str), usize> = HashMap::new();
     for step in steps {
         let next = conditions.len();
@@ -61,7 +63,7 @@ pub fn gather<'a>(outline: &'a Outline, specs: &[&'static ProbeSpec]) -> Vec<Gro
             members.entry((first, condition)).or_insert((case, Vec::new())).1.push((step, series));
         }
     }
-    let group = |(case, members): (Case, Vec<(&'a Step, &'a Series)>)| {
+    let group = |(case, members): (Case, Members<'a>)| {
         let step = members[0].0;
         let spec = specs.iter().find(|spec| spec.name == step.probe).copied();
         summarise(outline, entries.get(step.entry.as_str()).map(|(_, entry)| *entry), spec, case, members)
@@ -137,7 +139,7 @@ fn summarise<'a>(
     entry: Option<&'a Entry>,
     spec: Option<&ProbeSpec>,
     case: Case,
-    members: Vec<(&'a Step, &'a Series)>,
+    members: Members<'a>,
 ) -> Group<'a> {
     let (step, first) = members[0];
     let mut result = blank(outline, spec, step, &first.metric, &first.unit, case);

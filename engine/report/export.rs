@@ -20,7 +20,8 @@ fn case(result: &RunResult) -> String {
 pub fn csv(runs: &[&Summary]) -> String {
     let number = |value: Option<f64>| value.map(|value| value.to_string()).unwrap_or_default();
     let text = |text: &Option<String>| cell(text.as_deref().unwrap_or_default());
-    let columns: [(&str, &dyn Fn(&Summary, &RunResult) -> String); 23] = [
+    type Read<'a> = &'a dyn Fn(&Summary, &RunResult) -> String;
+    let columns: [(&str, Read); 23] = [
         ("run_id", &|run, _| cell(&run.run_id)),
         ("started", &|run, _| word(run.started)),
         ("host", &|run, _| text(&run.about.host)),

@@ -120,7 +120,7 @@ pub fn neighbours(groups: &[Group], tracks: &[Track]) -> Option<Finding> {
     let names: Vec<String> = tracks.iter().flat_map(|track| track.neighbours.values().cloned()).collect();
     let who = if names.is_empty() { "Another process".to_owned() } else { some_of(&names, ", ") };
     let message = format!(
-        "{who} held the GPU beside {} of {}. Any work of its own lowers them: stop it for clean figures, and compare \
+        "{who} held the GPU beside {} of {}. Its own work can lower them: stop it for clean figures, and compare \
          only with runs taken beside it.",
         shared,
         counted(groups.len(), "result")

@@ -125,7 +125,8 @@ fn explained(step: &Step, series: &Series, tracks: &[Track]) -> bool {
 }
 
 pub fn shapes(groups: &mut [Group], tracks: &[Track]) -> Vec<Finding> {
-    let kinds: [(&str, fn(&Series) -> Option<String>); 2] = [("two_modes", two_modes), ("drift", drift)];
+    type Describe = fn(&Series) -> Option<String>;
+    let kinds: [(&str, Describe); 2] = [("two_modes", two_modes), ("drift", drift)];
     let mut seen = Vec::new();
     // A figure that describes the device, with no better or worse, may take any shape.
     for group in groups.iter_mut().filter(|group| group.result.median.is_some() && group.result.better.is_some()) {

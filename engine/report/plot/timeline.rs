@@ -59,7 +59,8 @@ fn figure(run: &Run, title: String, readings: &[Reading]) -> Option<Figure> {
     let mut panels =
         vec![Panel { y: Axis::linear("steps", [0.0, 1.0], 0.0).with_ticks(Vec::new()), height: 44, marks: bands }];
 
-    let sensors: [(&str, fn(&Reading) -> Option<f64>); 3] =
+    type Read = fn(&Reading) -> Option<f64>;
+    let sensors: [(&str, Read); 3] =
         [("clock, MHz", |it| it.sm_clock_mhz), ("power, W", |it| it.power_w), ("°C", |it| it.temp_c)];
     for (name, read) in sensors.into_iter().filter(|(_, read)| readings.iter().any(|it| read(it).is_some())) {
         // A missing reading is a gap in the line, not a value.
