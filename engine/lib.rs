@@ -3,44 +3,46 @@
 //! The supported interface is the `echolock` command and the files that it writes. `docs/architecture.md` maps the
 //! modules; each imports only from the groups above its own.
 
-pub mod assets;
-pub mod stats;
-pub mod sys;
-pub mod units;
+mod assets;
+mod stats;
+mod sys;
+mod units;
 
-pub mod model;
+mod model;
 
-pub mod boards;
-pub mod codeobj;
-pub mod occupancy;
-pub mod record;
+mod boards;
+mod codeobj;
+mod occupancy;
+mod record;
 
-pub mod backend;
+mod backend;
 
-pub mod host;
-pub mod store;
-pub mod survey;
+mod host;
+mod store;
+mod survey;
 
-pub mod analysis;
-pub mod harness;
-pub mod plan;
+mod analysis;
+mod harness;
+mod plan;
 
 #[path = "../probes/mod.rs"]
-pub mod probes;
+mod probes;
 
-pub mod load;
-pub mod report;
+mod load;
+mod report;
 
-pub mod worker;
+mod worker;
 
-pub mod runner;
+mod runner;
 
-pub mod profile;
-pub mod remote;
-pub mod watch;
+mod profile;
+mod remote;
+mod watch;
 
-pub mod dashboard;
-pub mod lab;
-pub mod mcp;
+mod dashboard;
+mod lab;
+mod mcp;
 
-pub mod cli;
+mod cli;
+
+pub use cli::main;

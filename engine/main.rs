@@ -1,5 +1,5 @@
 //! The `echolock` command.
 
 fn main() -> std::process::ExitCode {
-    echolock::cli::main()
+    echolock::main()
 }

@@ -8,7 +8,6 @@ pub use table::BOARDS;
 
 #[derive(Debug)]
 pub struct Board {
-    pub name: &'static str,
     /// The built-in plan for it.
     pub plan: Option<&'static str>,
     /// The memory's peak in GB/s, from the maker. It overrides what the driver's attributes imply.

@@ -33,8 +33,8 @@ const H100_CHASE: &str = "a plain chase on one H100, driver 580";
 const H100_PEERS: &str = "nvbandwidth on one H100, driver 580";
 
 pub static BOARDS: &[Board] = &[
+    // NVIDIA GB10 (DGX Spark)
     Board {
-        name: "NVIDIA GB10 (DGX Spark)",
         is: |name, _| name.contains("gb10") && !name.contains("gb100"),
         plan: Some("gb10-nightly"),
         bandwidth: Figure { value: 273.0, source: "NVIDIA DGX Spark specification" },
@@ -56,8 +56,8 @@ pub static BOARDS: &[Board] = &[
             mma(&[("format", "nvfp4")], 498.0, 511.0, "owners' reports: swesty/gb10-kernel-lab, secYOUre/nvfp4bench"),
         ],
     },
+    // NVIDIA Jetson AGX Orin
     Board {
-        name: "NVIDIA Jetson AGX Orin",
         // Every module calls itself Orin. The NX and the Nano have at most 16 GB, and half the bus.
         is: |name, device| name.contains("orin") && device.memory_bytes.is_some_and(|bytes| bytes > 20 * GIB),
         plan: Some("jetson-orin"),
@@ -68,8 +68,8 @@ pub static BOARDS: &[Board] = &[
             mma(BF16, 34.0, 34.0, "an owner's GEMM: infinigence/ApxInf"),
         ],
     },
+    // NVIDIA Jetson AGX Thor
     Board {
-        name: "NVIDIA Jetson AGX Thor",
         is: |name, _| name.split_whitespace().any(|word| word == "thor"),
         plan: None,
         bandwidth: Figure { value: 273.0, source: "NVIDIA Jetson AGX Thor specification" },
@@ -79,8 +79,8 @@ pub static BOARDS: &[Board] = &[
             mma(BF16, 135.0, 135.0, "an owner's GEMM: zzc0721/torch-performance-test-data#151"),
         ],
     },
+    // NVIDIA GeForce RTX 5090
     Board {
-        name: "NVIDIA GeForce RTX 5090",
         is: |name, _| name.ends_with("rtx 5090"),
         plan: Some("rtx5090"),
         bandwidth: Figure { value: 1792.0, source: "NVIDIA GeForce RTX 5090 specification" },
@@ -90,8 +90,8 @@ pub static BOARDS: &[Board] = &[
             mma(BF16, 240.0, 240.0, "an owner's GEMM: zzc0721/torch-performance-test-data#96"),
         ],
     },
+    // AMD Ryzen AI Max (Strix Halo)
     Board {
-        name: "AMD Ryzen AI Max (Strix Halo)",
         is: |name, _| ["8060s", "8050s", "gfx1151", "strix_halo"].iter().any(|part| name.contains(part)),
         plan: Some("strix-halo"),
         bandwidth: Figure { value: 256.0, source: "AMD Ryzen AI Max specification: 256-bit LPDDR5X-8000" },
@@ -101,8 +101,8 @@ pub static BOARDS: &[Board] = &[
             mma(BF16, 37.0, 37.0, "an owner's GEMM: llm-tracker.info"),
         ],
     },
+    // NVIDIA H100 SXM 80GB
     Board {
-        name: "NVIDIA H100 SXM 80GB",
         is: |name, _| name.contains("h100 80gb hbm3"),
         plan: Some("h100"),
         bandwidth: Figure { value: 3352.0, source: "NVIDIA H100 SXM specification" },

@@ -55,7 +55,6 @@ impl Display {
                     bar.set_position((share * BAR_UNITS) as u64);
                 }
             }
-            Notice::Record(_) => {}
         }
     }
 

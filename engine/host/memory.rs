@@ -35,11 +35,6 @@ impl Memory {
             None => (self.total_bytes / 10).max(GIB),
         }
     }
-
-    /// What is free above the floor.
-    pub fn spare_bytes(&self, floor: Option<Amount>) -> u64 {
-        self.available_bytes.saturating_sub(self.floor_bytes(floor))
-    }
 }
 
 /// The memory as this process can use it.
@@ -82,9 +77,9 @@ mod tests {
     fn page_cache_is_spare_and_the_floor_is_not() {
         let (_dir, root) = tree(&[MEMINFO]);
         let memory = read(&root).unwrap();
-        assert_eq!(memory.spare_bytes(None), 88 * GIB);
-        assert_eq!(memory.spare_bytes(Some(Amount::Percent(50.0))), 40 * GIB);
-        assert_eq!(memory.spare_bytes(Some(Amount::Bytes(200 * GIB))), 0);
+        assert_eq!((memory.available_bytes, memory.floor_bytes(None)), (100 * GIB, 12 * GIB));
+        assert_eq!(memory.floor_bytes(Some(Amount::Percent(50.0))), 60 * GIB);
+        assert_eq!(memory.floor_bytes(Some(Amount::Bytes(200 * GIB))), 200 * GIB);
     }
 
     #[test]

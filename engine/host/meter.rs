@@ -12,15 +12,6 @@ use crate::record::is_throttling;
 /// Thermal zones are the sensors that have been seen to hang.
 const TEMPERATURE_LIMIT: Duration = Duration::from_millis(500);
 
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Reading {
-    pub sm_clock_mhz: Option<f64>,
-    /// A counter with an arbitrary start.
-    pub energy_mj: Option<f64>,
-    pub power_w: Option<f64>,
-    pub temp_c: Option<f64>,
-}
-
 /// For a device that is not a GPU, only the temperature reads, and it is the CPU's.
 pub struct Meter {
     gpu: Gpu,
@@ -40,15 +31,6 @@ impl Meter {
         Self { gpu, temp_c: temp_c.within(TEMPERATURE_LIMIT) }
     }
 
-    pub fn read(&self) -> Reading {
-        Reading {
-            sm_clock_mhz: self.sm_clock_mhz(),
-            energy_mj: self.energy_mj(),
-            power_w: self.power_w(),
-            temp_c: self.temp_c().ok(),
-        }
-    }
-
     /// The cheapest reading, for a loop that waits on the clock.
     pub fn sm_clock_mhz(&self) -> Option<f64> {
         self.gpu.sm_clock_mhz.read().ok()
@@ -62,6 +44,7 @@ impl Meter {
         Some(self.gpu.clock_events.read().ok()?.into_iter().filter(|name| is_throttling(name)).collect())
     }
 
+    /// A counter with an arbitrary start.
     pub fn energy_mj(&self) -> Option<f64> {
         self.gpu.energy_mj.read().ok()
     }

@@ -19,4 +19,4 @@ mod sensor;
 mod thermal;
 
 pub use gpu::{amd_processor, devices, watched};
-pub use root::{Root, RootError};
+pub use root::Root;

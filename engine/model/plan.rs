@@ -27,15 +27,6 @@ impl Plan {
     pub fn fits(&self, device: &DeviceInfo) -> bool {
         self.board.as_ref().is_none_or(|board| device.name.to_lowercase().contains(&board.to_lowercase()))
     }
-
-    /// What `--any-board` does on a device that does not fit: the board's figures and limits no longer hold.
-    pub fn leave_board(&mut self) {
-        self.board = None;
-        for entry in &mut self.entries {
-            entry.declared.clear();
-            entry.expect.clear();
-        }
-    }
 }
 
 /// The settings that hold for the whole plan.

@@ -11,8 +11,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use advice::{Advice, Analysis, SweepPoint, analyse};
-pub use limits::{Error, Limits};
+pub use advice::{Advice, Analysis, analyse};
+pub use limits::Limits;
 pub use verify::{Agreement, Compiled};
 
 /// Registers are given out for each warp, in this many at a time.

@@ -65,8 +65,9 @@ pub struct Request {
     pub force: bool,
 }
 
+#[cfg(test)]
 impl Request {
-    pub fn new(target: Target, device: Option<DeviceInfo>) -> Self {
+    fn new(target: Target, device: Option<DeviceInfo>) -> Self {
         let (args, nvcc_flags, kernel, skip, only_device, sudo, force) = Default::default();
         Self { target, args, device, only_device, nvcc_flags, kernel, skip, launches: DEFAULT_LAUNCHES, sudo, force }
     }

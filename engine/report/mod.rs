@@ -34,7 +34,7 @@ pub use fleet::fleet;
 pub use history::history;
 pub use plot::Plots;
 pub use table::Table;
-pub use template::{Page, Template, TemplateError, built_in_files, check_template};
+pub use template::{Page, Template, built_in_files, check_template};
 pub use terminal::short_form;
 
 /// Reads a run directory, or a `summary.json` kept from one.

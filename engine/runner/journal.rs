@@ -72,7 +72,7 @@ impl Journal {
     }
 
     /// Appends an event that belongs to, or fell in, the step at index `step`.
-    pub fn record(&mut self, t_ns: u64, src: Source, event: Event, step: Option<usize>, probe: Option<&str>) -> Record {
+    pub fn record(&mut self, t_ns: u64, src: Source, event: Event, step: Option<usize>, probe: Option<&str>) {
         let state = step.map(|step| &self.manifest.steps[step]);
         let mut record = Record::new(t_ns, src, event);
         record.boot = self.boot;
@@ -86,7 +86,6 @@ impl Journal {
         }
         let appended = self.dir.append(&record);
         self.note_failure(appended);
-        record
     }
 
     pub fn log(&mut self, line: &str) {

@@ -37,7 +37,7 @@ pub use stop::{Halt, Stop};
 
 use crate::host::Root;
 use crate::model::{DeviceInfo, Fault};
-use crate::record::{Record, StepState, Summary};
+use crate::record::{StepState, Summary};
 use crate::store;
 
 /// The longest that the supervisor sleeps, and so how often it looks at the memory floor and its timers.
@@ -93,8 +93,6 @@ pub enum Notice<'a> {
     },
     StepStarted(&'a StepState),
     StepEnded(&'a StepState, Progress),
-    /// A probe's, the sampler's or the kernel's record, once it is stored.
-    Record(&'a Record),
     /// Comes several times a second.
     Progress(Progress),
 }

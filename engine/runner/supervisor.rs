@@ -150,8 +150,7 @@ impl<'a> Supervisor<'a> {
         let step = self.flight.as_ref().map(|flight| flight.step);
         let entry = step.and_then(|step| self.estimator.entry(&self.journal.manifest.steps[step].step));
         let probe = entry.filter(|_| src == Source::Probe).map(|entry| entry.probe.as_str());
-        let record = self.journal.record(t_ns, src, event, step, probe);
-        (self.observer)(Notice::Record(&record));
+        self.journal.record(t_ns, src, event, step, probe);
     }
 
     pub(super) fn record_finding(&mut self, finding: Finding) {

@@ -49,7 +49,7 @@ impl Keeper {
             }
             signal_hook::low_level::pipe::register(signal, waker.try_clone()?)?;
         }
-        #[expect(clippy::zombie_processes, reason = "`reap` waits for every child")]
+        // `reap` waits for every child.
         let mut child = worker.stdin(Stdio::piped()).process_group(0).spawn()?;
         Ok((
             Self { worker: Pid::from_child(&child), wake, told_to_stop, ending: Ending::default() },

@@ -3,6 +3,8 @@
 use std::fs;
 use std::process::Stdio;
 
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
 use crate::rig::{HELD, entry};
 use crate::sandbox::{Ran, Sandbox};
 
@@ -159,7 +161,8 @@ fn what_a_child_prints_goes_to_the_log_and_is_no_record() {
 
 #[test]
 fn loads_and_pinning_keep_to_the_allowed_cpus() {
-    let allowed = echolock::sys::cpus::allowed().unwrap();
+    let before = sched_getaffinity(None).unwrap();
+    let allowed: Vec<_> = (0..CpuSet::MAX_CPU).filter(|cpu| before.is_set(*cpu)).collect();
     let only = *allowed.last().unwrap();
     let other = if allowed.len() > 1 { allowed[0] } else { only + 1 };
     let sandbox = Sandbox::with_plan(
@@ -170,7 +173,9 @@ fn loads_and_pinning_keep_to_the_allowed_cpus() {
         ),
     );
     // Affinity is the thread's own, and its children inherit it.
-    echolock::sys::cpus::pin(&[only]).unwrap();
+    let mut alone = CpuSet::new();
+    alone.set(only);
+    sched_setaffinity(None, &alone).unwrap();
     let refusal = format!("asks for CPU {other}, but the allowed CPUs here are {only}");
     sandbox.run("plan plan.kdl").exits(2).says(&refusal);
     sandbox.run(&format!("run memory --backend cpu --pin-cpus {other}")).exits(2).says(&refusal);
@@ -180,7 +185,7 @@ fn loads_and_pinning_keep_to_the_allowed_cpus() {
     sandbox.run(&line).exits(0);
     assert_eq!(sandbox.summary()["results"][0]["case"]["cpu"], only);
     assert!(sandbox.records("load")[0]["detail"].as_str().unwrap().contains("of 1 CPU"));
-    echolock::sys::cpus::pin(&allowed).unwrap();
+    sched_setaffinity(None, &before).unwrap();
 }
 
 #[test]
