@@ -65,7 +65,9 @@ pub struct Rounds {
 
 impl Round {
     pub fn started(&self) -> Option<jiff::Timestamp> {
-        self.members.iter().filter_map(|member| member.summary.started).min()
+        // A round in which every host was down has only its folder's name to go by.
+        let named = || jiff::Timestamp::strptime("%Y%m%dT%H%M%SZ%z", format!("{}+0000", self.name.get(..16)?)).ok();
+        self.members.iter().filter_map(|member| member.summary.started).min().or_else(named)
     }
 
     pub fn is_at(&self, other: &Self) -> bool {

@@ -20,5 +20,5 @@ pub struct Args {
 pub fn run(args: Args) -> Outcome {
     let fleet = fleet(&view::rounds(Rounds::read(&args.runs, &probes::specs()))?);
     args.view.show(&fleet, report::fleet)?;
-    Ok(Exit::failed_if(!fleet.outliers.is_empty()))
+    Ok(Exit::failed_if(fleet.hosts == 0 || !fleet.outliers.is_empty()))
 }

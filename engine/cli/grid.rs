@@ -1,7 +1,8 @@
 //! `echolock grid`: one probe under each of several conditions.
 
 use super::exit::Outcome;
-use super::run;
+use super::{output, run};
+use crate::model::IDLE;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -14,5 +15,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    args.run.run_under(args.conditions.iter().map(|name| name.trim().to_owned()).collect(), "grid")
+    let names: Vec<_> = args.conditions.iter().map(|name| name.trim().to_owned()).collect();
+    if !names.iter().any(|name| name.eq_ignore_ascii_case(IDLE)) {
+        output::warning("idle is not among the conditions, so no result gets a ratio to it");
+    }
+    args.run.run_under(names, "grid")
 }

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use super::exit::{Exit, Failure, OrExit};
 use super::output;
+use super::supervise::refusal;
 use crate::host::{self, Root};
 use crate::model::{Backend, DeviceInfo, DeviceSelector};
+use crate::runner;
 
 #[derive(clap::Args)]
 pub struct Machine {
@@ -42,7 +44,7 @@ impl Machine {
     pub fn devices(&self, root: &Root) -> Result<Vec<DeviceInfo>, Failure> {
         let backend = self.backend.unwrap_or(Backend::Auto);
         let all = if root.is_live() {
-            let found = crate::backend::discover(backend).or_exit(Exit::Unavailable)?;
+            let found = runner::discover(backend, &runner::Stop::default()).map_err(refusal)?;
             found.warnings.iter().for_each(output::warning);
             found.devices
         } else {

@@ -7,7 +7,8 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Plan, Severity, StepStatus};
-use crate::record::{self, HostFlags, HostStatus, Summary};
+use crate::record::{self, HostFlags, HostStatus, StepState, Summary};
+use crate::runner::DID_NOT_FIT;
 use crate::store;
 
 /// Tells a message from whatever a login script prints.
@@ -115,17 +116,22 @@ impl Ending {
 
     /// Of a run that no supervisor is writing.
     pub fn of_run(dir: &Utf8Path, summary: &Summary) -> Self {
-        let open = store::read_manifest(dir).map(|manifest| {
-            manifest.steps.into_iter().find(|state| matches!(state.status, None | Some(StepStatus::Incomplete)))
-        });
-        match (open, summary.findings.iter().find(|finding| finding.severity == Severity::Fail)) {
+        let did_not_fit = |state: &StepState| state.reason.as_deref().is_some_and(|why| why.starts_with(DID_NOT_FIT));
+        let is_open = |state: &StepState| matches!(state.status, None | Some(StepStatus::Incomplete)) || did_not_fit(state);
+        let open = store::read_manifest(dir).map(|manifest| manifest.steps.into_iter().find(is_open));
+        let first = |severity| summary.findings.iter().find(|finding| finding.severity == severity);
+        match (open, first(Severity::Fail)) {
             (Err(error), _) => Self::new(HostStatus::Interrupted, error),
             (Ok(Some(state)), _) => {
                 let why = state.reason.as_deref().unwrap_or("it was not reached");
-                Self::new(HostStatus::Interrupted, format!("{} is left: {why}", state.step.id))
+                let status = if did_not_fit(&state) { HostStatus::Busy } else { HostStatus::Interrupted };
+                Self::new(status, format!("{} is left: {why}", state.step.id))
             }
             (_, Some(finding)) => Self::new(HostStatus::Failed, &finding.message),
-            (_, None) => Self { status: HostStatus::Ok, reason: None },
+            (_, None) => match first(Severity::Warn) {
+                Some(warning) => Self::new(HostStatus::Ok, &warning.message),
+                None => Self { status: HostStatus::Ok, reason: None },
+            },
         }
     }
 }

@@ -145,7 +145,7 @@ impl<'a> Supervisor<'a> {
             fits.is_ok()
         });
         past.was_short = fits.is_err();
-        fits.map_err(|why| format!("it did not fit when its turn came: {why}"))?;
+        fits.map_err(|why| format!("{}: {why}", super::DID_NOT_FIT))?;
 
         if let Some(disk_bytes) = cell.burden.scratch_bytes(&cell.needs) {
             if let Err(why) = admission::admit_disk(&cell.scratch_dir, disk_bytes) {

@@ -40,6 +40,9 @@ use crate::model::{DeviceInfo, Fault};
 use crate::record::{StepState, Summary};
 use crate::store;
 
+/// How the reason begins of a step that was skipped for want of memory, which a later sitting may have.
+pub const DID_NOT_FIT: &str = "it did not fit when its turn came";
+
 /// The longest that the supervisor sleeps, and so how often it looks at the memory floor and its timers.
 const TURN: Duration = Duration::from_millis(100);
 
