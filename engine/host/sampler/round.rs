@@ -16,11 +16,13 @@ use crate::units::format_seconds;
 const PATIENCE: Duration = Duration::from_millis(5);
 
 type Entry = Box<dyn FnOnce(&mut Sample) + Send>;
+/// Leaves a reading null, with the reason.
+type Excuse = Box<dyn Fn(&mut Sample, String) + Send + Sync>;
 
 /// A sensor, and where in a sample its answer goes.
 pub(super) struct Question {
     ask: Box<dyn Fn() -> Entry + Send + Sync>,
-    unanswered: Box<dyn Fn(&mut Sample, String) + Send + Sync>,
+    unanswered: Excuse,
     pending: AtomicBool,
 }
 
