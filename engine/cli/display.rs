@@ -27,6 +27,11 @@ fn time_left(progress: Progress) -> String {
     format_seconds(progress.left_s.ceil().max(1.0))
 }
 
+/// A reason may end with the last lines that a program printed.
+fn printable_lines(text: &str) -> String {
+    text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
+}
+
 impl Display {
     pub fn show(&mut self, notice: Notice) {
         match notice {
@@ -73,7 +78,7 @@ impl Display {
             };
             let status = serde_json::json!(status);
             let line = format!("{} {}{end}", state.step.id, status.as_str().unwrap_or_default());
-            self.say(&format!("[{}/{}] {}", progress.steps_done, progress.steps, printable(&line)));
+            self.say(&format!("[{}/{}] {}", progress.steps_done, progress.steps, printable_lines(&line)));
         }
     }
 
@@ -88,5 +93,13 @@ impl Display {
 impl Drop for Display {
     fn drop(&mut self) {
         self.bar.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_reason_keeps_its_lines_and_no_other_control() {
+        assert_eq!(super::printable_lines("ended:\n  a\rb"), "ended:\n  a\\rb");
     }
 }

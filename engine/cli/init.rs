@@ -52,7 +52,7 @@ pub fn run(args: Args) -> Outcome {
     let as_toml = file.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml"));
     let comment = |line: &str| format!("{} {}\n", if as_toml { "#" } else { "//" }, printable(line));
     let usage = "`echolock plan FILE` runs it; with --dry-run it shows the schedule and how long that takes.";
-    let body = plan::write(&plan, as_toml, &Disk.identity(folder), &probes::specs());
+    let body = plan::write(&plan, as_toml, &real_place(folder), &probes::specs());
     let text = comment(&heading) + &comment(usage) + &body;
     if printed {
         output::line(text.trim_end());
@@ -63,6 +63,13 @@ pub fn run(args: Args) -> Outcome {
     output::progress(format_args!("{} and {}", counted(plan.entries.len(), "entry"), counted(limits, "expectation")));
     output::line(file);
     Ok(Exit::Ok)
+}
+
+/// Where a folder that may not exist yet will be once links are followed, since `..` in a plan starts from there.
+fn real_place(folder: &Utf8Path) -> Utf8PathBuf {
+    let folder = Disk.identity(folder);
+    let existing = folder.ancestors().find(|above| above.is_dir()).unwrap_or(&folder);
+    plan::tidy(&Disk.identity(existing).join(folder.strip_prefix(existing).unwrap_or(&folder)))
 }
 
 fn exists(file: &Utf8Path) -> Failure {

@@ -289,4 +289,7 @@ pub struct ReportFile {
     pub template: Utf8PathBuf,
     /// The template's text when the plan was resolved.
     pub source: String,
+    /// The text of each file that it includes, extends or imports by a literal name, directly or through another.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub parts: BTreeMap<String, String>,
 }

@@ -84,7 +84,8 @@ pub(super) fn parse(text: &str, file: usize, problems: &mut Problems) -> Option<
             line_end = lowering.syntax_error(text.floor_char_boundary(start), error.message());
         }
     }
-    if !errors.is_empty() {
+    // A key that is given twice leaves the rest of the document whole.
+    if errors.iter().any(|error| !error.message().contains("duplicate")) {
         return None;
     }
     match Item::deserialize(toml::de::Deserializer::from(table)) {

@@ -1,6 +1,7 @@
 //! Renders a template over runs. It is bounded by fuel and recursion limits, an unknown name in it is an error, and it
 //! can read only its own folder and the built-in templates.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::Read;
 use std::sync::{Arc, Mutex};
@@ -35,6 +36,8 @@ pub struct Template {
     name: String,
     source: String,
     folder: Option<Utf8PathBuf>,
+    /// The files that were read with its plan, which stand in for those of the folder.
+    parts: BTreeMap<String, String>,
     /// The extension of what it writes, which says how values are escaped.
     writes: String,
     /// Its Markdown is to become one HTML page.
@@ -120,6 +123,7 @@ impl Template {
         let own = extension(report.template.as_str());
         let wanted = extension(report.file.as_str());
         let template = Self::new(&report.template, report.source.clone(), report.template.is_file(), wanted.clone());
+        let template = Self { parts: report.parts.clone(), ..template };
         match (own.as_deref(), wanted.as_deref()) {
             (Some("md"), Some("html" | "htm")) => Self { writes: "md".into(), ..template }.into_html(),
             _ => template,
@@ -130,7 +134,7 @@ impl Template {
         let folder = path.parent().map(|folder| Utf8Path::new(".").join(folder)).filter(|_| on_disk);
         let name = path.file_name().unwrap_or(STANDARD).to_owned();
         let writes = writes.or_else(|| extension(&name)).unwrap_or("md".into());
-        Self { name, source, folder, writes, as_html: false }
+        Self { name, source, folder, parts: BTreeMap::new(), writes, as_html: false }
     }
 
     /// Makes a Markdown template's output one self-contained page. Any other template is left as it is.
@@ -183,9 +187,12 @@ impl Template {
             };
             out.write_str(&text).map_err(Error::from)
         });
-        let (folder, own_name) = (self.folder.clone(), self.name.clone());
+        let (folder, own_name, parts) = (self.folder.clone(), self.name.clone(), self.parts.clone());
         // A template that extends its own name means the built-in one.
-        env.set_loader(move |name| load(folder.as_deref().filter(|_| name != own_name), name));
+        env.set_loader(move |name| match parts.get(name) {
+            Some(text) => Ok(Some(text.clone())),
+            None => load(folder.as_deref().filter(|_| name != own_name), name),
+        });
         env
     }
 

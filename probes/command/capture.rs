@@ -4,6 +4,7 @@
 //! up to [`OVERLAP_BYTES`] is found whole wherever it falls.
 
 use std::io::{self, Read};
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,6 +17,7 @@ use crate::units::printable;
 
 const WINDOW_BYTES: usize = 4 << 20;
 const OVERLAP_BYTES: usize = 64 << 10;
+const LOGGED_BYTES: usize = 64 << 10;
 const TAIL_LINES: usize = 10;
 const TAIL_LINE_CHARS: usize = 200;
 /// Enough to see whether a number goes on beyond its group.
@@ -25,7 +27,7 @@ const BESIDE_CHARS: usize = 24;
 static ESCAPES: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])").ok());
 
-/// The first group of a match, and the text on each side of it.
+/// The first group of a match, and the text on each side of it that may belong to the same number.
 pub(super) struct Found {
     pub before: String,
     pub group: String,
@@ -112,16 +114,34 @@ impl Search {
             let Some(groups) = last.and_then(|last| regex.captures_at(&self.text, last.start())) else { continue };
             let group = groups.iter().skip(1).flatten().next().map_or(0..0, |group| group.range());
             let start = self.text[..group.start].char_indices().rev().nth(BESIDE_CHARS).map_or(0, |(offset, _)| offset);
-            let after = self.text[group.end..].chars().take(BESIDE_CHARS).collect();
-            *found =
-                Some(Found { before: self.text[start..group.start].into(), group: self.text[group].into(), after });
+            let [parted_before, parted_after] = parted(regex.as_str(), &self.text, groups.get_match().range(), &group);
+            let before = if parted_before { "" } else { &self.text[start..group.start] };
+            let after = self.text[group.end..].chars().take(if parted_after { 0 } else { BESIDE_CHARS }).collect();
+            *found = Some(Found { before: before.into(), group: self.text[group].into(), after });
         }
     }
+}
+
+/// Whether the pattern itself matched another field before its group, and one after it. A wildcard says nothing of
+/// what it takes, and a lone space may as well group the digits of one number.
+fn parted(pattern: &str, text: &str, whole: Range<usize>, group: &Range<usize>) -> [bool; 2] {
+    const SEPARATORS: [char; 3] = [',', ' ', '_'];
+    if [".*", ".+", ".{"].iter().any(|wildcard| pattern.contains(wildcard)) {
+        return [false; 2];
+    }
+    let [before, after] = [whole.start..group.start, group.end..whole.end].map(|side| text.get(side).unwrap_or(""));
+    [before.len() > 1 && before.ends_with(SEPARATORS), after != " " && after.starts_with(SEPARATORS)]
 }
 
 impl Captured {
     pub fn last_match(&self, pattern: &str) -> Option<&Found> {
         self.0.patterns.iter().find(|(regex, _)| regex.as_str() == pattern)?.1.as_ref()
+    }
+
+    /// The end of the output, for the run's log.
+    pub fn tail(&self) -> &str {
+        let text = self.0.text.trim_end();
+        &text[text.ceil_char_boundary(text.len().saturating_sub(LOGGED_BYTES))..]
     }
 
     pub fn last_lines(&self) -> String {
@@ -150,6 +170,34 @@ mod tests {
     fn colours_bad_bytes_and_carriage_returns_do_not_hide_a_number() {
         let output = b"\xff\xfe 1 tok/s\r\x1b]0;title\x07\x1b[1;32m4\x1b[0m2.5\x1b(B\ttok/s\r\n";
         assert_eq!(group(r"^([0-9.]+)\stok/s$", output).as_deref(), Some("42.5"));
+    }
+
+    fn searched(pattern: &str, output: &str) -> Captured {
+        let mut search = Search::new([pattern].into_iter()).unwrap();
+        search.feed(output.as_bytes());
+        search.finish()
+    }
+
+    #[test]
+    fn a_field_that_the_pattern_matched_is_no_part_of_the_number() {
+        for (pattern, output, value) in [
+            ("^batch 8 ([-0-9.,e+]+) tok/s", "batch 8 123.4 tok/s", Some(123.4)),
+            ("^8,([0-9]+),", "8,41,3", Some(41.0)),
+            ("^.*,([0-9.]+) tok/s", "1,234.5 tok/s", None),
+            (" ([0-9.]+) tok/s", "1 234.5 tok/s", None),
+            (r"rate\D+([0-9]+)", "rate -3", None),
+            (r"\w+([0-9]+)", "rate123", None),
+        ] {
+            let captured = searched(pattern, output);
+            let Found { before, group, after } = captured.last_match(pattern).unwrap();
+            assert_eq!(super::super::number::read(before, group, after).ok(), value, "{pattern}");
+        }
+    }
+
+    #[test]
+    fn the_log_gets_the_end_of_the_output() {
+        let captured = searched("x", &("é".repeat(LOGGED_BYTES) + "the end\n"));
+        assert!(captured.tail().len() == LOGGED_BYTES - 1 && captured.tail().ends_with("éthe end"));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 mod capture;
 mod number;
 
-use std::io;
+use std::io::{self, Write};
 use std::process::{self, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -73,17 +73,24 @@ fn measure(job: &Job, emit: &mut dyn FnMut(Event)) -> StepStatus {
         return fail(format!("CPU {cpu} cannot be used: {error}"), emit);
     }
     let name = command.program.run.first().map_or("", String::as_str);
-    match execute(command, job) {
-        Ok(finished) if finished.status.success() => {
-            let tags = job.cpu.map(|cpu| ("cpu".to_owned(), (cpu as u64).into())).into_iter().collect();
-            judge(command, &finished, &tags, emit)
+    let finished = match execute(command, job) {
+        Ok(finished) => finished,
+        Err(error) => {
+            let remedy = remedy(&command.program, &error);
+            return fail(format!("cannot run {name:?} in {}: {error}{remedy}", command.program.dir), emit);
         }
-        Ok(finished) => fail(format!("{name:?} ended with {}{}", finished.status, finished.last_lines()), emit),
-        Err(error) => fail(
-            format!("cannot run {name:?} in {}: {error}{}", command.program.dir, remedy(&command.program, &error)),
-            emit,
-        ),
+    };
+    let status = if finished.status.success() {
+        let tags = job.cpu.map(|cpu| ("cpu".to_owned(), (cpu as u64).into())).into_iter().collect();
+        judge(command, &finished, &tags, emit)
+    } else {
+        fail(format!("{name:?} ended with {}{}", finished.status, finished.last_lines()), emit)
+    };
+    if status != StepStatus::Ok && !finished.stderr.tail().is_empty() {
+        // The worker's stderr is the run's log. If that is closed, the step's message still has the last lines.
+        writeln!(io::stderr(), "{}", finished.stderr.tail()).ok();
     }
+    status
 }
 
 fn fail(message: String, emit: &mut dyn FnMut(Event)) -> StepStatus {

@@ -31,11 +31,12 @@ fn begins_earlier(before: &str, number: &str) -> bool {
     let (last, second, third) = (earlier.next(), earlier.next(), earlier.next());
     let digit = |character: Option<char>| character.is_some_and(|character| character.is_ascii_digit());
     let whole_digits = leading_digits(number.chars());
+    let could_be_fraction = matches!(number[whole_digits..].chars().next(), None | Some('e' | 'E'));
     match last {
         Some('0'..='9') => true,
         Some('.') => digit(second) || second.is_none_or(|second| !second.is_alphabetic() && second != '.'),
         // In `8,41.5` the comma can be neither a decimal mark nor a separator, so it parts two fields.
-        Some(',') => digit(second) && (whole_digits == 3 || whole_digits == number.len() || number.contains(',')),
+        Some(',') => digit(second) && (whole_digits == 3 || could_be_fraction || number.contains(',')),
         Some('e' | 'E') => digit(second),
         Some('-' | '−' | '+') if matches!(second, Some('e' | 'E')) && digit(third) => true,
         Some('-' | '−') => second.is_none_or(|second| !second.is_alphanumeric() && second != '-'),
@@ -129,6 +130,7 @@ mod tests {
             "1,[234.5]",
             "[1],234.5",
             "12,[5]",
+            "1,[234500e+03]",
             "[12],5",
             "[12].5",
             "12.[5]",

@@ -33,8 +33,9 @@ fn a_number_is_never_cut_short() {
 
 #[test]
 fn a_pattern_that_matches_nothing_fails_with_the_last_lines() {
-    let sandbox = bench("seq 100; echo out of memory", SPEED);
-    sandbox.run("plan plan.kdl").exits(1).says("matches nothing").says("out of memory");
+    let sandbox = bench("seq 100; echo out of memory; echo grumble >&2", SPEED);
+    sandbox.run("plan plan.kdl").exits(1).says("matches nothing").says("\n  out of memory");
+    assert!(sandbox.read("runs/latest/stderr.log").contains("grumble"));
     assert_eq!(sandbox.statuses(), "error");
 }
 

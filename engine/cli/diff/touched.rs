@@ -64,7 +64,7 @@ pub fn compare(revision: &str, paths: &[Utf8PathBuf]) -> Result<(Vec<Compared>, 
         |file: Utf8PathBuf| Some((file.clone(), candidate(&plan::relative(&here, &file), [&revision, &Disk])?));
     let mut candidates: BTreeMap<_, _> = files.into_iter().filter_map(candidate).collect();
     drop_parts(&mut candidates);
-    pair_translations(&mut candidates);
+    pair_renamed(&mut candidates);
 
     let (mut compared, mut faults) = (Vec::new(), BTreeSet::new());
     for (file, Candidate { versions, .. }) in candidates {
@@ -111,17 +111,37 @@ fn drop_parts(candidates: &mut BTreeMap<Utf8PathBuf, Candidate>) {
     });
 }
 
-/// `nightly.kdl` gone and `nightly.toml` new are one plan.
-fn pair_translations(candidates: &mut BTreeMap<Utf8PathBuf, Candidate>) {
+type Candidates = BTreeMap<Utf8PathBuf, Candidate>;
+
+/// `nightly.kdl` gone and `nightly.toml` new are one plan. Failing that, so is the one new file with its plan's name.
+fn pair_renamed(candidates: &mut Candidates) {
+    pair_by(candidates, |candidates, gone| {
+        let is_new = |file: &Utf8PathBuf| candidates.get(file).is_some_and(|other| other.versions[0].is_none());
+        ["kdl", "toml"].map(|end| gone.with_extension(end)).into_iter().find(is_new)
+    });
+    pair_by(candidates, |candidates, gone| {
+        let name = plan_name(candidates.get(gone)?.versions[0].as_ref()?)?;
+        let mut heirs = candidates.iter().filter(|(_, other)| match &other.versions {
+            [None, Some(new)] => plan_name(new) == Some(name),
+            _ => false,
+        });
+        heirs.next().filter(|_| heirs.next().is_none()).map(|(file, _)| file.clone())
+    });
+}
+
+fn plan_name(version: &Version) -> Option<&str> {
+    let name = version.plan.as_ref().ok()?.name.as_str();
+    if name.is_empty() { plan::stem(&version.path) } else { Some(name) }
+}
+
+fn pair_by(candidates: &mut Candidates, heir_of: fn(&Candidates, &Utf8Path) -> Option<Utf8PathBuf>) {
     let gone: Vec<_> = candidates
         .iter()
         .filter(|(_, candidate)| candidate.versions[1].is_none())
         .map(|(file, _)| file.clone())
         .collect();
     for file in gone {
-        let is_new =
-            |other: &Utf8PathBuf| candidates.get(other).is_some_and(|candidate| candidate.versions[0].is_none());
-        let Some(heir) = ["kdl", "toml"].map(|end| file.with_extension(end)).into_iter().find(is_new) else { continue };
+        let Some(heir) = heir_of(candidates, &file) else { continue };
         if let Some((Candidate { versions: [old, _], .. }, heir)) =
             candidates.remove(&file).zip(candidates.get_mut(&heir))
         {
@@ -167,4 +187,27 @@ fn between(versions: [Option<Version>; 2], faults: &mut BTreeSet<Diagnostic>) ->
         found.splice(..found.len().min(1), [validity]);
     }
     found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_renamed_plan_shows_its_loosened_limit() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut candidates = Candidates::new();
+        for (file, name, min, absent) in [("old.kdl", "p", 80, 1), ("new.kdl", "p", 70, 0), ("a.kdl", "q", 80, 0)] {
+            let path = Utf8Path::from_path(folder.path()).unwrap().join(file);
+            let text = format!("plan \"{name}\"\nprobe \"memory\" {{ expect \"read\" min=\"{min}%\"; }}");
+            std::fs::write(&path, text).unwrap();
+            let mut found = candidate(&path, [&Disk, &Disk]).unwrap();
+            found.versions[absent] = None;
+            candidates.insert(file.into(), found);
+        }
+        pair_renamed(&mut candidates);
+        let changes = between(candidates.remove(Utf8Path::new("new.kdl")).unwrap().versions, &mut BTreeSet::new());
+        assert_eq!(changes.iter().map(|change| &change.what).collect::<Vec<_>>(), ["expect read min loosened"]);
+        assert_eq!(candidates.len(), 1);
+    }
 }

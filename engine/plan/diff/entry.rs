@@ -135,6 +135,10 @@ impl Changes {
         let effect = match oracles {
             [Some(_), None] => Some(Effect::Loosened),
             [None, Some(_)] => Some(Effect::Tightened),
+            [Some(old), Some(new)] if new.len() < old.len() => Some(Effect::Loosened),
+            [Some(old), Some(new)] if new.len() > old.len() && old.iter().all(|oracle| new.contains(oracle)) => {
+                Some(Effect::Tightened)
+            }
             _ => None,
         };
         let show = |all: &Vec<_>| {

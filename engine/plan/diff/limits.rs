@@ -60,13 +60,38 @@ fn selection(metric: &str, select: &Case, spec: Option<&ProbeSpec>) -> String {
     metric.to_owned() + &select.iter().map(pair).collect::<String>()
 }
 
+fn group_name(expect: &Expectation, under: Option<&String>, spec: Option<&ProbeSpec>) -> String {
+    let conditions = [("under", under), ("of", expect.of.as_ref())]
+        .map(|(key, name)| name.map_or(String::new(), |name| format!(" {key}={name}")));
+    selection(&expect.metric, &expect.select, spec) + &conditions.concat()
+}
+
+/// An entry that ran under one condition judged the same results whether or not a limit named it. So a group that
+/// only gains or loses that name is paired with its new self.
+fn follow_renamed<'a>(
+    only: &String,
+    old: &mut BTreeMap<String, Group<'a>>,
+    new: &BTreeMap<String, Group<'a>>,
+    spec: Option<&ProbeSpec>,
+) {
+    for (name, group) in new {
+        let expect = group.all[0];
+        let before = group_name(expect, expect.under.is_none().then_some(only), spec);
+        if expect.under.as_ref().is_none_or(|under| under == only)
+            && !old.contains_key(name)
+            && !new.contains_key(&before)
+            && let Some(group) = old.remove(&before)
+        {
+            old.insert(name.clone(), group);
+        }
+    }
+}
+
 fn groups<'a>(entry: Option<&'a Entry>, spec: Option<&'a ProbeSpec>) -> BTreeMap<String, Group<'a>> {
     let mut groups = BTreeMap::new();
     let Some(entry) = entry else { return groups };
     for expect in &entry.expect {
         let Expectation { metric, min: _, max: _, of, under, select, source: _ } = expect;
-        let conditions = [("under", under), ("of", of)]
-            .map(|(key, name)| name.as_ref().map_or(String::new(), |name| format!(" {key}={name}")));
         let group = || {
             let agrees = |declared: &&Declared| {
                 declared.select.iter().all(|(key, value)| select.get(key).is_none_or(|own| own == value))
@@ -85,7 +110,7 @@ fn groups<'a>(entry: Option<&'a Entry>, spec: Option<&'a ProbeSpec>) -> BTreeMap
                     .collect(),
             }
         };
-        groups.entry(selection(metric, select, spec) + &conditions.concat()).or_insert_with(group).all.push(expect);
+        groups.entry(group_name(expect, under.as_ref(), spec)).or_insert_with(group).all.push(expect);
     }
     groups
 }
@@ -126,12 +151,19 @@ impl Changes {
                 self.optional(&format!("declared {name} source"), old, new, String::clone);
             }
         }
-        let [old, new] = sides.map(|side| groups(side, spec));
+        let [mut old, new] = sides.map(|side| groups(side, spec));
+        if let [Some(before), Some(after)] = sides
+            && let [only] = &before.under[..]
+            && after.under.contains(only)
+        {
+            follow_renamed(only, &mut old, &new, spec);
+        }
         for (name, sides) in paired(&old, &new) {
             let reported = self.list.len();
             self.bound(name, sides, true);
             self.bound(name, sides, false);
             let [Some(old), Some(new)] = sides else { continue };
+            self.optional(&format!("expect {name}: under"), &old.all[0].under, &new.all[0].under, String::clone);
             let sources = |group: &Group| {
                 let sources: Vec<_> = group.all.iter().filter_map(|expect| expect.source.clone()).collect();
                 (!sources.is_empty()).then(|| sources.join("; "))

@@ -215,28 +215,29 @@ impl Changes {
     }
 
     fn report(&mut self, file: &str, sides: [Option<&ReportFile>; 2]) {
-        let template = sides.map(|side| side.map(|ReportFile { file: _, template, source: _ }| template));
+        let template = sides.map(|side| side.map(|ReportFile { file: _, template, source: _, parts: _ }| template));
         self.marked(&format!("report {file}: template"), template, ToString::to_string, Some(Effect::Executes));
-        match sides {
-            [Some(old), Some(new)] if old.source != new.source => {
-                let [before, after] = [old, new].map(|report| report.source.split('\n').collect::<Vec<_>>());
-                let head = before.iter().zip(&after).take_while(|(one, other)| one == other).count();
-                let tail = before[head..]
-                    .iter()
-                    .rev()
-                    .zip(after[head..].iter().rev())
-                    .take_while(|(one, other)| one == other)
-                    .count();
-                let [before, after] = [before, after].map(|lines| Some(lines[head..lines.len() - tail].join("\n")));
-                self.push(
-                    &format!("report {file}: template {} from line {}", new.template, head + 1),
-                    before,
-                    after,
-                    Some(Effect::Executes),
-                );
+        let [Some(old), Some(new)] = sides else { return };
+        self.lines(&format!("report {file}: template {}", new.template), &old.source, &new.source);
+        for (name, texts) in paired(&old.parts, &new.parts) {
+            let what = format!("report {file}: included template {name}");
+            match texts {
+                [Some(old), Some(new)] => self.lines(&what, old, new),
+                _ => self.marked(&what, texts, String::clone, Some(Effect::Executes)),
             }
-            _ => {}
         }
+    }
+
+    fn lines(&mut self, what: &str, old: &str, new: &str) {
+        if old == new {
+            return;
+        }
+        let [before, after] = [old, new].map(|text| text.split('\n').collect::<Vec<_>>());
+        let head = before.iter().zip(&after).take_while(|(one, other)| one == other).count();
+        let tail =
+            before[head..].iter().rev().zip(after[head..].iter().rev()).take_while(|(one, other)| one == other).count();
+        let [before, after] = [before, after].map(|lines| Some(lines[head..lines.len() - tail].join("\n")));
+        self.push(&format!("{what} from line {}", head + 1), before, after, Some(Effect::Executes));
     }
 
     fn cost(&mut self, old: &Plan, new: &Plan, specs: &[&'static ProbeSpec]) {

@@ -67,6 +67,9 @@ impl Scan<'_> {
                     end = self.comment(offset)?;
                     self.kept[offset..end].fill(b' ');
                 }
+                '/' if dashed && rest.starts_with("/-") => {
+                    return self.fault(offset, Code::Syntax, "this /- follows another: keep one");
+                }
                 '/' if rest.starts_with("/-") => {
                     (end, dashed, node_dashed) = (offset + 2, true, node_dashed || !node_begun)
                 }

@@ -5,10 +5,10 @@ use std::collections::{HashMap, HashSet};
 use super::command::{Parts, Patterns};
 use super::conditions::Conditions;
 use super::limits::Scope;
-use super::points::Space;
+use super::points::{METRICS, Space};
 use super::reader::{self, Reader};
 use super::settings;
-use crate::model::{COMMAND, Entry, IDLE, ProbeSpec, Settings};
+use crate::model::{COMMAND, Entry, IDLE, Kind, ProbeSpec, Settings};
 use crate::plan::diagnostic::{At, Code};
 use crate::plan::tree::{Node, snake};
 use crate::plan::{MOST_STEPS, Options, grammar, graph};
@@ -173,6 +173,7 @@ impl Entries<'_> {
         if self.steps > MOST_STEPS {
             return None;
         }
+        check_measured(spec, &resolved, layers, self.reader);
         // Each step's id holds its point's label, and each line of a dry run its parameters.
         let weigh = |point: &crate::model::Point| {
             point.label.len() + point.params.0.values().map(|value| value.to_string().len()).sum::<usize>()
@@ -182,6 +183,23 @@ impl Entries<'_> {
             * (steps / count) as usize;
         self.reader.vars.spend(bytes, layers[0].at, &mut self.reader.problems)?;
         Some(resolved)
+    }
+}
+
+/// Refuses a limit on a metric that the `metrics` parameter could name, and names at no point.
+fn check_measured(spec: &ProbeSpec, entry: &Entry, layers: &[&Node], reader: &mut Reader) {
+    let Some(Kind::List(Kind::Choice(choices))) = spec.param(METRICS).map(|param| param.kind) else { return };
+    let is_measured = |name: &str| entry.points.iter().any(|point| point.params.selects(METRICS, name));
+    let is_judged = |name: &str| entry.expect.iter().any(|expect| expect.metric == name);
+    for name in choices.iter().filter(|name| !entry.points.is_empty() && is_judged(name) && !is_measured(name)) {
+        let written = layers.iter().rev().flat_map(|layer| layer.all("expect")).filter_map(|node| node.get("metric"));
+        let mut values = written.flat_map(|field| &field.values);
+        let at = values
+            .find(|value| snake(value.text.trim()).eq_ignore_ascii_case(name))
+            .map_or(layers[0].at, |value| value.at);
+        let message =
+            format!("this entry does not measure \"{name}\", so the limit cannot be met: add it to {METRICS}");
+        reader.problems.add(at, Code::UnknownMetric, message);
     }
 }
 

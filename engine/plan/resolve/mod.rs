@@ -7,6 +7,7 @@ mod entries;
 mod limits;
 mod points;
 mod reader;
+mod references;
 mod reports;
 mod settings;
 

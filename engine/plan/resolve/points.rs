@@ -9,6 +9,9 @@ use crate::plan::diagnostic::{At, Code};
 use crate::plan::spell;
 use crate::plan::tree::{Node, snake};
 
+/// The parameter that chooses what a probe measures. The probe keeps to an order of its own.
+pub(super) const METRICS: &str = "metrics";
+
 /// One value of a swept key.
 pub(super) struct Swept {
     /// As written, for `${KEY}`.
@@ -95,6 +98,13 @@ impl<'a> Space<'a> {
         let value = match self.spec.read(key, &given) {
             Ok((name, Value::Text(path))) if self.spec.param(name).is_some_and(|param| param.kind == Kind::Path) => {
                 super::reader::path_text(&path).map(|path| (name, reader.path(at, &path).into_string().into()))
+            }
+            Ok((METRICS, Value::List(mut names))) => {
+                if let Some(Kind::List(Kind::Choice(choices))) = self.spec.param(METRICS).map(|param| param.kind) {
+                    names.sort_by_key(|name| choices.iter().position(|choice| name.as_str() == Some(choice)));
+                    names.dedup();
+                }
+                Ok((METRICS, Value::List(names)))
             }
             Ok(read) => Ok(read),
             Err(ParamError::Invalid(why)) => Err(why),

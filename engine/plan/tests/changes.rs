@@ -95,3 +95,30 @@ fn a_changed_template_shows_its_lines() {
         (Some("b"), Some("B"), Some(Effect::Executes))
     );
 }
+
+#[test]
+fn a_change_in_an_included_template_shows() {
+    let plan = "probe \"mma\"\nreport \"r\" template=\"t\"";
+    let [old, new] = ["a", "b"]
+        .map(|text| valid(&[("p.kdl", plan), ("t", "{% extends 'u' %}"), ("u", "{% include 'v' %}"), ("v", text)]));
+    let [change] = &diff(Some(&old), Some(&new), &SPECS)[..] else { panic!() };
+    assert_eq!((&*change.what, change.effect), ("report r: included template v from line 1", Some(Effect::Executes)));
+}
+
+#[test]
+fn only_what_lets_more_pass_is_loosened() {
+    let effects = |probe: &str, old: &str, new: &str| -> Vec<_> {
+        let [old, new] = [old, new].map(|body| kdl(&format!("probe {probe} {{\n{body}\n}}")));
+        diff(Some(&old), Some(&new), &SPECS).iter().map(|change| change.effect).collect()
+    };
+    let (one, two) = ("verify stdout=\"a\"", "verify stdout=\"a\"\nverify stderr=\"b\"");
+    assert_eq!(effects("\"command\" run=\"x\"", two, one), [LOOSENED]);
+    assert_eq!(effects("\"command\" run=\"x\"", one, two), [TIGHTENED]);
+
+    let (any, idle) = ("expect \"read\" min=\"80%\"", "expect \"read\" min=\"80%\" under=\"idle\"");
+    assert_eq!(effects("\"memory\"", any, idle), [None]);
+    assert_eq!(effects("\"memory\"", idle, any), [None]);
+    assert!(effects("\"memory\"", any, &idle.replace("80", "70")).contains(&LOOSENED));
+    assert!(effects("\"memory\" under=\"idle,cpu50\"", any, idle).contains(&LOOSENED));
+    assert!(effects("\"memory\"", "params metrics=\"read,copy\"", "params metrics=\"copy,read\"").is_empty());
+}

@@ -160,3 +160,38 @@ fn what_the_parsers_would_choke_on_is_read_below_the_limits() {
     let dashed = "/-{ a ".repeat(16) + &"}".repeat(16);
     assert_eq!(kdl(&format!("{comment}\nprobe mma {dashed}")), kdl("probe \"mma\""));
 }
+
+#[test]
+fn a_slashdash_cannot_follow_another() {
+    check(&[("p.kdl", "/- ".repeat(10_000))], "p.kdl:1:4:", Code::Syntax, "follows another");
+}
+
+#[test]
+fn a_duplicate_toml_key_hides_no_other_fault() {
+    let text = "[[probe]]\nname = 'memory'\nrepeats = 1\nrepeats = 2\nunder = 'idel'";
+    let faults = load_with(&[("p.toml", text)], &Options::default()).unwrap_err();
+    assert_eq!(faults.0.iter().map(|fault| fault.code).collect::<Vec<_>>(), [Code::Duplicate, Code::UnknownCondition]);
+}
+
+#[test]
+fn a_limit_on_a_metric_that_is_left_out_is_refused() {
+    let plan = |space: &str| format!("probe \"memory\" {{ {space}\nexpect \"copy\" min=\"1 GB/s\"; }}");
+    check(&[("p.kdl", plan("params metrics=\"read\""))], "p.kdl:2:8:", Code::UnknownMetric, "does not measure");
+    kdl(&plan("sweep \"metrics\" \"read\" \"copy\""));
+}
+
+#[test]
+fn what_a_template_names_is_checked_too() {
+    let files = |text: &str| {
+        let plan = "probe \"mma\"\nreport \"r\" template=\"d/t\"";
+        [("p.kdl", plan), ("d/t", text), ("d/bad", "\n{% broken"), ("d/loop", "{% include 'loop' %}")]
+            .map(|(name, text)| (name, text.to_owned()))
+    };
+    check(&files("{%- import 'bad' as b -%}"), "d/bad:2:1:", Code::Template, "unclosed");
+    check(&files("\n{% from \"gone\" import x %}"), "d/t:2:1:", Code::Unreadable, "d/gone");
+    check(&files("{% include '../p.kdl' %}"), "d/t:1:1:", Code::Unreadable, "only its own folder");
+    check(&files(&"{% include 'x' ignore missing %}".repeat(300)), "p.kdl:2:", Code::Limit, "over 256");
+    let fine = "{% extends 'report.md.j2' %}{# {% include 'a' %} #}{% raw %}{% include 'b' %}{% endraw %}\
+                {% include 'c' ~ x %}{% include ['d', 'loop'] %}{% include 'builtin/nightly' %}";
+    assert_eq!(valid(&files(fine)).reports[0].parts.keys().collect::<Vec<_>>(), ["loop"]);
+}

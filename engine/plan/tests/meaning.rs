@@ -34,6 +34,15 @@ fn a_written_plan_reads_back_the_same() {
 }
 
 #[test]
+fn a_written_path_is_relative_unless_only_the_root_is_shared() {
+    let plan = valid(&[("p.kdl", "probe \"command\" run=\"x\"\nreport \"r\" template=\"t\""), ("t", "")]);
+    let below = write(&plan, false, "/plans/sub".into(), &SPECS);
+    assert!(below.contains("\"../t\"") && !below.contains("/plans"), "{below}");
+    assert_eq!(valid(&[("sub/p.kdl", &*below), ("t", "")]), plan);
+    assert!(write(&plan, false, "/srv".into(), &SPECS).contains("\"/plans/t\""));
+}
+
+#[test]
 fn a_sweep_of_a_variable_is_written_as_an_entry_for_each_point() {
     let plan =
         kdl("probe \"memory\" { sweep \"n\" 1 2; params size=\"${n}GiB\"; expect \"read\" n=2 min=\"1 GB/s\"; }");

@@ -93,9 +93,10 @@ fn table(name: &str, fields: impl IntoIterator<Item = Node>) -> Node {
     Node { fields, ..Node::new(name, At::NOWHERE, Vec::new()) }
 }
 
-/// Relative where it lies within the plan's folder, so that the two can be checked in together.
+/// Relative where it shares more than the root with the plan's folder, so that the two can be checked in together.
 fn path(path: &Utf8Path, folder: &Utf8Path) -> Utf8PathBuf {
-    super::tidy(path.strip_prefix(folder).unwrap_or(path))
+    let shares = path.is_absolute() && path.iter().take(2).eq(folder.iter().take(2));
+    if shares { super::relative(folder, path) } else { super::tidy(path.strip_prefix(folder).unwrap_or(path)) }
 }
 
 fn changed<T: PartialEq>(name: &str, value: &T, usual: Option<&T>, spell: impl Fn(&T) -> Vec<String>) -> Node {
