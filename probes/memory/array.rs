@@ -63,8 +63,13 @@ impl Array {
         Ok(())
     }
 
-    /// Overwrites the array with one word, or gives the work that will.
+    /// Overwrites the array with what `word` gives, or gives the work that will.
     pub fn poison(&self, word: u32) -> Result<Vec<Op>> {
+        // Lines that the host has just written are in its caches, and a copy from the device must take each of them
+        // back first. So the device poisons pinned memory itself.
+        if self.chunks.iter().all(|chunk| chunk.memory() == Memory::Pinned) {
+            return Ok(launches(&WRITE, Geometry::PLAIN, &[(Role::Output, self)], None, [word, 0]));
+        }
         self.for_device(self.chunks.iter().map(|chunk| Op::Fill { to: chunk.clone(), word }).collect())
     }
 
