@@ -56,26 +56,20 @@ __device__ __noinline__ unsigned compare(Report* report, unsigned visit, unsigne
            compare(report, visit, 4 * at + 2, v.z, w.z) + compare(report, visit, 4 * at + 3, v.w, w.w);
 }
 
-// Compiled for each pair of kinds, since working out both for every word would hold the memory back.
-template <bool OLD_WALKS, bool NEW_WALKS> __device__ void renew(uint4* data, Report* report, const Args args) {
-    const unsigned start = blockIdx.x * THREADS * DEPTH, tile = args.first_tile + start / TILE_VECTORS;
-    if (start + THREADS * DEPTH > args.vectors) return;
-    const unsigned first = start + threadIdx.x, first_place = first % TILE_VECTORS;
-    const Pattern<OLD_WALKS> held(args.old_seed, args.old_kind, tile);
-    const Pattern<NEW_WALKS> next(args.new_seed, args.new_kind, tile);
-    uint4 *own = data + first, found[DEPTH];
+template <bool WALKS> __device__ void check(const uint4* data, Report* report, const Args args, unsigned first) {
+    const unsigned tile = args.first_tile + first / TILE_VECTORS, first_place = first % TILE_VECTORS;
+    const Pattern<WALKS> held(args.old_seed, args.old_kind, tile);
+    uint4 found[DEPTH];
     unsigned sum = 0, differences = 0;
 #pragma unroll
-    for (int step = 0; step < DEPTH; ++step) found[step] = own[step * THREADS];
+    for (int step = 0; step < DEPTH; ++step) found[step] = (data + first)[step * THREADS];
 #pragma unroll
     for (int step = 0; step < DEPTH; ++step) {
         const unsigned place = first_place + step * THREADS, key = 8 * place + 1;
         const uint4 v = found[step], w = held.vector(place);
         sum += v.x * key + v.y * (key + 2) + v.z * (key + 4) + v.w * (key + 6);
         differences |= (v.x ^ w.x) | (v.y ^ w.y) | (v.z ^ w.z) | (v.w ^ w.w);
-        own[step * THREADS] = next.vector(place);
     }
-    if (args.old_kind == UNKNOWN) return;
     sum = warp_sum(sum);
     if (threadIdx.x % 32 == 0) atomicAdd(report->sums + tile * 33 % COUNTERS, sum * (mix(tile ^ args.nonce) | 1));
     if (!__any_sync(0xffffffffu, differences != 0)) return;
@@ -89,13 +83,24 @@ template <bool OLD_WALKS, bool NEW_WALKS> __device__ void renew(uint4* data, Rep
     if (threadIdx.x % 32 == 0) atomicAdd(report->wrong + tile * 33 % COUNTERS, wrong);
 }
 
+template <bool WALKS> __device__ void write(uint4* data, const Args args, unsigned first) {
+    const Pattern<WALKS> next(args.new_seed, args.new_kind, args.first_tile + first / TILE_VECTORS);
+#pragma unroll
+    for (int step = 0; step < DEPTH; ++step) {
+        (data + first)[step * THREADS] = next.vector(first % TILE_VECTORS + step * THREADS);
+    }
+}
+
+// The stores wait for the check. On an H100 the kernel ran at 1,700 GB/s where they followed the loads of the same
+// lines closely, and at 2,900 where they came late.
 extern "C" __global__ void __launch_bounds__(THREADS)
     soak(uint4* data, Report* report, unsigned vectors, unsigned first_tile, unsigned old_seed, unsigned old_kind,
          unsigned new_seed, unsigned new_kind, unsigned visit, unsigned nonce) {
     const Args args{vectors, first_tile, old_seed, old_kind, new_seed, new_kind, visit, nonce};
-    if (old_kind & WALKING) {
-        new_kind & WALKING ? renew<true, true>(data, report, args) : renew<true, false>(data, report, args);
-    } else {
-        new_kind & WALKING ? renew<false, true>(data, report, args) : renew<false, false>(data, report, args);
+    const unsigned start = blockIdx.x * THREADS * DEPTH, first = start + threadIdx.x;
+    if (start + THREADS * DEPTH > vectors) return;
+    if (old_kind != UNKNOWN) {
+        old_kind & WALKING ? check<true>(data, report, args, first) : check<false>(data, report, args, first);
     }
+    new_kind & WALKING ? write<true>(data, args, first) : write<false>(data, args, first);
 }

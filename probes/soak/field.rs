@@ -76,7 +76,8 @@ impl Field {
         let mut field = Self { segments: Vec::new(), report, seed, visits: Cell::new(0) };
         for offset in (0..bytes).step_by(most as usize) {
             let data = device.alloc(Memory::Device, most.min(bytes - offset))?.whole();
-            let segment = Segment { data, offset, generation: Cell::new(0) };
+            // Neighbours hold different patterns, so that no launch's rate is that of one pattern alone.
+            let segment = Segment { data, offset, generation: Cell::new(field.segments.len() as u32) };
             field.fill(device, &segment)?;
             field.segments.push(segment);
         }

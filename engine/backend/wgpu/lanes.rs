@@ -1,6 +1,5 @@
 //! Two runs of copies at once. wgpu drives one queue, which is one copy engine, so the second run goes to Vulkan's own
-//! transfer queue. Two of those will not do: on an H100 (driver 580) they take turns. A device without any has both
-//! runs on wgpu's queue.
+//! transfer queue. A device without one has both runs on wgpu's queue.
 
 use ash::vk;
 use wgpu::hal::api::Vulkan;
