@@ -130,7 +130,9 @@ fn parted(pattern: &str, text: &str, whole: Range<usize>, group: &Range<usize>) 
         return [false; 2];
     }
     let [before, after] = [whole.start..group.start, group.end..whole.end].map(|side| text.get(side).unwrap_or(""));
-    [before.len() > 1 && before.ends_with(SEPARATORS), after != " " && after.starts_with(SEPARATORS)]
+    let separator = before.chars().next_back().filter(|last| before.len() > 1 && SEPARATORS.contains(last));
+    // Only the separator that began the field can end it: `x ([0-9]+),` must not take 1 from `x 1,234`.
+    [separator.is_some(), after != " " && separator.is_some_and(|separator| after.starts_with(separator))]
 }
 
 impl Captured {
@@ -183,6 +185,7 @@ mod tests {
         for (pattern, output, value) in [
             ("^batch 8 ([-0-9.,e+]+) tok/s", "batch 8 123.4 tok/s", Some(123.4)),
             ("^8,([0-9]+),", "8,41,3", Some(41.0)),
+            ("x ([0-9]+),", "x 1,234", None),
             ("^.*,([0-9.]+) tok/s", "1,234.5 tok/s", None),
             (" ([0-9.]+) tok/s", "1 234.5 tok/s", None),
             (r"rate\D+([0-9]+)", "rate -3", None),
