@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::{fmt, io};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 
 use crate::model::{Finding, Severity};
 use crate::sys;
@@ -15,10 +15,11 @@ use crate::units::format_seconds;
 pub struct Stop(Arc<AtomicUsize>);
 
 impl Stop {
-    /// One that SIGINT, SIGTERM and SIGHUP set, in the place of ending this process. Under `nohup` SIGHUP stays ignored.
+    /// One that SIGINT, SIGQUIT, SIGTERM and SIGHUP set, in the place of ending this process. Under `nohup` SIGHUP
+    /// stays ignored.
     pub fn on_signals() -> io::Result<Self> {
         let stop = Self::default();
-        for signal in [SIGINT, SIGTERM, SIGHUP] {
+        for signal in [SIGINT, SIGQUIT, SIGTERM, SIGHUP] {
             if signal != SIGHUP || !sys::process::ignores(signal) {
                 signal_hook::flag::register_usize(signal, stop.0.clone(), signal as usize)?;
             }

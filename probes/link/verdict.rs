@@ -81,7 +81,10 @@ impl Evidence {
         }
         let (training, large) = (self.training(), self.large_transfers());
         let is_short = large.as_ref().is_some_and(|finding| finding.kind == "link_short");
-        [training, self.errors(), large, self.slab(is_short), self.pinning()].into_iter().flatten().collect()
+        // Among small transfers alone, the fastest is no ceiling.
+        let has_ceiling = self.h2d.0.last().is_some_and(|largest| largest.0 >= LARGE_BYTES);
+        let slab = self.slab(is_short).filter(|finding| has_ceiling || finding.kind != "slab_at_ceiling");
+        [training, self.errors(), large, slab, self.pinning()].into_iter().flatten().collect()
     }
 
     fn training(&self) -> Option<Finding> {

@@ -126,6 +126,9 @@ fn available(device: &dyn Device, format: Format, wanted: impl Fn(&str) -> bool)
     if found.is_empty() && device.info().sm.is_none() && (format.is_blackwell() || format == Format::Tf32) {
         lacking = format!("Vulkan's cooperative matrices have no {}", format.name());
     }
+    if found.is_empty() && format.is_blackwell() && matches!(device.info().sm, Some(100..120)) {
+        lacking = format!("this device has {} only through `tcgen05`, which echolock does not use", format.name());
+    }
     if found.is_empty() { Err(Stop::Unsupported(lacking)) } else { Ok(found) }
 }
 

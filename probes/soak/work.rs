@@ -201,6 +201,12 @@ impl<'a> Soak<'a> {
             );
             self.harness.derive("wrong_words", &Case::new(), self.damage.words as f64, &[])?;
         }
+        let readings = [(self.temperature.steady(), "°C"), (self.power.steady(), "W"), (self.clock.steady(), "MHz")];
+        let known: Vec<_> =
+            readings.iter().filter_map(|(value, unit)| Some(format!("{:.0} {unit}", (*value)?))).collect();
+        if !known.is_empty() {
+            message += &format!(" The device was at {}.", known.join(", "));
+        }
         self.harness.finding("wrong_data", Severity::Fail, message);
         Ok(())
     }

@@ -115,6 +115,10 @@ impl Signs {
             _ if memory >= BUSY && memory >= compute && memory >= 0.8 * cache => {
                 (Bound::Memory, "Bound by memory: to go much faster it must move fewer bytes.".into())
             }
+            // Whatever comes from DRAM passes through L2.
+            _ if busy && cache > compute && cache_name == "L2" && self.memory.is_none() => {
+                (Bound::Unknown, "Bound by memory or by L2: L2 is busy, and DRAM was not counted.".into())
+            }
             _ if busy && cache > compute => (
                 Bound::Cache,
                 format!("Bound by {cache_name}: make fewer and wider accesses, and look for bank conflicts."),
