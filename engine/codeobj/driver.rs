@@ -34,6 +34,17 @@ const BRANCHES: [(u32, Version); 22] = [
 /// Drivers before this cannot decompress a fatbin's zstd.
 pub(super) const FIRST_WITH_ZSTD: Version = Version(12, 4);
 
+/// The oldest driver that knows a GPU, for those that came after CUDA 11.4.
+pub(super) fn first_for_gpu(sm: u32) -> Option<Version> {
+    match sm {
+        89 | 90 => Some(Version(11, 8)),
+        100 | 101 | 120 => Some(Version(12, 8)),
+        103 | 121 => Some(Version(12, 9)),
+        110 => Some(Version(13, 0)),
+        _ => None,
+    }
+}
+
 /// Of CUDA, or of the PTX language.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub u32, pub u32);

@@ -7,7 +7,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::codec::Codec;
-use super::driver::FIRST_WITH_ZSTD;
+use super::driver::{FIRST_WITH_ZSTD, first_for_gpu};
 use super::problem::Cause;
 use super::{Contents, Kind, Object, Target, Version};
 
@@ -15,6 +15,9 @@ use super::{Contents, Kind, Object, Target, Version};
 const TEGRA: [u32; 5] = [53, 62, 72, 87, 101];
 /// For each verdict.
 const MOST_REASONS: usize = 4;
+/// By how many a library's modules that load must outnumber the rest, for those to pass as meant for other GPUs.
+/// In a small file, such a module is more likely one that was built for too few targets.
+const LEAST_LEAD: i32 = 16;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Gpu {
@@ -54,7 +57,7 @@ pub struct Verdict {
     /// That of its worst module.
     pub verdict: Loads,
     pub modules: BTreeMap<Loads, usize>,
-    /// Modules with no code for the GPU, in a library of which most have some. They are not in `modules`.
+    /// Modules with no code for the GPU, in a large library of which most have some. They are not in `modules`.
     pub for_other_gpus: usize,
     pub reasons: Vec<String>,
 }
@@ -86,8 +89,17 @@ impl Gpu {
         if let Some(outer) = &object.target_mismatch {
             return Some(format!("the {what} is marked as {outer} in its container"));
         }
-        let needed = first_driver(object).filter(|needed| self.driver.is_some_and(|driver| driver < *needed))?;
-        Some(format!("the {what} needs a CUDA {needed} driver or later"))
+        let needed = self.oldest_driver(object).filter(|needed| self.driver.is_some_and(|driver| driver < *needed))?;
+        Some(match first_driver(object) == Some(needed) {
+            true => format!("the {what} needs a CUDA {needed} driver or later"),
+            false => format!("{} itself needs a CUDA {needed} driver or later", self.target),
+        })
+    }
+
+    /// A driver must know both the code and the GPU.
+    fn oldest_driver(&self, object: &Object) -> Option<Version> {
+        let Target::Cuda(device) = &self.target else { return first_driver(object) };
+        first_driver(object).max(first_for_gpu(device.sm))
     }
 
     fn judge_module(&self, module: &[Object]) -> (Loads, String) {
@@ -107,7 +119,11 @@ impl Gpu {
             return (Loads::WillNotLoad, why);
         };
         let mut why = chosen.label();
-        if let Some(needed) = first_driver(chosen).filter(|_| self.driver.is_none()) {
+        if self.driver.is_some() && chosen.problems.iter().any(|problem| problem.cause == Cause::Limit) {
+            let why = format!("cannot tell, as the {why} was not read: raise --max-payload or --max-total");
+            return (Loads::WillNotLoad, why);
+        }
+        if let Some(needed) = self.oldest_driver(chosen).filter(|_| self.driver.is_none()) {
             why += &format!(", given a CUDA {needed} driver or later");
         }
         if let (Kind::Cubin, Target::Cuda(device), Some(Target::Cuda(code))) =
@@ -142,7 +158,7 @@ impl Gpu {
         for (module, (loads, why)) in &modules {
             // A library that is built for this GPU may keep modules for others too, as cuBLAS does, and pick among them.
             let elsewhere = |object: &Object| object.target.is_some() && !self.fits(object);
-            if lead[&module[0].offset_in] > 0 && module.iter().all(elsewhere) {
+            if lead[&module[0].offset_in] >= LEAST_LEAD && module.iter().all(elsewhere) {
                 for_other_gpus += 1;
             } else {
                 *tally.entry(*loads).or_insert(0) += 1;

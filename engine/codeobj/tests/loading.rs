@@ -1,7 +1,7 @@
 //! Whether a file loads on a GPU.
 
 use super::*;
-use crate::codeobj::{Gpu, Loads, Version};
+use crate::codeobj::{Gpu, Loads, Problem, Version};
 
 #[track_caller]
 fn check(file: &[u8], target: &str, driver: Option<&str>, loads: Loads, why: &str) {
@@ -41,11 +41,11 @@ fn one_module_that_does_not_load_is_enough_unless_another_brings_its_kernels() {
 
 #[test]
 fn a_library_built_for_the_gpu_may_keep_modules_for_others_but_none_too_new_for_the_driver() {
-    let with = |third| [module(80, "sm_80", "a"), module(80, "sm_80", "b"), third].concat();
+    let with = |last| [module(80, "sm_80", "a").repeat(17), last].concat();
     let verdict = Gpu { target: "sm_86".parse().unwrap(), driver: None }.judge(&read(&with(module(90, "sm_90", "c"))));
     let verdict = verdict.unwrap();
     assert_eq!((verdict.verdict, verdict.for_other_gpus), (Loads::Jit, 1));
-    assert!(verdict.reasons[1].contains("1 of 3 modules are for other GPUs only"));
+    assert!(verdict.reasons[1].contains("1 of 18 modules are for other GPUs only"));
     let too_new = fatbin(&[entry(80, None, &ptx("9.0", "sm_80", "c"))]);
     check(&with(too_new), "sm_86", Some("12.4"), Loads::WillNotLoad, "needs a CUDA 13.0 driver");
 }
@@ -55,4 +55,29 @@ fn what_is_damaged_or_mislabelled_is_not_said_to_load() {
     check(&module(90, "sm_80", "a"), "sm_90", None, Loads::WillNotLoad, "marked as sm_90");
     let whole = ptx("8.0", "sm_80", "a");
     check(&whole[..whole.len() - 4], "sm_80", None, Loads::WillNotLoad, "is damaged");
+}
+
+#[test]
+fn a_few_modules_that_load_do_not_excuse_one_that_does_not() {
+    let file = [module(80, "sm_80", "a"), module(80, "sm_80", "b"), module(90, "sm_90", "c")].concat();
+    check(&file, "sm_86", None, Loads::WillNotLoad, "1 of 3 modules: no code for sm_86");
+}
+
+#[test]
+fn the_driver_must_know_the_gpu_as_well_as_the_code() {
+    let file = ptx("8.0", "sm_80", "a");
+    check(&file, "sm_121", Some("535"), Loads::WillNotLoad, "sm_121 itself needs a CUDA 12.9 driver");
+    check(&file, "sm_121", None, Loads::Jit, "given a CUDA 12.9 driver");
+    check(&file, "sm_120", Some("12.8"), Loads::Jit, "PTX 8.0");
+    check(&file, "sm_90", Some("535"), Loads::Jit, "PTX 8.0");
+}
+
+#[test]
+fn a_payload_that_was_not_read_is_not_said_to_suit_a_driver() {
+    let mut contents = read(&module(80, "sm_80", "a"));
+    contents.objects[0].problems.push(Problem::limit("it is too large"));
+    let judge = |driver| Gpu { target: "sm_80".parse().unwrap(), driver }.judge(&contents).unwrap();
+    let verdict = judge(Some(Version(12, 4)));
+    assert!(verdict.verdict == Loads::WillNotLoad && verdict.reasons[0].contains("raise --max-payload"), "{verdict:?}");
+    assert_eq!(judge(None).verdict, Loads::Jit);
 }
