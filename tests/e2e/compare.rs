@@ -149,6 +149,11 @@ fn a_folder_of_runs_or_a_kept_summary_is_a_baseline_and_the_records_outrank_a_su
     std::os::unix::fs::symlink("20260103T020000Z-nightly", sandbox.path("runs/latest")).unwrap();
     let json = sandbox.run("compare runs runs/latest --format json").exits(0).json();
     assert_eq!(json["baselines"], json!(["20260101T020000Z-nightly", "20260102T020000Z-nightly"]));
+    let json = sandbox.run("compare runs runs/20260102T020000Z-nightly --format json").exits(0).json();
+    assert_eq!(json["baselines"], json!(["20260101T020000Z-nightly"]));
+    sandbox.run("compare runs runs/20260101T020000Z-nightly").exits(1).says("nothing could be compared");
+    night(&sandbox, "one/20260101T020000Z-nightly", 1, 3000.0, 10.0).save();
+    sandbox.run("compare one one/20260101T020000Z-nightly").exits(1).says("nothing could be compared");
     sandbox.run("compare runs/latest runs").exits(2).says("runs holds several runs");
 
     sandbox.run("report runs/latest --format json --out kept.json").exits(0);
