@@ -21,8 +21,9 @@ pub struct Args {
     /// A minijinja template, or a built-in one: nightly, pr-comment, datasheet
     #[arg(long, value_name = "FILE")]
     template: Option<Utf8PathBuf>,
-    #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    /// By default markdown, or what the extension of --out says
+    #[arg(long, value_enum)]
+    format: Option<Format>,
     /// Write the report to this file, and its plots to a folder beside it
     #[arg(long, value_name = "FILE")]
     out: Option<Utf8PathBuf>,
@@ -41,15 +42,27 @@ enum Format {
     /// summary.json; for several runs, a list of them
     Json,
     Csv,
+    #[value(alias = "xml")]
     Junit,
+    #[value(alias = "prom")]
     Prometheus,
+}
+
+impl Format {
+    fn takes_template(self) -> bool {
+        matches!(self, Self::Markdown | Self::Html)
+    }
 }
 
 pub fn run(args: Args) -> Outcome {
     if let Some(folder) = &args.copy_templates {
         return copy_templates(folder);
     }
-    if args.template.is_some() && !matches!(args.format, Format::Markdown | Format::Html) {
+    let by_extension = args.out.as_deref().and_then(|out| clap::ValueEnum::from_str(out.extension()?, true).ok());
+    // A template may write JSON or CSV itself.
+    let by_extension = by_extension.filter(|format: &Format| args.template.is_none() || format.takes_template());
+    let format = args.format.or(by_extension).unwrap_or_default();
+    if args.template.is_some() && !format.takes_template() {
         return Err(Exit::Usage.because(
             "--template goes with --format markdown or html; a template's own extension says what it writes",
         ));
@@ -67,7 +80,7 @@ pub fn run(args: Args) -> Outcome {
         None => plots_beside(args.out.as_deref()),
     };
     let data = |text: String| Page { text, plots: Vec::new() };
-    let page = match args.format {
+    let page = match format {
         Format::Markdown => template.render(&runs, plots).or_exit(Exit::Usage)?,
         Format::Html => template.into_html().render(&runs, plots).or_exit(Exit::Usage)?,
         Format::Json if summaries.len() == 1 => data(serde_json::to_string_pretty(summaries[0]).or_exit(Exit::Usage)?),

@@ -1,9 +1,9 @@
 //! The filters that templates get beside Jinja's own: for units, for choosing results, and for tables and plots.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::{Arc, Mutex};
 
-use minijinja::value::{Kwargs, Serde};
+use minijinja::value::{Kwargs, Serde, StringInput};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
 
 use super::context::{Shown, list, run_label};
@@ -12,13 +12,44 @@ use super::table::Table;
 use super::{grid, headline, html};
 use crate::analysis::Run;
 use crate::record::RunResult;
-use crate::units;
+use crate::{probes, units};
 
 /// What a plot costs of a template's fuel, beside its results.
 const PLOT_FUEL: u64 = 2000;
 /// In a run of this many results, tables are folded from this many rows.
 const CROWDED_FROM: usize = 150;
 const FOLDED_IN_A_CROWD: usize = 8;
+/// What `only` and `without` take beside case keys.
+const FIELDS: [&str; 9] = ["entry", "probe", "metric", "condition", "backend", "unit", "run", "verdict", "headline"];
+
+/// The case keys of every result.
+#[derive(Clone)]
+struct CaseKeys(Arc<BTreeSet<String>>);
+
+impl CaseKeys {
+    fn of(runs: &[Arc<Run>]) -> Self {
+        let keys = runs.iter().flat_map(|run| &run.summary.results).flat_map(|result| result.case.keys());
+        Self(Arc::new(keys.cloned().collect()))
+    }
+
+    /// A template serves runs with and without a key, so one that is absent is refused only if it looks like a slip.
+    fn check(&self, state: &State, key: &str, fields: &[&str]) -> Result<(), Error> {
+        // A probe's section and its parameters name real keys, however like another they are.
+        let real = || {
+            state.name().trim_start_matches("builtin/").starts_with("probes/")
+                || probes::specs().into_iter().any(|spec| spec.kind_of(key).is_some())
+        };
+        if fields.contains(&key) || self.0.contains(key) || real() {
+            return Ok(());
+        }
+        let slips = if key.len() < 8 { 1 } else { 2 };
+        let near = |name: &&str| name.len().abs_diff(key.len()) <= slips && strsim::osa_distance(key, name) <= slips;
+        match fields.iter().copied().chain(self.0.iter().map(String::as_str)).find(near) {
+            Some(name) => Err(invalid(format!("no result has \"{key}\"; did you mean \"{name}\"?"))),
+            None => Ok(()),
+        }
+    }
+}
 
 fn invalid(why: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidOperation, why.into())
@@ -27,6 +58,19 @@ fn invalid(why: impl Into<String>) -> Error {
 /// A misspelt name must not pass for a missing reading.
 fn defined(value: &Value) -> Result<&Value, Error> {
     if value.is_undefined() { Err(ErrorKind::UndefinedError.into()) } else { Ok(value) }
+}
+
+/// Jinja's own would leave a blank for an undefined item.
+fn join(
+    state: &mut State,
+    value: &Value,
+    joiner: Option<StringInput<'_>>,
+    attribute: Option<&str>,
+    options: Kwargs,
+) -> Result<Value, Error> {
+    let joined = minijinja::filters::join(state, value, joiner, attribute, options)?;
+    value.try_iter()?.try_for_each(|item| defined(&item).map(drop))?;
+    Ok(joined)
 }
 
 /// Shows a number, and a missing one as a dash.
@@ -76,7 +120,8 @@ fn matches(result: &Shown, wanted: &Kwargs) -> Result<bool, Error> {
     Ok(true)
 }
 
-fn select(state: &State, value: &Value, wanted: &Kwargs, keep: bool) -> Result<Value, Error> {
+fn select(state: &State, value: &Value, wanted: &Kwargs, keys: &CaseKeys, keep: bool) -> Result<Value, Error> {
+    wanted.args().try_for_each(|key| keys.check(state, key, &FIELDS))?;
     let mut kept = Vec::new();
     for result in results(state, value)? {
         if matches(&result, wanted)? == keep {
@@ -124,12 +169,16 @@ fn add_units(env: &mut Environment) {
     });
 }
 
-fn add_tables(env: &mut Environment, runs: &[Arc<Run>]) {
+fn add_tables(env: &mut Environment, runs: &[Arc<Run>], keys: CaseKeys) {
     // A whole nightly must read in two minutes, so there the plots and the short tables speak for the long ones.
     let crowded = runs.iter().any(|run| run.summary.results.len() >= CROWDED_FROM);
     let usual = if crowded { FOLDED_IN_A_CROWD } else { Table::FOLDED_FROM };
-    env.add_filter("only", |state: &State, value: &Value, wanted: Kwargs| select(state, value, &wanted, true));
-    env.add_filter("without", |state: &State, value: &Value, wanted: Kwargs| select(state, value, &wanted, false));
+    for (name, keep) in [("only", true), ("without", false)] {
+        let keys = keys.clone();
+        env.add_filter(name, move |state: &State, value: &Value, wanted: Kwargs| {
+            select(state, value, &wanted, &keys, keep)
+        });
+    }
     env.add_filter("headlines", |state: &State, value: &Value| results(state, value).map(headlines).map(list));
     env.add_filter("headline_table", |state: &State, value: &Value| {
         let results = results(state, value)?;
@@ -139,6 +188,7 @@ fn add_tables(env: &mut Environment, runs: &[Arc<Run>]) {
     env.add_filter("table", move |state: &State, value: &Value, options: Kwargs| {
         let (across, fold): (Option<&str>, Option<bool>) = (options.get("across")?, options.get("fold")?);
         options.assert_all_used()?;
+        across.map_or(Ok(()), |key| keys.check(state, key, &[]))?;
         let folded_from = if fold == Some(false) { usize::MAX } else { usual };
         Ok::<_, Error>(block(state, grid::markdown(&results(state, value)?, across, folded_from)))
     });
@@ -146,7 +196,9 @@ fn add_tables(env: &mut Environment, runs: &[Arc<Run>]) {
 
 pub fn add(env: &mut Environment, runs: &[Arc<Run>], plots: &Arc<Mutex<Plots>>) {
     add_units(env);
-    add_tables(env, runs);
+    let keys = CaseKeys::of(runs);
+    add_tables(env, runs, keys.clone());
+    env.add_filter("join", join);
     let placer = || {
         let plots = plots.clone();
         move |state: &State, figures: Vec<Figure>| {
@@ -167,6 +219,7 @@ pub fn add(env: &mut Environment, runs: &[Arc<Run>], plots: &Arc<Mutex<Plots>>) 
             log_y: options.get("log_y")?,
         };
         options.assert_all_used()?;
+        keys.check(state, key, &[])?;
         place(state, plot::lines(&results(state, value)?, key, &style))
     });
     let place = placer();

@@ -88,12 +88,29 @@ fn a_template_extends_a_built_in_one_and_uses_the_filters() {
 }
 
 #[test]
+fn the_extension_of_out_chooses_the_format_unless_a_template_writes_it() {
+    let sandbox = sandbox();
+    for format in ["html", "json", "csv"] {
+        sandbox.run(&format!("report a --out o.{format}")).exits(0);
+        assert_eq!(sandbox.read(&format!("o.{format}")), sandbox.run(&format!("report a --format {format}")).stdout);
+    }
+    sandbox.write("t.json.j2", "{{ results | only(batch=8) | length }}");
+    sandbox.run("report a --template t.json.j2 --out t.json").exits(0);
+    assert_eq!(sandbox.read("t.json"), "0\n");
+}
+
+#[test]
 fn a_fault_in_a_template_is_an_error_with_its_line() {
     let sandbox = sandbox();
     sandbox.write("secret.txt", "hidden");
     for (source, says) in [
         ("{{ run_idd }}", "run_idd"),
         ("{% for r in results %}{{ r.medain | number }}{% endfor %}", "medain"),
+        ("{{ results | only(metrc='read') | table }}", "did you mean \"metric\""),
+        ("{{ results | without(conditon='idle') | table }}", "did you mean \"condition\""),
+        ("{{ results | line_plot('sise') }}", "did you mean \"size\""),
+        ("{{ results | table(across='sise') }}", "did you mean \"size\""),
+        ("{{ results | map(attribute='medain') | join(',') }}", "undefined"),
         ("{% if statsu %}{% endif %}", "statsu"),
         ("{% for %}", "syntax error"),
         ("{% include '../secret.txt' %}", "only its own folder"),
