@@ -154,7 +154,8 @@ impl Iterator for Records {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::{RunDir, STDERR_LIMIT};
+    use crate::store::RunDir;
+    use crate::store::write::STDERR_LIMIT;
 
     fn note(t_ns: u64) -> Record {
         Record::new(t_ns, Source::Runner, Event::Note { message: "é".into() })
