@@ -143,7 +143,9 @@ pub fn shapes(groups: &mut [Group], tracks: &[Track]) -> Vec<Finding> {
                 continue;
             };
             let result = &group.result;
-            let disturbed = result.shared || result.condition != IDLE || result.on_gpu == Some(false);
+            // What the host times while the device rests, such as its own waking, follows the host's scheduler.
+            let hosts_own = on_host(first) && first.stats.as_ref().is_some_and(|stats| !stats.loaded);
+            let disturbed = hosts_own || result.shared || result.condition != IDLE || result.on_gpu == Some(false);
             let repeats = format!(", in {} of {} repeats", hits.len(), group.members.len());
             let repeats = if group.members.len() > 1 { repeats.as_str() } else { "" };
             seen.push(((kind, disturbed), format!("{} {what}{repeats}", result.title())));
