@@ -69,5 +69,5 @@ fn variables_sweeps_and_reports_reach_the_run() {
     sandbox.write("speeds.j2", "{% for r in results %}{{ r.case.batch }}:{{ r.median | int }} {% endfor %}");
     sandbox.run("plan plan.kdl --set scale=5 --only decode --any-board").exits(0);
     assert_eq!(sandbox.read("runs/latest/own/speeds.txt").trim(), "1:15 8:85");
-    assert!(sandbox.read("runs/latest/nightly.md").starts_with("# Nightly plan"));
+    assert!(sandbox.read("runs/latest/nightly.md").trim_start().starts_with("# plan"));
 }

@@ -1,5 +1,7 @@
 //! Finding devices: with no CUDA driver, and with a stand-in that is too old, is broken or works in part.
 
+use std::sync::{Mutex, PoisonError};
+
 use serde_json::json;
 
 use crate::machines::assert_holds;
@@ -15,7 +17,10 @@ fn with_driver() -> Sandbox {
     sandbox
 }
 
-fn run(sandbox: &Sandbox, settings: &str, line: &str) -> Ran {
+/// Every stand-in gives its devices the same UUIDs, and echolock lets only one run measure a GPU, so they take turns.
+pub fn run(sandbox: &Sandbox, settings: &str, line: &str) -> Ran {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     let ran =
         Ran::of(&mut sandbox.shell(&format!("env -u CUDA_VISIBLE_DEVICES LD_LIBRARY_PATH=. {settings} $0 {line}")));
     assert!(!ran.stderr.contains("panicked"), "{}", ran.stderr);

@@ -51,7 +51,7 @@ fn on_cuda(sandbox: &Sandbox, settings: &str, line: &str) -> Ran {
     let listing = include_str!("../fixtures/cuda.c").replace("cuDevicePrimaryCtxRetain", "refuse_a_context");
     sandbox.build_library("libcuda.so.1", &(listing + include_str!("../fixtures/cuda-launches.c")));
     std::os::unix::fs::symlink("libcuda.so.1", sandbox.path("libcuda.so")).unwrap();
-    Ran::of(&mut sandbox.shell(&format!("env -u CUDA_VISIBLE_DEVICES LD_LIBRARY_PATH=. {settings} $0 {line}")))
+    crate::drivers::run(sandbox, settings, line)
 }
 
 #[test]
