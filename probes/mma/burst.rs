@@ -22,7 +22,7 @@ pub struct Burst<'a> {
 
 impl Burst<'_> {
     /// The median time of a launch over `window_ns`.
-    pub fn pace(&self, harness: &Harness, window_ns: u64) -> Result<f64> {
+    fn pace(&self, harness: &Harness, window_ns: u64) -> Result<f64> {
         let (start_ns, mut times) = (now_ns(), Vec::new());
         while times.is_empty() || now_ns() - start_ns < window_ns {
             times.push(self.attempt(harness.device(), harness.nonce())?.elapsed_ns);

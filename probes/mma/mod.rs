@@ -12,7 +12,7 @@ use burst::Burst;
 use format::Format;
 use kernels::{INSTRUCTIONS, Instruction, VARIANTS, Variant};
 pub use product::Product;
-use product::{FEW_BLOCKS, LAUNCH_NS, MANY_BLOCKS};
+use product::{LAUNCH_NS, VULKAN_LAUNCH_NS};
 
 use super::{Probe, Run};
 use crate::backend::{self, Device};
@@ -140,21 +140,7 @@ pub fn matrix_work(device: &dyn Device, seed: u32) -> Result<Product> {
 /// [`matrix_work`] in launches of about this length.
 pub fn matrix_work_lasting(device: &dyn Device, seed: u32, launch_ns: f64) -> Result<Product> {
     let variants = available(device, Format::Fp16, |_| true).or_else(|_| available(device, Format::Fp32, |_| true))?;
-    Product::new(device, variants[0], seed, launch_ns, MANY_BLOCKS)
-}
-
-/// Each product sizes itself to the same time, so the faster does more in it.
-fn tuned(harness: &Harness, variant: &'static Variant, launch_ns: f64) -> Result<Product> {
-    let product = |blocks| Product::new(harness.device(), variant, harness.nonce(), launch_ns, blocks);
-    let few = product(FEW_BLOCKS)?;
-    if harness.info().sm.is_some() || !harness.info().is_gpu() {
-        return Ok(few);
-    }
-    let many = product(MANY_BLOCKS)?;
-    let rate = |product| {
-        Burst { product, rests: false }.pace(harness, 4 * launch_ns as u64).map(|ns| product.operations() / ns)
-    };
-    Ok(if rate(&few)? >= rate(&many)? { few } else { many })
+    Product::new(device, variants[0], seed, launch_ns)
 }
 
 struct Cases<'a> {
@@ -167,7 +153,9 @@ impl Cases<'_> {
     fn measure(&mut self, variant: &'static Variant, window: &str, tags: &Case) -> Result<()> {
         let harness = self.harness;
         let seconds = harness.params().number(if window == "burst" { "burst" } else { "seconds" }).unwrap_or_default();
-        let product = tuned(harness, variant, LAUNCH_NS.min(seconds * 1e8))?;
+        let is_vulkan_gpu = harness.info().sm.is_none() && harness.info().is_gpu();
+        let launch_ns = if is_vulkan_gpu { VULKAN_LAUNCH_NS } else { LAUNCH_NS };
+        let product = Product::new(harness.device(), variant, harness.nonce(), launch_ns.min(seconds * 1.6e8))?;
         let series = Series::new("throughput", tags, product.gauge(), seconds);
         let measured = if window == "burst" {
             let wake = || burst::holds_clock_at_rest(harness, &product, (seconds.min(0.2) * 5e8) as u64);
@@ -201,7 +189,7 @@ impl Cases<'_> {
 
 /// Recent devices emulate int4, so a rate would mean nothing.
 fn rehearse(harness: &Harness, variant: &'static Variant) -> Result<()> {
-    Product::new(harness.device(), variant, harness.nonce(), LAUNCH_NS, MANY_BLOCKS)?;
+    Product::new(harness.device(), variant, harness.nonce(), LAUNCH_NS)?;
     harness.note("int4 matched its oracle, with the packing that mxfp4 and nvfp4 use. It has no rate.");
     Ok(())
 }

@@ -11,16 +11,16 @@ use crate::model::DeviceInfo;
 
 /// Long enough that a launch's start and end cost under 0.3% of it.
 pub const LAUNCH_NS: f64 = 4e6;
+/// What so many short blocks need instead.
+pub const VULKAN_LAUNCH_NS: f64 = 24e6;
 /// Odd, as every count of rounds is, and more than one so that half of it is some work.
 const FEWEST_ROUNDS: u32 = 3;
 const MOST_ROUNDS: f64 = 1e6;
 
 /// Stands in where the driver does not count a device's units.
 const USUAL_UNITS: u32 = 64;
-/// Through Vulkan, few blocks are the fastest if they fall evenly on the units, and a fifth slower if not. Many even
-/// themselves out.
-pub const FEW_BLOCKS: u32 = 4;
-pub const MANY_BLOCKS: u32 = 32;
+/// Vulkan may place blocks unevenly: with 4 to an SM, an H100 lost a fifth of its rate in some runs. Many even out.
+const BLOCKS_PER_UNIT: u32 = 32;
 
 struct Geometry {
     blocks: u32,
@@ -29,13 +29,13 @@ struct Geometry {
 }
 
 impl Geometry {
-    /// On CUDA every SM gets one block. Vulkan promises no such thing, so there the caller chooses.
-    fn new(variant: &Variant, device: &DeviceInfo, blocks_per_unit: u32) -> Self {
+    /// On CUDA every SM gets one block.
+    fn new(variant: &Variant, device: &DeviceInfo) -> Self {
         if device.sm.is_some() {
             let threads = if variant.instruction == Instruction::Wgmma { 256 } else { 512 };
             return Self { blocks: device.units.unwrap_or(1), threads, workers_per_block: threads / 32 };
         }
-        let blocks = if device.is_gpu() { device.units.unwrap_or(USUAL_UNITS) * blocks_per_unit } else { 8 };
+        let blocks = if device.is_gpu() { device.units.unwrap_or(USUAL_UNITS) * BLOCKS_PER_UNIT } else { 8 };
         Self { blocks, threads: 128, workers_per_block: if variant.instruction == Instruction::Fma { 4 } else { 16 } }
     }
 
@@ -61,16 +61,9 @@ pub struct Product {
 
 impl Product {
     /// Grows the work, launch by checked launch, until one takes about `launch_ns`.
-    pub fn new(
-        device: &dyn Device,
-        variant: &'static Variant,
-        seed: u32,
-        launch_ns: f64,
-        blocks_per_unit: u32,
-    ) -> Result<Self> {
+    pub fn new(device: &dyn Device, variant: &'static Variant, seed: u32, launch_ns: f64) -> Result<Self> {
         device.prepare(&variant.kernel)?;
-        let (geometry, operands) =
-            (Geometry::new(variant, device.info(), blocks_per_unit), Operands::random(variant, seed));
+        let (geometry, operands) = (Geometry::new(variant, device.info()), Operands::random(variant, seed));
         let (packed, oracle) = (pack(variant, &operands), Oracle::new(variant, &operands, places(variant)));
         let words = |count: u32| device.alloc(Memory::Device, 4 * u64::from(count)).map(|buffer| buffer.whole());
         let mut product = Self {
