@@ -187,14 +187,14 @@ fn a_path_under_the_home_here_is_found_under_the_home_there() {
     on_own_network(|| {
         let desk = desk("");
         desk.write(
-            "me/work/plan.kdl",
+            "me/job/plan.kdl",
             "defaults { backend \"cpu\"; repeats 1; }\nprobe \"command\" { run \"./bench\"; }",
         );
-        desk.program("one/work/bench", "touch here");
+        desk.program("one/job/bench", "touch here");
         let _one = boot_with_echolock(&desk, "one");
-        let line = ["plan", "me/work/plan.kdl", "--ssh-config", "config", "--ssh", "one"];
+        let line = ["plan", "me/job/plan.kdl", "--ssh-config", "config", "--ssh", "one"];
         Ran::of(desk.command(&line).env("HOME", desk.path("me"))).exits(0);
-        assert!(desk.path("one/work/here").exists());
+        assert!(desk.path("one/job/here").exists());
     });
 }
 
