@@ -125,16 +125,16 @@ pub fn read_unchecked(launch: &Launch) -> Result<()> {
 pub fn write(launch: &Launch) -> Result<()> {
     let Args { first_tile, seed, .. } = args(launch);
     each_output_tile(launch, |out, offset| {
-        let at = |place: usize| word(seed, first_tile + (offset / TILE_WORDS) as u32, place as u32);
+        let tile = first_tile + (offset / TILE_WORDS) as u32;
         widest(
             #[inline(always)]
             || {
-                stream(
-                    out,
-                    #[inline(always)]
-                    |place| std::array::from_fn(|lane| at(place + lane)),
-                    at,
-                )
+                // Made in a plain loop, which the compiler vectorises. Line by line it does not, and is the limit.
+                let (mut words, seed, tile) = ([0; TILE_WORDS], seed, tile);
+                for (place, to) in words.iter_mut().enumerate() {
+                    *to = word(seed, tile, place as u32);
+                }
+                stream(out, |place| line(&words, place), |place| words[place]);
             },
         );
     })
