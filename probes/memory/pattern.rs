@@ -31,7 +31,7 @@ pub fn word(seed: u32, tile: u32, place: u32) -> u32 {
 
 /// A word's part of its tile's digest. Folding the high half down keeps two errors in the top bit from cancelling,
 /// and the constant makes zeros count.
-fn weigh(word: u32, place: u32) -> u32 {
+pub fn weigh(word: u32, place: u32) -> u32 {
     (word ^ word >> 16 ^ 0x5bd1_e995).wrapping_mul(2 * place + 1)
 }
 

@@ -6,7 +6,7 @@
 use std::ops::RangeInclusive;
 
 use super::kernels::{Instruction, Variant};
-use crate::probes::memory::pattern::mix;
+use crate::probes::memory::pattern::{mix, weigh};
 
 /// The rows of A, or the columns of B.
 pub struct Factor {
@@ -62,11 +62,6 @@ impl Operands {
     }
 }
 
-/// Brings a float's telling bits down, and keeps a zero from vanishing in a sum.
-fn fold(word: u32) -> u32 {
-    word ^ word >> 16 ^ 0x5bd1_e995
-}
-
 pub struct Oracle {
     variant: &'static Variant,
     /// What one pass adds to each sum.
@@ -91,8 +86,8 @@ impl Oracle {
     /// A worker's history, before it is keyed. `rounds` is odd.
     pub fn history(&self, rounds: u32, passes: u32) -> u32 {
         let digest = self.gains.iter().fold(0u32, |digest, (place, gain)| {
-            let key = (2 * place.at as u32 + 1).wrapping_mul(mix(place.lane as u32) | 1);
-            digest.wrapping_add(fold(self.variant.format.sum_word(gain * i64::from(passes))).wrapping_mul(key))
+            let word = self.variant.format.sum_word(gain * i64::from(passes));
+            digest.wrapping_add(weigh(word, place.at as u32).wrapping_mul(mix(place.lane as u32) | 1))
         });
         (0..rounds).fold(0, |history: u32, _| history.wrapping_mul(0x9e37_79b9).wrapping_add(digest))
     }
