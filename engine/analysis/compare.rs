@@ -9,11 +9,12 @@ use serde::Serialize;
 use super::rounds::{Member, Round, Subject, pairing};
 use super::scale::{Scale, change_pct, repeats_in};
 use super::setting::{self, Difference};
-use super::{counted, grouped, some_of};
+use super::{grouped, some_of};
 use crate::model::Verdict;
 use crate::record::{self, RunResult, RunStatus};
 use crate::stats::change::{Call, GROUPS_TO_LEARN_DRIFT, Groups, judge};
 use crate::stats::median;
+use crate::units::counted;
 
 /// Says how the plan of one run differs from that of another. Plans are known only further down.
 pub type PlanChanges<'a> = &'a dyn Fn(&Member, &Member) -> Vec<Difference>;

@@ -7,11 +7,12 @@ use serde::Serialize;
 use super::rounds::{Absent, Member, Round, Subject};
 use super::scale::{Scale, change_pct, repeats_in};
 use super::setting::{self, Difference, Facts};
-use super::{counted, grouped, some_of};
+use super::{grouped, some_of};
 use crate::model::{DeviceSelector, Severity, Verdict};
 use crate::record::{self, RunResult, RunStatus, UnderLoad};
 use crate::stats::outlier::{Across, behind};
 use crate::stats::{median, sorted};
+use crate::units::counted;
 
 /// An outlier is at least this much worse than the rest.
 pub const LEAST_SHARE: f64 = 0.05;

@@ -26,7 +26,7 @@ use crate::record::{self, About, RunStatus, StepCounts, StepOutcome, Summary, Un
 use crate::{stats, store};
 
 pub use figures::{default_clock_mhz, in_cache};
-pub use findings::{counted, grouped, some_of};
+pub use findings::{grouped, some_of};
 use outline::Outline;
 pub use series::Launch;
 pub use telemetry::Reading;

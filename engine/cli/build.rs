@@ -7,7 +7,6 @@ use serde::Serialize;
 
 use super::exit::{Exit, Failure, OrExit, Outcome};
 use super::output::{self, Format};
-use super::plan_file::counted;
 use super::supervise::refusal;
 use super::target::Target;
 use crate::backend::{self, PAUSE, ptxas};
@@ -15,6 +14,7 @@ use crate::model::{Arch, Backend, DeviceInfo};
 use crate::probes::PROBES;
 use crate::report::Table;
 use crate::runner::{self, Stop};
+use crate::units::counted;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,11 +3,11 @@
 use camino::Utf8PathBuf;
 
 use super::exit::{Exit, Outcome};
-use super::output;
-use super::plan_file::{self, counted};
+use super::output::{self, Format};
+use super::plan_file::{self};
 use crate::model::{Plan, Room};
 use crate::plan::{self, Code, Diagnostics, Estimator, Options};
-use crate::units::{format_seconds, printable};
+use crate::units::{counted, format_seconds, printable};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,13 +21,6 @@ pub struct Args {
     /// Print a JSON Schema for TOML plans, with each probe's parameters, for an editor
     #[arg(long, conflicts_with = "files")]
     schema: bool,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Json,
 }
 
 pub fn run(args: Args) -> Outcome {

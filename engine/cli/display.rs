@@ -5,11 +5,10 @@ use std::io::{self, IsTerminal};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::output;
-use super::plan_file::counted;
 use crate::model::{StepKind, StepStatus};
 use crate::record::StepState;
 use crate::runner::{Notice, Progress};
-use crate::units::{format_seconds, printable};
+use crate::units::{counted, format_seconds, printable};
 
 const BAR_UNITS: f64 = 1000.0;
 

@@ -6,10 +6,9 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::exit::{Exit, Outcome};
-use super::plan_file::counted;
 use crate::model::{Amount, COMMAND, Case, LoadKind, Needs, Params, Plan, Room, Step, StepKind};
 use crate::plan::{self, Estimator};
-use crate::units::{format_bytes, format_seconds, printable};
+use crate::units::{counted, format_bytes, format_seconds, printable};
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Format {

@@ -3,12 +3,11 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use clap::ValueEnum;
 use serde::Serialize;
 
 use super::exit::{Exit, Outcome};
 use super::machine::Machine;
-use super::output;
+use super::output::{self, Format};
 use crate::host::Root;
 use crate::host::guard::{Guard, Look, Refusal};
 use crate::model::{DeviceInfo, PciAddress, WhenBusy};
@@ -31,12 +30,6 @@ pub struct Args {
     wait_limit: f64,
     #[arg(long, value_enum, default_value = "text")]
     format: Format,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 fn percent(text: &str) -> Result<f64, String> {

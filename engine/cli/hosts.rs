@@ -3,12 +3,11 @@
 use camino::Utf8PathBuf;
 
 use super::exit::{Exit, OrExit, Outcome};
-use super::plan_file::counted;
 use super::{output, supervise};
 use crate::record::{self, Host, HostStatus};
 use crate::remote::{Finished, Notice, Observer, Target};
 use crate::runner::{Error, Stop};
-use crate::units::printable;
+use crate::units::{counted, printable};
 
 /// With more hosts, only a change of status gets a line.
 const MOST_HEARD: usize = 16;

@@ -7,11 +7,11 @@ use camino::{Utf8Path, Utf8PathBuf};
 use super::exit::{Exit, Failure, OrExit, Outcome};
 use super::machine::Machine;
 use super::output;
-use super::plan_file::{self, counted};
+use super::plan_file::{self};
 use crate::model::{Backend, Bound, Declared, DeviceInfo, DeviceSelector, Expectation, Plan, Severity};
 use crate::plan::{self, Disk, Loader, Options};
 use crate::record::{RunStatus, Summary};
-use crate::units::{format_quantity, printable};
+use crate::units::{counted, format_quantity, printable};
 use crate::{boards, probes, report};
 
 /// With fewer, a run says little of its own noise.
@@ -59,7 +59,7 @@ pub fn run(args: Args) -> Outcome {
         return Ok(Exit::Ok);
     }
     create(file, folder, &text)?;
-    let limits = plan.entries.iter().map(|entry| entry.expect.len()).sum();
+    let limits = plan.entries.iter().map(|entry| entry.expect.len()).sum::<usize>();
     output::progress(format_args!("{} and {}", counted(plan.entries.len(), "entry"), counted(limits, "expectation")));
     output::line(file);
     Ok(Exit::Ok)

@@ -12,6 +12,7 @@ use super::exit::{Exit, OrExit, Outcome};
 use super::output;
 use crate::host::kmsg::{self, Entry, Watcher};
 use crate::record::{Event, Record, Source};
+use crate::units::counted;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,10 +50,6 @@ pub fn run(args: Args) -> Outcome {
         lines => output::progress(format_args!("{} in {}", counted(events, "event"), counted(lines, "line"))),
     }
     Ok(Exit::Ok)
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// A `kernel_event` record, with the log's own time, which it may lack.

@@ -6,6 +6,7 @@ use super::exit::{Exit, Failure};
 use super::output;
 use crate::model::{Backend, DeviceSelector, Plan};
 use crate::plan::{self, Diagnostics, Loader, Options};
+use crate::units::counted;
 use crate::{assets, probes, report};
 
 #[derive(clap::Args)]
@@ -78,14 +79,6 @@ pub fn refuse(diagnostics: Diagnostics) -> Failure {
             output::progress(&diagnostics);
             Exit::Usage.because(format!("the plan has {}", counted(all.len(), "error")))
         }
-    }
-}
-
-pub fn counted(count: usize, noun: &str) -> String {
-    match (count, noun.strip_suffix('y')) {
-        (1, _) => format!("1 {noun}"),
-        (_, Some(stem)) => format!("{count} {stem}ies"),
-        _ => format!("{count} {noun}s"),
     }
 }
 

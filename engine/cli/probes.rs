@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::exit::{Exit, Outcome};
-use super::output;
+use super::output::{self, Format};
 use crate::model::{Better, Kind, ProbeSpec};
 
 #[derive(clap::Args)]
@@ -12,13 +12,6 @@ pub struct Args {
     name: Option<String>,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
-}
-
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Json,
 }
 
 pub fn run(args: Args) -> Outcome {

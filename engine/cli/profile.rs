@@ -6,6 +6,7 @@ use std::io::{ErrorKind, Write};
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::exit::{Exit, Failure, OrExit, Outcome};
+use super::output::Format;
 use super::{output, supervise, watch};
 use crate::model::{Backend, DeviceInfo, DeviceSelector};
 use crate::profile::{self, Cause, Profile, Request, Target};
@@ -59,13 +60,6 @@ pub struct Profiling {
     /// Profile even if another process holds the GPU
     #[arg(long)]
     force: bool,
-}
-
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Json,
 }
 
 pub fn run(args: Args) -> Outcome {

@@ -8,13 +8,12 @@ use serde_json::json;
 use super::display::Display;
 use super::exit::{Exit, Failure, OrExit, Outcome};
 use super::output::{self, Format};
-use super::plan_file::counted;
 use super::supervise::{refusal, when_busy};
 use super::target::Target;
 use crate::model::{Fault, Policy, WhenBusy};
 use crate::probes::{PROBES, Probe};
 use crate::runner::{Injected, Selftest, Stop, Tested};
-use crate::units::{format_seconds, printable};
+use crate::units::{counted, format_seconds, printable};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -7,11 +7,10 @@ use ratatui::text::Line;
 
 use super::meters::bar;
 use super::state::State;
-use crate::analysis::counted;
 use crate::model::{Severity, StepStatus, Verdict};
 use crate::record::{GpuSample, ProcessKind, RunResult, RunStatus, Summary};
 use crate::report::headline;
-use crate::units::{format_bytes, printable};
+use crate::units::{counted, format_bytes, printable};
 
 const PROGRESS_WIDTH: usize = 16;
 /// The figure, its share of the declared one, and a word.

@@ -2,8 +2,7 @@
 
 use super::kernel::SHARES;
 use super::{Figure, Kernel, Profile};
-use crate::analysis::counted;
-use crate::units::{format_bytes, format_number, format_quantity, format_seconds, printable};
+use crate::units::{counted, format_bytes, format_number, format_quantity, format_seconds, printable};
 
 const BAR_CELLS: usize = 20;
 const LONGEST_NAME: usize = 160;

@@ -7,10 +7,10 @@ use super::table::Table;
 use crate::analysis::compare::{Compared, Comparison, Gate, OnHosts};
 use crate::analysis::rounds::Member;
 use crate::analysis::setting::Difference;
-use crate::analysis::{counted, grouped, some_of};
+use crate::analysis::{grouped, some_of};
 use crate::plan::{self, Effect};
 use crate::stats::change::Call;
-use crate::units::{format_number, format_quantity};
+use crate::units::{counted, format_number, format_quantity};
 use crate::{probes, store};
 
 const GRAVEST_FIRST: [Call; 4] = [Call::Worse, Call::Undecided, Call::Better, Call::Same];

@@ -5,8 +5,8 @@ use super::plot;
 use super::table::Table;
 use crate::analysis::fleet::{Fleet, Group, Odd};
 use crate::analysis::setting::Difference;
-use crate::analysis::{counted, grouped, some_of};
-use crate::units::format_quantity;
+use crate::analysis::{grouped, some_of};
+use crate::units::{counted, format_quantity};
 
 /// So many hosts get a section, and each of them so many of its own findings.
 const MOST_ODD: usize = 20;

@@ -5,10 +5,10 @@ use std::collections::{HashMap, HashSet};
 
 use super::grid::distinct;
 use super::table::Table;
-use crate::analysis::{counted, grouped};
+use crate::analysis::grouped;
 use crate::model::{Better, IDLE, Severity, Verdict};
 use crate::record::{Ratio, RunResult, RunStatus, Summary};
-use crate::units::{format_number, format_quantity};
+use crate::units::{counted, format_number, format_quantity};
 
 /// How many cases of one metric are shown, and how many of its failures besides.
 const MOST_CASES: usize = 4;

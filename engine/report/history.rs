@@ -5,10 +5,10 @@ use super::export::word;
 use super::plot;
 use super::table::Table;
 use crate::analysis::history::{History, Step, Trend};
-use crate::analysis::{counted, grouped, some_of};
+use crate::analysis::{grouped, some_of};
 use crate::model::Verdict;
 use crate::stats::median;
-use crate::units::{format_number, format_quantity};
+use crate::units::{counted, format_number, format_quantity};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const MOST_BARS: usize = 30;

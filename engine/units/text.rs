@@ -1,4 +1,6 @@
-//! Users' text, made safe to show.
+//! Text for people to read: users' own made safe to show, and counts with their nouns.
+
+use std::fmt::Display;
 
 /// `text` with its control characters spelled out, so that it stays on one line and cannot drive a terminal.
 pub fn printable(text: &str) -> String {
@@ -12,4 +14,13 @@ pub fn printable(text: &str) -> String {
         }
     }
     shown
+}
+
+/// `1 step`, `2 steps`, `2 entries`.
+pub fn counted<N: Display + PartialEq + From<u8>>(count: N, noun: &str) -> String {
+    match noun.strip_suffix('y') {
+        _ if count == N::from(1) => format!("1 {noun}"),
+        Some(stem) => format!("{count} {stem}ies"),
+        None => format!("{count} {noun}s"),
+    }
 }

@@ -5,10 +5,10 @@ use super::super::kernel::Cluster;
 use super::super::outline::Outline;
 use super::super::results::Group;
 use super::super::telemetry::Track;
-use super::{clause, counted, grouped, some_of};
+use super::{clause, grouped, some_of};
 use crate::model::{Better, DeviceInfo, DeviceKind, Finding, Severity};
 use crate::stats;
-use crate::units::{format_number, format_quantity, format_seconds};
+use crate::units::{counted, format_number, format_quantity, format_seconds};
 
 /// Below this share of its default clock, a busy device is stuck. A power cap leaves an H100 above 0.65.
 const STUCK_SHARE: f64 = 0.6;

@@ -68,11 +68,6 @@ pub fn some_of(items: &[String], separator: &str) -> String {
     if items.len() > MOST_LISTED { format!("{shown}{separator}and {} more", items.len() - MOST_LISTED) } else { shown }
 }
 
-/// `1 step`, `2 steps`.
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 /// Text from elsewhere, to stand inside a sentence of ours.
 fn clause(text: &str) -> &str {
     text.trim().trim_end_matches('.')

@@ -2,9 +2,10 @@
 
 use super::super::outline::{Outline, Step};
 use super::super::results::Group;
-use super::{clause, counted, grouped, some_of};
+use super::{clause, grouped, some_of};
 use crate::model::{Finding, Severity, StepStatus, Verdict};
 use crate::record::RunStatus;
+use crate::units::counted;
 
 const AFTER_A_WRONG_ANSWER: &str = "No number is given for that work. Faulty memory, an unstable clock or a driver bug \
                                     can cause this: run it again, and look at the kernel log.";

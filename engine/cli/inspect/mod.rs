@@ -10,11 +10,10 @@ use regex::Regex;
 use super::board::Board;
 use super::exit::{Exit, Failure, OrExit, Outcome};
 use super::output::{self, Format};
-use super::plan_file::counted;
 use crate::codeobj::{Gpu, Limits, Loads, Options, Target, Version};
 use crate::model::DeviceSelector;
 use crate::survey::{self, Binary, Selection};
-use crate::units::{parse_byte_count, printable};
+use crate::units::{counted, parse_byte_count, printable};
 
 /// The warnings that are printed for one file. `--format json` has them all.
 const MOST_WARNINGS: usize = 10;

@@ -4,11 +4,10 @@ use std::collections::HashMap;
 use std::fmt::Display;
 
 use crate::cli::output;
-use crate::cli::plan_file::counted;
 use crate::codeobj::{Coverage, Gpu, Kernel, Kind, demangle};
 use crate::report::Table;
 use crate::survey::{Chosen, FileReport, Report};
-use crate::units::{format_bytes, printable};
+use crate::units::{counted, format_bytes, printable};
 
 fn known(value: Option<impl Display>) -> String {
     value.map_or("?".to_owned(), |value| value.to_string())
@@ -69,7 +68,7 @@ fn summary(file: &FileReport) -> String {
         ]);
     }
     let kinds = file.targets.chunk_by(|one, next| one.kind == next.kind).map(|tallies| {
-        let objects = tallies.iter().map(|tally| tally.objects).sum();
+        let objects = tallies.iter().map(|tally| tally.objects).sum::<usize>();
         let objects = match tallies[0].kind {
             Kind::Cubin => counted(objects, "CUBIN"),
             Kind::Ptx => format!("{objects} PTX"),
@@ -78,7 +77,7 @@ fn summary(file: &FileReport) -> String {
         };
         format!("{objects} for {}", counted(tallies.len(), "target"))
     });
-    let kernels = counted(file.targets.iter().map(|tally| tally.kernels).sum(), "kernel");
+    let kernels = counted(file.targets.iter().map(|tally| tally.kernels).sum::<usize>(), "kernel");
     let partial = if file.coverage == Coverage::Partial { "; partial, as not all could be read" } else { "" };
     format!("{}; {kernels}{partial}\n\n{}", kinds.collect::<Vec<_>>().join(", "), table.text().trim_end())
 }
