@@ -15,7 +15,7 @@ extern "C" __global__ void spin(uint2* state, unsigned long long* end_ns, unsign
     *end_ns = timer_ns();
 }
 
-// As in engine/backend/cuda/handshake.rs.
+// As in engine/measure/backend/cuda/handshake.rs.
 struct Mail {
     unsigned long long host_ns, rest_of_line[15], device_ns;
     long long lead_ns;

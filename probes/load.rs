@@ -3,10 +3,10 @@
 use super::memory::pass::Pass;
 use super::memory::sizes::whole_vectors;
 use super::mma::matrix_work;
-use crate::backend::{self, Memory};
-use crate::harness::{Nonces, Trial};
-use crate::model::{DeviceInfo, GpuWork};
-use crate::sys::now_ns;
+use crate::base::model::{DeviceInfo, GpuWork};
+use crate::base::sys::now_ns;
+use crate::measure::backend::{self, Memory};
+use crate::measure::harness::{Nonces, Trial};
 
 /// Long enough to outweigh a sleep's error, and short enough for an even duty cycle.
 const BURST_NS: u64 = 4_000_000;

@@ -15,11 +15,11 @@ pub mod stopwatch;
 pub mod sync;
 pub mod workload;
 
-use crate::backend::Kernel;
-use crate::harness::{self, Harness};
-use crate::model::{Job, Params, ProbeSpec, StepStatus};
-use crate::record::{Event, Sink};
-use crate::sys::now_ns;
+use crate::base::model::{Job, Params, ProbeSpec, StepStatus};
+use crate::base::sys::now_ns;
+use crate::measure::backend::Kernel;
+use crate::measure::harness::{self, Harness};
+use crate::results::record::{Event, Sink};
 
 pub static PROBES: &[&Probe] = &[
     &memory::PROBE,

@@ -1,7 +1,7 @@
 //! Work that takes as long as it is counted to: rounds of a linear congruential generator. A kernel must take every
 //! step, and the host jumps to the end.
 
-use crate::model::{DeviceInfo, DeviceKind};
+use crate::base::model::{DeviceInfo, DeviceKind};
 
 /// With an increment of 1, the generator visits every word before it repeats one.
 pub const MULTIPLIER: u32 = 0x2c92_77b5;

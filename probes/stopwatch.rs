@@ -2,9 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::backend::{Device, Error, Kernel, Slice};
-use crate::harness::{Harness, Result, Stop};
-use crate::model::DeviceInfo;
+use crate::base::model::DeviceInfo;
+use crate::measure::backend::{Device, Error, Kernel, Slice};
+use crate::measure::harness::{Harness, Result, Stop};
 
 /// As `kernels/stopwatch.cuh` and `shaders/stopwatch.glsl` write it.
 #[repr(C)]

@@ -3,10 +3,11 @@
 use camino::Utf8Path;
 
 use super::exit::{Exit, Failure, OrExit};
-use crate::codeobj::{Gpu, Target, Version};
-use crate::host::{self, Root};
-use crate::model::{Arch, Backend, DeviceInfo, DeviceSelector};
-use crate::{backend, store};
+use crate::base::model::{Arch, Backend, DeviceInfo, DeviceSelector};
+use crate::measure::backend;
+use crate::measure::host::{self, Root};
+use crate::results::store;
+use crate::tools::codeobj::{Gpu, Target, Version};
 
 pub struct Board<'a> {
     pub device: Option<&'a DeviceSelector>,

@@ -9,12 +9,12 @@ use super::exit::{Exit, Failure, OrExit, Outcome};
 use super::output::{self, Format};
 use super::supervise::refusal;
 use super::target::Target;
-use crate::backend::{self, PAUSE, ptxas};
-use crate::model::{Arch, Backend, DeviceInfo};
+use crate::base::model::{Arch, Backend, DeviceInfo};
+use crate::base::units::counted;
+use crate::measure::backend::{self, PAUSE, ptxas};
 use crate::probes::PROBES;
 use crate::report::Table;
-use crate::runner::{self, Stop};
-use crate::units::counted;
+use crate::run::runner::{self, Stop};
 
 #[derive(clap::Args)]
 pub struct Args {

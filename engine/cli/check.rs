@@ -5,9 +5,9 @@ use camino::Utf8PathBuf;
 use super::exit::{Exit, Outcome};
 use super::output::{self, Format};
 use super::plan_file::{self};
-use crate::model::{Plan, Room};
+use crate::base::model::{Plan, Room};
+use crate::base::units::{counted, format_seconds, printable};
 use crate::plan::{self, Code, Diagnostics, Estimator, Options};
-use crate::units::{counted, format_seconds, printable};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,8 +29,9 @@ pub fn run(args: Args) -> Outcome {
         return Ok(Exit::Ok);
     }
     let options = Options { set: args.set, may_be_empty: true, ..Options::default() };
-    let builtin =
-        || crate::assets::plans().into_iter().map(|(name, _)| format!("{}{name}", plan::BUILTIN).into()).collect();
+    let builtin = || {
+        crate::base::assets::plans().into_iter().map(|(name, _)| format!("{}{name}", plan::BUILTIN).into()).collect()
+    };
     let listing = args.files.is_empty();
     let mut diagnostics = Vec::new();
     let mut seen = std::collections::BTreeSet::new();

@@ -2,8 +2,8 @@
 
 use super::display::Display;
 use super::exit::{Exit, OrExit, Outcome};
-use crate::runner::Stop;
-use crate::{remote, worker};
+use crate::run::runner::Stop;
+use crate::run::{remote, worker};
 
 pub fn keep() -> Outcome {
     worker::keep().or_exit(Exit::Failed).map(|()| Exit::Ok)

@@ -6,8 +6,8 @@ use camino::Utf8PathBuf;
 
 use super::exit::{Exit, Outcome};
 use super::view::{self, ViewArgs};
-use crate::analysis::compare::{Gate, compare};
-use crate::analysis::rounds::Rounds;
+use crate::results::analysis::compare::{Gate, compare};
+use crate::results::analysis::rounds::Rounds;
 use crate::{probes, report};
 
 #[derive(clap::Args)]

@@ -7,10 +7,10 @@ use serde_json::json;
 use super::exit::{Exit, OrExit, Outcome};
 use super::output::{self, Format};
 use super::supervise::refusal;
-use crate::model::{Backend, DeviceInfo, DeviceKind};
+use crate::base::model::{Backend, DeviceInfo, DeviceKind};
+use crate::base::units::{format_bytes, printable};
 use crate::report::Table;
-use crate::runner::{self, Stop};
-use crate::units::{format_bytes, printable};
+use crate::run::runner::{self, Stop};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,10 +5,10 @@ use std::io::{self, IsTerminal};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::output;
-use crate::model::{StepKind, StepStatus};
-use crate::record::StepState;
-use crate::runner::{Notice, Progress};
-use crate::units::{counted, format_seconds, printable};
+use crate::base::model::{StepKind, StepStatus};
+use crate::base::units::{counted, format_seconds, printable};
+use crate::results::record::StepState;
+use crate::run::runner::{Notice, Progress};
 
 const BAR_UNITS: f64 = 1000.0;
 

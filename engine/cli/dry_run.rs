@@ -6,9 +6,9 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::exit::{Exit, Outcome};
-use crate::model::{Amount, COMMAND, Case, LoadKind, Needs, Params, Plan, Room, Step, StepKind};
+use crate::base::model::{Amount, COMMAND, Case, LoadKind, Needs, Params, Plan, Room, Step, StepKind};
+use crate::base::units::{counted, format_bytes, format_seconds, printable};
 use crate::plan::{self, Estimator};
-use crate::units::{counted, format_bytes, format_seconds, printable};
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Format {
@@ -66,8 +66,8 @@ struct JsonStep<'a> {
     repeat: u32,
     params: &'a Params,
     swept: &'a Case,
-    backend: crate::model::Backend,
-    device: Option<&'a crate::model::DeviceSelector>,
+    backend: crate::base::model::Backend,
+    device: Option<&'a crate::base::model::DeviceSelector>,
     cpu: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     run: Option<&'a [String]>,

@@ -3,7 +3,7 @@
 use super::exit::{Exit, Outcome};
 use super::machine::Machine;
 use super::output;
-use crate::host;
+use crate::measure::host;
 
 #[derive(clap::Args)]
 pub struct Args {

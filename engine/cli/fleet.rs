@@ -4,8 +4,8 @@ use camino::Utf8PathBuf;
 
 use super::exit::{Exit, Outcome};
 use super::view::{self, ViewArgs};
-use crate::analysis::fleet::fleet;
-use crate::analysis::rounds::Rounds;
+use crate::results::analysis::fleet::fleet;
+use crate::results::analysis::rounds::Rounds;
 use crate::{probes, report};
 
 #[derive(clap::Args)]

@@ -2,7 +2,7 @@
 
 use super::exit::Outcome;
 use super::{output, run};
-use crate::model::IDLE;
+use crate::base::model::IDLE;
 
 #[derive(clap::Args)]
 #[group(skip)]

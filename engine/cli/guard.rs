@@ -8,10 +8,10 @@ use serde::Serialize;
 use super::exit::{Exit, Outcome};
 use super::machine::Machine;
 use super::output::{self, Format};
-use crate::host::Root;
-use crate::host::guard::{Guard, Look, Refusal};
-use crate::model::{DeviceInfo, PciAddress, WhenBusy};
-use crate::units::{format_bytes, format_seconds, parse_percent, parse_seconds};
+use crate::base::model::{DeviceInfo, PciAddress, WhenBusy};
+use crate::base::units::{format_bytes, format_seconds, parse_percent, parse_seconds};
+use crate::measure::host::Root;
+use crate::measure::host::guard::{Guard, Look, Refusal};
 
 const LOOK_GAP: Duration = Duration::from_millis(500);
 

@@ -4,10 +4,11 @@ use camino::Utf8PathBuf;
 
 use super::exit::{Exit, Outcome};
 use super::view::{self, ViewArgs};
-use crate::analysis::history::history;
-use crate::analysis::rounds::Rounds;
-use crate::record::RunResult;
-use crate::{probes, report, store};
+use crate::results::analysis::history::history;
+use crate::results::analysis::rounds::Rounds;
+use crate::results::record::RunResult;
+use crate::results::store;
+use crate::{probes, report};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,10 +4,10 @@ use camino::Utf8PathBuf;
 
 use super::exit::{Exit, OrExit, Outcome};
 use super::{output, supervise};
-use crate::record::{self, Host, HostStatus};
-use crate::remote::{Finished, Notice, Observer, Target};
-use crate::runner::{Error, Stop};
-use crate::units::{counted, printable};
+use crate::base::units::{counted, printable};
+use crate::results::record::{self, Host, HostStatus};
+use crate::run::remote::{Finished, Notice, Observer, Target};
+use crate::run::runner::{Error, Stop};
 
 /// With more hosts, only a change of status gets a line.
 const MOST_HEARD: usize = 16;

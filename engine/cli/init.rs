@@ -8,11 +8,12 @@ use super::exit::{Exit, Failure, OrExit, Outcome};
 use super::machine::Machine;
 use super::output;
 use super::plan_file::{self};
-use crate::model::{Backend, Bound, Declared, DeviceInfo, DeviceSelector, Expectation, Plan, Severity};
+use crate::base::boards;
+use crate::base::model::{Backend, Bound, Declared, DeviceInfo, DeviceSelector, Expectation, Plan, Severity};
+use crate::base::units::{counted, format_quantity, printable};
 use crate::plan::{self, Disk, Loader, Options};
-use crate::record::{RunStatus, Summary};
-use crate::units::{counted, format_quantity, printable};
-use crate::{boards, probes, report};
+use crate::results::record::{RunStatus, Summary};
+use crate::{probes, report};
 
 /// With fewer, a run says little of its own noise.
 const ENOUGH_REPEATS: u32 = 3;
@@ -33,7 +34,7 @@ pub struct Args {
 }
 
 fn margin(text: &str) -> Result<f64, String> {
-    match crate::units::parse_percent(text).map_err(|error| error.0)? {
+    match crate::base::units::parse_percent(text).map_err(|error| error.0)? {
         percent if percent < 100.0 => Ok(percent),
         _ => Err("a margin is under 100%".into()),
     }
@@ -143,7 +144,7 @@ fn with_usual_figures(mut plan: Plan, device: &DeviceInfo, margin_pct: f64) -> P
             min: Some(Bound::Value((usual.low * (1.0 - margin_pct / 100.0)).floor())),
             max: None,
             of: None,
-            under: Some(crate::model::IDLE.to_owned()),
+            under: Some(crate::base::model::IDLE.to_owned()),
             source: Some(format!("{}, {}", format_quantity(usual.low, "GB/s"), usual.source)),
             metric,
             select,

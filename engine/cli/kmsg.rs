@@ -10,9 +10,9 @@ use anyhow::Context;
 
 use super::exit::{Exit, OrExit, Outcome};
 use super::output;
-use crate::host::kmsg::{self, Entry, Watcher};
-use crate::record::{Event, Record, Source};
-use crate::units::counted;
+use crate::base::units::counted;
+use crate::measure::host::kmsg::{self, Entry, Watcher};
+use crate::results::record::{Event, Record, Source};
 
 #[derive(clap::Args)]
 pub struct Args {

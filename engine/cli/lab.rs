@@ -7,12 +7,12 @@ use camino::Utf8PathBuf;
 
 use super::exit::{Exit, Failure, OrExit, Outcome};
 use super::{output, supervise};
-use crate::lab::{Bench, Lab, Settings};
-use crate::model::{Backend, DeviceInfo, DeviceSelector, WhenBusy};
-use crate::occupancy::Limits;
-use crate::runner::{self, Stop};
-use crate::store;
-use crate::units::printable;
+use crate::base::model::{Backend, DeviceInfo, DeviceSelector, WhenBusy};
+use crate::base::units::printable;
+use crate::results::store;
+use crate::run::runner::{self, Stop};
+use crate::tools::lab::{Bench, Lab, Settings};
+use crate::tools::occupancy::Limits;
 
 #[derive(clap::Args)]
 pub struct Args {

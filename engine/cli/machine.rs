@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use super::exit::{Exit, Failure, OrExit};
 use super::output;
 use super::supervise::refusal;
-use crate::host::{self, Root};
-use crate::model::{Backend, DeviceInfo, DeviceSelector};
-use crate::runner;
+use crate::base::model::{Backend, DeviceInfo, DeviceSelector};
+use crate::measure::host::{self, Root};
+use crate::run::runner;
 
 #[derive(clap::Args)]
 pub struct Machine {

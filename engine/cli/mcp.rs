@@ -2,7 +2,7 @@
 
 use super::exit::{Exit, OrExit, Outcome};
 use super::{diff, plan_file};
-use crate::mcp::{self, Plans};
+use crate::tools::mcp::{self, Plans};
 
 pub fn run() -> Outcome {
     let plans = Plans {

@@ -64,11 +64,11 @@ enum Command {
     Grid(grid::Args),
     /// Finish an interrupted run
     Resume(resume::Args),
-    #[command(name = crate::worker::KEEPER_COMMAND, hide = true)]
+    #[command(name = crate::run::worker::KEEPER_COMMAND, hide = true)]
     Keeper,
-    #[command(name = crate::worker::WORKER_COMMAND, hide = true)]
+    #[command(name = crate::run::worker::WORKER_COMMAND, hide = true)]
     Worker,
-    #[command(name = crate::remote::HOST_COMMAND, hide = true)]
+    #[command(name = crate::run::remote::HOST_COMMAND, hide = true)]
     Host,
     /// Validate plans, or list the built-in ones
     Check(check::Args),

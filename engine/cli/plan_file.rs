@@ -4,10 +4,11 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use super::exit::{Exit, Failure};
 use super::output;
-use crate::model::{Backend, DeviceSelector, Plan};
+use crate::base::assets;
+use crate::base::model::{Backend, DeviceSelector, Plan};
+use crate::base::units::counted;
 use crate::plan::{self, Diagnostics, Loader, Options};
-use crate::units::counted;
-use crate::{assets, probes, report};
+use crate::{probes, report};
 
 #[derive(clap::Args)]
 pub struct PlanArgs {
@@ -74,7 +75,7 @@ pub fn load(path: &Utf8Path, options: &Options, loader: &dyn Loader) -> Result<P
 /// Prints the faults of a plan, from a file or from [`plan::single`], and ends the command as bad usage.
 pub fn refuse(diagnostics: Diagnostics) -> Failure {
     match &diagnostics.0[..] {
-        [only] if only.file.is_none() => Exit::Usage.because(crate::units::printable(&only.message)),
+        [only] if only.file.is_none() => Exit::Usage.because(crate::base::units::printable(&only.message)),
         all => {
             output::progress(&diagnostics);
             Exit::Usage.because(format!("the plan has {}", counted(all.len(), "error")))
@@ -85,8 +86,8 @@ pub fn refuse(diagnostics: Diagnostics) -> Failure {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::boards::BOARDS;
-    use crate::model::WhenBusy;
+    use crate::base::boards::BOARDS;
+    use crate::base::model::WhenBusy;
 
     fn built_in(name: &str, set: &[&str]) -> Plan {
         let options = Options { set: set.iter().map(|text| assignment(text).unwrap()).collect(), ..Options::default() };

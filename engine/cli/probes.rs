@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::exit::{Exit, Outcome};
 use super::output::{self, Format};
-use crate::model::{Better, Kind, ProbeSpec};
+use crate::base::model::{Better, Kind, ProbeSpec};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,7 +42,7 @@ fn describe(spec: &ProbeSpec) {
     output::line(format_args!("{}\n\nBackends: {}", spec.manual.trim_end(), backends(spec)));
     if !spec.params.is_empty() {
         output::line(format_args!("\nParameters, in a plan's params or after `echolock run {} --`:", spec.name));
-        let row = |param: &crate::model::ParamSpec| {
+        let row = |param: &crate::base::model::ParamSpec| {
             let default = param.default.map_or(String::new(), |default| format!("; default {default}"));
             [
                 format!("  --{}", param.name.replace('_', "-")),
@@ -53,7 +53,7 @@ fn describe(spec: &ProbeSpec) {
     }
     if !spec.metrics.is_empty() {
         output::line("\nMetrics:");
-        let row = |metric: &crate::model::MetricSpec| {
+        let row = |metric: &crate::base::model::MetricSpec| {
             let better = metric
                 .better
                 .map_or("", |better| if better == Better::Higher { "higher is better" } else { "lower is better" });

@@ -8,10 +8,10 @@ use camino::{Utf8Path, Utf8PathBuf};
 use super::exit::{Exit, Failure, OrExit, Outcome};
 use super::output::Format;
 use super::{output, supervise, watch};
-use crate::model::{Backend, DeviceInfo, DeviceSelector};
-use crate::profile::{self, Cause, Profile, Request, Target};
-use crate::runner::{self, Stop};
-use crate::units::printable;
+use crate::base::model::{Backend, DeviceInfo, DeviceSelector};
+use crate::base::units::printable;
+use crate::run::runner::{self, Stop};
+use crate::tools::profile::{self, Cause, Profile, Request, Target};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,10 +8,10 @@ use rayon::prelude::*;
 
 use super::exit::{Exit, Failure, OrExit, Outcome};
 use super::output;
-use crate::analysis::Run;
-use crate::record::{self, Summary};
 use crate::report::{self, Derived, Page, Plots, Template};
-use crate::store;
+use crate::results::analysis::Run;
+use crate::results::record::{self, Summary};
+use crate::results::store;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,8 +5,9 @@ use camino::Utf8PathBuf;
 use super::exit::Outcome;
 use super::hosts;
 use super::supervise::{self, SuperviseArgs};
-use crate::runner::{self, Resume};
-use crate::{record, remote};
+use crate::results::record;
+use crate::run::remote;
+use crate::run::runner::{self, Resume};
 
 #[derive(clap::Args)]
 pub struct Args {

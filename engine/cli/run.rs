@@ -5,7 +5,7 @@ use camino::Utf8PathBuf;
 use super::exit::Outcome;
 use super::plan_file;
 use super::supervise::{self, NewRunArgs};
-use crate::model::{Backend, DeviceSelector, IDLE};
+use crate::base::model::{Backend, DeviceSelector, IDLE};
 use crate::plan::{self, Single};
 use crate::probes;
 

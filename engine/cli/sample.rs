@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::exit::{Exit, OrExit, Outcome};
 use super::machine::Machine;
 use super::output;
-use crate::host::sampler::{SHORTEST_PERIOD, Sampler};
-use crate::units::{format_seconds, parse_seconds};
+use crate::base::units::{format_seconds, parse_seconds};
+use crate::measure::host::sampler::{SHORTEST_PERIOD, Sampler};
 
 #[derive(clap::Args)]
 pub struct Args {

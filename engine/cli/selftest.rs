@@ -10,10 +10,10 @@ use super::exit::{Exit, Failure, OrExit, Outcome};
 use super::output::{self, Format};
 use super::supervise::{refusal, when_busy};
 use super::target::Target;
-use crate::model::{Fault, Policy, WhenBusy};
+use crate::base::model::{Fault, Policy, WhenBusy};
+use crate::base::units::{counted, format_seconds, printable};
 use crate::probes::{PROBES, Probe};
-use crate::runner::{Injected, Selftest, Stop, Tested};
-use crate::units::{counted, format_seconds, printable};
+use crate::run::runner::{Injected, Selftest, Stop, Tested};
 
 #[derive(clap::Args)]
 pub struct Args {

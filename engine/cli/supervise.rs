@@ -5,12 +5,14 @@ use camino::Utf8PathBuf;
 use super::display::Display;
 use super::exit::{Exit, Failure, OrExit, Outcome};
 use super::{hosts, output};
-use crate::host::Root;
-use crate::model::{Amount, Fault, Plan, WhenBusy};
-use crate::record::HostFlags;
-use crate::remote::{self, Target};
-use crate::runner::{self, Error, Finished, Halt, NewRun, Observer, Options, Stop};
-use crate::{report, store, units};
+use crate::base::model::{Amount, Fault, Plan, WhenBusy};
+use crate::base::units;
+use crate::measure::host::Root;
+use crate::report;
+use crate::results::record::HostFlags;
+use crate::results::store;
+use crate::run::remote::{self, Target};
+use crate::run::runner::{self, Error, Finished, Halt, NewRun, Observer, Options, Stop};
 
 const HEADING: &str = "Safety and telemetry";
 

@@ -3,8 +3,8 @@
 use super::display::Display;
 use super::exit::Failure;
 use super::supervise::refusal;
-use crate::model::{Backend, DeviceInfo, DeviceSelector};
-use crate::runner::{self, Notice, Stop};
+use crate::base::model::{Backend, DeviceInfo, DeviceSelector};
+use crate::run::runner::{self, Notice, Stop};
 
 #[derive(clap::Args)]
 #[group(id = "target")]

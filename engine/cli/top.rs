@@ -9,10 +9,11 @@ use super::exit::{Exit, Failure, OrExit, Outcome};
 use super::machine::Machine;
 use super::profile::Profiling;
 use super::sample::period;
-use crate::dashboard::{self, Subject, Watched};
-use crate::runner::Stop;
-use crate::units::printable;
-use crate::{profile, record, store};
+use crate::base::units::printable;
+use crate::results::{record, store};
+use crate::run::runner::Stop;
+use crate::tools::profile;
+use crate::tools::top::{self, Subject, Watched};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -78,7 +79,7 @@ pub fn run(args: Args) -> Outcome {
         profile::ask_sudo().or_exit(Exit::Unavailable)?;
     }
     let devices = args.machine.to_watch(&root)?;
-    let shown = dashboard::show(Watched { root, devices, sample_every: args.every, kmsg: args.kmsg, subject }, &stop);
+    let shown = top::show(Watched { root, devices, sample_every: args.every, kmsg: args.kmsg, subject }, &stop);
     match stop.signal() {
         Some(signal) => Ok(Exit::Signal(signal)),
         None => shown

@@ -6,9 +6,10 @@ use serde::Serialize;
 use super::exit::{Exit, Failure, OrExit};
 use super::output;
 use super::report::{deliver, plots_beside};
-use crate::analysis::rounds::{Round, Rounds};
+use crate::base::units;
 use crate::report::{self, Document, Page};
-use crate::{store, units};
+use crate::results::analysis::rounds::{Round, Rounds};
+use crate::results::store;
 
 #[derive(clap::Args)]
 pub struct ViewArgs {

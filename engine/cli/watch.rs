@@ -8,10 +8,11 @@ use super::exit::{Exit, OrExit, Outcome};
 use super::output;
 use super::plan_file::{self, PlanArgs};
 use super::supervise::NewRunArgs;
-use crate::runner::Stop;
-use crate::units::printable;
-use crate::watch::{self, Noting, Watch};
-use crate::{report, store};
+use crate::base::units::printable;
+use crate::report;
+use crate::results::store;
+use crate::run::runner::Stop;
+use crate::tools::watch::{self, Noting, Watch};
 
 /// Calls `once` now and after each save of a file that it has added, until a signal comes. A failure is shown, and
 /// ends nothing unless no save could mend it.
@@ -28,7 +29,7 @@ pub fn each_save(mut once: impl FnMut(&mut Watch, &Stop) -> Outcome) -> Outcome 
         }
         first = false;
         let files: Vec<_> = watch.files().map(|file| printable(file.as_str())).collect();
-        output::progress(format_args!("watching {}; Ctrl-C ends it", crate::analysis::some_of(&files, ", ")));
+        output::progress(format_args!("watching {}; Ctrl-C ends it", crate::results::analysis::some_of(&files, ", ")));
         match watch.next_save(&stop) {
             Ok(file) => output::progress(format_args!("\n── {} changed", printable(file.as_str()))),
             Err(signal) => return Ok(Exit::Signal(signal)),

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::spell;
-use crate::model::{Better, Bound, Case, Entry, Expectation, Kind, Plan, ProbeSpec, Value};
-use crate::record::{RunResult, Summary};
-use crate::units::{format_number, format_quantity};
+use crate::base::model::{Better, Bound, Case, Entry, Expectation, Kind, Plan, ProbeSpec, Value};
+use crate::base::units::{format_number, format_quantity};
+use crate::results::record::{RunResult, Summary};
 
 /// A healthy run may well lack these, and a limit that selects nothing fails.
 const OCCASIONAL: [&str; 1] = ["first_throttle"];

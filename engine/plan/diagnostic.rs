@@ -6,7 +6,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::source::Source;
-use crate::units::printable;
+use crate::base::units::printable;
 
 /// More than this many errors help nobody, and each costs a search for the nearest name.
 const MOST_PROBLEMS: usize = 1000;

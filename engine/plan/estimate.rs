@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::model::{Amount, COMMAND, Entry, LoadKind, Needs, Plan, ProbeSpec, Room, Settle, Step, StepKind};
+use crate::base::model::{Amount, COMMAND, Entry, LoadKind, Needs, Plan, ProbeSpec, Room, Settle, Step, StepKind};
 
 const DROP_CACHES_S: f64 = 1.0;
 const LOAD_START_S: f64 = 0.5;

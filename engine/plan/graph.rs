@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BinaryHeap, HashMap, HashSet, VecDeque};
 use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::model::{Cell, Condition, Entry, Order, Plan, Step, StepKind};
+use crate::base::model::{Cell, Condition, Entry, Order, Plan, Step, StepKind};
 
 /// The lowest runs first.
 type Rank = [u64; 4];

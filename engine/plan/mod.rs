@@ -42,7 +42,7 @@ pub use sniff::{Role, role};
 pub use source::{BUILTIN, Disk, Loader, MOST_READ_BYTES, decode, relative, tidy};
 pub use write::write;
 
-use crate::model::{Backend, DeviceSelector, Plan, ProbeSpec};
+use crate::base::model::{Backend, DeviceSelector, Plan, ProbeSpec};
 
 /// For blocks, comments, includes and variables alike.
 const MOST_DEPTH: usize = 16;

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::grammar::{self, Key, Shape, Table};
-use crate::model::ProbeSpec;
+use crate::base::model::ProbeSpec;
 
 /// With specs, it also knows each probe's name, parameters and metrics.
 pub fn schema(specs: &[&'static ProbeSpec]) -> Value {

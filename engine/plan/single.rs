@@ -7,7 +7,7 @@ use super::gather::Gathered;
 use super::source::Disk;
 use super::tree::{Node, snake};
 use super::{Context, Options, grammar, resolve, shape};
-use crate::model::{Backend, COMMAND, DeviceSelector, Kind, Plan, ProbeSpec};
+use crate::base::model::{Backend, COMMAND, DeviceSelector, Kind, Plan, ProbeSpec};
 
 /// One probe, as the command line asks for it.
 #[derive(Debug, Clone, Default)]

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 
 use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
 
-use crate::assets;
+use crate::base::assets;
 
 /// A plan with its includes, and each template, as UTF-8.
 pub(super) const MOST_BYTES: usize = 1 << 20;

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use crate::model::{Amount, Bound, Entry, Kind, Load, LoadKind, ProbeSpec, Value};
-use crate::units::{exact_bytes, parse_seconds};
+use crate::base::model::{Amount, Bound, Entry, Kind, Load, LoadKind, ProbeSpec, Value};
+use crate::base::units::{exact_bytes, parse_seconds};
 
 /// A choice, such as `interleaved`.
 pub(super) fn word(choice: &impl Serialize) -> String {

@@ -4,14 +4,15 @@ use super::document::{Document, arrow, signed};
 use super::escape::shortened;
 use super::export::word;
 use super::table::Table;
-use crate::analysis::compare::{Compared, Comparison, Gate, OnHosts};
-use crate::analysis::rounds::Member;
-use crate::analysis::setting::Difference;
-use crate::analysis::{grouped, some_of};
+use crate::base::stats::change::Call;
+use crate::base::units::{counted, format_number, format_quantity};
 use crate::plan::{self, Effect};
-use crate::stats::change::Call;
-use crate::units::{counted, format_number, format_quantity};
-use crate::{probes, store};
+use crate::probes;
+use crate::results::analysis::compare::{Compared, Comparison, Gate, OnHosts};
+use crate::results::analysis::rounds::Member;
+use crate::results::analysis::setting::Difference;
+use crate::results::analysis::{grouped, some_of};
+use crate::results::store;
 
 const GRAVEST_FIRST: [Call; 4] = [Call::Worse, Call::Undecided, Call::Better, Call::Same];
 /// From this many on, the results that one host lost for one reason share a row.

@@ -9,9 +9,9 @@ use minijinja::{Value, context};
 
 use super::grid::distinct;
 use super::headline;
-use crate::analysis::{Launch, Run};
 use crate::probes;
-use crate::record::RunResult;
+use crate::results::analysis::{Launch, Run};
+use crate::results::record::RunResult;
 
 const VERSION: u32 = 1;
 

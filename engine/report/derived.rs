@@ -6,10 +6,10 @@ use std::sync::Arc;
 use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
 
 use super::{Page, Plots, Template};
-use crate::analysis::{self, Run};
-use crate::model::{Finding, Severity};
-use crate::record::{self, Summary};
-use crate::store;
+use crate::base::model::{Finding, Severity};
+use crate::results::analysis::{self, Run};
+use crate::results::record::{self, Summary};
+use crate::results::store;
 
 const OWN_FILES: [&str; 9] = [
     record::MANIFEST_FILE,

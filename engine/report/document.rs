@@ -3,7 +3,7 @@
 use super::plot::Figure;
 use super::table::Table;
 use super::{Page, Plots, escape, html};
-use crate::analysis::setting::Difference;
+use crate::results::analysis::setting::Difference;
 
 /// A GitHub comment holds 65,536 characters, and nobody reads on. JSON has everything.
 const MOST_ROWS: usize = 200;

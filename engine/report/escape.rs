@@ -3,7 +3,7 @@
 /// One line, with colours taken out and other control characters spelled out.
 pub fn plain(text: &str) -> String {
     let spaced = text.replace(['\n', '\r', '\t', '\u{2028}', '\u{2029}', '\u{fffe}', '\u{ffff}'], " ");
-    crate::units::printable(&if spaced.contains('\x1b') { strip_ansi_escapes::strip_str(spaced) } else { spaced })
+    crate::base::units::printable(&if spaced.contains('\x1b') { strip_ansi_escapes::strip_str(spaced) } else { spaced })
 }
 
 /// As [`plain`], in at most `most` characters.

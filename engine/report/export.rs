@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use super::escape::{cell, plain, xml};
 use super::headline;
-use crate::model::{Severity, Verdict};
-use crate::record::{RunResult, RunStatus, Summary};
+use crate::base::model::{Severity, Verdict};
+use crate::results::record::{RunResult, RunStatus, Summary};
 
 /// A variant's name on disk.
 pub fn word(value: impl serde::Serialize) -> String {

@@ -10,9 +10,10 @@ use super::context::{Shown, list, run_label};
 use super::plot::{self, Figure, Plots};
 use super::table::Table;
 use super::{grid, headline, html};
-use crate::analysis::Run;
-use crate::record::RunResult;
-use crate::{probes, units};
+use crate::base::units;
+use crate::probes;
+use crate::results::analysis::Run;
+use crate::results::record::RunResult;
 
 /// What a plot costs of a template's fuel, beside its results.
 const PLOT_FUEL: u64 = 2000;

@@ -3,10 +3,10 @@
 use super::document::{Document, signed};
 use super::plot;
 use super::table::Table;
-use crate::analysis::fleet::{Fleet, Group, Odd};
-use crate::analysis::setting::Difference;
-use crate::analysis::{grouped, some_of};
-use crate::units::{counted, format_quantity};
+use crate::base::units::{counted, format_quantity};
+use crate::results::analysis::fleet::{Fleet, Group, Odd};
+use crate::results::analysis::setting::Difference;
+use crate::results::analysis::{grouped, some_of};
 
 /// So many hosts get a section, and each of them so many of its own findings.
 const MOST_ODD: usize = 20;

@@ -6,10 +6,10 @@ use super::context::{Shown, run_label};
 use super::document::signed;
 use super::table::Table;
 use super::{escape, headline};
-use crate::analysis::some_of;
-use crate::model::{IDLE, Verdict};
-use crate::record::RunResult;
-use crate::units::format_number;
+use crate::base::model::{IDLE, Verdict};
+use crate::base::units::format_number;
+use crate::results::analysis::some_of;
+use crate::results::record::RunResult;
 
 /// The distinct values of `items` in the order in which they first come, and each item's place among them.
 pub fn distinct<T: std::hash::Hash + Eq + Clone>(items: impl Iterator<Item = T>) -> (Vec<T>, Vec<usize>) {

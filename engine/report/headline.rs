@@ -5,10 +5,10 @@ use std::collections::{HashMap, HashSet};
 
 use super::grid::distinct;
 use super::table::Table;
-use crate::analysis::grouped;
-use crate::model::{Better, IDLE, Severity, Verdict};
-use crate::record::{Ratio, RunResult, RunStatus, Summary};
-use crate::units::{counted, format_number, format_quantity};
+use crate::base::model::{Better, IDLE, Severity, Verdict};
+use crate::base::units::{counted, format_number, format_quantity};
+use crate::results::analysis::grouped;
+use crate::results::record::{Ratio, RunResult, RunStatus, Summary};
 
 /// How many cases of one metric are shown, and how many of its failures besides.
 const MOST_CASES: usize = 4;

@@ -4,11 +4,11 @@ use super::document::{Document, arrow, signed};
 use super::export::word;
 use super::plot;
 use super::table::Table;
-use crate::analysis::history::{History, Step, Trend};
-use crate::analysis::{grouped, some_of};
-use crate::model::Verdict;
-use crate::stats::median;
-use crate::units::{counted, format_number, format_quantity};
+use crate::base::model::Verdict;
+use crate::base::stats::median;
+use crate::base::units::{counted, format_number, format_quantity};
+use crate::results::analysis::history::{History, Step, Trend};
+use crate::results::analysis::{grouped, some_of};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const MOST_BARS: usize = 30;
@@ -26,7 +26,7 @@ fn bars(trend: &Trend) -> String {
     let end = |pick: fn(f64, f64) -> f64| levels.iter().flatten().copied().reduce(pick).unwrap_or(0.0);
     let (least, most) = (end(f64::min), end(f64::max));
     let span = (most - least).max(LEAST_SPAN * most.abs()).max(f64::MIN_POSITIVE);
-    let bar = |(chunk, level): (&&[crate::analysis::history::Point], &Option<f64>)| match level {
+    let bar = |(chunk, level): (&&[crate::results::analysis::history::Point], &Option<f64>)| match level {
         _ if chunk.iter().any(|point| point.verdict == Verdict::Wrong) => 'x',
         Some(level) => BARS[((0.5 + (level - (least + most) / 2.0) / span) * 7.0 + 0.25).round().min(7.0) as usize],
         None => '·',

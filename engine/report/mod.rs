@@ -21,9 +21,10 @@ mod terminal;
 
 use camino::Utf8Path;
 
-use crate::analysis::{self, Run};
-use crate::record::Summary;
-use crate::{probes, store};
+use crate::probes;
+use crate::results::analysis::{self, Run};
+use crate::results::record::Summary;
+use crate::results::store;
 
 pub use comparison::{comparison, plan_changes};
 pub use derived::Derived;

@@ -12,9 +12,10 @@ use minijinja::value::ValueKind;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior};
 
 use super::{Plots, context, escape, filters, html};
-use crate::analysis::Run;
-use crate::model::ReportFile;
-use crate::{assets, probes};
+use crate::base::assets;
+use crate::base::model::ReportFile;
+use crate::probes;
+use crate::results::analysis::Run;
 
 const STANDARD: &str = "report.md.j2";
 /// Names a built-in template even where the template's own folder has one of that name.

@@ -2,8 +2,8 @@
 
 use super::escape::plain;
 use super::headline;
-use crate::model::Severity;
-use crate::record::Summary;
+use crate::base::model::Severity;
+use crate::results::record::Summary;
 
 const MOST_FINDINGS: usize = 12;
 const MOST_ROWS: usize = 40;

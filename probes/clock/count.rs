@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
-use crate::backend::{Batch, Device, Kernel, Launch, Memory, Needs, Op, Role, Shader, Slice, Timing};
-use crate::harness::{Checked, Harness, Result, Stop, Trial};
+use crate::base::stats::{self, Thinned};
+use crate::measure::backend::{Batch, Device, Kernel, Launch, Memory, Needs, Op, Role, Shader, Slice, Timing};
+use crate::measure::harness::{Checked, Harness, Result, Stop, Trial};
 use crate::probes::memory::array::Array;
 use crate::probes::memory::pattern::{TILE_WORDS, word};
 use crate::probes::spin;
 use crate::probes::stopwatch::{RECORD_BYTES, Record, UNKNOWN_UNIT, Variant};
-use crate::stats::{self, Thinned};
 
 /// With the device's timer, and with the cycle counter alone.
 pub static COUNT: [Kernel; 2] = [

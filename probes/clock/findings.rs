@@ -1,7 +1,7 @@
 //! What a trace of the clock has to tell.
 
-use crate::model::{Finding, Severity};
-use crate::units::format_number;
+use crate::base::model::{Finding, Severity};
+use crate::base::units::format_number;
 
 /// The driver's figure is a setting or an average, and is right to about 1% at a steady clock.
 const DISAGREES: f64 = 0.03;

@@ -9,11 +9,13 @@ use findings::Trace;
 use super::memory::sizes::fitting;
 use super::stopwatch::{Variant, tick_ns};
 use super::{Probe, Run};
-use crate::analysis::default_clock_mhz;
-use crate::harness::{Budget, Gauge, Harness, Result, Series, tags};
-use crate::model::{Backend, Better, Case, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room, one_process};
-use crate::stats;
-use crate::units::{GIB, MIB};
+use crate::base::model::{
+    Backend, Better, Case, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room, one_process,
+};
+use crate::base::stats;
+use crate::base::units::{GIB, MIB};
+use crate::measure::harness::{Budget, Gauge, Harness, Result, Series, tags};
+use crate::results::analysis::default_clock_mhz;
 
 const LOADS: [&str; 2] = ["idle", "memory"];
 /// Kernels count the array's words in 32 bits.

@@ -12,8 +12,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use regex::Regex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::model::output_pattern;
-use crate::units::printable;
+use crate::base::model::output_pattern;
+use crate::base::units::printable;
 
 const WINDOW_BYTES: usize = 4 << 20;
 const OVERLAP_BYTES: usize = 64 << 10;

@@ -9,11 +9,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use self::capture::{Captured, Search};
-use crate::model::{
+use crate::base::model::{
     Backend, COMMAND, Case, Command, Job, Needs, ProbeSpec, Program, StepStatus, Stream, Verdict, one_process,
 };
-use crate::record::{Event, Measure, Sink};
-use crate::sys::{cpus, now_ns};
+use crate::base::sys::{cpus, now_ns};
+use crate::results::record::{Event, Measure, Sink};
 
 /// What an estimate counts for a program, whose time cannot be known.
 pub const NOMINAL_S: f64 = 10.0;
@@ -163,15 +163,16 @@ fn judge(command: &Command, finished: &Finished, tags: &Case, emit: &mut dyn FnM
         emit(Event::Check { name: format!("verify {stream}"), pass, detail });
     }
 
-    let read = |metric: &crate::model::CommandMetric| match finished.stream(metric.stream).last_match(&metric.pattern) {
-        Some(found) => number::read(&found.before, &found.group, &found.after),
-        None => Err(format!(
-            "the pattern {:?} matches nothing in its {}{}",
-            metric.pattern,
-            metric.stream,
-            finished.last_lines()
-        )),
-    };
+    let read =
+        |metric: &crate::base::model::CommandMetric| match finished.stream(metric.stream).last_match(&metric.pattern) {
+            Some(found) => number::read(&found.before, &found.group, &found.after),
+            None => Err(format!(
+                "the pattern {:?} matches nothing in its {}{}",
+                metric.pattern,
+                metric.stream,
+                finished.last_lines()
+            )),
+        };
     let own = command.metrics.iter().map(|metric| (metric.name.as_str(), metric.unit.as_str(), read(metric)));
     let wall_time = command.metrics.is_empty().then_some((Command::WALL_TIME, "s", Ok(finished.seconds)));
     let mut status = if wrong.is_some() { StepStatus::VerifyFailed } else { StepStatus::Ok };

@@ -11,8 +11,8 @@ use survey::Survey;
 use work::{Content, Load};
 
 use super::{Probe, Run};
-use crate::harness::{Harness, Result, Stop, tags};
-use crate::model::{Backend, Better, Job, Kind, MetricSpec, ParamSpec, ProbeSpec, one_process};
+use crate::base::model::{Backend, Better, Job, Kind, MetricSpec, ParamSpec, ProbeSpec, one_process};
+use crate::measure::harness::{Harness, Result, Stop, tags};
 
 pub static PROBE: Probe = Probe {
     spec: &SPEC,

@@ -1,11 +1,11 @@
 //! Copies from one device's memory to another's.
 
 use super::work::Content;
-use crate::backend::{self, Batch, Clock, Device, Memory, Op, Route, Timing};
-use crate::harness::{Checked, Gauge, Harness, Result, Series, Trial, tags};
+use crate::base::sys::now_ns;
+use crate::measure::backend::{self, Batch, Clock, Device, Memory, Op, Route, Timing};
+use crate::measure::harness::{Checked, Gauge, Harness, Result, Series, Trial, tags};
 use crate::probes::memory::array::Array;
 use crate::probes::memory::pass::Pass;
-use crate::sys::now_ns;
 
 /// For an API with no copy between devices: out to the host's memory, and then in.
 struct Relay<'a> {

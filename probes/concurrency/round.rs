@@ -6,10 +6,10 @@
 use std::cell::{Cell, RefCell};
 
 use super::work::Load;
-use crate::backend::{Batch, Clock, Device, Timing};
-use crate::harness::{Checked, Harness, Result, Stop, Trial};
-use crate::stats;
-use crate::sys::now_ns;
+use crate::base::stats;
+use crate::base::sys::now_ns;
+use crate::measure::backend::{Batch, Clock, Device, Timing};
+use crate::measure::harness::{Checked, Harness, Result, Stop, Trial};
 
 const LEAST_OVERLAP: f64 = 0.5;
 /// The overlap is judged on the median of this many rounds in a row, so that one late wake of the host is forgiven.

@@ -1,8 +1,8 @@
 //! The sets of devices, the members that they need, and the memory that those take.
 
-use crate::model::{DeviceInfo, DeviceSelector, Needs, Params, Room};
+use crate::base::model::{DeviceInfo, DeviceSelector, Needs, Params, Room};
+use crate::base::units::{GIB, MIB};
 use crate::probes::memory::sizes::{fitting, whole_vectors};
-use crate::units::{GIB, MIB};
 
 /// Tallies, matrices and staging buffers, for each member.
 const SPARE_BYTES: u64 = 32 * MIB;

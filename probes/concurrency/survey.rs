@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use super::round::{self, Round, Together};
 use super::sets::Sets;
 use super::work::Load;
-use crate::harness::{Budget, Gauge, Harness, Measured, Result, Series, Stop, tags};
-use crate::model::{Case, Severity};
-use crate::stats;
-use crate::units::format_quantity;
+use crate::base::model::{Case, Severity};
+use crate::base::stats;
+use crate::base::units::format_quantity;
+use crate::measure::harness::{Budget, Gauge, Harness, Measured, Result, Series, Stop, tags};
 
 /// How far one device alone may be from `memory`'s `read`.
 const AGREEMENT: f64 = 0.02;

@@ -3,9 +3,9 @@
 
 use std::rc::Rc;
 
-use crate::backend::{Batch, Device, Memory, Op, Role, Slice};
-use crate::harness::{Checked, Harness, Measured, Result, Series, Stop, Trial};
-use crate::model::Case;
+use crate::base::model::Case;
+use crate::measure::backend::{Batch, Device, Memory, Op, Role, Slice};
+use crate::measure::harness::{Checked, Harness, Measured, Result, Series, Stop, Trial};
 use crate::probes::memory::array::{Array, launches};
 use crate::probes::memory::kernels::{Geometry, READ};
 use crate::probes::memory::pass::{Pass, Work};

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use crate::backend::{Kernel, Launch, Op, Result, Role, Shader, Slice};
+use crate::measure::backend::{Kernel, Launch, Op, Result, Role, Shader, Slice};
 
 pub static READ_ROWS: Kernel = Kernel {
     name: "read_rows",

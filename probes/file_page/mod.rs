@@ -8,8 +8,8 @@ mod table;
 
 use super::memory::sizes::{fitting, whole_vectors};
 use super::{Probe, Run};
-use crate::model::{Backend, Better, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room, one_process};
-use crate::units::MIB;
+use crate::base::model::{Backend, Better, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room, one_process};
+use crate::base::units::MIB;
 
 const MOST_ROW_BYTES: u64 = MIB;
 /// Each row costs the host a few words.

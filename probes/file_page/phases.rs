@@ -6,9 +6,9 @@ use std::cell::{Cell, RefCell};
 use super::read::{Read, Source};
 use super::scratch::COLD_SHARE;
 use super::table::Table;
-use crate::backend::{Batch, Device, Memory, Timing};
-use crate::harness::{Budget, Checked, Gauge, Harness, Measured, Result, Series, Stop, Trial, tags};
-use crate::model::{Case, Severity};
+use crate::base::model::{Case, Severity};
+use crate::measure::backend::{Batch, Device, Memory, Timing};
+use crate::measure::harness::{Budget, Checked, Gauge, Harness, Measured, Result, Series, Stop, Trial, tags};
 
 const RESIDENT_SHARE: f64 = 0.99;
 const COLD_LAUNCHES: usize = 3;

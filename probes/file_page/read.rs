@@ -6,9 +6,9 @@ use rayon::prelude::*;
 
 use super::kernel::Listed;
 use super::table::Table;
-use crate::backend::{Batch, Clock, Device, Error, Memory, Op, Slice, Submit, Timing};
-use crate::harness::{Checked, Result, Trial};
-use crate::sys::now_ns;
+use crate::base::sys::now_ns;
+use crate::measure::backend::{Batch, Clock, Device, Error, Memory, Op, Slice, Submit, Timing};
+use crate::measure::harness::{Checked, Result, Trial};
 
 /// Of each of the two buffers that take turns.
 pub const STAGE_BYTES: u64 = 32 << 20;

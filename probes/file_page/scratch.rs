@@ -8,9 +8,9 @@ use std::os::unix::fs::FileExt;
 use camino::{Utf8Path, Utf8PathBuf};
 use rustix::fs::{Advice, fadvise};
 
-use crate::backend::{Device, Memory, Slice};
-use crate::harness::{Result, Stop};
-use crate::sys::{disk, pages};
+use crate::base::sys::{disk, pages};
+use crate::measure::backend::{Device, Memory, Slice};
+use crate::measure::harness::{Result, Stop};
 
 /// The largest page of any host.
 pub const BLOCK_BYTES: u64 = 1 << 16;

@@ -8,7 +8,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::scratch::ScratchFile;
-use crate::harness::{Checked, Harness, Result, Stop};
+use crate::measure::harness::{Checked, Harness, Result, Stop};
 use crate::probes::memory::pattern::word;
 
 /// So many rows of whole vectors end on a block of the file, where a mapping can start.

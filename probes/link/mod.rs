@@ -16,14 +16,16 @@ use verdict::Evidence;
 use super::memory::pattern::Expected;
 use super::memory::sizes::fitting;
 use super::{Probe, Run};
-use crate::backend::Memory;
-use crate::harness::{Budget, Gauge, Harness, Measured, Result, Series, Trial, tags};
-use crate::host::Root;
-use crate::host::pcie::{self, NoLink};
-use crate::model::{Backend, Better, Case, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room, one_process};
-use crate::record::Pcie;
-use crate::sys::{cpus, now_ns};
-use crate::units::{GIB, KIB, MIB};
+use crate::base::model::{
+    Backend, Better, Case, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room, one_process,
+};
+use crate::base::sys::{cpus, now_ns};
+use crate::base::units::{GIB, KIB, MIB};
+use crate::measure::backend::Memory;
+use crate::measure::harness::{Budget, Gauge, Harness, Measured, Result, Series, Trial, tags};
+use crate::measure::host::Root;
+use crate::measure::host::pcie::{self, NoLink};
+use crate::results::record::Pcie;
 
 pub static PROBE: Probe = Probe {
     spec: &SPEC,

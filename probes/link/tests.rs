@@ -2,8 +2,8 @@
 
 use super::curve::Curve;
 use super::verdict::{Evidence, describe};
-use crate::host::pcie::{self, fake::Hop, fake::Machine};
-use crate::model::{DeviceKind, Severity};
+use crate::base::model::{DeviceKind, Severity};
+use crate::measure::host::pcie::{self, fake::Hop, fake::Machine};
 
 const GEN5: (&str, u32) = ("32.0", 16);
 const IDLE: (&str, u32) = ("2.5", 16);

@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
-use crate::backend::{Batch, Device, Memory, Op};
-use crate::harness::{Checked, Result, Trial};
+use crate::base::units::MIB;
+use crate::measure::backend::{Batch, Device, Memory, Op};
+use crate::measure::harness::{Checked, Result, Trial};
 use crate::probes::memory::array::{Array, VECTOR_BYTES};
 use crate::probes::memory::pass::{Pass, Work};
 use crate::probes::memory::pattern::Expected;
-use crate::units::MIB;
 
 /// Enough transfers, or enough bytes, that starting and timing the train cost little beside them.
 const MOST_TRANSFERS: u64 = 128;
@@ -104,7 +104,7 @@ impl Trial for BothWays<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::units::{GIB, KIB};
+    use crate::base::units::{GIB, KIB};
 
     #[test]
     fn a_train_is_bounded_in_count_and_in_bytes() {

@@ -1,10 +1,10 @@
 //! Is it the link? The answer and its evidence, from the measured curves and the link as it was under load.
 
 use super::curve::Curve;
-use crate::host::pcie::NoLink;
-use crate::model::{Finding, Severity};
-use crate::record::{AerCounts, LinkRate, Pcie, PcieLink};
-use crate::units::{MIB, format_bytes, format_quantity, format_seconds};
+use crate::base::model::{Finding, Severity};
+use crate::base::units::{MIB, format_bytes, format_quantity, format_seconds};
+use crate::measure::host::pcie::NoLink;
+use crate::results::record::{AerCounts, LinkRate, Pcie, PcieLink};
 
 /// Packets leave a healthy link 80 to 88% of its line rate.
 const HEALTHY: f64 = 0.7;

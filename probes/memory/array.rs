@@ -4,8 +4,8 @@ use rayon::prelude::*;
 
 use super::kernels::{Family, Geometry, WRITE};
 use super::pattern::{TILE_BYTES, TILE_WORDS};
-use crate::backend::{Device, Launch, Memory, Op, Role, Slice};
-use crate::harness::Result;
+use crate::measure::backend::{Device, Launch, Memory, Op, Role, Slice};
+use crate::measure::harness::Result;
 
 pub const VECTOR_BYTES: u64 = 16;
 const UPLOAD_BYTES: u64 = 256 * TILE_BYTES;

@@ -8,8 +8,8 @@ use super::array::{Array, launches};
 use super::kernels::{COPY, Geometry};
 use super::pass::{Pass, Work};
 use super::pattern::{Expected, TILE_WORDS, word};
-use crate::backend::{Memory, Role};
-use crate::harness::{Harness, Result, Series, Stop, tags};
+use crate::measure::backend::{Memory, Role};
+use crate::measure::harness::{Harness, Result, Series, Stop, tags};
 
 /// Under this gain on zeros, compression was granted in name only.
 const LEAST_EFFECT: f64 = 1.2;

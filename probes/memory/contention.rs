@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::array::Array;
 use super::pass::{Pass, tally_on_host};
 use super::pattern::Expected;
-use crate::backend::Memory;
-use crate::harness::{Budget, Harness, Nonces, Result, Series, Stop};
-use crate::model::Case;
-use crate::sys::now_ns;
+use crate::base::model::Case;
+use crate::base::sys::now_ns;
+use crate::measure::backend::Memory;
+use crate::measure::harness::{Budget, Harness, Nonces, Result, Series, Stop};
 
 /// Reads and checks the array on all cores until told to stop, and gives the time at which each pass ended.
 fn read_on_host(array: &Array, expected: &Expected, seed: u32, stop: &AtomicBool) -> Result<Vec<u64>> {

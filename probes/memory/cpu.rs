@@ -4,7 +4,7 @@
 use rayon::prelude::*;
 
 use super::pattern::{COUNTERS, TILE_WORDS, counter, mix, word};
-use crate::backend::{Launch, Result};
+use crate::measure::backend::{Launch, Result};
 
 /// A task of 1 MiB outweighs its scheduling, and lets fast cores take more of them than slow ones.
 const TASK_TILES: usize = 16;

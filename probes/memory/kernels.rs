@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::cpu;
-use crate::backend::{Kernel, Shader};
-use crate::model::DeviceInfo;
+use crate::base::model::DeviceInfo;
+use crate::measure::backend::{Kernel, Shader};
 
 /// One kernel with 1, 2, 4 and 8 vectors to a thread.
 pub type Family = [Kernel; 4];

@@ -18,9 +18,9 @@ use pattern::Expected;
 use sizes::Sizes;
 
 use super::{Probe, Run};
-use crate::backend::Memory;
-use crate::harness::{Budget, Harness, Result, Series, tags};
-use crate::model::{Backend, Better, Case, Kind, MetricSpec, ParamSpec, Params, ProbeSpec, one_process};
+use crate::base::model::{Backend, Better, Case, Kind, MetricSpec, ParamSpec, Params, ProbeSpec, one_process};
+use crate::measure::backend::Memory;
+use crate::measure::harness::{Budget, Harness, Result, Series, tags};
 
 pub static PROBE: Probe = Probe {
     spec: &SPEC,

@@ -6,8 +6,8 @@ use super::array::{Array, launches};
 use super::cpu::add_to_tally;
 use super::kernels::{COPY, Geometry, READ, READ_UNCHECKED, TRIAD, WRITE};
 use super::pattern::{COUNTERS, Expected, word};
-use crate::backend::{Batch, Device, Memory, Op, Role, Slice};
-use crate::harness::{Checked, Gauge, Harness, Result, Trial};
+use crate::measure::backend::{Batch, Device, Memory, Op, Role, Slice};
+use crate::measure::harness::{Checked, Gauge, Harness, Result, Trial};
 
 /// What a pass does to its subject.
 #[derive(Clone)]
@@ -149,9 +149,9 @@ impl Trial for Pass {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::backend::{self, Faulty};
-    use crate::harness::Stop;
-    use crate::model::{Backend, Fault};
+    use crate::base::model::{Backend, Fault};
+    use crate::measure::backend::{self, Faulty};
+    use crate::measure::harness::Stop;
 
     /// Vulkan promises only 65,535 in a row.
     #[test]

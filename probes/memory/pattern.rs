@@ -7,8 +7,8 @@
 
 use rayon::prelude::*;
 
-use crate::harness::{Checked, Result, Stop};
-use crate::units::format_bytes;
+use crate::base::units::format_bytes;
+use crate::measure::harness::{Checked, Result, Stop};
 
 pub const TILE_WORDS: usize = 16384;
 pub const TILE_BYTES: u64 = 4 * TILE_WORDS as u64;

@@ -2,8 +2,8 @@
 
 use super::array::VECTOR_BYTES;
 use super::{METRICS, is_wanted};
-use crate::model::{DeviceInfo, Needs, Params, Room};
-use crate::units::{GIB, MIB};
+use crate::base::model::{DeviceInfo, Needs, Params, Room};
+use crate::base::units::{GIB, MIB};
 
 /// Where the API does not tell the cache's size. No GPU that Vulkan drives has a larger one.
 const UNKNOWN_CACHE_BYTES: u64 = 128 * MIB;
@@ -73,7 +73,7 @@ pub fn needs(params: &Params, room: &Room) -> Needs {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Backend, DeviceKind};
+    use crate::base::model::{Backend, DeviceKind};
     use crate::probes::memory::SPEC;
 
     #[test]

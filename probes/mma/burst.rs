@@ -6,10 +6,10 @@
 use std::time::Duration;
 
 use super::product::Product;
-use crate::backend::{Batch, Device, Timing};
-use crate::harness::{Checked, Harness, Result, Trial};
-use crate::stats;
-use crate::sys::now_ns;
+use crate::base::stats;
+use crate::base::sys::now_ns;
+use crate::measure::backend::{Batch, Device, Timing};
+use crate::measure::harness::{Checked, Harness, Result, Trial};
 
 /// Times a launch's length: a third of the full draw is under any power cap.
 const REST: f64 = 2.0;

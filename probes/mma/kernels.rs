@@ -1,7 +1,7 @@
 //! Every matrix kernel, and the shape of the product that each of its workers computes.
 
 use super::format::Format;
-use crate::backend::{Kernel, Matrices, Needs, Scalar, Shader};
+use crate::measure::backend::{Kernel, Matrices, Needs, Scalar, Shader};
 use crate::ptx;
 
 /// In the order in which they are measured: for each format, the first that a device has is its fastest.

@@ -15,11 +15,13 @@ pub use product::Product;
 use product::{LAUNCH_NS, VULKAN_LAUNCH_NS};
 
 use super::{Probe, Run};
-use crate::backend::{self, Device};
-use crate::harness::{Budget, Harness, Measured, Result, Series, Stop, tags};
-use crate::model::{Backend, Better, Case, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room, one_process};
-use crate::stats;
-use crate::units::MIB;
+use crate::base::model::{
+    Backend, Better, Case, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room, one_process,
+};
+use crate::base::stats;
+use crate::base::units::MIB;
+use crate::measure::backend::{self, Device};
+use crate::measure::harness::{Budget, Harness, Measured, Result, Series, Stop, tags};
 
 pub static PROBE: Probe = Probe {
     spec: &SPEC,

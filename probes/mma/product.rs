@@ -5,9 +5,9 @@ use std::cell::RefCell;
 use super::kernels::{Instruction, Variant};
 use super::oracle::{Operands, Oracle, answer};
 use super::packing::{pack, parameters, places};
-use crate::backend::{Batch, Device, Launch, Memory, Op, Role, Slice, Timing};
-use crate::harness::{Checked, Gauge, Nonces, Result, Stop, Trial};
-use crate::model::DeviceInfo;
+use crate::base::model::DeviceInfo;
+use crate::measure::backend::{Batch, Device, Launch, Memory, Op, Role, Slice, Timing};
+use crate::measure::harness::{Checked, Gauge, Nonces, Result, Stop, Trial};
 
 /// Long enough that a launch's start and end cost under 0.3% of it.
 pub const LAUNCH_NS: f64 = 4e6;

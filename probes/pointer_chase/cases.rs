@@ -7,13 +7,13 @@ use memmap2::MmapMut;
 use super::chain::Chain;
 use super::walk::{Walker, link};
 use super::{MEMORIES, ORDERS, kernels, levels, sizes};
-use crate::backend::{Memory, Slice};
-use crate::harness::{Harness, Measured, Result, Stop, tags};
-use crate::model::{Case, Severity};
+use crate::base::model::{Case, Severity};
+use crate::base::units::{MIB, format_bytes, format_quantity};
+use crate::measure::backend::{Memory, Slice};
+use crate::measure::harness::{Harness, Measured, Result, Stop, tags};
 use crate::probes::file_page::scratch::ScratchFile;
 use crate::probes::memory::sizes::level;
 use crate::probes::stopwatch::Variant;
-use crate::units::{MIB, format_bytes, format_quantity};
 
 /// A walk that costs this many times more for being spread out is worth a remark.
 const COSTLY_SPREAD: f64 = 2.0;

@@ -3,9 +3,9 @@
 use std::hint::black_box;
 
 use super::chain::{Chain, LEG, extend_trail};
-use crate::backend::{Kernel, Launch, Needs, Result, Shader};
+use crate::base::sys::now_ns;
+use crate::measure::backend::{Kernel, Launch, Needs, Result, Shader};
 use crate::probes::stopwatch::{Record, UNKNOWN_UNIT};
-use crate::sys::now_ns;
 
 pub const THREADS: u32 = 256;
 

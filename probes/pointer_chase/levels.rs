@@ -1,7 +1,7 @@
 //! The caches, and the reach of the TLB, that the steps in a latency curve imply.
 
-use crate::stats;
-use crate::units::KIB;
+use crate::base::stats;
+use crate::base::units::KIB;
 
 /// How far a plateau's latency may creep.
 const FLAT: f64 = 1.15;
@@ -69,7 +69,7 @@ pub fn reach(curve: &Curve) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::units::MIB;
+    use crate::base::units::MIB;
 
     /// From 16 KiB up, each size twice the last.
     fn curve(latencies: &[f64]) -> Vec<(u64, f64)> {

@@ -8,7 +8,7 @@ mod sizes;
 mod walk;
 
 use super::{Probe, Run};
-use crate::model::{Backend, Better, Kind, MetricSpec, ParamSpec, ProbeSpec, one_process};
+use crate::base::model::{Backend, Better, Kind, MetricSpec, ParamSpec, ProbeSpec, one_process};
 
 const MEMORIES: [&str; 4] = ["device", "pinned", "pageable", "file"];
 const ORDERS: [&str; 2] = ["random", "sequential"];

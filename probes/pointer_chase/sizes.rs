@@ -1,9 +1,9 @@
 //! Which sizes are walked in each kind of memory, and what that takes.
 
 use super::{MEMORIES, ORDERS};
-use crate::model::{Needs, Params, Room};
+use crate::base::model::{Needs, Params, Room};
+use crate::base::units::{GIB, KIB, MIB};
 use crate::probes::memory::sizes::fitting;
-use crate::units::{GIB, KIB, MIB};
 
 /// A node is one word, and kernels count words in 32 bits.
 pub const MOST_BYTES: u64 = 16 * GIB;

@@ -5,11 +5,11 @@ use std::cell::{Cell, RefCell};
 
 use super::chain::{Chain, LEG};
 use super::kernels::{LINK, THREADS};
-use crate::backend::{Batch, Device, Launch, Memory, Op, Role, Slice};
-use crate::harness::{Budget, Checked, Gauge, Harness, Measured, Result, Series, Stop, Trial};
-use crate::model::Case;
+use crate::base::model::Case;
+use crate::base::stats;
+use crate::measure::backend::{Batch, Device, Launch, Memory, Op, Role, Slice};
+use crate::measure::harness::{Budget, Checked, Gauge, Harness, Measured, Result, Series, Stop, Trial};
 use crate::probes::stopwatch::{RECORD_BYTES, Record, Variant};
-use crate::stats;
 
 /// A launch may find another SM's cache, or an emptied one, so it first touches every node. In a chain of more nodes
 /// than this, what one core's cache holds no longer matters, and only the first launch does.

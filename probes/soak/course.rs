@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::stats::{self, Thinned};
+use crate::base::stats::{self, Thinned};
 
 /// A card is built to run heavy work at its power cap.
 const POWER_CAP: &str = "sw_power_cap";

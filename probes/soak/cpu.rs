@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::field::{LOG, LOGGED, MOST_LOGGED, WRONG};
 use super::pattern::Pattern;
-use crate::backend::{Error, Launch, Result};
+use crate::measure::backend::{Error, Launch, Result};
 use crate::probes::memory::pattern::{TILE_WORDS, counter, mix};
 
 pub fn soak(launch: &Launch) -> Result<()> {

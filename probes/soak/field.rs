@@ -5,11 +5,11 @@ use std::cell::{Cell, RefCell};
 
 use super::damage::{Damage, WrongWord};
 use super::pattern::Pattern;
-use crate::backend::{Batch, Device, Kernel, Launch, Memory, Op, Role, Shader, Slice, Timing};
-use crate::harness::{Checked, Result, Stop, Trial};
+use crate::base::units::{GIB, MIB};
+use crate::measure::backend::{Batch, Device, Kernel, Launch, Memory, Op, Role, Shader, Slice, Timing};
+use crate::measure::harness::{Checked, Result, Stop, Trial};
 use crate::probes::memory::array::VECTOR_BYTES;
 use crate::probes::memory::pattern::{COUNTERS, TILE_BYTES};
-use crate::units::{GIB, MIB};
 
 pub static KERNEL: Kernel = Kernel {
     name: "soak",
@@ -180,8 +180,8 @@ impl Trial for Sweep<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::backend;
-    use crate::model::Backend;
+    use crate::base::model::Backend;
+    use crate::measure::backend;
 
     #[test]
     fn each_wrong_word_is_counted_once_with_its_address_and_bits() {

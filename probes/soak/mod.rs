@@ -9,8 +9,8 @@ mod work;
 
 use super::memory::pattern::TILE_BYTES;
 use super::{Probe, Run};
-use crate::model::{Backend, Better, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room, one_process};
-use crate::units::MIB;
+use crate::base::model::{Backend, Better, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room, one_process};
+use crate::base::units::MIB;
 
 pub static PROBE: Probe = Probe {
     spec: &SPEC,
@@ -102,7 +102,7 @@ fn needs(params: &Params, room: &Room) -> Needs {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::units::GIB;
+    use crate::base::units::GIB;
 
     #[test]
     fn by_default_it_covers_most_of_what_is_free_and_all_of_it_still_fits() {

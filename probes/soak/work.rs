@@ -3,12 +3,12 @@
 use super::course::{Throttling, Trace};
 use super::damage::Damage;
 use super::field::{Field, Sweep};
-use crate::backend::Timing;
-use crate::harness::{Gauge, Harness, Measured, Result, Stop, Stream, Trial, tags};
-use crate::model::{Case, Severity};
+use crate::base::model::{Case, Severity};
+use crate::base::sys::now_ns;
+use crate::base::units::{GIB, format_number, format_seconds};
+use crate::measure::backend::Timing;
+use crate::measure::harness::{Gauge, Harness, Measured, Result, Stop, Stream, Trial, tags};
 use crate::probes::mma::{self, Product};
-use crate::sys::now_ns;
-use crate::units::{GIB, format_number, format_seconds};
 
 /// Long enough that the host's check between two launches costs under 2% of the time.
 const LAUNCH_NS: f64 = 100e6;

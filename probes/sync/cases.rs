@@ -2,11 +2,11 @@
 
 use super::work::{Seen, Submitted, Work};
 use super::{MODES, modes};
-use crate::backend::{Calibration, Submit, Wait};
-use crate::harness::{Budget, Gauge, Harness, Result, Series, Stop, Trial, tags};
-use crate::model::{Case, Severity};
-use crate::stats;
-use crate::units::{format_quantity, format_seconds};
+use crate::base::model::{Case, Severity};
+use crate::base::stats;
+use crate::base::units::{format_quantity, format_seconds};
+use crate::measure::backend::{Calibration, Submit, Wait};
+use crate::measure::harness::{Budget, Gauge, Harness, Result, Series, Stop, Trial, tags};
 
 /// About a millisecond on a GPU.
 const TRIAL_ROUNDS: u64 = 25_000;

@@ -4,9 +4,9 @@ mod cases;
 mod work;
 
 use super::{Probe, Run};
-use crate::backend::HANDSHAKE;
-use crate::model::{Backend, Better, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room};
-use crate::units::MIB;
+use crate::base::model::{Backend, Better, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room};
+use crate::base::units::MIB;
+use crate::measure::backend::HANDSHAKE;
 
 const MODES: [&str; 4] = ["blocking", "yield", "spin", "auto"];
 const NODES: Kind = Kind::Count(1, 100_000);
@@ -83,7 +83,7 @@ fn modes(params: &Params, backend: Backend) -> Vec<String> {
 fn numbers(params: &Params, key: &str) -> impl Iterator<Item = f64> {
     let most = if key == "kernels" { LONGEST_KERNEL_S } else { f64::MAX };
     let given: Vec<_> = params.list(key).iter().filter_map(|item| Some(item.as_f64()?.min(most))).collect();
-    let mut numbers = crate::stats::sorted(&given);
+    let mut numbers = crate::base::stats::sorted(&given);
     numbers.dedup();
     numbers.into_iter()
 }

@@ -2,12 +2,12 @@
 
 use std::cell::RefCell;
 
-use crate::backend::{
+use crate::base::sys::{now_ns, thread_cpu_ns};
+use crate::measure::backend::{
     Batch, Calibration, Clock, Device, Kernel, Launch, Memory, Op, Role, Shader, Slice, Submit, Timing,
 };
-use crate::harness::{Checked, Result, Stop, Trial};
+use crate::measure::harness::{Checked, Result, Stop, Trial};
 use crate::probes::spin;
-use crate::sys::{now_ns, thread_cpu_ns};
 
 pub static SPIN: Kernel = Kernel {
     name: "spin",

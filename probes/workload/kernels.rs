@@ -3,8 +3,8 @@
 use rayon::prelude::*;
 
 use super::residence;
-use crate::backend::{Kernel, Launch, Result, Shader};
-use crate::sys::now_ns;
+use crate::base::sys::now_ns;
+use crate::measure::backend::{Kernel, Launch, Result, Shader};
 
 /// A task of 256 KiB outweighs its scheduling.
 const TASK_WORDS: usize = 1 << 16;

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use crate::model::{Needs, Params, Room};
+use crate::base::model::{Needs, Params, Room};
+use crate::base::units::{GIB, MIB};
 use crate::probes::memory::sizes::{fitting, whole_vectors};
-use crate::units::{GIB, MIB};
 
 const DEFAULT_STRIDE: u32 = 8;
 /// What DRAM moves for an access of any size: a CPU's cache line, or a GPU's pair of sectors.

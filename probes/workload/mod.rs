@@ -15,11 +15,13 @@ use saxpy::Saxpy;
 use super::memory::pass::Pass;
 use super::memory::sizes::level;
 use super::{Probe, Run};
-use crate::backend::{Batch, Device, Memory};
-use crate::harness::{Budget, Checked, Gauge, Harness, Measured, Result, Series, Stop, Trial, tags};
-use crate::model::{Backend, Better, Case, DeviceKind, Kind, MetricSpec, ParamSpec, ProbeSpec, Severity, one_process};
-use crate::occupancy::{Demand, Limits};
-use crate::units::format_quantity;
+use crate::base::model::{
+    Backend, Better, Case, DeviceKind, Kind, MetricSpec, ParamSpec, ProbeSpec, Severity, one_process,
+};
+use crate::base::units::format_quantity;
+use crate::measure::backend::{Batch, Device, Memory};
+use crate::measure::harness::{Budget, Checked, Gauge, Harness, Measured, Result, Series, Stop, Trial, tags};
+use crate::tools::occupancy::{Demand, Limits};
 
 pub static PROBE: Probe = Probe {
     spec: &SPEC,

@@ -7,8 +7,8 @@ use std::rc::Rc;
 
 use super::kernels;
 use super::knobs::Knobs;
-use crate::backend::{Batch, Device, Launch, Memory, Op, Role, Slice};
-use crate::harness::{Checked, Harness, Result, Trial};
+use crate::measure::backend::{Batch, Device, Launch, Memory, Op, Role, Slice};
+use crate::measure::harness::{Checked, Harness, Result, Trial};
 use crate::probes::memory::array::{Array, launches};
 use crate::probes::memory::kernels::{COPY, Geometry, READ};
 use crate::probes::memory::pattern::{COUNTERS, Expected, TILE_WORDS, word};

@@ -1,4 +1,4 @@
-//! The regression gate. Its error rates are held by the simulations in `engine/stats`.
+//! The regression gate. Its error rates are held by the simulations in `engine/base/stats`.
 
 use serde_json::{Value, json};
 

@@ -8,13 +8,16 @@ use regex::Regex;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
+/// The folders of `engine/` that only gather modules, each of which has a layer of its own.
+const GROUPS: [&str; 5] = ["base", "measure", "results", "run", "tools"];
+
 /// The only module that may name each of these.
 const CONFINED: [(&str, &str); 6] = [
-    (r"cudarc::|wgpu::|ash::", "backend"),
-    (r"nvml_wrapper\w*::", "host"),
+    (r"cudarc::|wgpu::|ash::", "measure::backend"),
+    (r"nvml_wrapper\w*::", "measure::host"),
     (r"knus::|petgraph::", "plan"),
     (r"minijinja::|plotters::", "report"),
-    (r"ratatui::", "dashboard"),
+    (r"ratatui::", "tools::top"),
     (r"clap::|e?println!|ExitCode|process::exit", "cli"),
 ];
 
@@ -32,8 +35,7 @@ fn rust_files(folders: &[&str]) -> Vec<PathBuf> {
 fn sources() -> Vec<(String, PathBuf, String)> {
     let source = |path: PathBuf| {
         let relative = path.strip_prefix(ROOT).unwrap();
-        let top = relative.strip_prefix("engine").unwrap_or(relative).iter().next().unwrap();
-        let module = top.to_str().unwrap().trim_end_matches(".rs").to_owned();
+        let module = module_of(&relative.with_extension("").to_str().unwrap().replace('/', "::"));
         let text = fs::read_to_string(&path).unwrap();
         let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap().lines();
         (module, relative.to_owned(), code.filter(|line| !line.trim().starts_with("//")).collect::<Vec<_>>().join("\n"))
@@ -43,37 +45,55 @@ fn sources() -> Vec<(String, PathBuf, String)> {
         let siblings = fs::read_to_string(Path::new(ROOT).join(path).with_file_name("mod.rs")).unwrap_or_default();
         siblings.contains(&format!("#[cfg(test)]\nmod {};", path.file_stem().unwrap().display()))
     };
-    all.filter(|(module, path, _)| module != "lib" && module != "main" && !only_in_tests(path)).collect()
+    let only_lists_modules = |module: &str| module == "lib" || module == "main" || module.ends_with("::mod");
+    all.filter(|(module, path, _)| !only_lists_modules(module) && !only_in_tests(path)).collect()
 }
 
 /// Each module's row in the table of layers.
 fn layers() -> BTreeMap<String, usize> {
     let page = include_str!("../../docs/architecture.md");
     let table = page.split_once("## Layers").unwrap().1.split("\n## ").next().unwrap();
-    let rows = Regex::new(r"(?m)^\| (\d+) \| `(\w+)`").unwrap();
+    let rows = Regex::new(r"(?m)^\| (\d+) \| `([\w:]+)`").unwrap();
     rows.captures_iter(table).map(|row| (row[2].to_owned(), row[1].parse().unwrap())).collect()
 }
 
-/// The first word of each path after `crate::`, inside braces too.
+/// The module with a row in the table that holds a path: `run::runner` for `engine::run::runner::child`.
+fn module_of(path: &str) -> String {
+    let words: Vec<_> = path.trim_start_matches("engine::").split("::").collect();
+    words[..if GROUPS.contains(&words[0]) { words.len().min(2) } else { 1 }].join("::")
+}
+
+/// The module of each path after `crate::`, inside braces too.
 fn imports(code: &str) -> Vec<String> {
-    let (paths, nested) = (Regex::new(r"crate::(\w+|\{[^;]*\};)").unwrap(), Regex::new(r"::(\{[^{}]*\}|\w+)").unwrap());
-    let heads = |path: regex::Captures| {
-        let bare = nested.replace_all(&path[1], "");
-        bare.split(',').map(|head| head.trim_matches(|c: char| !c.is_alphanumeric()).to_owned()).collect::<Vec<_>>()
+    let paths = Regex::new(r"crate::((?:\w+::)*)(\w+|\{[^;]*\};)").unwrap();
+    let nested = Regex::new(r"::(\{[^{}]*\})").unwrap();
+    let modules = |path: regex::Captures| {
+        let bare = nested.replace_all(&path[2], "");
+        let ends = bare.split(',').map(|end| end.trim_matches(|c: char| !c.is_alphanumeric()));
+        ends.filter(|end| !end.is_empty()).map(|end| module_of(&format!("{}{end}", &path[1]))).collect::<Vec<_>>()
     };
-    paths.captures_iter(code).flat_map(heads).collect()
+    paths.captures_iter(code).flat_map(modules).collect()
 }
 
 #[test]
 fn a_module_imports_only_from_the_layers_above_its_own() {
-    assert_eq!(imports("use crate::{a::{x, y}, b::z, c};\nfn f() { crate::d::g() }"), ["a", "b", "c", "d"]);
+    let sample = "use crate::{plan::{x, y}, run::load::z, cli};\nuse crate::base::{sys, units};\ncrate::probes::g()";
+    assert_eq!(imports(sample), ["plan", "run::load", "cli", "base::sys", "base::units", "probes"]);
     let (layers, mut wrong) = (layers(), Vec::new());
+    let layer = |module: &str| *layers.get(module).unwrap_or_else(|| panic!("docs/architecture.md omits {module}"));
     for (module, path, code) in sources() {
-        let own = layers.get(&module).unwrap_or_else(|| panic!("docs/architecture.md gives {module} no layer"));
-        let upward = |used: &String| *used != module && layers.get(used).is_some_and(|layer| layer >= own);
+        let upward = |used: &String| *used != module && layer(used) >= layer(&module);
         wrong.extend(imports(&code).into_iter().filter(upward).map(|used| format!("{} uses {used}", path.display())));
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn the_engine_has_ten_entries_at_most_and_uses_no_side_tool() {
+    assert!(Path::new(ROOT).join("engine").read_dir().unwrap().count() <= 10);
+    let mut engine = sources();
+    engine.retain(|(module, _, code)| module != "cli" && !module.starts_with("tools") && code.contains("crate::tools"));
+    assert!(engine.is_empty(), "{:#?}", engine.iter().map(|(_, path, _)| path).collect::<Vec<_>>());
 }
 
 #[test]

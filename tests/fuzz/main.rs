@@ -1,18 +1,26 @@
-//! A libFuzzer target for `engine/codeobj`, built from its sources and the little that those import, so that
+//! A libFuzzer target for `engine/tools/codeobj`, built from its sources and the little that those import, so that
 //! only they are instrumented. `run` builds it so; built plainly, it replays the inputs that it is given.
 #![allow(dead_code, unused_imports, unexpected_cfgs, unsafe_code)]
 #![cfg_attr(fuzzing, no_main)]
 
-#[path = "../../engine/codeobj/mod.rs"]
+#[path = "../../engine/tools/codeobj/mod.rs"]
 mod codeobj;
-#[path = "../../engine/units/format.rs"]
+#[path = "../../engine/base/units/format.rs"]
 mod format;
-#[path = "../../engine/model/arch.rs"]
+#[path = "../../engine/base/model/arch.rs"]
 mod model;
 
-mod units {
-    pub use crate::format::format_bytes;
-    pub const MIB: u64 = 1 << 20;
+mod base {
+    pub(crate) use crate::model;
+
+    pub mod units {
+        pub use crate::format::format_bytes;
+        pub const MIB: u64 = 1 << 20;
+    }
+}
+
+mod tools {
+    pub(crate) use crate::codeobj;
 }
 
 use codeobj::{Coverage, Gpu, Limits, Options, Version};

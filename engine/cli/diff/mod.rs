@@ -8,7 +8,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use super::exit::{Exit, Failure, Outcome};
 use super::{output, plan_file};
-use crate::model::Plan;
+use crate::base::model::Plan;
 use crate::plan::{self, Change, Diagnostics, Loader, Options};
 
 #[derive(clap::Args)]

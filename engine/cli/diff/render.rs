@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::Compared;
+use crate::base::units::{counted, printable};
 use crate::plan::{Change, ChangeKind, Effect};
-use crate::units::{counted, printable};
 
 /// A GitHub comment holds 65,536 characters.
 const MARKDOWN_BYTES: usize = 60_000;

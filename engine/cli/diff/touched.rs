@@ -8,8 +8,8 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use super::git::Revision;
 use super::{Compared, changes, load};
+use crate::base::model::Plan;
 use crate::cli::exit::{Exit, Failure};
-use crate::model::Plan;
 use crate::plan::{self, Change, ChangeKind, Diagnostic, Diagnostics, Disk, Loader, Role};
 
 /// Notes each file that a plan reads, with its text.

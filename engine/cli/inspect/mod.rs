@@ -10,10 +10,10 @@ use regex::Regex;
 use super::board::Board;
 use super::exit::{Exit, Failure, OrExit, Outcome};
 use super::output::{self, Format};
-use crate::codeobj::{Gpu, Limits, Loads, Options, Target, Version};
-use crate::model::DeviceSelector;
-use crate::survey::{self, Binary, Selection};
-use crate::units::{counted, parse_byte_count, printable};
+use crate::base::model::DeviceSelector;
+use crate::base::units::{counted, parse_byte_count, printable};
+use crate::tools::codeobj::{Gpu, Limits, Loads, Options, Target, Version};
+use crate::tools::inspect::{self, Binary, Selection};
 
 /// The warnings that are printed for one file. `--format json` has them all.
 const MOST_WARNINGS: usize = 10;
@@ -98,7 +98,7 @@ pub fn run(args: Args) -> Outcome {
     let selects = !args.target.is_empty() || args.kernel.is_some() || args.offset.is_some() || args.limit.is_some();
     let limits = Limits { payload_bytes: args.max_payload, total_bytes: args.max_total };
     let hash_objects = selects || args.format == Format::Json || args.extract.is_some();
-    let survey = survey::read(&args.files, &Options { limits, hash_objects, ..Options::default() });
+    let survey = inspect::read(&args.files, &Options { limits, hash_objects, ..Options::default() });
     survey.errors.iter().for_each(|error| output::error(printable(&error.to_string())));
     survey.binaries.iter().for_each(warn);
     if survey.binaries.is_empty() && !survey.errors.is_empty() {
@@ -107,13 +107,13 @@ pub fn run(args: Args) -> Outcome {
 
     let selection =
         Selection { targets: args.target, kernel: args.kernel, offset: args.offset.unwrap_or(0), limit: args.limit };
-    let report = survey::report(&survey.binaries, &selection, gpu.as_ref());
+    let report = inspect::report(&survey.binaries, &selection, gpu.as_ref());
     match args.format {
         Format::Json => output::json(&report),
         Format::Text => text::print(&report, selects && args.extract.is_none()),
     }
     if let Some(folder) = &args.extract {
-        let written = survey::extract(&report.objects, folder, limits).or_exit(Exit::Usage)?;
+        let written = inspect::extract(&report.objects, folder, limits).or_exit(Exit::Usage)?;
         output::progress(format_args!("wrote {} to {}", counted(written, "object"), folder.display()));
     }
     let unread = |binary: &Binary| binary.contents.objects.is_empty() && !binary.contents.problems.is_empty();

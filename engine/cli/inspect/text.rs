@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
+use crate::base::units::{counted, format_bytes, printable};
 use crate::cli::output;
-use crate::codeobj::{Coverage, Gpu, Kernel, Kind, demangle};
 use crate::report::Table;
-use crate::survey::{Chosen, FileReport, Report};
-use crate::units::{counted, format_bytes, printable};
+use crate::tools::codeobj::{Coverage, Gpu, Kernel, Kind, demangle};
+use crate::tools::inspect::{Chosen, FileReport, Report};
 
 fn known(value: Option<impl Display>) -> String {
     value.map_or("?".to_owned(), |value| value.to_string())

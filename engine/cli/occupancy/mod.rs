@@ -12,13 +12,12 @@ use serde::Serialize;
 
 use super::board::Board;
 use super::exit::{Exit, Failure, OrExit, Outcome};
-use super::inspect;
 use super::output::{self, Format};
-use crate::codeobj::Options;
-use crate::model::{Arch, DeviceSelector};
-use crate::occupancy::{self, Limits};
-use crate::survey::{self, Launch};
-use crate::units::{parse_byte_count, printable};
+use crate::base::model::{Arch, DeviceSelector};
+use crate::base::units::{parse_byte_count, printable};
+use crate::tools::codeobj::Options;
+use crate::tools::inspect::{self, Launch};
+use crate::tools::occupancy::{self, Limits};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -67,12 +66,12 @@ pub fn run(args: Args) -> Outcome {
         let analysis = analysis.ok_or_else(|| Exit::Usage.because("give --registers, or a binary"))?;
         return show(args.format, &analysis, || text::analysis(&analysis));
     };
-    let survey = survey::read(std::slice::from_ref(file), &Options::default());
+    let survey = inspect::read(std::slice::from_ref(file), &Options::default());
     survey.errors.into_iter().next().map_or(Ok(()), Err).or_exit(Exit::Usage)?;
-    survey.binaries.iter().for_each(inspect::warn);
-    let its_own = survey::only_arch(&survey.binaries).filter(|_| board.device.is_none() && board.env.is_none());
+    survey.binaries.iter().for_each(super::inspect::warn);
+    let its_own = inspect::only_arch(&survey.binaries).filter(|_| board.device.is_none() && board.env.is_none());
     let limits = limits(args.arch.or(its_own), &board)?;
-    let fits = survey::fit(&survey.binaries, &limits, args.kernel.as_ref(), &launch)
+    let fits = inspect::fit(&survey.binaries, &limits, args.kernel.as_ref(), &launch)
         .map_err(|error| Exit::Usage.because(printable(&format!("{}: {error}", file.display()))))?;
     match &fits[..] {
         [only] => show(args.format, only, || format!("{}\n{}", text::name(only), text::analysis(&only.analysis))),

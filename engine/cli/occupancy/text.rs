@@ -1,10 +1,10 @@
 //! An occupancy analysis, for a terminal.
 
-use crate::codeobj::demangle;
-use crate::occupancy::{Analysis, Occupancy};
+use crate::base::units::printable;
 use crate::report::Table;
-use crate::survey::Fit;
-use crate::units::printable;
+use crate::tools::codeobj::demangle;
+use crate::tools::inspect::Fit;
+use crate::tools::occupancy::{Analysis, Occupancy};
 
 fn limiters(result: &Occupancy) -> String {
     result.limiters.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")

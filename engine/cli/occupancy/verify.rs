@@ -2,13 +2,14 @@
 
 use serde::Serialize;
 
-use crate::backend::{self, Calculator, Kernel};
+use crate::base::model::Compiled;
+use crate::base::model::DeviceInfo;
 use crate::cli::exit::{Exit, OrExit, Outcome};
 use crate::cli::output::{self, Format};
-use crate::codeobj::{self, Options};
-use crate::model::DeviceInfo;
-use crate::occupancy::{Agreement, Compiled, Limits};
+use crate::measure::backend::{self, Calculator, Kernel};
 use crate::probes::PROBES;
+use crate::tools::codeobj::{self, Options};
+use crate::tools::occupancy::{Agreement, Limits};
 
 #[derive(Serialize)]
 struct Verified {

@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{Changes, Effect, paired};
-use crate::model::{Command, CommandMetric, Entry, Point, ProbeSpec, Program, Settings, Settle, Value};
+use crate::base::model::{Command, CommandMetric, Entry, Point, ProbeSpec, Program, Settings, Settle, Value};
+use crate::base::units::exact_bytes;
 use crate::plan::spell;
-use crate::units::exact_bytes;
 
 /// Every argument is quoted, so that where one ends is plain.
 pub(super) fn program(Program { run, env, dir }: &Program) -> String {

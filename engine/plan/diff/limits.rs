@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::{Changes, Effect, paired};
-use crate::model::{Bound, Case, Declared, Entry, Expectation, ProbeSpec};
+use crate::base::model::{Bound, Case, Declared, Entry, Expectation, ProbeSpec};
 use crate::plan::spell;
 
 /// The expectations that judge the same results against the same base.

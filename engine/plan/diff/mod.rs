@@ -11,8 +11,8 @@ use std::hash::Hash;
 use serde::Serialize;
 
 use super::{Estimator, schedule, spell};
-use crate::model::{Condition, Entry, Load, LoadKind, Plan, Policy, ProbeSpec, ReportFile, Room};
-use crate::units::format_seconds;
+use crate::base::model::{Condition, Entry, Load, LoadKind, Plan, Policy, ProbeSpec, ReportFile, Room};
+use crate::base::units::format_seconds;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -209,7 +209,7 @@ impl Changes {
         };
         let effect = (!programs(new).is_subset(&programs(old))).then_some(Effect::Executes);
         // The idle condition comes and goes with the cells that use it, and says nothing more.
-        if name != crate::model::IDLE {
+        if name != crate::base::model::IDLE {
             self.marked(&format!("condition {name}"), [old, new], show, effect);
         }
     }
@@ -254,7 +254,7 @@ impl Changes {
             let after = format_seconds(new.seconds) + &share.unwrap_or_default();
             self.push("estimated time", Some(format_seconds(old.seconds)), Some(after), cost);
         }
-        let bytes = |bytes: &u64| crate::units::format_bytes(*bytes);
+        let bytes = |bytes: &u64| crate::base::units::format_bytes(*bytes);
         self.marked("peak device memory", [Some(&old.device_bytes), Some(&new.device_bytes)], bytes, cost);
         self.marked("peak host memory", [Some(&old.host_bytes), Some(&new.host_bytes)], bytes, cost);
     }

@@ -43,7 +43,7 @@ fn is_number(word: &str) -> bool {
 /// The unit that follows a number after a space, as in `size=2 GiB`.
 fn unit_after(rest: &str) -> Option<&str> {
     let word = rest.strip_prefix(' ')?.split(|c: char| c.is_whitespace() || ";{}".contains(c)).next()?;
-    crate::units::is_known(word).then_some(word)
+    crate::base::units::is_known(word).then_some(word)
 }
 
 impl Scan<'_> {

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::reader::{self, Reader, choice};
-use crate::model::{Better, Command, CommandMetric, Program, Stream};
+use crate::base::model::{Better, Command, CommandMetric, Program, Stream};
+use crate::base::units;
 use crate::plan::diagnostic::Code;
 use crate::plan::grammar;
 use crate::plan::tree::{Node, snake};
-use crate::units;
 
 /// Compiling takes far longer than anything else that a point costs.
 const PATTERN_COST_BYTES: usize = 8 << 10;
@@ -21,7 +21,7 @@ impl Patterns {
         let (pattern, at) = (reader.text(node, key)?, node.get(key)?.value_at());
         if !self.0.contains_key(&pattern) {
             reader.vars.spend(PATTERN_COST_BYTES, at, &mut reader.problems)?;
-            let compiled = crate::model::output_pattern(&pattern).map(|regex| regex.captures_len() - 1);
+            let compiled = crate::base::model::output_pattern(&pattern).map(|regex| regex.captures_len() - 1);
             self.0.insert(pattern.clone(), compiled);
         }
         match &self.0[&pattern] {

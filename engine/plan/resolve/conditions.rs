@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::command;
 use super::reader::{self, Reader, choice};
-use crate::model::{Amount, Condition, GpuWork, IDLE, Load, LoadKind};
+use crate::base::model::{Amount, Condition, GpuWork, IDLE, Load, LoadKind};
+use crate::base::units::MIB;
 use crate::plan::diagnostic::{At, Code};
 use crate::plan::grammar;
 use crate::plan::tree::Node;
-use crate::units::MIB;
 
 const WARMUP_S: f64 = 1.0;
 const IO_BYTES: u64 = 256 * MIB;

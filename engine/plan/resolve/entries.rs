@@ -8,7 +8,7 @@ use super::limits::Scope;
 use super::points::{METRICS, Space};
 use super::reader::{self, Reader};
 use super::settings;
-use crate::model::{COMMAND, Entry, IDLE, Kind, ProbeSpec, Settings};
+use crate::base::model::{COMMAND, Entry, IDLE, Kind, ProbeSpec, Settings};
 use crate::plan::diagnostic::{At, Code};
 use crate::plan::tree::{Node, snake};
 use crate::plan::{MOST_STEPS, Options, grammar, graph};
@@ -175,7 +175,7 @@ impl Entries<'_> {
         }
         check_measured(spec, &resolved, layers, self.reader);
         // Each step's id holds its point's label, and each line of a dry run its parameters.
-        let weigh = |point: &crate::model::Point| {
+        let weigh = |point: &crate::base::model::Point| {
             point.label.len() + point.params.0.values().map(|value| value.to_string().len()).sum::<usize>()
         };
         let longest_condition = resolved.under.iter().map(String::len).max().unwrap_or(0);

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, HashSet};
 use super::conditions::Conditions;
 use super::points::{Space, untyped};
 use super::reader::Reader;
-use crate::model::{Bound, Case, Declared, DeviceSelector, Expectation, Kind, ProbeSpec, Settings, Value};
+use crate::base::model::{Bound, Case, Declared, DeviceSelector, Expectation, Kind, ProbeSpec, Settings, Value};
+use crate::base::units;
 use crate::plan::diagnostic::Code;
 use crate::plan::grammar::{self, Table};
 use crate::plan::tree::{Node, snake};
-use crate::units;
 
 /// What an entry's limits may refer to.
 pub(super) struct Scope<'a> {
@@ -82,8 +82,8 @@ impl Scope<'_> {
         let (metric, unit) = self.metric(node, reader)?;
         let relative = node.get("of").is_some();
         // No driver or data sheet declares a figure for a user's program, or for a ratio.
-        let has_base =
-            declares || (self.spec.name != crate::model::COMMAND && !["", "x", "×", "ratio"].contains(&unit.as_str()));
+        let has_base = declares
+            || (self.spec.name != crate::base::model::COMMAND && !["", "x", "×", "ratio"].contains(&unit.as_str()));
         let bound = |text: &str| match text.trim().ends_with('%') && (relative || unit != "%") {
             true if relative || has_base => quantity(text, "%").map(Bound::Percent),
             true => Err(format!("\"{text}\" is a percentage of nothing: add declared or of=, or give a quantity")),

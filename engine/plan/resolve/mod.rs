@@ -26,7 +26,7 @@ use super::source::{self, Source};
 use super::tree::{Node, snake};
 use super::vars::Vars;
 use super::{Context, Options};
-use crate::model::{Entry, Plan, Policy};
+use crate::base::model::{Entry, Plan, Policy};
 
 pub(super) fn resolve(gathered: Gathered, options: &Options, context: &Context) -> Result<Plan, Diagnostics> {
     let Gathered { mut sources, files, complete, problems } = gathered;

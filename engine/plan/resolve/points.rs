@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::command::{Parts, Patterns};
 use super::reader::Reader;
-use crate::model::{Case, Kind, ParamError, Point, ProbeSpec, Value};
+use crate::base::model::{Case, Kind, ParamError, Point, ProbeSpec, Value};
 use crate::plan::diagnostic::{At, Code};
 use crate::plan::spell;
 use crate::plan::tree::{Node, snake};

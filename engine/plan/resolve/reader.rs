@@ -2,12 +2,12 @@
 
 use camino::{Utf8Path, Utf8PathBuf};
 
-use crate::model::{Kind, Value};
+use crate::base::model::{Kind, Value};
+use crate::base::units::{self, UnitError};
 use crate::plan::diagnostic::{At, Code, Problems, suggestion};
 use crate::plan::source::tidy;
 use crate::plan::tree::{Node, Scalar};
 use crate::plan::vars::Vars;
-use crate::units::{self, UnitError};
 
 /// Linux's own `NR_CPUS` stops here.
 const MOST_CPUS: usize = 8192;

@@ -6,8 +6,8 @@ use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
 
 use super::reader::{self, Reader};
 use super::references::{self, Reference};
-use crate::assets;
-use crate::model::ReportFile;
+use crate::base::assets;
+use crate::base::model::ReportFile;
 use crate::plan::Context;
 use crate::plan::diagnostic::{At, Code};
 use crate::plan::source::{self, MOST_BYTES, Source};

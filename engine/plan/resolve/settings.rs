@@ -1,11 +1,11 @@
 //! `defaults`, and an entry's overrides of them. Each function changes only what its node names.
 
 use super::reader::{self, Reader, choice, positive_seconds};
-use crate::model::{Amount, Backend, Case, DeviceSelector, OnFailure, Order, Policy, Settings, Settle, WhenBusy};
+use crate::base::model::{Amount, Backend, Case, DeviceSelector, OnFailure, Order, Policy, Settings, Settle, WhenBusy};
+use crate::base::units;
 use crate::plan::diagnostic::Code;
 use crate::plan::tree::Node;
 use crate::plan::{MOST_STEPS, grammar};
-use crate::units;
 
 pub const DEFAULT_SETTINGS: Settings = Settings {
     backend: Backend::Auto,

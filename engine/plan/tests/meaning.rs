@@ -1,7 +1,7 @@
 //! What valid plans resolve to, and the order in which they run.
 
 use super::*;
-use crate::model::{Amount, Bound, LoadKind, Room, Settle, Value, WhenBusy};
+use crate::base::model::{Amount, Bound, LoadKind, Room, Settle, Value, WhenBusy};
 
 fn ids(plan: &Plan) -> Vec<String> {
     schedule(plan).into_iter().map(|step| step.id).collect()

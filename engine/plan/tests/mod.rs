@@ -11,7 +11,7 @@ use std::io;
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::*;
-use crate::model::{Better, Kind, MetricSpec, Needs, ParamSpec, one_process};
+use crate::base::model::{Better, Kind, MetricSpec, Needs, ParamSpec, one_process};
 
 const fn param(name: &'static str, kind: Kind, default: Option<&'static str>) -> ParamSpec {
     ParamSpec { name, kind, default, help: "" }

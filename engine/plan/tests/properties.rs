@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::model::StepKind;
+use crate::base::model::StepKind;
 
 const GENES: usize = 72;
 

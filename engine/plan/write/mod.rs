@@ -10,7 +10,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use super::diagnostic::At;
 use super::tree::Node;
 use super::{resolve, spell};
-use crate::model::{
+use crate::base::model::{
     COMMAND, Case, Command, Entry, Kind, LoadKind, Plan, Point, Policy, ProbeSpec, Program, Settings, Settle, Value,
 };
 
@@ -225,7 +225,7 @@ fn command(command: &Command, folder: &Utf8Path) -> Vec<Node> {
     nodes.extend(
         command.verify.iter().map(|(stream, pattern)| table("verify", [Node::literal(&stream.to_string(), [pattern])])),
     );
-    nodes.push(Node::literal("needs-memory", command.needs_memory_bytes.map(crate::units::exact_bytes)));
+    nodes.push(Node::literal("needs-memory", command.needs_memory_bytes.map(crate::base::units::exact_bytes)));
     nodes
 }
 

@@ -1,6 +1,6 @@
 //! Puts `${KEY}` back where a resolved plan holds only each point's own text.
 
-use crate::model::Point;
+use crate::base::model::Point;
 use crate::plan::tree::Node;
 
 /// One node that expands to `each[n]` at `points[n]`, if there is one.

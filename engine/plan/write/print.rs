@@ -36,7 +36,7 @@ fn inner(key: &Key) -> Option<&'static Table> {
 fn quoted(text: &str, as_toml: bool) -> String {
     let escape = |character: char| match character {
         '"' | '\\' => format!("\\{character}"),
-        _ if crate::units::printable(&character.to_string()).len() == character.len_utf8()
+        _ if crate::base::units::printable(&character.to_string()).len() == character.len_utf8()
             && !"\u{2028}\u{2029}\u{feff}\u{200e}\u{200f}".contains(character) =>
         {
             character.to_string()

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter};
 
-use crate::units;
+use crate::base::units;
 
 #[derive(Debug, Clone)]
 pub struct Axis {

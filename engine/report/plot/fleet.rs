@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use super::Figure;
 use super::axis::Axis;
 use super::chart::{Mark, Paint, Panel, Shape, draw};
-use crate::analysis::fleet::{Group, Odd};
+use crate::base::stats::{quantile, sorted};
 use crate::report::escape;
-use crate::stats::{quantile, sorted};
+use crate::results::analysis::fleet::{Group, Odd};
 
 const MOST_TICKS: usize = 8;
 

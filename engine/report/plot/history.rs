@@ -3,9 +3,9 @@
 use super::Figure;
 use super::axis::Axis;
 use super::chart::{Mark, Paint, Panel, Shape, draw};
-use crate::analysis::grouped;
-use crate::analysis::history::{History, Trend};
-use crate::stats::median;
+use crate::base::stats::median;
+use crate::results::analysis::grouped;
+use crate::results::analysis::history::{History, Trend};
 
 const MOST_LINES: usize = 8;
 const MOST_TICKS: usize = 6;

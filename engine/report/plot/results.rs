@@ -3,7 +3,7 @@
 use super::Figure;
 use super::axis::Axis;
 use super::chart::{Mark, Paint, Panel, Shape, draw};
-use crate::model::{IDLE, Kind};
+use crate::base::model::{IDLE, Kind};
 use crate::probes;
 use crate::report::context::{Shown, run_label};
 use crate::report::grid::distinct;

@@ -3,12 +3,12 @@
 use super::Figure;
 use super::axis::Axis;
 use super::chart::{Mark, Paint, Panel, Shape, draw};
-use crate::analysis::in_cache;
-use crate::model::IDLE;
+use crate::base::model::IDLE;
+use crate::base::units::format_number;
 use crate::report::context::Shown;
 use crate::report::grid::distinct;
 use crate::report::headline::is_sustained;
-use crate::units::format_number;
+use crate::results::analysis::in_cache;
 
 /// One for each device and backend that has both measurements.
 pub fn rooflines(results: &[Shown]) -> Vec<Figure> {

@@ -3,8 +3,8 @@
 use super::Figure;
 use super::axis::Axis;
 use super::chart::{Mark, Paint, Panel, Shape, draw};
-use crate::analysis::{Reading, Run};
 use crate::report::grid::distinct;
+use crate::results::analysis::{Reading, Run};
 
 /// Bands closer than this share of the run are drawn as one, which bounds the file however many steps there are.
 const FINEST: f64 = 1.0 / 700.0;

@@ -1,0 +1,129 @@
+//! The boards. A matrix figure marked GEMM is a library's, which a kernel of bare instructions may well exceed.
+
+use super::{Board, Figure, Typical};
+use crate::base::units::GIB;
+
+type Select = &'static [(&'static str, &'static str)];
+
+const fn memory(metric: &'static str, low: f64, high: f64, source: &'static str) -> Typical {
+    typical("memory", metric, &[], [low, high], source)
+}
+
+const fn mma(select: Select, low: f64, high: f64, source: &'static str) -> Typical {
+    typical("mma", "throughput", select, [low, high], source)
+}
+
+const fn typical(
+    probe: &'static str,
+    metric: &'static str,
+    select: Select,
+    range: [f64; 2],
+    source: &'static str,
+) -> Typical {
+    Typical { probe, metric, select, low: range[0], high: range[1], source }
+}
+
+const fn latency(select: Select, range: [f64; 2], source: &'static str) -> Typical {
+    typical("pointer_chase", "level_latency", select, range, source)
+}
+
+const BF16: &[(&str, &str)] = &[("format", "bf16")];
+const GB10_OWNERS: &str = "owners' reports: baristahaus/echolock, swesty/gb10-kernel-lab";
+const H100_CHASE: &str = "a plain chase on one H100, driver 580";
+const H100_PEERS: &str = "nvbandwidth on one H100, driver 580";
+
+pub static BOARDS: &[Board] = &[
+    // NVIDIA GB10 (DGX Spark)
+    Board {
+        is: |name, _| name.contains("gb10") && !name.contains("gb100"),
+        plan: Some("gb10-nightly"),
+        bandwidth: Figure { value: 273.0, source: "NVIDIA DGX Spark specification" },
+        default_clock_mhz: Some(Figure { value: 2418.0, source: "an owner's report of nvidia-smi, driver 580" }),
+        typical: &[
+            memory("read", 231.0, 246.0, GB10_OWNERS),
+            memory("read_pinned", 174.0, 216.0, GB10_OWNERS),
+            memory("read_pageable", 161.0, 161.0, GB10_OWNERS),
+            memory("h2d_pinned", 59.0, 59.0, GB10_OWNERS),
+            memory("contention", 0.7, 0.7, GB10_OWNERS),
+            latency(&[("level", "L1")], [21.0, 21.0], GB10_OWNERS),
+            latency(&[("level", "L2")], [152.0, 164.0], GB10_OWNERS),
+            latency(&[("level", "DRAM")], [416.0, 655.0], GB10_OWNERS),
+            typical("file_page", "resident_sequential", &[], [162.0, 169.0], GB10_OWNERS),
+            typical("file_page", "cold_row", &[], [96.0, 96.0], GB10_OWNERS),
+            typical("sync", "wake_lag", &[("mode", "spin")], [3.0, 3.0], GB10_OWNERS),
+            mma(BF16, 105.0, 124.0, GB10_OWNERS),
+            mma(&[("format", "fp8")], 210.0, 249.0, GB10_OWNERS),
+            mma(&[("format", "nvfp4")], 498.0, 511.0, "owners' reports: swesty/gb10-kernel-lab, secYOUre/nvfp4bench"),
+        ],
+    },
+    // NVIDIA Jetson AGX Orin
+    Board {
+        // Every module calls itself Orin. The NX and the Nano have at most 16 GB, and half the bus.
+        is: |name, device| name.contains("orin") && device.memory_bytes.is_some_and(|bytes| bytes > 20 * GIB),
+        plan: Some("jetson-orin"),
+        bandwidth: Figure { value: 204.8, source: "NVIDIA Jetson AGX Orin specification" },
+        default_clock_mhz: None,
+        typical: &[
+            memory("read", 153.0, 153.0, "an owner's report: infinigence/ApxInf"),
+            mma(BF16, 34.0, 34.0, "an owner's GEMM: infinigence/ApxInf"),
+        ],
+    },
+    // NVIDIA Jetson AGX Thor
+    Board {
+        is: |name, _| name.split_whitespace().any(|word| word == "thor"),
+        plan: None,
+        bandwidth: Figure { value: 273.0, source: "NVIDIA Jetson AGX Thor specification" },
+        default_clock_mhz: None,
+        typical: &[
+            memory("read", 260.0, 260.0, "an owner's report: infinigence/ApxInf#78"),
+            mma(BF16, 135.0, 135.0, "an owner's GEMM: zzc0721/torch-performance-test-data#151"),
+        ],
+    },
+    // NVIDIA GeForce RTX 5090
+    Board {
+        is: |name, _| name.ends_with("rtx 5090"),
+        plan: Some("rtx5090"),
+        bandwidth: Figure { value: 1792.0, source: "NVIDIA GeForce RTX 5090 specification" },
+        default_clock_mhz: None,
+        typical: &[
+            memory("read", 1674.0, 1674.0, "an owner's report: Don-Chad/ninfer-3090#17"),
+            mma(BF16, 240.0, 240.0, "an owner's GEMM: zzc0721/torch-performance-test-data#96"),
+        ],
+    },
+    // AMD Ryzen AI Max (Strix Halo)
+    Board {
+        is: |name, _| ["8060s", "8050s", "gfx1151", "strix_halo"].iter().any(|part| name.contains(part)),
+        plan: Some("strix-halo"),
+        bandwidth: Figure { value: 256.0, source: "AMD Ryzen AI Max specification: 256-bit LPDDR5X-8000" },
+        default_clock_mhz: None,
+        typical: &[
+            memory("read", 212.0, 212.0, "an owner's report: llm-tracker.info"),
+            mma(BF16, 37.0, 37.0, "an owner's GEMM: llm-tracker.info"),
+        ],
+    },
+    // NVIDIA H100 SXM 80GB
+    Board {
+        is: |name, _| name.contains("h100 80gb hbm3"),
+        plan: Some("h100"),
+        bandwidth: Figure { value: 3352.0, source: "NVIDIA H100 SXM specification" },
+        default_clock_mhz: None,
+        typical: &[
+            memory("read", 3159.0, 3233.0, "BabelStream's Dot and a checked read kernel on one H100, driver 580"),
+            memory("write", 3294.0, 3294.0, "a write kernel on one H100, driver 580"),
+            memory("copy", 2997.0, 3050.0, "nvbandwidth, BabelStream and the driver's copy on one H100, driver 580"),
+            memory("triad", 3081.0, 3081.0, "BabelStream on one H100, driver 580"),
+            memory("read_pinned", 51.2, 51.2, H100_PEERS),
+            memory("h2d_pinned", 55.2, 55.2, H100_PEERS),
+            memory("d2h_pinned", 55.3, 55.3, H100_PEERS),
+            latency(&[("level", "L1")], [20.4, 20.4], H100_CHASE),
+            latency(&[("level", "L2")], [143.0, 143.0], H100_CHASE),
+            latency(&[("level", "DRAM")], [348.0, 348.0], H100_CHASE),
+            mma(
+                &[("format", "bf16"), ("instruction", "wgmma")],
+                854.0,
+                913.0,
+                "cuBLASLt and a wgmma kernel on one H100",
+            ),
+        ],
+    },
+];

@@ -1,0 +1,138 @@
+//! The host as a device: real work on all allowed cores, timed by the host's clock.
+
+mod identity;
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::sync::mpsc::{Receiver, channel};
+
+use rayon::prelude::*;
+
+pub(super) use identity::{device, last_level_cache_bytes};
+
+use super::{Batch, Buffer, Calibration, Device, Error, Kernel, Launch, Memory, Op, Result, Route, Slice};
+use super::{Submit, Timing, Trip, Wait};
+use crate::base::model::DeviceInfo;
+use crate::base::sys::{cpus, now_ns};
+
+/// Enough for one task to outweigh its scheduling.
+const TASK_WORDS: usize = 1 << 18;
+
+/// Starts rayon's pool with one thread pinned to each allowed CPU. Only the first call has an effect.
+pub(super) fn start_threads() {
+    let allowed = cpus::allowed().unwrap_or_default();
+    let builder = rayon::ThreadPoolBuilder::new().num_threads(allowed.len());
+    // A thread that cannot be pinned still does its share.
+    let pin = move |index: usize| drop(allowed.get(index).map(|cpu| cpus::pin(&[*cpu])));
+    let _ = builder.start_handler(pin).build_global();
+}
+
+pub(super) struct Cpu {
+    info: DeviceInfo,
+    in_flight: RefCell<Option<Receiver<Result<Timing>>>>,
+}
+
+impl Cpu {
+    pub(super) fn new(info: &DeviceInfo) -> Self {
+        Self { info: info.clone(), in_flight: RefCell::default() }
+    }
+}
+
+fn no_gpu() -> Error {
+    Error::Unsupported("it needs a GPU, and this is the host's CPU".into())
+}
+
+fn code(kernel: &Kernel) -> Result<fn(&Launch) -> Result<()>> {
+    kernel.cpu.ok_or_else(no_gpu)
+}
+
+impl Op {
+    /// Runs the operation with the host's own cores, on memory that they can reach.
+    pub fn run_on_host(&self) -> Result<()> {
+        match self {
+            Self::Launch(launch) => return code(launch.kernel)?(launch),
+            Self::Copy { from, to } | Self::CopyBeside { from, to } => {
+                let (from, mut to) = (from.words()?, to.words_mut()?);
+                let tasks = to.par_chunks_mut(TASK_WORDS).zip(from.par_chunks(TASK_WORDS));
+                tasks.for_each(|(to, from)| to.copy_from_slice(from));
+            }
+            Self::Fill { to, word } => to.words_mut()?.par_chunks_mut(TASK_WORDS).for_each(|task| task.fill(*word)),
+        }
+        Ok(())
+    }
+}
+
+fn run(batch: &Batch) -> Result<Trip> {
+    batch.before.iter().try_for_each(Op::run_on_host)?;
+    let began_ns = now_ns();
+    batch.timed.iter().try_for_each(Op::run_on_host)?;
+    let woke_ns = now_ns();
+    batch.after.iter().try_for_each(Op::run_on_host)?;
+    Ok(Trip { began_ns, submitted_ns: began_ns, woke_ns, end_ticks: None })
+}
+
+impl Device for Cpu {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn max_buffer_bytes(&self) -> u64 {
+        1 << 35
+    }
+
+    fn alloc(&self, memory: Memory, bytes: u64) -> Result<Buffer> {
+        match memory {
+            Memory::Device => Buffer::of_pages(memory, bytes),
+            _ => Err(no_gpu()),
+        }
+    }
+
+    fn map_file(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer> {
+        Buffer::of_file(file, offset, bytes)
+    }
+
+    fn prepare(&self, kernel: &'static Kernel) -> Result<()> {
+        code(kernel).map(drop)
+    }
+
+    fn reach(&self, _peer: &DeviceInfo) -> Result<Route> {
+        Ok(Route::Direct)
+    }
+
+    fn enqueue(&self, batch: Batch) -> Result<()> {
+        let (done, in_flight) = channel();
+        rayon::spawn(move || {
+            let timing = run(&batch).map(|trip| Timing::on_host(trip.began_ns, trip.woke_ns));
+            // The buffers go first, so that the caller's next allocation never overlaps them.
+            drop(batch);
+            let _ = done.send(timing);
+        });
+        self.in_flight.replace(Some(in_flight));
+        Ok(())
+    }
+
+    fn wait(&self) -> Result<Timing> {
+        let timing = self.in_flight.take().and_then(|in_flight| in_flight.recv().ok());
+        timing.unwrap_or_else(|| Err(Error::Failed("no batch is in flight".into())))
+    }
+
+    fn set_wait(&self, _: Wait) -> Result<()> {
+        Err(no_gpu())
+    }
+
+    fn round_trip(&self, batch: Batch, _: Submit) -> Result<Trip> {
+        run(&batch)
+    }
+
+    fn calibrate(&self) -> Result<Calibration> {
+        Err(no_gpu())
+    }
+
+    fn write(&self, to: &Slice, bytes: &[u8]) -> Result<()> {
+        to.write_on_host(bytes)
+    }
+
+    fn read(&self, from: &Slice) -> Result<Vec<u32>> {
+        Ok(from.words()?.to_vec())
+    }
+}

@@ -1,0 +1,60 @@
+//! Copies: on a second stream beside the first, and from another device.
+
+use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::{CudaContext, CudaStream};
+
+use super::memory::address;
+use super::{Cuda, check};
+use crate::base::model::DeviceInfo;
+use crate::measure::backend::batch::{abreast, lanes};
+use crate::measure::backend::{Op, Result, Route, Slice};
+
+pub(super) fn copy(from: &Slice, to: &Slice, stream: &CudaStream) -> Result<()> {
+    // SAFETY: both slices hold this many bytes, and live until the batch has ended.
+    check("cuMemcpyAsync", unsafe {
+        sys::cuMemcpyAsync(address(to)?, address(from)?, from.bytes().min(to.bytes()) as usize, stream.cu_stream())
+    })
+}
+
+impl Cuda {
+    /// The second stream starts with the timed part, which ends when both streams have.
+    pub(super) fn issue_abreast(&self, timed: &[Op]) -> Result<()> {
+        let (lanes, streams) = (lanes(timed)?, [&*self.stream, &*self.second_stream]);
+        self.second_stream.wait(&self.start)?;
+        let issued = if timed.iter().any(Op::is_staged) {
+            // A copy of pageable memory holds its thread.
+            abreast(|lane| {
+                streams[lane].context().bind_to_thread()?;
+                lanes[lane].iter().try_for_each(|(from, to)| copy(from, to, streams[lane]))
+            })
+        } else {
+            let turns = (0..lanes[0].len().max(lanes[1].len())).flat_map(|turn| [(0, turn), (1, turn)]);
+            let mut copies = turns.filter_map(|(lane, turn)| Some((lanes[lane].get(turn)?, streams[lane])));
+            copies.try_for_each(|((from, to), stream)| copy(from, to, stream))
+        };
+        self.stream.join(&self.second_stream)?;
+        issued
+    }
+
+    /// Without peer access, the driver carries a copy through the host's memory.
+    pub(super) fn enable_peer(&self, peer: &DeviceInfo) -> Result<Route> {
+        if peer.index == self.info.index {
+            return Ok(Route::Direct);
+        }
+        let (other, mut can) = (CudaContext::new(peer.index)?, 0);
+        self.context.bind_to_thread()?;
+        // SAFETY: both contexts are alive, this one is bound, and `can` outlives the call.
+        let enabled = unsafe {
+            let asked = sys::cuDeviceCanAccessPeer(&mut can, self.context.cu_device(), other.cu_device());
+            check("cuDeviceCanAccessPeer", asked)?;
+            (can == 1).then(|| sys::cuCtxEnablePeerAccess(other.cu_ctx(), 0))
+        };
+        match enabled {
+            Some(CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) => Ok(Route::Direct),
+            None | Some(CUresult::CUDA_ERROR_TOO_MANY_PEERS | CUresult::CUDA_ERROR_PEER_ACCESS_UNSUPPORTED) => {
+                Ok(Route::Staged)
+            }
+            Some(result) => check("cuCtxEnablePeerAccess", result).map(|()| Route::Direct),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Ties the device's timer to the host's clock. For a moment each side writes its own time to pinned memory and reads
+//! the other's. What is read was written earlier, which bounds the offset from both sides.
+//!
+//! Neither side waits for the other, so a launch that blocks or loads lazily only widens the bounds.
+
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use super::Cuda;
+use crate::base::sys::now_ns;
+use crate::measure::backend::{Calibration, Error, Kernel, Launch, Memory, Result, Role};
+
+pub static HANDSHAKE: Kernel = Kernel { name: "handshake", ptx: &[crate::ptx!("sync")], shader: None, cpu: None };
+const CYCLES: u32 = 60_000;
+/// How long the host watches for a kernel that another process keeps off the device.
+const WATCH_NS: u64 = 20_000_000;
+
+/// As in `kernels/sync.cu`. Each side writes a cache line of its own.
+#[repr(C)]
+#[derive(Default)]
+struct Mail {
+    host_ns: AtomicU64,
+    _rest_of_line: [u64; 15],
+    device_ns: AtomicU64,
+    /// The most that the device saw the host's clock ahead of its own.
+    lead_ns: AtomicU64,
+    step_ns: AtomicU64,
+    done: AtomicU64,
+}
+
+impl Mail {
+    fn exchange(&self, launch: impl FnOnce() -> Result<()>, wait: impl FnOnce() -> Result<()>) -> Result<Calibration> {
+        self.device_ns.store(0, SeqCst);
+        self.done.store(0, SeqCst);
+        let began_ns = now_ns();
+        self.host_ns.store(began_ns, SeqCst);
+        launch()?;
+        let mut most = i64::MAX;
+        let mut look = || {
+            let (device_ns, host_ns) = (self.device_ns.load(SeqCst), now_ns());
+            self.host_ns.store(host_ns, SeqCst);
+            if device_ns != 0 {
+                most = most.min(host_ns.wrapping_sub(device_ns) as i64);
+            }
+            host_ns
+        };
+        while look() - began_ns < WATCH_NS && self.done.load(SeqCst) == 0 {}
+        wait()?;
+        look();
+        // The timer may have been up to a step behind the true time when it was read.
+        let (ticks, step_ns) = (self.device_ns.load(SeqCst), self.step_ns.load(SeqCst) as i64);
+        let least = (self.lead_ns.load(SeqCst) as i64).saturating_sub(step_ns);
+        let width = most.checked_sub(least).filter(|width| *width >= 0 && ticks != 0);
+        let width = width.ok_or_else(|| Error::Failed("the device's timer jumped while it was calibrated".into()))?;
+        // A stamp lies half a step before its moment, on average.
+        let host_ns = ticks.wrapping_add_signed(least + (width + step_ns) / 2);
+        Ok(Calibration { host_ns, ticks, tick_ns: 1.0, error_ns: (width + step_ns) as f64 / 2.0 })
+    }
+}
+
+impl Cuda {
+    pub(super) fn handshake(&self) -> Result<Calibration> {
+        let buffer = match self.mail.take() {
+            Some(buffer) => buffer,
+            None => self.allocate(Memory::Pinned, size_of::<Mail>() as u64)?,
+        };
+        self.mail.replace(Some(buffer.clone()));
+        // SAFETY: the buffer is page-aligned, outlives the reference, and is reached only through these atomics.
+        let mail: &Mail = unsafe { &*std::ptr::with_exposed_provenance(super::address(&buffer.whole())? as usize) };
+        let buffers = vec![(Role::Report, buffer.whole())];
+        let launch = Launch { kernel: &HANDSHAKE, buffers, args: vec![CYCLES], work_arg: 0, blocks: 1, threads: 1 };
+        mail.exchange(|| self.launch(&launch), || Ok(self.stream.synchronize()?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The device's timer counts from 1970.
+    const AHEAD_NS: u64 = 1_800_000_000_000_000_000;
+
+    /// What the kernel does, with a timer that leaps by `jump_ns` when it is read for the host.
+    fn kernel(mail: &Mail, jump_ns: u64) {
+        let mut lead = i64::MIN;
+        for _ in 0..2000 {
+            lead = lead.max(mail.host_ns.load(SeqCst).wrapping_sub(now_ns() + AHEAD_NS) as i64);
+            mail.device_ns.store(now_ns() + AHEAD_NS + jump_ns, SeqCst);
+        }
+        mail.lead_ns.store(lead as u64, SeqCst);
+        mail.done.store(1, SeqCst);
+    }
+
+    fn holds_the_truth(calibration: Result<Calibration>) -> bool {
+        let (calibration, now) = (calibration.unwrap(), now_ns());
+        calibration.between(now + AHEAD_NS, now).abs() <= calibration.error_ns + 1.0
+    }
+
+    #[test]
+    fn the_offset_lies_within_the_stated_error() {
+        let mail = Mail::default();
+        std::thread::scope(|scope| {
+            let running = std::cell::Cell::new(None);
+            let launch = || {
+                running.set(Some(scope.spawn(|| kernel(&mail, 0))));
+                Ok(())
+            };
+            let wait = || running.take().unwrap().join().map_err(|_| Error::Failed(String::new()));
+            assert!(holds_the_truth(mail.exchange(launch, wait)));
+        });
+    }
+
+    #[test]
+    fn a_launch_that_blocks_or_starts_only_when_waited_for_does_not_deadlock() {
+        let mail = Mail::default();
+        let run = || {
+            kernel(&mail, 0);
+            Ok(())
+        };
+        assert!(holds_the_truth(mail.exchange(run, || Ok(()))));
+        assert!(holds_the_truth(mail.exchange(|| Ok(()), run)));
+    }
+
+    #[test]
+    fn a_timer_that_jumps_is_a_failure() {
+        let mail = Mail::default();
+        let run = || {
+            kernel(&mail, 3_600_000_000_000);
+            Ok(())
+        };
+        assert!(mail.exchange(run, || Ok(())).unwrap_err().to_string().contains("jumped"));
+    }
+}

@@ -1,0 +1,149 @@
+//! Vulkan's kinds of memory. wgpu's own host buffers cannot be bound to a shader, so those are made through hal.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use ash::vk;
+use memmap2::MmapRaw;
+use wgpu::hal::api::Vulkan;
+
+use super::{Wgpu, failed};
+use crate::measure::backend::buffer::{map_file_pages, map_pages, no_memory, not_allocated};
+use crate::measure::backend::{Buffer, Error, Memory, Result, Slice};
+
+const USAGE: wgpu::BufferUsages =
+    wgpu::BufferUsages::STORAGE.union(wgpu::BufferUsages::COPY_SRC).union(wgpu::BufferUsages::COPY_DST);
+const NVIDIA: u32 = 0x10de;
+const HOST_POINTER: vk::ExternalMemoryHandleTypeFlags = vk::ExternalMemoryHandleTypeFlags::HOST_ALLOCATION_EXT;
+
+struct Allocation {
+    buffer: wgpu::Buffer,
+    device: wgpu::Device,
+    /// Imported pages, which must outlive Vulkan's use of them.
+    _pages: Option<Arc<MmapRaw>>,
+}
+
+impl Drop for Allocation {
+    /// wgpu frees memory lazily. The next allocation counts on it being free, and imported pages are unmapped next.
+    fn drop(&mut self) {
+        self.buffer.destroy();
+        let _ = self.device.poll(wgpu::PollType::wait_indefinitely());
+    }
+}
+
+pub(super) fn raw(slice: &Slice) -> Result<&wgpu::Buffer> {
+    slice.owner::<Allocation>().map(|allocation| &allocation.buffer).ok_or_else(|| failed("the buffer is not Vulkan's"))
+}
+
+fn descriptor(size: u64) -> wgpu::BufferDescriptor<'static> {
+    wgpu::BufferDescriptor { label: None, size, usage: USAGE, mapped_at_creation: false }
+}
+
+/// Of the allowed types that the host sees coherently: one in the host's own memory, and cached if possible.
+fn host_type(properties: &vk::PhysicalDeviceMemoryProperties, allowed: u32) -> Option<u32> {
+    use vk::MemoryPropertyFlags as Flags;
+    let types = (0u32..).zip(properties.memory_types_as_slice()).filter(|(index, kind)| {
+        allowed & 1 << index != 0 && kind.property_flags.contains(Flags::HOST_VISIBLE | Flags::HOST_COHERENT)
+    });
+    let rank = |flags: Flags| (!flags.contains(Flags::HOST_CACHED), flags.contains(Flags::DEVICE_LOCAL));
+    types.min_by_key(|(_, kind)| rank(kind.property_flags)).map(|(index, _)| index)
+}
+
+impl Wgpu {
+    fn own(&self, buffer: wgpu::Buffer, pages: Option<Arc<MmapRaw>>) -> Allocation {
+        Allocation { buffer, device: self.device.clone(), _pages: pages }
+    }
+
+    pub(super) fn allocate(&self, memory: Memory, bytes: u64) -> Result<Buffer> {
+        match memory {
+            Memory::Device => {
+                let buffer = self.device.create_buffer(&descriptor(bytes));
+                self.errors().map_err(|error| no_memory(bytes, error))?;
+                Ok(Buffer::on_device(memory, bytes, self.own(buffer, None)))
+            }
+            Memory::Compressible => Err(Error::Unsupported("Vulkan cannot ask for a compressible buffer".into())),
+            Memory::Pinned => self.host_buffer(memory, bytes, None),
+            Memory::Pageable => {
+                let pages = map_pages(bytes.next_multiple_of(self.import_alignment()?))?;
+                self.host_buffer(memory, bytes, Some(Arc::new(pages)))
+            }
+            Memory::Staged => Buffer::of_pages(memory, bytes),
+            Memory::File | Memory::LockedFile => Err(not_allocated()),
+        }
+    }
+
+    /// Vulkan has no faults: a driver may lock what it imports.
+    pub(super) fn file_buffer(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer> {
+        self.import_alignment()?;
+        // Asking is not harmless: after refusing a small import, driver 580 also fails the next allocation.
+        if self.device.adapter_info().vendor == NVIDIA {
+            let lacking = "NVIDIA's Vulkan driver cannot import a read-only mapping of a file, as its CUDA driver can";
+            return Err(Error::Unsupported(lacking.into()));
+        }
+        self.host_buffer(Memory::LockedFile, bytes, Some(Arc::new(map_file_pages(file, offset, bytes)?)))
+    }
+
+    fn import_alignment(&self) -> Result<u64> {
+        let lacking = "the Vulkan driver cannot import host memory (VK_EXT_external_memory_host)";
+        self.extensions.import_alignment.ok_or_else(|| Error::Unsupported(lacking.into()))
+    }
+
+    /// A buffer in the driver's own host memory, or over `pages`.
+    fn host_buffer(&self, memory: Memory, bytes: u64, pages: Option<Arc<MmapRaw>>) -> Result<Buffer> {
+        // SAFETY: the handle only makes new objects, and nothing of the device is destroyed through it.
+        let hal = unsafe { self.device.as_hal::<Vulkan>() }.ok_or_else(|| failed("the device is not Vulkan's"))?;
+        let (instance, device) = (hal.shared_instance().raw_instance(), hal.raw_device());
+        let refused = |error: vk::Result| match pages {
+            Some(_) => Error::Unsupported(format!("the Vulkan driver refused to import the host's pages ({error:?})")),
+            None => no_memory(bytes, error),
+        };
+        let mut external = vk::ExternalMemoryBufferCreateInfo::default().handle_types(HOST_POINTER);
+        let mut import = vk::ImportMemoryHostPointerInfoEXT::default().handle_type(HOST_POINTER);
+        let mut create = vk::BufferCreateInfo::default().size(bytes).usage(
+            vk::BufferUsageFlags::STORAGE_BUFFER
+                | vk::BufferUsageFlags::TRANSFER_SRC
+                | vk::BufferUsageFlags::TRANSFER_DST,
+        );
+        if pages.is_some() {
+            create = create.push_next(&mut external);
+        }
+        // SAFETY: every structure outlives its call. wgpu takes the buffer and its memory over, and frees both before
+        // the allocation lets go of imported pages. A mapping of coherent memory lasts until that is freed.
+        unsafe {
+            let buffer = device.create_buffer(&create, None).map_err(refused)?;
+            let mut needs = device.get_buffer_memory_requirements(buffer);
+            let mut allocate = vk::MemoryAllocateInfo::default();
+            if let Some(pages) = &pages {
+                let ask = ash::ext::external_memory_host::Device::new(instance, device);
+                let mut answer = vk::MemoryHostPointerPropertiesEXT::default();
+                // A refusal leaves no type allowed, which is reported below.
+                let _ = (ask.fp().get_memory_host_pointer_properties_ext)(
+                    device.handle(),
+                    HOST_POINTER,
+                    pages.as_ptr().cast(),
+                    &mut answer,
+                );
+                needs.memory_type_bits &= answer.memory_type_bits;
+                needs.size = (pages.len() as u64).next_multiple_of(self.import_alignment()?);
+                import = import.host_pointer(pages.as_mut_ptr().cast());
+                allocate = allocate.push_next(&mut import);
+            }
+            let types = instance.get_physical_device_memory_properties(hal.raw_physical_device());
+            let backing = host_type(&types, needs.memory_type_bits)
+                .ok_or(vk::Result::ERROR_INVALID_EXTERNAL_HANDLE)
+                .and_then(|index| {
+                    device.allocate_memory(&allocate.allocation_size(needs.size).memory_type_index(index), None)
+                })
+                .inspect_err(|_| device.destroy_buffer(buffer, None))
+                .map_err(refused)?;
+            let address = device.bind_buffer_memory(buffer, backing, 0).and_then(|()| match &pages {
+                Some(pages) => Ok(pages.as_mut_ptr()),
+                None => device.map_memory(backing, 0, vk::WHOLE_SIZE, vk::MemoryMapFlags::empty()).map(<*mut _>::cast),
+            });
+            let managed = wgpu::hal::vulkan::Buffer::from_raw_managed(buffer, backing, 0, needs.size);
+            let owner =
+                self.own(self.device.create_buffer_from_hal::<Vulkan>(managed, &descriptor(bytes)), pages.clone());
+            Ok(Buffer::on_host(memory, bytes, address.map_err(refused)?, owner))
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! Any Vulkan device through wgpu. Batches are timed with timestamp queries, or by the host where it takes part in
+//! the work or the queue has none.
+#![allow(unsafe_code)]
+
+mod extensions;
+mod identity;
+mod lanes;
+mod memory;
+mod pipelines;
+mod staging;
+mod timer;
+mod trip;
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::fs::File;
+use std::sync::{Arc, Mutex, PoisonError};
+
+pub(super) use identity::devices;
+use memory::raw;
+use timer::Timer;
+
+use super::batch::{abreast, lanes};
+use super::{Batch, Buffer, Device, Error, Kernel, Launch, Memory, Op, Result, Role, Shader, Slice, Timing};
+use super::{Calibration, Submit, Trip, Wait};
+use crate::base::model::DeviceInfo;
+use crate::base::sys::now_ns;
+
+/// wgpu can only clear a buffer to zero.
+static FILL: Kernel = Kernel {
+    name: "fill",
+    ptx: &[],
+    shader: Some(Shader::Wgsl {
+        parts: &[include_str!("../../../../shaders/fill.wgsl")],
+        entry: "fill",
+        constants: &[],
+    }),
+    cpu: None,
+};
+
+pub(super) struct Wgpu {
+    info: DeviceInfo,
+    stages: RefCell<Vec<Buffer>>,
+    in_flight: RefCell<Option<InFlight>>,
+    modules: RefCell<HashMap<&'static str, wgpu::ShaderModule>>,
+    pipelines: RefCell<HashMap<(&'static str, u32), wgpu::ComputePipeline>>,
+    timer: Option<Timer>,
+    waiting: Cell<Wait>,
+    extensions: extensions::Extensions,
+    /// The first that wgpu has reported. Its default is to panic.
+    error: Arc<Mutex<Option<String>>>,
+    queue: wgpu::Queue,
+    device: wgpu::Device,
+}
+
+struct InFlight {
+    /// Keeps its buffers alive.
+    _batch: Batch,
+    host_timing: Option<Timing>,
+}
+
+fn failed(cause: impl std::fmt::Display) -> Error {
+    Error::Failed(format!("Vulkan failed: {cause}"))
+}
+
+impl Wgpu {
+    pub(super) fn open(info: &DeviceInfo) -> Result<Self> {
+        let adapter =
+            identity::adapters().into_iter().nth(info.index).filter(|adapter| adapter.get_info().name == info.name);
+        let adapter = adapter.ok_or_else(|| Error::Unavailable(format!("Vulkan no longer lists {}", info.name)))?;
+        let (device, queue, extensions) = extensions::open(&adapter)?;
+        let error = Arc::new(Mutex::new(None));
+        let keep = |error: Arc<Mutex<Option<String>>>| {
+            move |text: String| _ = error.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(text)
+        };
+        let (on_error, on_loss) = (keep(error.clone()), keep(error.clone()));
+        device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| on_error(error.to_string())));
+        device.set_device_lost_callback(move |_, cause| on_loss(format!("the device was lost: {cause}")));
+        Ok(Self {
+            info: info.clone(),
+            stages: RefCell::default(),
+            in_flight: RefCell::default(),
+            modules: RefCell::default(),
+            pipelines: RefCell::default(),
+            timer: Timer::new(&device, &queue),
+            waiting: Cell::default(),
+            extensions,
+            error,
+            queue,
+            device,
+        })
+    }
+
+    fn errors(&self) -> Result<()> {
+        self.error.lock().unwrap_or_else(PoisonError::into_inner).take().map_or(Ok(()), |error| Err(failed(error)))
+    }
+
+    fn encoder(&self) -> wgpu::CommandEncoder {
+        self.device.create_command_encoder(&wgpu::CommandEncoderDescriptor::default())
+    }
+
+    fn encode(&self, encoder: &mut wgpu::CommandEncoder, ops: &[Op]) -> Result<()> {
+        for op in ops {
+            match op {
+                Op::Launch(launch) => self.dispatch(encoder, &[launch])?,
+                Op::Copy { from, to } | Op::CopyBeside { from, to } => {
+                    encoder.copy_buffer_to_buffer(raw(from)?, from.offset(), raw(to)?, to.offset(), from.bytes());
+                }
+                Op::Fill { to, word } => {
+                    let (words, buffers) = ((to.bytes() / 4) as u32, vec![(Role::Output, to.clone())]);
+                    let (args, blocks) = (vec![words, *word], words.div_ceil(1024));
+                    self.dispatch(
+                        encoder,
+                        &[&Launch { kernel: &FILL, buffers, args, work_arg: 0, blocks, threads: 128 }],
+                    )?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Submits the commands, after a barrier that shows the host what `ops` wrote to its memory.
+    fn send<'a>(
+        &self,
+        mut encoder: wgpu::CommandEncoder,
+        ops: impl Iterator<Item = &'a Op>,
+    ) -> Result<wgpu::SubmissionIndex> {
+        let written = ops.flat_map(Op::written).filter(|slice| slice.is_on_host()).filter_map(|slice| raw(slice).ok());
+        let barriers = written.map(|buffer| wgpu::BufferTransition { buffer, state: wgpu::BufferUses::MAP_READ });
+        encoder.transition_resources(barriers, std::iter::empty());
+        let submission = self.queue.submit([encoder.finish()]);
+        self.errors()?;
+        submission.ok_or_else(|| failed("the queue refused the commands"))
+    }
+
+    fn submit(&self, ops: &[Op]) -> Result<wgpu::SubmissionIndex> {
+        let mut encoder = self.encoder();
+        self.encode(&mut encoder, ops)?;
+        self.send(encoder, ops.iter())
+    }
+
+    /// Waits for one submission, or for all.
+    fn finish(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
+        self.device.poll(wgpu::PollType::Wait { submission_index, timeout: None }).map_err(failed)?;
+        self.errors()
+    }
+
+    fn run_timed_by_host(&self, batch: &Batch) -> Result<Timing> {
+        self.submit(&batch.before)?;
+        self.finish(None)?;
+        let timing = match (batch.timed.iter().any(Op::is_beside), batch.timed.iter().any(Op::is_staged)) {
+            (true, false) => self.copy_abreast(lanes(&batch.timed)?)?,
+            (true, true) => {
+                let (lanes, stagers) = (lanes(&batch.timed)?, [self.stager(0)?, self.stager(1)?]);
+                let drive = |lane: usize| lanes[lane].iter().try_for_each(|(from, to)| stagers[lane].copy(from, to));
+                self.time_on_host(|| abreast(drive))?
+            }
+            (false, _) => self.time_on_host(|| {
+                batch.timed.iter().try_for_each(|op| match op {
+                    Op::Copy { from, to } if op.is_staged() => self.stager(0)?.copy(from, to),
+                    _ => self.submit(std::slice::from_ref(op)).map(drop),
+                })
+            })?,
+        };
+        self.submit(&batch.after)?;
+        Ok(timing)
+    }
+
+    fn time_on_host(&self, work: impl FnOnce() -> Result<()>) -> Result<Timing> {
+        let start_ns = now_ns();
+        work()?;
+        self.finish(None)?;
+        Ok(Timing::on_host(start_ns, now_ns()))
+    }
+}
+
+impl Device for Wgpu {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn max_buffer_bytes(&self) -> u64 {
+        let limits = self.device.limits();
+        1 << limits.max_buffer_size.min(limits.max_storage_buffer_binding_size).ilog2()
+    }
+
+    fn alloc(&self, memory: Memory, bytes: u64) -> Result<Buffer> {
+        self.allocate(memory, bytes)
+    }
+
+    fn map_file(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer> {
+        self.file_buffer(file, offset, bytes)
+    }
+
+    fn prepare(&self, kernel: &'static Kernel) -> Result<()> {
+        self.module(kernel).map(drop)
+    }
+
+    fn enqueue(&self, batch: Batch) -> Result<()> {
+        let host_timing = match &self.timer {
+            Some(timer) if !batch.timed.iter().any(|op| op.is_staged() || op.is_beside()) => {
+                let mut encoder = self.encoder();
+                self.encode(&mut encoder, &batch.before)?;
+                timer.start(&mut encoder);
+                self.encode(&mut encoder, &batch.timed)?;
+                timer.stop(&mut encoder);
+                self.encode(&mut encoder, &batch.after)?;
+                self.send(encoder, batch.before.iter().chain(&batch.timed).chain(&batch.after))?;
+                None
+            }
+            _ => Some(self.run_timed_by_host(&batch)?),
+        };
+        self.in_flight.replace(Some(InFlight { _batch: batch, host_timing }));
+        Ok(())
+    }
+
+    fn wait(&self) -> Result<Timing> {
+        self.finish(None)?;
+        match (self.in_flight.take().map(|in_flight| in_flight.host_timing), &self.timer) {
+            (Some(Some(timing)), _) => Ok(timing),
+            (Some(None), Some(timer)) => timer.read(),
+            _ => Err(failed("no batch is in flight")),
+        }
+    }
+
+    fn set_wait(&self, wait: Wait) -> Result<()> {
+        self.waiting.set(wait);
+        Ok(())
+    }
+
+    fn round_trip(&self, batch: Batch, submit: Submit) -> Result<Trip> {
+        self.trip(&batch, submit)
+    }
+
+    fn calibrate(&self) -> Result<Calibration> {
+        self.read_both_clocks()
+    }
+
+    fn write(&self, to: &Slice, bytes: &[u8]) -> Result<()> {
+        if to.is_on_host() { to.write_on_host(bytes) } else { self.upload(bytes, to) }
+    }
+
+    fn read(&self, from: &Slice) -> Result<Vec<u32>> {
+        if from.is_on_host() {
+            return Ok(from.words()?.to_vec());
+        }
+        let mut words = vec![0; from.bytes() as usize / 4];
+        self.download(from, &mut words)?;
+        Ok(words)
+    }
+}

@@ -1,0 +1,223 @@
+//! The one place that times and judges. A timing is emitted only through [`Harness::measure`], which takes the
+//! oracle with the work, and work that fails its oracle never enters a statistic.
+
+mod energy;
+mod pacer;
+mod search;
+mod series;
+mod stream;
+mod trial;
+
+use std::cell::{Cell, RefCell};
+
+pub use pacer::Budget;
+pub use series::{Gauge, Measured, Series};
+pub use stream::Stream;
+pub use trial::{Checked, Nonces, Stop, Trial};
+
+use crate::base::model::{Case, DeviceInfo, Finding, Job, Params, ProbeSpec, Severity, StepStatus, Value, Verdict};
+use crate::base::sys::{cpus, now_ns};
+use crate::measure::backend::{self, Device, Faulty};
+use crate::measure::host::meter::Meter;
+use crate::results::record::{Event, Measure, Sink};
+
+pub type Result<T> = std::result::Result<T, Stop>;
+
+/// A case from its keys and values.
+pub fn tags<const N: usize>(pairs: [(&str, Value); N]) -> Case {
+    pairs.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+}
+
+pub struct Harness<'a> {
+    pub job: &'a Job,
+    spec: &'static ProbeSpec,
+    device: Box<dyn Device>,
+    meter: Meter,
+    nonces: Nonces,
+    sink: &'a dyn Fn(u64, Event),
+    /// The metric and case of every result so far.
+    results: RefCell<Vec<(String, Case)>>,
+    /// Of the last series that kept the device busy.
+    busy_clock_mhz: Cell<Option<f64>>,
+    wrong: Cell<u64>,
+    errors: Cell<u64>,
+}
+
+fn open(job: &Job, info: &DeviceInfo) -> backend::Result<Box<dyn Device>> {
+    let device = backend::open(info)?;
+    Ok(match job.fault {
+        Some(fault) => Box::new(Faulty::new(device, fault)),
+        None => device,
+    })
+}
+
+/// Opens the job's device and runs a probe on it, between a `probe_start` and a `probe_end`.
+pub fn run(spec: &'static ProbeSpec, job: &Job, sink: Sink, probe: fn(&Harness) -> Result<()>) -> StepStatus {
+    let sink = RefCell::new(sink);
+    let sink = |t_ns, event| (sink.borrow_mut())(t_ns, event);
+    sink(now_ns(), Event::ProbeStart { params: job.params.clone() });
+    let meter = Meter::open(&job.device);
+    // Pinned last, so that the driver's own threads stay free.
+    let pinned = |device| match job.cpu {
+        Some(cpu) => cpus::pin(&[cpu]).map(|()| device).map_err(|error| format!("CPU {cpu} cannot be used: {error}")),
+        None => Ok(device),
+    };
+    let (status, failed_checks) = match open(job, &job.device).map_err(|error| error.to_string()).and_then(pinned) {
+        Ok(device) => {
+            let harness = Harness::new(spec, job, device, meter, &sink);
+            let headline: Vec<_> =
+                spec.metrics.iter().filter(|metric| metric.headline).map(|metric| metric.name).collect();
+            harness.case(&headline, &Case::new(), || probe(&harness));
+            (harness.status(), harness.wrong.get())
+        }
+        Err(message) => {
+            sink(now_ns(), Event::Error { message });
+            (StepStatus::Error, 0)
+        }
+    };
+    sink(now_ns(), Event::ProbeEnd { status, failed_checks });
+    status
+}
+
+impl<'a> Harness<'a> {
+    fn new(
+        spec: &'static ProbeSpec,
+        job: &'a Job,
+        device: Box<dyn Device>,
+        meter: Meter,
+        sink: &'a dyn Fn(u64, Event),
+    ) -> Self {
+        let (results, busy_clock_mhz, wrong, errors) = Default::default();
+        Self { job, spec, device, meter, nonces: Nonces::new(job.seed), sink, results, busy_clock_mhz, wrong, errors }
+    }
+
+    /// Opens a further device, or the same one again, to record into the same step. Its work belongs inside this
+    /// harness's cases, which alone decide the step's status.
+    pub fn beside<'b>(&'b self, job: &'b Job) -> Result<Harness<'b>> {
+        Ok(Harness::new(self.spec, job, open(job, &job.device)?, Meter::open(&job.device), self.sink))
+    }
+
+    pub fn meter(&self) -> &Meter {
+        &self.meter
+    }
+
+    pub fn device(&self) -> &dyn Device {
+        &*self.device
+    }
+
+    pub fn info(&self) -> &DeviceInfo {
+        &self.job.device
+    }
+
+    pub fn params(&self) -> &Params {
+        &self.job.params
+    }
+
+    /// A word that no earlier call in this process gave, for a launch or a pattern.
+    pub fn nonce(&self) -> u32 {
+        self.nonces.next()
+    }
+
+    /// Runs one case, so that however it ends the others still run. If it stops, each of `metrics` that it has not
+    /// measured is recorded with the reason.
+    pub fn case<T>(&self, metrics: &[&str], tags: &Case, run: impl FnOnce() -> Result<T>) -> Option<T> {
+        let stop = match run() {
+            Ok(value) => return Some(value),
+            Err(stop) => stop,
+        };
+        let label = self.label(metrics.first().unwrap_or(&self.spec.name), tags);
+        let verdict = match &stop {
+            Stop::Unsupported(_) => Verdict::Unsupported,
+            Stop::Wrong(detail) => {
+                self.wrong.update(|wrong| wrong + 1);
+                self.emit(Event::Check { name: label, pass: false, detail: detail.clone() });
+                Verdict::Wrong
+            }
+            Stop::Failed(cause) => {
+                self.errors.update(|errors| errors + 1);
+                self.emit(Event::Error { message: format!("{label}: {cause}") });
+                return None;
+            }
+        };
+        for metric in metrics {
+            if !self.results.borrow().iter().any(|(name, case)| name == metric && case == tags) {
+                let (name, unit, tags) = ((*metric).to_owned(), self.unit(metric).to_owned(), self.full_case(tags));
+                self.emit(Event::Unmeasured { name, unit, tags, verdict, reason: stop.to_string() });
+            }
+        }
+        None
+    }
+
+    /// A result that follows from measured ones, such as a ratio. It is verified if they all are.
+    pub fn derive(&self, metric: &str, tags: &Case, value: f64, from: &[&Measured]) -> Result<()> {
+        if !value.is_finite() {
+            return Err(Stop::Failed(format!("{metric} came out as {value}")));
+        }
+        let verified = !from.is_empty() && from.iter().all(|measured| measured.is_verified());
+        self.emit_result(tags, Measure { verified, ..self.measure_of(metric, tags, Some(value)) });
+        Ok(())
+    }
+
+    /// A figure that the device or its maker states. Named as a metric, it is that metric's limit.
+    pub fn declare(&self, key: &str, tags: &Case, value: impl Into<Value>, source: impl Into<String>) {
+        self.emit(Event::Declared { key: key.into(), value: value.into(), source: source.into(), tags: tags.clone() });
+    }
+
+    pub fn feature(&self, feature: &str, granted: bool, effect_observed: Option<bool>, evidence: impl Into<String>) {
+        let (feature, evidence) = (feature.into(), evidence.into());
+        self.emit(Event::Feature { feature, requested: true, granted, effect_observed, evidence });
+    }
+
+    pub fn finding(&self, kind: &str, severity: Severity, message: impl Into<String>) {
+        self.emit(Event::Finding(Finding::new(kind, severity, message)));
+    }
+
+    pub fn note(&self, message: impl Into<String>) {
+        self.emit(Event::Note { message: message.into() });
+    }
+
+    fn status(&self) -> StepStatus {
+        match (self.wrong.get(), self.errors.get()) {
+            (1.., _) => StepStatus::VerifyFailed,
+            (_, 1..) => StepStatus::Error,
+            _ if self.results.borrow().is_empty() => StepStatus::Unsupported,
+            _ => StepStatus::Ok,
+        }
+    }
+
+    fn emit(&self, event: Event) {
+        self.emit_at(now_ns(), event);
+    }
+
+    fn emit_at(&self, t_ns: u64, event: Event) {
+        (self.sink)(t_ns, event);
+    }
+
+    fn emit_result(&self, tags: &Case, summary: Measure) {
+        self.results.borrow_mut().push((summary.name.clone(), tags.clone()));
+        self.emit(Event::Measure(summary));
+    }
+
+    fn unit(&self, metric: &str) -> &'static str {
+        self.spec.metric(metric).map_or("", |metric| metric.unit)
+    }
+
+    fn full_case(&self, tags: &Case) -> Case {
+        let pinned = self.job.cpu.map(|cpu| ("cpu".to_owned(), Value::from(cpu as u64)));
+        tags.clone().into_iter().chain(pinned).collect()
+    }
+
+    fn measure_of(&self, metric: &str, tags: &Case, value: Option<f64>) -> Measure {
+        Measure {
+            name: metric.into(),
+            value,
+            unit: self.unit(metric).into(),
+            tags: self.full_case(tags),
+            ..Measure::default()
+        }
+    }
+
+    fn label(&self, metric: &str, tags: &Case) -> String {
+        tags.iter().fold(metric.to_owned(), |label, (key, value)| format!("{label} {key}={value}"))
+    }
+}

@@ -1,0 +1,42 @@
+//! A short, recorded search for the fastest of several ways to do the same work. No device is assumed to be like
+//! another.
+
+use super::{Harness, Result, Stop, Trial};
+use crate::base::stats;
+use crate::base::sys::now_ns;
+use crate::results::record::Event;
+
+const MOST_ROUNDS: usize = 9;
+
+impl Harness<'_> {
+    /// Tries the named candidates in turn, round after round, for about `seconds`. Every launch is checked, and none
+    /// enters a result. A candidate that the device cannot run is left out.
+    pub fn fastest<T: Trial>(&self, name: &str, seconds: f64, candidates: Vec<(String, T)>) -> Result<T> {
+        let start_ns = now_ns();
+        let mut field: Vec<_> = candidates.into_iter().map(|(label, trial)| (label, trial, Vec::new())).collect();
+        let mut lacking = format!("{name} has no kernel for this device");
+        let rounds = if field.len() > 1 { MOST_ROUNDS } else { 0 };
+        // The first round compiles and wakes the clock, so it never stands alone.
+        for _ in (0..rounds).take_while(|round| *round < 2 || ((now_ns() - start_ns) as f64) < seconds * 1e9) {
+            for (label, trial, mut times) in std::mem::take(&mut field) {
+                match trial.attempt(self.device(), self.nonce()) {
+                    Ok(timing) => {
+                        times.extend(Some(timing.elapsed_ns).filter(|elapsed| *elapsed > 0.0));
+                        field.push((label, trial, times));
+                    }
+                    Err(Stop::Unsupported(reason)) => lacking = reason,
+                    Err(stop) => return Err(stop),
+                }
+            }
+        }
+        let typical = |times: &[f64]| stats::median(times.get(1..)?);
+        let elapsed_ns = field.iter().filter_map(|(label, _, times)| Some((label.clone(), typical(times)?))).collect();
+        let slowness = |times: &[f64]| typical(times).unwrap_or(f64::INFINITY);
+        let best = field.into_iter().min_by(|a, b| slowness(&a.2).total_cmp(&slowness(&b.2)));
+        let (chosen, trial, _) = best.ok_or(Stop::Unsupported(lacking))?;
+        if rounds > 0 {
+            self.emit(Event::Search { name: name.to_owned(), chosen, elapsed_ns });
+        }
+        Ok(trial)
+    }
+}

@@ -1,0 +1,164 @@
+//! An NVIDIA GPU through NVML, less the answers that are known to mean nothing.
+
+use super::{Client, Gpu, GpuMemory, SHARED_MEMORY};
+use crate::base::model::{Backend, DeviceInfo, DeviceKind, PciAddress, Value};
+use crate::measure::host::Root;
+use crate::measure::host::nvml::{self, Handle, Query};
+use crate::measure::host::sensor::{Answer, Sensor};
+use crate::results::record::ProcessKind;
+
+/// By bit, from the lowest, as in `nvml.h`.
+const CLOCK_EVENTS: [&str; 11] = [
+    "gpu_idle",
+    "applications_clocks_setting",
+    "sw_power_cap",
+    "hw_slowdown",
+    "sync_boost",
+    "sw_thermal_slowdown",
+    "hw_thermal_slowdown",
+    "hw_power_brake_slowdown",
+    "display_clock_setting",
+    "board_limit",
+    "reliability",
+];
+
+const SETTINGS: [Query; 13] = [
+    Query::MaxSmClock,
+    Query::DefaultSmClock,
+    Query::MaxMemClock,
+    Query::MemoryBus,
+    Query::PowerLimit,
+    Query::DefaultPowerLimit,
+    Query::SlowdownTemperature,
+    Query::Vbios,
+    Query::GspFirmware,
+    Query::Ecc,
+    Query::Mig,
+    Query::Persistence,
+    Query::ComputeMode,
+];
+
+fn pci(handle: &Handle) -> Option<PciAddress> {
+    handle.ask(Query::Pci).ok()
+}
+
+/// The board that `device` is on, and the handle of `device` itself, which differ for a MIG instance.
+pub(in crate::measure::host) fn find(root: &Root, device: &DeviceInfo) -> Answer<(Handle, Handle)> {
+    let boards = nvml::devices(root)?;
+    let is_it = |handle: &Handle| device.uuid.is_some() && handle.uuid() == device.uuid;
+    let by_uuid = boards.iter().find_map(|board| {
+        let own = if is_it(board) { board.clone() } else { board.instances().into_iter().find(is_it)? };
+        Some((board.clone(), own))
+    });
+    let by_address = || boards.iter().find(|board| device.pci.is_some() && pci(board) == device.pci);
+    by_uuid
+        .or_else(|| by_address().map(|board| (board.clone(), board.clone())))
+        .ok_or_else(|| "NVML has no device with this UUID or PCI address".into())
+}
+
+pub(super) fn open(root: &Root, device: &DeviceInfo) -> Answer<Gpu> {
+    let (board, own) = find(root, device)?;
+    Ok(sensors(&board, &own, device.kind == DeviceKind::Integrated))
+}
+
+pub(super) fn sensors(board: &Handle, own: &Handle, integrated: bool) -> Gpu {
+    let utilization = || own.sensor::<nvml::Utilization>(Query::Utilization);
+    let memory = own.sensor(Query::Memory).and_then(|nvml::Memory { total, used, free }| match total {
+        0 => Err("the driver answers 0".into()),
+        _ => Ok(GpuMemory { total, used, free }),
+    });
+    let setting = |query| {
+        let meant = |value: Value| match value.as_f64() == Some(0.0) || value.as_str() == Some("") {
+            true => Err("the driver answers 0".into()),
+            false => Ok(value),
+        };
+        (Query::key(query), board.sensor(query).and_then(meant))
+    };
+    let own = own.clone();
+    let mut gpu = Gpu {
+        source: "nvml",
+        sm_clock_mhz: board.sensor(Query::SmClock).nonzero(),
+        mem_clock_mhz: board.sensor(Query::MemClock).nonzero(),
+        temp_c: board.sensor(Query::Temperature),
+        power_w: board.sensor(Query::Power).nonzero(),
+        power_scope: None,
+        energy_mj: board.sensor(Query::Energy).nonzero(),
+        util_gpu_pct: utilization().and_then(|now| Ok(now.gpu)),
+        util_mem_pct: utilization().and_then(|now| now.memory.ok_or_else(|| "NVML: Not Supported".into())),
+        memory,
+        fan_pct: board.sensor(Query::Fan),
+        clock_events: board.sensor(Query::ClockEvents).and_then(|bits| Ok(clock_event_names(bits))),
+        clients: Sensor::new(move || clients(&own)),
+        settings: SETTINGS.map(setting).into(),
+    };
+    if integrated {
+        gpu.util_mem_pct = Sensor::absent("NVML always answers 0 on an integrated GPU");
+        gpu.memory = Sensor::absent(SHARED_MEMORY);
+        gpu.power_scope = Some("the GPU rail only".into());
+    }
+    gpu
+}
+
+fn clock_event_names(bits: u64) -> Vec<String> {
+    let name = |bit: usize| CLOCK_EVENTS.get(bit).map_or_else(|| format!("{:#x}", 1u64 << bit), |name| (*name).into());
+    (0..64).filter(|bit| bits >> bit & 1 == 1).map(name).collect()
+}
+
+fn clients(handle: &Handle) -> Answer<Vec<Client>> {
+    let list = |query, kind| -> Answer<Vec<Client>> {
+        let client = |nvml::Process { pid, memory_bytes }| Client { pid, kind, memory_bytes };
+        Ok(handle.ask::<Vec<_>>(query)?.into_iter().map(client).collect())
+    };
+    let mut all = list(Query::ComputeProcesses, ProcessKind::Compute)?;
+    let mut graphics = list(Query::GraphicsProcesses, ProcessKind::Graphics).unwrap_or_default();
+    graphics.retain(|client| all.iter().all(|compute| compute.pid != client.pid));
+    all.extend(graphics);
+    Ok(all)
+}
+
+fn describe(board: &Handle, own: &Handle, driver: Option<String>) -> DeviceInfo {
+    let name = own.ask(Query::Name).or_else(|_| board.ask(Query::Name)).unwrap_or_else(|_| String::from("NVIDIA GPU"));
+    // NVML has no query for this.
+    let integrated = ["GB10", "Thor", "Orin", "Tegra"].iter().any(|board| name.split(' ').any(|word| word == *board));
+    let kind = if integrated { DeviceKind::Integrated } else { DeviceKind::Discrete };
+    DeviceInfo {
+        uuid: own.uuid(),
+        pci: pci(board),
+        driver,
+        memory_bytes: own.ask::<nvml::Memory>(Query::Memory).ok().map(|now| now.total).filter(|&total| total > 0),
+        ..DeviceInfo::new(Backend::Cuda, 0, name, kind)
+    }
+}
+
+/// The GPUs that CUDA would list, taking its order to be NVML's, as it is among GPUs of one model.
+pub(super) fn devices(root: &Root) -> Vec<DeviceInfo> {
+    let boards = nvml::devices(root).unwrap_or_default();
+    let [driver, _] = nvml::versions(root);
+    let describe = |board: &Handle, own: &Handle| describe(board, own, driver.clone());
+    let Ok(visible) = std::env::var("CUDA_VISIBLE_DEVICES") else {
+        return boards.iter().map(|board| describe(board, board)).collect();
+    };
+    let named = |entry: &str| {
+        let entry = entry.trim().to_lowercase();
+        if let Ok(index) = entry.parse::<usize>() {
+            return boards.get(index).map(|board| describe(board, board));
+        }
+        let start = entry.strip_prefix("gpu-").or(entry.strip_prefix("mig-"))?;
+        boards.iter().find_map(|board| {
+            let mut handles = std::iter::once(board.clone()).chain(board.instances());
+            handles.find(|own| own.uuid().is_some_and(|uuid| uuid.starts_with(start))).map(|own| describe(board, &own))
+        })
+    };
+    // As in CUDA, an invalid entry ends the list.
+    visible.split(',').map_while(named).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_clock_event_without_a_name_is_kept() {
+        assert_eq!(clock_event_names(0x1024), ["sw_power_cap", "sw_thermal_slowdown", "0x1000"]);
+    }
+}

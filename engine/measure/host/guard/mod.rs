@@ -1,0 +1,197 @@
+//! Whether a GPU is free to be measured. The guard only looks: it creates no context and stops nothing.
+//!
+//! Keep one [`Guard`] for a whole run. Its first look, taken before any worker starts, learns who was already there
+//! and a desktop's background level.
+
+mod lock;
+
+use std::thread;
+use std::time::Duration;
+
+use serde::Serialize;
+
+pub use lock::Lock;
+
+use super::gpu::{self, Gpu, GpuMemory};
+use super::sensor::Sensor;
+use super::{Root, memory, processes};
+use crate::base::model::{DeviceInfo, WhenBusy};
+use crate::results::record::{GpuProcess, ProcessKind};
+
+const ANSWER_LIMIT: Duration = Duration::from_secs(5);
+const READING_GAP: Duration = Duration::from_millis(100);
+/// Utilisation is the mean of this many readings in a row.
+const WINDOW: usize = 3;
+/// NVML's own window is up to 1 s long, and so still shows work that has just ended.
+const MOST_READINGS: usize = 14;
+/// A desktop showed 10% on a GB10. Far above that, graphics clients are at work and not in the background.
+const MOST_BACKGROUND_PCT: f64 = 25.0;
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("another echolock run{} is measuring it", pid.map(|pid| format!(" (pid {pid})")).unwrap_or_default())]
+    Locked { pid: Option<u32> },
+    #[error("it is held by {}", names(.0))]
+    Held(Vec<GpuProcess>),
+    #[error("it is {util_pct:.0}% busy, over the limit of {limit_pct}%")]
+    Busy { util_pct: f64, limit_pct: f64 },
+}
+
+impl Refusal {
+    /// What the user can do about it.
+    pub fn remedy(&self) -> &'static str {
+        match self {
+            Self::Locked { .. } => "let it finish, or set when-busy \"wait\" in the plan",
+            Self::Held(_) => {
+                "stop that process, set when-busy \"wait\" or \"quiet\" in the plan, or measure beside it with --force"
+            }
+            Self::Busy { .. } => "wait for it to fall idle, raise max-busy, or measure regardless with --force",
+        }
+    }
+}
+
+fn names(processes: &[GpuProcess]) -> String {
+    processes.iter().map(GpuProcess::to_string).collect::<Vec<_>>().join(", ")
+}
+
+/// What one look found. Our own descendants are in neither list.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Look {
+    /// Compute processes.
+    pub strangers: Vec<GpuProcess>,
+    pub graphics: Vec<GpuProcess>,
+    pub util_gpu_pct: Option<f64>,
+    /// What graphics clients alone were using at the first look.
+    pub background_pct: Option<f64>,
+    /// `max-busy`, above any background.
+    pub limit_pct: f64,
+    /// On unified memory, what the host has available.
+    pub free_memory_bytes: Option<u64>,
+    /// For the user: the background level, if one was allowed for.
+    pub notes: Vec<String>,
+    /// What could not be seen, each with its reason.
+    pub not_watched: Vec<String>,
+}
+
+impl Look {
+    /// Why measuring may not start now. Under `wait` and `quiet`, look again later.
+    pub fn refusal(&self, mode: WhenBusy) -> Option<Refusal> {
+        let held = (!self.strangers.is_empty()).then(|| Refusal::Held(self.strangers.clone()));
+        let over = self.util_gpu_pct.filter(|&util| util > self.limit_pct);
+        let busy = over.map(|util_pct| Refusal::Busy { util_pct, limit_pct: self.limit_pct });
+        match mode {
+            WhenBusy::Refuse | WhenBusy::Wait => held.or(busy),
+            WhenBusy::Quiet => busy,
+            WhenBusy::Share => None,
+        }
+    }
+}
+
+struct Watched {
+    device: DeviceInfo,
+    processes: Sensor<Vec<GpuProcess>>,
+    util_pct: Sensor,
+    memory: Sensor<GpuMemory>,
+}
+
+/// For a device that is not a GPU it locks nothing and never refuses.
+pub struct Guard {
+    root: Root,
+    gpu: Option<Watched>,
+    unified: bool,
+    max_busy_pct: f64,
+    background_pct: Option<f64>,
+    looked: bool,
+}
+
+impl Guard {
+    pub fn new(root: &Root, device: &DeviceInfo, max_busy_pct: f64) -> Self {
+        let gpu = gpu::watched(root, device).map(|device| {
+            let gpu = Gpu::open(root, &device);
+            Watched {
+                device,
+                processes: processes::identify(root, gpu.clients).within(ANSWER_LIMIT),
+                util_pct: gpu.util_gpu_pct.within(ANSWER_LIMIT),
+                memory: gpu.memory.within(ANSWER_LIMIT),
+            }
+        });
+        let unified = gpu.as_ref().map_or(device, |gpu| &gpu.device).is_unified();
+        Self { root: root.clone(), gpu, unified, max_busy_pct, background_pct: None, looked: false }
+    }
+
+    /// Keeps other echolock runs off this GPU, in every `when-busy` mode. It does not wait. A second lock on the same
+    /// GPU is refused within one process too, so a run on two backends takes one for each UUID.
+    pub fn lock(&self) -> Result<Lock, Refusal> {
+        self.gpu.as_ref().map_or_else(|| Ok(Lock::default()), |gpu| lock::acquire(&self.root, &gpu.device))
+    }
+
+    /// Whether [`Self::lock`] would succeed, leaving no trace.
+    pub fn check_lock(&self) -> Result<(), Refusal> {
+        self.gpu.as_ref().map_or(Ok(()), |gpu| lock::check(&self.root, &gpu.device))
+    }
+
+    /// The other compute processes on the GPU, at once; none where they cannot be seen.
+    pub fn strangers(&self) -> Vec<GpuProcess> {
+        let mut all = self.gpu.as_ref().and_then(|gpu| gpu.processes.read().ok()).unwrap_or_default();
+        all.retain(|process| !process.own && process.kind == ProcessKind::Compute);
+        all
+    }
+
+    /// What the device can still allocate. On unified memory, what the host has available.
+    pub fn free_memory_bytes(&self) -> Option<u64> {
+        match self.unified {
+            true => memory::read(&self.root).ok().map(|memory| memory.available_bytes),
+            false => self.gpu.as_ref()?.memory.read().ok().map(|memory| memory.free),
+        }
+    }
+
+    /// Takes 0.2 s on an idle GPU and up to 1.3 s on a busy one. Our own loads count towards utilisation, so look
+    /// before they start.
+    pub fn look(&mut self) -> Look {
+        let mut look =
+            Look { free_memory_bytes: self.free_memory_bytes(), limit_pct: self.max_busy_pct, ..Look::default() };
+        let Some(gpu) = &self.gpu else { return look };
+        let name = &gpu.device.name;
+        match gpu.processes.read() {
+            Ok(all) => {
+                let others = all.into_iter().filter(|process| !process.own);
+                (look.strangers, look.graphics) = others.partition(|process| process.kind == ProcessKind::Compute);
+            }
+            Err(why) => look.not_watched.push(format!("other processes on {name}: {why}")),
+        }
+        let enough = self.max_busy_pct + self.background_pct.unwrap_or(0.0);
+        match utilisation(&gpu.util_pct, enough) {
+            Ok(util) => look.util_gpu_pct = Some(util),
+            Err(why) => look.not_watched.push(format!("utilisation of {name}: {why}")),
+        }
+        // Beside a compute process the desktop's share is unknown, so the level waits for the first look without one.
+        if !self.looked && look.strangers.is_empty() {
+            let desktop = look.util_gpu_pct.filter(|_| !look.graphics.is_empty());
+            self.background_pct = desktop.filter(|&util| util > 0.0 && util <= MOST_BACKGROUND_PCT);
+            self.looked = desktop.is_none_or(|util| util <= MOST_BACKGROUND_PCT);
+        }
+        if let Some(background) = self.background_pct {
+            look.background_pct = Some(background);
+            look.limit_pct += background;
+            let clients = names(&look.graphics);
+            look.notes.push(format!(
+                "{name} is measured against a background of {background:.0}% from graphics clients: {clients}"
+            ));
+        }
+        look
+    }
+}
+
+/// Stops as soon as the mean is down to `enough`.
+fn utilisation(sensor: &Sensor, enough: f64) -> Result<f64, String> {
+    let mut readings = vec![sensor.read()?];
+    loop {
+        let recent = &readings[readings.len().saturating_sub(WINDOW)..];
+        let mean = recent.iter().sum::<f64>() / recent.len() as f64;
+        if readings.len() >= MOST_READINGS || readings.len() >= WINDOW && mean <= enough {
+            return Ok((mean * 10.0).round() / 10.0);
+        }
+        thread::sleep(READING_GAP);
+        readings.push(sensor.read()?);
+    }
+}

@@ -1,0 +1,96 @@
+//! How much of the host's memory may be taken.
+//!
+//! `MemAvailable` is the measure on unified memory too: CUDA's own figure leaves out page cache that would be
+//! reclaimed, and a cgroup does not see CUDA's allocations.
+
+use super::cgroup;
+use super::root::{self, Root, whole_field};
+use crate::base::model::Amount;
+use crate::base::units::{GIB, KIB};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot tell how much memory is free ({0}); is /proc mounted?")]
+pub struct MemoryError(String);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Memory {
+    /// RAM, or a smaller cgroup limit.
+    pub total_bytes: u64,
+    /// What can be taken without swapping or passing a cgroup limit.
+    pub available_bytes: u64,
+    /// Set where it is under the RAM.
+    pub cgroup_limit_bytes: Option<u64>,
+    /// The whole host's page cache.
+    pub page_cache_bytes: u64,
+    pub swap_total_bytes: u64,
+    pub swap_used_bytes: u64,
+}
+
+impl Memory {
+    /// What the host always keeps: `setting`, or else 10% and at least 1 GiB.
+    pub fn floor_bytes(&self, setting: Option<Amount>) -> u64 {
+        match setting {
+            Some(Amount::Bytes(bytes)) => bytes,
+            Some(Amount::Percent(percent)) => (self.total_bytes as f64 * percent / 100.0) as u64,
+            None => (self.total_bytes / 10).max(GIB),
+        }
+    }
+}
+
+/// The memory as this process can use it.
+pub fn read(root: &Root) -> Result<Memory, MemoryError> {
+    let mut memory = whole_host(root)?;
+    if let Some((limit, room)) = cgroup::memory(root) {
+        memory.cgroup_limit_bytes = (limit < memory.total_bytes).then_some(limit);
+        memory.total_bytes = memory.total_bytes.min(limit);
+        memory.available_bytes = memory.available_bytes.min(room);
+    }
+    Ok(memory)
+}
+
+/// The memory without regard to any cgroup.
+pub fn whole_host(root: &Root) -> Result<Memory, MemoryError> {
+    let path = root.join("proc/meminfo");
+    let info = root::read(&path).map_err(MemoryError)?;
+    let bytes = |key| whole_field(&info, key).map(|kib| kib.saturating_mul(KIB));
+    let needed = |key| bytes(key).ok_or_else(|| MemoryError(format!("{} has no {key}", path.display())));
+    let swap_total_bytes = bytes("SwapTotal").unwrap_or(0);
+    Ok(Memory {
+        total_bytes: needed("MemTotal")?,
+        available_bytes: needed("MemAvailable")?,
+        cgroup_limit_bytes: None,
+        page_cache_bytes: bytes("Cached").unwrap_or(0),
+        swap_total_bytes,
+        swap_used_bytes: swap_total_bytes.saturating_sub(bytes("SwapFree").unwrap_or(0)),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::measure::host::root::tree;
+
+    const MEMINFO: (&str, &str) =
+        ("proc/meminfo", "MemTotal: 125829120 kB\nMemFree: 1024 kB\nMemAvailable: 104857600 kB\n");
+
+    #[test]
+    fn page_cache_is_spare_and_the_floor_is_not() {
+        let (_dir, root) = tree(&[MEMINFO]);
+        let memory = read(&root).unwrap();
+        assert_eq!((memory.available_bytes, memory.floor_bytes(None)), (100 * GIB, 12 * GIB));
+        assert_eq!(memory.floor_bytes(Some(Amount::Percent(50.0))), 60 * GIB);
+        assert_eq!(memory.floor_bytes(Some(Amount::Bytes(200 * GIB))), 200 * GIB);
+    }
+
+    #[test]
+    fn a_smaller_cgroup_limit_stands_for_the_ram() {
+        let (_dir, root) = tree(&[
+            MEMINFO,
+            ("sys/fs/cgroup/memory.max", "4294967296\n"),
+            ("sys/fs/cgroup/memory.current", "1073741824\n"),
+        ]);
+        let memory = read(&root).unwrap();
+        assert_eq!((memory.total_bytes, memory.available_bytes), (4 * GIB, 3 * GIB));
+        assert_eq!(memory.floor_bytes(None), GIB);
+    }
+}

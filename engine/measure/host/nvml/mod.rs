@@ -1,0 +1,171 @@
+//! NVML as a set of separate questions, answered by the library or by a sysroot's `nvml.json`.
+//!
+//! Each [`Query`] is one NVML call, so that a board which lacks one loses nothing else. The file holds exactly what
+//! [`record`] prints, and is read again for each question.
+
+mod live;
+mod replay;
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+use super::Root;
+use super::sensor::{Answer, Sensor};
+
+const NOT_SUPPORTED: &str = "Not Supported";
+
+macro_rules! queries {
+    ($($variant:ident $key:literal,)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub(super) enum Query { $($variant),* }
+
+        impl Query {
+            const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// Its name in `nvml.json`.
+            pub fn key(self) -> &'static str {
+                match self { $(Self::$variant => $key),* }
+            }
+        }
+    };
+}
+
+queries! {
+    Name "name",
+    Uuid "uuid",
+    Pci "pci",
+    SmClock "sm_clock_mhz",
+    MemClock "mem_clock_mhz",
+    Temperature "temp_c",
+    Power "power_w",
+    Energy "energy_mj",
+    Utilization "utilization",
+    Memory "memory",
+    Fan "fan_pct",
+    ClockEvents "clock_events",
+    ComputeProcesses "compute_processes",
+    GraphicsProcesses "graphics_processes",
+    MaxSmClock "max_sm_clock_mhz",
+    DefaultSmClock "default_sm_clock_mhz",
+    MaxMemClock "max_mem_clock_mhz",
+    MemoryBus "memory_bus_bits",
+    PowerLimit "power_limit_w",
+    DefaultPowerLimit "default_power_limit_w",
+    SlowdownTemperature "slowdown_temp_c",
+    Vbios "vbios",
+    GspFirmware "gsp_firmware",
+    Ecc "ecc",
+    Mig "mig",
+    Persistence "persistence_mode",
+    ComputeMode "compute_mode",
+    Link "pcie_link",
+    MaxLink "max_pcie_link",
+}
+
+#[derive(Deserialize)]
+pub(super) struct Utilization {
+    pub gpu: f64,
+    #[serde(default)]
+    pub memory: Option<f64>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Memory {
+    pub total: u64,
+    pub used: u64,
+    pub free: u64,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Process {
+    pub pid: u32,
+    #[serde(default)]
+    pub memory_bytes: Option<u64>,
+}
+
+/// A GPU, or a MIG instance.
+#[derive(Clone)]
+pub(super) enum Handle {
+    Live(live::Handle),
+    /// The file, and a JSON pointer into it.
+    Replay(PathBuf, String),
+}
+
+impl Handle {
+    fn answer(&self, query: Query) -> Answer<Value> {
+        match self {
+            Self::Live(handle) => live::answer(handle, query),
+            Self::Replay(file, pointer) => replay::answer(file, &format!("{pointer}/{}", query.key())),
+        }
+    }
+
+    pub fn ask<T: DeserializeOwned>(&self, query: Query) -> Answer<T> {
+        let value = self.answer(query).map_err(|why| format!("NVML: {why}"))?;
+        serde_json::from_value(value).map_err(|why| format!("NVML: {}: {why}", query.key()))
+    }
+
+    pub fn sensor<T: DeserializeOwned + Send + 'static>(&self, query: Query) -> Sensor<T> {
+        let handle = self.clone();
+        Sensor::new(move || handle.ask(query))
+    }
+
+    /// As [`crate::base::model::DeviceInfo`] spells it.
+    pub fn uuid(&self) -> Option<String> {
+        let uuid = self.ask::<String>(Query::Uuid).ok()?.to_lowercase();
+        Some(uuid.trim_start_matches("gpu-").trim_start_matches("mig-").to_owned())
+    }
+
+    /// Its MIG instances; none unless that mode is on.
+    pub fn instances(&self) -> Vec<Self> {
+        match self {
+            _ if self.ask(Query::Mig) != Ok(true) => Vec::new(),
+            Self::Live(handle) => live::instances(handle).into_iter().map(Self::Live).collect(),
+            Self::Replay(file, pointer) => replay::handles(file, &format!("{pointer}/instances")).unwrap_or_default(),
+        }
+    }
+}
+
+fn replay_file(root: &Root) -> Option<PathBuf> {
+    (!root.is_live()).then(|| root.join("nvml.json"))
+}
+
+/// Every GPU that we may open, in NVML's order.
+pub(super) fn devices(root: &Root) -> Answer<Vec<Handle>> {
+    match replay_file(root) {
+        None => live::devices().map(|all| all.into_iter().map(Handle::Live).collect()),
+        Some(file) => replay::handles(&file, "/devices"),
+    }
+    .map_err(|why| format!("NVML: {why}"))
+}
+
+/// The driver's version, and the newest CUDA that it runs.
+pub(super) fn versions(root: &Root) -> [Option<String>; 2] {
+    match replay_file(root) {
+        None => live::versions(),
+        Some(file) => ["/driver", "/cuda"].map(|key| Some(replay::answer(&file, key).ok()?.as_str()?.to_owned())),
+    }
+}
+
+/// Says what is wrong with a sysroot's `nvml.json`, if it has one.
+pub(super) fn check(root: &Root) -> Answer<()> {
+    replay_file(root).filter(|file| file.exists()).map_or(Ok(()), |file| replay::check(&file))
+}
+
+/// Every answer, as `nvml.json` holds them.
+pub fn record(root: &Root) -> Result<Value, String> {
+    fn answers(handle: &Handle) -> Map<String, Value> {
+        let of = |query: &Query| handle.answer(*query).unwrap_or_else(|why| json!({ "error": why }));
+        Query::ALL.iter().map(|query| (query.key().to_owned(), of(query))).collect()
+    }
+    let with_instances = |handle: &Handle| {
+        let mut all = answers(handle);
+        all.insert("instances".into(), handle.instances().iter().map(answers).collect());
+        all
+    };
+    let devices: Vec<_> = devices(root)?.iter().map(with_instances).collect();
+    let [driver, cuda] = versions(root);
+    Ok(json!({ "driver": driver, "cuda": cuda, "devices": devices }))
+}

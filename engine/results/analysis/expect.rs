@@ -1,0 +1,121 @@
+//! The plan's expectations, each judged on the median of every result that it selects.
+
+use std::collections::HashMap;
+
+use super::figures::{in_cache, selects};
+use super::findings::some_of;
+use super::outline::Outline;
+use super::results::Group;
+use crate::base::model::{Bound, Expectation, Finding, Severity, Verdict};
+use crate::base::units::{format_number, format_quantity};
+use crate::results::record::{Judgement, RunResult};
+
+/// Sets each selected result's `expect`, and gives one finding for each expectation that did not hold.
+pub fn judge(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
+    let medians: HashMap<(String, String), f64> = groups
+        .iter()
+        .filter_map(|group| Some(((group.identity(), group.result.condition.clone()), group.result.median?)))
+        .collect();
+    let mut by_entry: HashMap<String, Vec<usize>> = HashMap::new();
+    groups.iter().zip(0..).for_each(|(group, at)| by_entry.entry(group.result.entry.clone()).or_default().push(at));
+
+    let mut findings = Vec::new();
+    for entry in outline.entries() {
+        for expectation in &entry.expect {
+            let mut chosen = by_entry.get(&entry.id).cloned().unwrap_or_default();
+            chosen.retain(|at| applies(expectation, &groups[*at].result));
+            // A share of the memory's declared figure asks nothing of the sizes that stayed in the cache.
+            let exempt = |at: &usize| in_cache(&groups[*at].result) && groups[*at].result.declared.is_none();
+            if is_share(expectation) && expectation.of.is_none() && !chosen.iter().all(exempt) {
+                chosen.retain(|at| !exempt(at));
+            }
+            let mut misses = Vec::new();
+            for at in &chosen {
+                let group = &mut groups[*at];
+                let whole = match &expectation.of {
+                    Some(condition) => medians.get(&(group.identity(), condition.clone())).copied(),
+                    None => group.result.declared,
+                };
+                misses.extend(hold(expectation, whole, &mut group.result));
+            }
+            let message = match chosen.is_empty() {
+                true => format!(
+                    "The expectation on {} {}{} selected no result. Check its selectors, and that the step ran.",
+                    entry.id,
+                    expectation.metric,
+                    selectors(expectation)
+                ),
+                false if misses.is_empty() => continue,
+                false => {
+                    let source = expectation.source.as_ref().map(|source| format!(" The limit is from: {source}."));
+                    format!("Expectation missed: {}.{}", some_of(&misses, "; "), source.unwrap_or_default())
+                }
+            };
+            findings.push(Finding::new("expectation_missed", Severity::Fail, message));
+        }
+    }
+    findings
+}
+
+fn is_share(expectation: &Expectation) -> bool {
+    [expectation.min, expectation.max].iter().any(|bound| matches!(bound, Some(Bound::Percent(_))))
+}
+
+fn applies(expectation: &Expectation, result: &RunResult) -> bool {
+    let under = match (&expectation.under, &expectation.of) {
+        (Some(condition), _) => *condition == result.condition,
+        // A result is always 100% of itself.
+        (None, reference) => reference.as_ref() != Some(&result.condition),
+    };
+    under && result.metric == expectation.metric && selects(&expectation.select, result)
+}
+
+fn selectors(expectation: &Expectation) -> String {
+    let under = expectation.under.iter().map(|condition| format!(" under={condition}"));
+    expectation.select.iter().map(|(key, value)| format!(" {key}={value}")).chain(under).collect()
+}
+
+/// Judges one result, where `whole` is what a percentage is taken of. Says how it missed, if it did.
+fn hold(expectation: &Expectation, whole: Option<f64>, result: &mut RunResult) -> Option<String> {
+    let of = expectation.of.as_deref().unwrap_or("declared");
+    let limit = |bound: Option<Bound>| match bound? {
+        Bound::Value(value) => Some(value),
+        Bound::Percent(percent) => Some(whole? * percent / 100.0),
+    };
+    let words = |sign: &str, bound: Option<Bound>| match bound? {
+        Bound::Value(value) => Some(format!("{sign} {}", format_quantity(value, &result.unit))),
+        Bound::Percent(percent) => Some(format!("{sign} {percent}% of {of}")),
+    };
+    let (min, max) = (limit(expectation.min), limit(expectation.max));
+    let text = [words("≥", expectation.min), words("≤", expectation.max)].into_iter().flatten();
+    let text = text.collect::<Vec<_>>().join(", ");
+
+    let miss = match (result.median, whole) {
+        (None, _) => {
+            let verdict = if result.verdict == Verdict::Wrong { "wrong" } else { "unsupported" };
+            Some(format!("is {verdict}{}", result.reason.as_ref().map(|why| format!(" ({why})")).unwrap_or_default()))
+        }
+        (_, None) if is_share(expectation) => Some(match &expectation.of {
+            Some(condition) => format!("has no result under {condition} to be a share of"),
+            None if in_cache(result) => "stayed in the cache, which has no declared figure: use a larger size".into(),
+            None => "has no declared figure to be a share of: add a declared line to the plan".into(),
+        }),
+        (Some(median), _) if min.is_some_and(|min| median < min) || max.is_some_and(|max| median > max) => {
+            let share = whole.filter(|whole| is_share(expectation) && *whole != 0.0);
+            let share = share.map(|whole| format!(" ({}% of {of})", format_number(median / whole * 100.0)));
+            Some(format!("is {}{}, expected {text}", format_quantity(median, &result.unit), share.unwrap_or_default()))
+        }
+        _ => None,
+    };
+    let tightest = super::telemetry::extreme;
+    result.expect = Some(match result.expect.take() {
+        None => Judgement { min, max, held: miss.is_none(), text },
+        Some(earlier) => Judgement {
+            min: tightest(earlier.min, min, f64::max),
+            max: tightest(earlier.max, max, f64::min),
+            held: earlier.held && miss.is_none(),
+            text: format!("{}, {text}", earlier.text),
+        },
+    });
+    miss.map(|miss| format!("{} {miss}", result.title()))
+}

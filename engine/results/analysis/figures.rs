@@ -1,0 +1,77 @@
+//! The figures that a result is set against: what is declared, and what is typical of its board.
+
+use std::collections::HashMap;
+
+use super::outline::Outline;
+use super::results::Group;
+use crate::base::boards;
+use crate::base::model::{Case, DeviceInfo};
+use crate::results::record::{RunResult, Typical};
+
+/// The metrics of `memory` that the board's peak bandwidth bounds.
+const DEVICE_MEMORY: [&str; 4] = ["read", "write", "copy", "triad"];
+
+/// Whether its buffer was too small to leave the last-level cache.
+pub fn in_cache(result: &RunResult) -> bool {
+    result.case.get("memory").and_then(|memory| memory.as_str()) == Some("cache")
+}
+
+pub fn is_compute(unit: &str) -> bool {
+    unit.ends_with("OPS")
+}
+
+/// Whether each key has this value in the result's case, or failing that, in its parameters.
+pub fn selects(select: &Case, result: &RunResult) -> bool {
+    select.iter().all(|(key, wanted)| {
+        let own = result.case.get(key).or_else(|| result.params.0.get(key));
+        own.is_some_and(|own| own == wanted || own.to_string() == wanted.to_string())
+    })
+}
+
+/// The clock that a healthy load runs near.
+pub fn default_clock_mhz(device: &DeviceInfo) -> Option<f64> {
+    boards::lookup(device).and_then(|board| Some(board.default_clock_mhz?.value)).or(device.clock_mhz)
+}
+
+pub fn attach(outline: &Outline, groups: &mut [Group]) {
+    let mut left_cache: HashMap<(String, String), bool> = HashMap::new();
+    for result in groups.iter().map(|group| &group.result) {
+        *left_cache.entry((result.entry.clone(), result.metric.clone())).or_default() |= !in_cache(result);
+    }
+    for group in groups {
+        let device = group.members.first().and_then(|(step, _)| outline.devices.get(step.device));
+        let only_cache = !left_cache[&(group.result.entry.clone(), group.result.metric.clone())];
+        let declared =
+            planned(group, only_cache).or_else(|| recorded(group)).or_else(|| tabled(&group.result, device?));
+        let result = &mut group.result;
+        (result.declared, result.declared_source) = declared.filter(|(value, _)| *value > 0.0).unzip();
+        result.share_of_declared = result.median.zip(result.declared).map(|(median, declared)| median / declared);
+        let board = device.and_then(boards::lookup).filter(|_| !in_cache(result));
+        let typical = board.and_then(|board| board.typical(&result.probe, &result.metric, &result.case));
+        result.typical = typical.map(|it| Typical { low: it.low, high: it.high, source: it.source.into() });
+    }
+}
+
+/// The most particular of the plan's figures. It is taken for the memory's, and so kept from a result in the cache,
+/// unless it selects that result or the entry measured nothing else that it could mean.
+fn planned(group: &Group, only_cache: bool) -> Option<(f64, String)> {
+    let result = &group.result;
+    let meant =
+        |select: &Case| !in_cache(result) || only_cache || select.contains_key("memory") || select.contains_key("size");
+    let figures = group.entry?.declared.iter().filter(|it| it.metric == result.metric && selects(&it.select, result));
+    let figure = figures.filter(|it| meant(&it.select)).max_by_key(|it| it.select.len())?;
+    Some((figure.value, figure.source.clone().unwrap_or("the plan".into())))
+}
+
+fn recorded(group: &Group) -> Option<(f64, String)> {
+    let result = &group.result;
+    let figures = group.members.first()?.0.heard.declared.iter().filter(|(metric, tags, ..)| {
+        *metric == result.metric && selects(tags, result) && (!in_cache(result) || tags.contains_key("memory"))
+    });
+    figures.max_by_key(|(_, tags, ..)| tags.len()).map(|(.., value, source)| (*value, source.clone()))
+}
+
+fn tabled(result: &RunResult, device: &DeviceInfo) -> Option<(f64, String)> {
+    let bounded = result.probe == "memory" && DEVICE_MEMORY.contains(&result.metric.as_str()) && !in_cache(result);
+    boards::peak_bandwidth(device).filter(|_| bounded).map(|figure| (figure.value, figure.source.into()))
+}

@@ -1,0 +1,143 @@
+//! Findings on the device and what surrounded it.
+
+use super::super::figures;
+use super::super::kernel::Cluster;
+use super::super::outline::Outline;
+use super::super::results::Group;
+use super::super::telemetry::Track;
+use super::{clause, grouped, some_of};
+use crate::base::model::{Better, DeviceInfo, DeviceKind, Finding, Severity};
+use crate::base::stats;
+use crate::base::units::{counted, format_number, format_quantity, format_seconds};
+
+/// Below this share of its default clock, a busy device is stuck. A power cap leaves an H100 above 0.65.
+const STUCK_SHARE: f64 = 0.6;
+
+pub fn kernel_events(outline: &Outline, clusters: &[Cluster]) -> Vec<Finding> {
+    let by_kind = clusters.iter().map(|it| ((&it.fault_of, &it.count.category, it.count.xid), &it.count));
+    let finding = |((fault_of, category, xid), counts): ((&Option<String>, &String, Option<u32>), Vec<_>)| {
+        let first: &crate::results::record::KernelEventCount = counts[0];
+        let steps: Vec<String> = counts.iter().filter_map(|count| count.step.clone()).collect();
+        let when = match steps.is_empty() {
+            true => format!("{} into the run, outside any step", format_seconds(first.at_s.max(0.0))),
+            false => format!("during step {}", some_of(&steps, ", ")),
+        };
+        let what = xid.map_or(format!("a line of the kind \"{category}\""), |xid| format!("Xid {xid}"));
+        let meaning = clause(first.meaning.as_ref().unwrap_or(&first.message));
+        match fault_of {
+            Some(name) => Finding::new(
+                "gpu_fault",
+                Severity::Fail,
+                format!(
+                    "The kernel logged {what} on {name} {when}: {meaning}. Reboot if it recurs; kernel.jsonl has the lines."
+                ),
+            ),
+            None => Finding::new(
+                "kernel_event",
+                if steps.is_empty() || outline.steps.is_empty() { Severity::Note } else { Severity::Warn },
+                format!("The kernel logged {what} {when}: {meaning}. Repeat any result from that time that looks off."),
+            ),
+        }
+    };
+    grouped(by_kind).into_iter().map(finding).collect()
+}
+
+/// A device that works hard far below its default clock, and gives no reason.
+pub fn stuck_clocks(outline: &Outline, groups: &[Group], tracks: &[Track]) -> Vec<Finding> {
+    let stuck = |(at, (device, track)): (usize, (&DeviceInfo, &Track))| {
+        let default = figures::default_clock_mhz(device).filter(|_| device.is_gpu())?;
+        // A series is often shorter than the sampler's second, so its own reading of the clock counts too.
+        let own = groups.iter().flat_map(|group| &group.members).filter(|(step, _)| step.device == at);
+        let own = own.filter(|(_, series)| track.spells(series.span.0 - 1.0, series.span.1 + 1.0).is_empty());
+        let own = own.filter_map(|(_, series)| series.stats.as_ref().filter(|stats| stats.loaded)?.sm_clock_mhz);
+        let sampled = track.busy.kept().iter().filter_map(|reading| reading.sm_clock_mhz);
+        let (own, sampled): (Vec<f64>, Vec<f64>) = (own.collect(), sampled.collect());
+        let is_low = |clock: &f64| *clock > 0.0 && *clock < STUCK_SHARE * default;
+        let low: Vec<f64> = own.iter().chain(&sampled).copied().filter(is_low).collect();
+        // One or two low samples are a clock on its way up. A series has waited for that.
+        let always = low.len() == own.len() + sampled.len() && (low.len() > 1 || !own.is_empty());
+        let often = low.len() >= 3 && low.len() * 4 >= own.len() + sampled.len();
+        let clock = stats::median(&low).filter(|_| always || often)?;
+
+        let typical = |read: fn(&super::super::Reading) -> Option<f64>, unit: &str| {
+            let readings = track.busy.kept().iter().filter(|reading| reading.sm_clock_mhz.as_ref().is_some_and(is_low));
+            stats::median(&readings.filter_map(read).collect::<Vec<_>>()).map(|value| format!(", {value:.0} {unit}"))
+        };
+        let message = format!(
+            "{} ran at {clock:.0} MHz while busy, against a default of {} MHz{}{}, and {}. {}",
+            device.name,
+            format_number(default),
+            typical(|reading| reading.temp_c, "°C").unwrap_or_default(),
+            typical(|reading| reading.power_w, "W").unwrap_or_default(),
+            if track.reasons_known { "gave no throttle reason" } else { "its throttle reasons could not be read" },
+            cure(device, track)
+        );
+        Some(Finding::new("clock_stuck_low", Severity::Warn, message))
+    };
+    outline.devices.iter().zip(tracks).enumerate().filter_map(stuck).collect()
+}
+
+fn cure(device: &DeviceInfo, track: &Track) -> &'static str {
+    let named = |words: &[&str]| words.iter().any(|word| device.name.contains(word));
+    if named(&["GB10"]) {
+        "Owners report this as a stuck power state that a reboot does not clear: shut down, unplug the mains for a \
+         minute, and start again."
+    } else if track.clocks_set {
+        "Its clocks have been set by hand: \"nvidia-smi -rgc\" and \"nvidia-smi -rac\" release them."
+    } else if named(&["Orin", "Thor", "Tegra"]) {
+        "A low power mode caps the clock: see \"nvpmodel -q\"."
+    } else {
+        "Look for a locked clock or a power-saving mode, and failing that, power the machine off and on."
+    }
+}
+
+pub fn above_declared(groups: &[Group]) -> Vec<Finding> {
+    let above = groups.iter().map(|group| &group.result).filter_map(|result| {
+        let slack = match result.unit.as_str() {
+            // A default clock is no limit, and a data sheet's matrix rate assumes a clock that the device may pass.
+            "MHz" => return None,
+            unit if figures::is_compute(unit) => 1.10,
+            _ => 1.005,
+        };
+        let share = result.share_of_declared.filter(|share| *share > slack && result.better == Some(Better::Higher))?;
+        let (median, declared) = (format_quantity(result.median?, &result.unit), format_number(result.declared?));
+        let text = format!("{} is {median}, {:.0}% of the declared {declared}", result.title(), share * 100.0);
+        Some(((&result.entry, &result.metric), text))
+    });
+    let finding = |(_, what): (_, Vec<String>)| {
+        let message = format!(
+            "Above the declared limit: {}. The data stayed in a cache or was compressed, or the figure is another \
+             device's: try a larger size, and check the figure's source.",
+            some_of(&what, "; ")
+        );
+        Finding::new("above_declared", Severity::Warn, message)
+    };
+    grouped(above).into_iter().map(finding).collect()
+}
+
+pub fn neighbours(groups: &[Group], tracks: &[Track]) -> Option<Finding> {
+    let shared = groups.iter().filter(|group| group.result.shared).count();
+    let names: Vec<String> = tracks.iter().flat_map(|track| track.neighbours.values().cloned()).collect();
+    let who = if names.is_empty() { "Another process".to_owned() } else { some_of(&names, ", ") };
+    let message = format!(
+        "{who} held the GPU beside {} of {}. Its own work can lower them: stop it for clean figures, and compare \
+         only with runs taken beside it.",
+        shared,
+        counted(groups.len(), "result")
+    );
+    (shared > 0).then(|| Finding::new("shared_gpu", Severity::Warn, message))
+}
+
+pub fn not_a_gpu(outline: &Outline) -> Vec<Finding> {
+    let label = |(at, device): (usize, &DeviceInfo)| {
+        let what = match device.kind {
+            DeviceKind::Host => "the cpu backend are the host's",
+            DeviceKind::Software => "a software adapter are those of the CPU that runs it",
+            _ => return None,
+        };
+        let message = format!("Results on {what} ({}), and not a GPU's.", device.name);
+        let measured = outline.steps.iter().any(|step| step.device == at && step.measures && step.probe != "command");
+        measured.then(|| Finding::new("not_a_gpu", Severity::Note, message))
+    };
+    outline.devices.iter().enumerate().filter_map(label).collect()
+}

@@ -1,0 +1,121 @@
+//! Findings on what was planned and not done. With missed expectations and GPU faults, these decide the exit code.
+
+use super::super::outline::{Outline, Step};
+use super::super::results::Group;
+use super::{clause, grouped, some_of};
+use crate::base::model::{Finding, Severity, StepStatus, Verdict};
+use crate::base::units::counted;
+use crate::results::record::RunStatus;
+
+const AFTER_A_WRONG_ANSWER: &str = "No number is given for that work. Faulty memory, an unstable clock or a driver bug \
+                                    can cause this: run it again, and look at the kernel log.";
+
+fn ids(steps: &[&Step]) -> String {
+    some_of(&steps.iter().map(|step| step.id.clone()).collect::<Vec<_>>(), ", ")
+}
+
+pub fn wrong_answers(outline: &Outline, groups: &[Group]) -> Vec<Finding> {
+    let wrong = groups.iter().map(|group| &group.result).filter(|result| result.verdict == Verdict::Wrong);
+    let wrong = wrong.map(|result| {
+        let why = result.reason.as_deref().map(|why| format!(": {}", clause(why))).unwrap_or_default();
+        ((&result.entry, &result.probe), format!("{}{why}", result.title()))
+    });
+    let unnamed = outline.steps.iter().filter(|step| {
+        (step.status == Some(StepStatus::VerifyFailed) || step.heard.failed_check.is_some())
+            && step.heard.series.iter().all(|series| series.verdict != Verdict::Wrong)
+    });
+    let unnamed = unnamed.map(|step| {
+        let why = step.heard.failed_check.clone().or_else(|| step.why()).unwrap_or("a check failed".into());
+        ((&step.entry, &step.probe), format!("step {}: {}", step.id, clause(&why)))
+    });
+    let finding = |((_, probe), what): ((_, &String), Vec<String>)| {
+        let next = match probe.as_str() {
+            "command" => "No number is given for that work. Run the program by itself, and look at its output.",
+            _ => AFTER_A_WRONG_ANSWER,
+        };
+        Finding::new("wrong_answer", Severity::Fail, format!("Wrong answer from {}. {next}", some_of(&what, "; ")))
+    };
+    grouped(wrong.chain(unnamed)).into_iter().map(finding).collect()
+}
+
+pub fn failures(outline: &Outline) -> Vec<Finding> {
+    let ended_badly = outline.steps.iter().filter_map(|step| {
+        let (kind, severity, what, next) = match (step.status?, step.measures) {
+            (StepStatus::Error, _) => ("step_failed", Severity::Fail, "failed", " See stderr.log."),
+            (StepStatus::Timeout, _) => (
+                "step_timeout",
+                Severity::Fail,
+                "timed out",
+                " Raise the timeout if the work is only slow; otherwise look for a hang in the kernel log.",
+            ),
+            (StepStatus::Skipped, true) => ("step_skipped", Severity::Fail, "did not run", ""),
+            _ => return None,
+        };
+        Some(((&step.entry, kind, severity as u8, what, next), (step, severity)))
+    });
+    let finding = |((_, kind, _, what, next), steps): (_, Vec<(&Step, Severity)>)| {
+        let (first, severity) = steps[0];
+        let why = first.why().map(|why| format!(": {}", clause(&why))).unwrap_or_default();
+        let steps: Vec<&Step> = steps.into_iter().map(|(step, _)| step).collect();
+        let noun = if steps.len() == 1 { "Step" } else { "Steps" };
+        Finding::new(kind, severity, format!("{noun} {} {what}{why}.{next}", ids(&steps)))
+    };
+    grouped(ended_badly).into_iter().map(finding).chain(unfinished(outline)).collect()
+}
+
+fn unfinished(outline: &Outline) -> Option<Finding> {
+    let in_flight: Vec<&Step> =
+        outline.steps.iter().filter(|step| step.status == Some(StepStatus::Incomplete)).collect();
+    let unreached: Vec<&Step> =
+        outline.steps.iter().filter(|step| step.status.is_none() && step.span.is_none()).collect();
+    let mut parts = Vec::new();
+    if !in_flight.is_empty() {
+        parts.push(format!("step {} {} in flight", ids(&in_flight), if outline.live { "is" } else { "was" }));
+    }
+    if !unreached.is_empty() {
+        parts.push(format!("{} not reached ({})", counted(unreached.len(), "step"), ids(&unreached)));
+    }
+    let next = match (outline.live, &outline.plan) {
+        (true, _) => "It is still going.",
+        (false, Some(_)) => "\"echolock resume\" with this directory finishes it.",
+        (false, None) => "Run it again.",
+    };
+    let message = format!("The run is incomplete: {}. {next}", parts.join(", and "));
+    (!parts.is_empty()).then(|| Finding::new("incomplete", Severity::Fail, message))
+}
+
+pub fn losses(outline: &Outline, damaged: u64) -> Vec<Finding> {
+    let torn = (damaged > 0).then(|| {
+        let message = format!(
+            "{} of probe.jsonl could not be read, as after a crash or a loss of power. Every whole record was used.",
+            counted(damaged as usize, "line")
+        );
+        Finding::new("damaged_records", Severity::Warn, message)
+    });
+    let overrun = outline.kernel_log.lost.filter(|lost| *lost > 0).map(|lost| {
+        let message = format!(
+            "The kernel log overran, with {} lost, so a fault may have gone unseen. Find what floods it with dmesg.",
+            counted(lost as usize, "line")
+        );
+        Finding::new("kernel_log_lost", Severity::Warn, message)
+    });
+    torn.into_iter().chain(overrun).collect()
+}
+
+/// `failed` says whether another finding already fails the run.
+pub fn whole_run(outline: &Outline, groups: &[Group], failed: bool) -> Option<Finding> {
+    if groups.iter().all(|group| group.result.median.is_none()) {
+        // A command with an oracle and no metric is a check, and passing it is all that was asked.
+        let checked = |step: &Step| step.probe == "command" && step.status == Some(StepStatus::Ok);
+        let unsupported =
+            groups.iter().map(|group| &group.result).find(|result| result.verdict == Verdict::Unsupported);
+        let why = unsupported.and_then(|result| result.reason.as_deref()).map(|why| format!(": {}", clause(why)));
+        let message = format!("Nothing was measured{}.", why.unwrap_or_default());
+        if !outline.steps.iter().any(checked) {
+            return Some(Finding::new("nothing_measured", Severity::Fail, message));
+        }
+    }
+    let unexplained = outline.plan.is_none() && outline.status != RunStatus::Ok && !failed;
+    unexplained
+        .then(|| Finding::new("incomplete", Severity::Fail, "The run's manifest does not say that it ended well."))
+}

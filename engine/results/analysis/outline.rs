@@ -1,0 +1,169 @@
+//! A run's frame: its steps, devices and clock, from the manifest. The streams then fill it in.
+
+use camino::Utf8Path;
+
+use super::legacy;
+use super::series::Heard;
+use crate::base::model::{self, Case, DeviceInfo, Entry, Params, Plan, StepKind, StepStatus};
+use crate::results::record::{self, KernelLogState, Manifest, Record, RunStatus, StepState};
+use crate::results::store;
+
+pub struct Outline {
+    pub run_id: String,
+    pub name: String,
+    pub status: RunStatus,
+    /// A supervisor is writing it now.
+    pub live: bool,
+    pub echolock: Option<String>,
+    pub started: Option<jiff::Timestamp>,
+    /// Null for a run of the Python echolock, whose steps are learnt from its records.
+    pub plan: Option<Plan>,
+    pub env: serde_json::Value,
+    pub devices: Vec<DeviceInfo>,
+    pub steps: Vec<Step>,
+    /// What a step that the manifest does not list starts from.
+    pub blank_step: Step,
+    /// What was recorded outside any step.
+    pub loose: Heard,
+    pub kernel_log: KernelLogState,
+    pub not_watched: Vec<String>,
+    /// For each boot, a reading of its clock and the time into the run at which it was taken.
+    pub boots: Vec<(u64, f64)>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Step {
+    pub id: String,
+    /// A probe step, and not a load, a cache drop or a pause.
+    pub measures: bool,
+    pub entry: String,
+    pub probe: String,
+    pub backend: String,
+    pub condition: String,
+    pub repeat: u32,
+    /// What the plan adds to the case of each result: swept keys, `device`, `cpu`.
+    pub case: Case,
+    pub params: Params,
+    pub point: usize,
+    /// An index into the outline's devices.
+    pub device: usize,
+    pub status: Option<StepStatus>,
+    pub reason: Option<String>,
+    pub shared: bool,
+    pub span: Option<(f64, f64)>,
+    pub heard: Heard,
+}
+
+impl Step {
+    pub fn failed(&self) -> bool {
+        use StepStatus::{Error, Incomplete, Timeout, VerifyFailed};
+        matches!(self.status, Some(VerifyFailed | Error | Timeout | Incomplete))
+    }
+
+    /// Why it did not end well, by the supervisor's account or else the probe's.
+    pub fn why(&self) -> Option<String> {
+        self.reason.clone().or_else(|| self.heard.error.clone())
+    }
+}
+
+impl Outline {
+    pub fn read(dir: &Utf8Path) -> Result<Self, store::Error> {
+        let mut outline = match store::read_manifest(dir) {
+            Ok(manifest) => Self::of(manifest),
+            Err(error @ (store::Error::Damaged { .. } | store::Error::NotARun(_))) => {
+                legacy::outline(dir).ok_or(error)?
+            }
+            Err(error) => return Err(error),
+        };
+        outline.live = outline.status == RunStatus::Running && store::is_live(dir);
+        outline.env = store::read_json(&dir.join(record::ENV_FILE)).unwrap_or_default();
+        if outline.plan.is_none() {
+            outline.devices = legacy::device(&outline).into_iter().collect();
+        }
+        if outline.boots.is_empty() {
+            let first = outline.records(dir, record::PROBE_FILE)?.next().transpose()?;
+            outline.boots.push((first.map_or(0, |record| record.t_ns), 0.0));
+        }
+        Ok(outline)
+    }
+
+    fn of(manifest: Manifest) -> Self {
+        let since_start = |utc: jiff::Timestamp| utc.duration_since(manifest.started).as_secs_f64();
+        let entries: std::collections::HashMap<_, _> =
+            manifest.plan.entries.iter().map(|entry| (entry.id.as_str(), entry)).collect();
+        let step = |state: StepState| {
+            let entry = entries.get(state.step.cell.entry.as_str()).copied();
+            planned(state, entry, &manifest.devices)
+        };
+        Self {
+            steps: manifest.steps.into_iter().map(step).collect(),
+            boots: manifest.boots.iter().map(|boot| (boot.t_ns, since_start(boot.utc))).collect(),
+            run_id: manifest.run_id,
+            name: manifest.plan.name.clone(),
+            status: manifest.status,
+            live: false,
+            echolock: Some(manifest.echolock),
+            started: Some(manifest.started),
+            plan: Some(manifest.plan),
+            env: serde_json::Value::Null,
+            devices: manifest.devices,
+            blank_step: Step { condition: model::IDLE.into(), ..Step::default() },
+            loose: Heard::default(),
+            kernel_log: manifest.kernel_log,
+            not_watched: manifest.not_watched,
+        }
+    }
+
+    pub fn records(&self, dir: &Utf8Path, file: &str) -> Result<store::Records, store::Error> {
+        let records = store::records(dir, file)?;
+        Ok(if self.plan.is_some() { records } else { records.read_by(legacy::record) })
+    }
+
+    /// Seconds from the start of the run, on one axis across reboots.
+    pub fn seconds(&self, boot: u32, t_ns: u64) -> f64 {
+        let (origin_ns, origin_s) = self.boots.get(boot as usize).or(self.boots.last()).copied().unwrap_or_default();
+        origin_s + (i128::from(t_ns) - i128::from(origin_ns)) as f64 / 1e9
+    }
+
+    pub fn time_of(&self, record: &Record) -> f64 {
+        self.seconds(record.boot, record.t_ns)
+    }
+
+    pub fn all_ended(&self) -> bool {
+        self.steps.iter().all(|step| step.status.is_some_and(|status| status != StepStatus::Incomplete))
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        self.plan.as_ref().map_or(&[], |plan| &plan.entries)
+    }
+}
+
+fn planned(state: StepState, entry: Option<&Entry>, devices: &[DeviceInfo]) -> Step {
+    let cell = state.step.cell;
+    let point = entry.and_then(|entry| entry.points.get(cell.point));
+    let mut case = point.map(|point| point.swept.clone()).unwrap_or_default();
+    let named = entry.map_or(&[][..], |entry| &entry.settings.devices);
+    if let (Some(selector), 2..) = (named.get(cell.device), named.len()) {
+        let text = selector.to_string();
+        case.insert("device".into(), text.parse::<u64>().map_or(text.into(), Into::into));
+    }
+    case.extend(cell.cpu.map(|cpu| ("cpu".into(), (cpu as u64).into())));
+    Step {
+        id: state.step.id,
+        measures: state.step.kind == StepKind::Probe,
+        probe: entry.map(|entry| entry.probe.clone()).unwrap_or_default(),
+        backend: devices.get(state.ran_on).map(|device| device.backend.to_string()).unwrap_or_default(),
+        entry: cell.entry,
+        condition: cell.condition,
+        repeat: cell.repeat,
+        case,
+        params: point.map(|point| point.params.clone()).unwrap_or_default(),
+        point: cell.point,
+        device: state.ran_on,
+        status: state.status,
+        reason: state.reason,
+        shared: state.shared,
+        span: None,
+        heard: Heard::default(),
+    }
+}

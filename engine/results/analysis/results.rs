@@ -1,0 +1,205 @@
+//! From series to results: one for each entry, metric, case and condition, with its statistics over repeats.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::figures;
+use super::outline::{Outline, Step};
+use super::series::{Launch, Series};
+use crate::base::model::{Better, Case, Entry, IDLE, ProbeSpec, StepStatus, Verdict};
+use crate::base::stats;
+use crate::results::record::{Ratio, RunResult};
+
+type Members<'a> = Vec<(&'a Step, &'a Series)>;
+
+/// A result, and the series that it was made from.
+pub struct Group<'a> {
+    pub result: RunResult,
+    pub entry: Option<&'a Entry>,
+    pub members: Members<'a>,
+    /// Each repeat's value, by its number.
+    by_repeat: BTreeMap<u32, f64>,
+}
+
+impl Group<'_> {
+    /// The same for a result under every condition.
+    pub fn identity(&self) -> String {
+        identity(&self.result.entry, &self.result.metric, &self.result.case)
+    }
+
+    pub fn finish(self) -> (RunResult, Vec<Vec<Launch>>) {
+        let members = self.members.iter().filter(|_| self.result.median.is_some());
+        let traces = members.map(|(_, series)| series.trace.clone()).filter(|trace| !trace.is_empty()).collect();
+        (self.result, traces)
+    }
+}
+
+fn identity(entry: &str, metric: &str, case: &Case) -> String {
+    format!("{entry}\0{metric}\0{case:?}")
+}
+
+/// In the plan's order of entries and conditions, and the probe's order of metrics and cases.
+pub fn gather<'a>(outline: &'a Outline, specs: &[&'static ProbeSpec]) -> Vec<Group<'a>> {
+    let entries: HashMap<&str, (usize, &Entry)> =
+        outline.entries().iter().enumerate().map(|(at, entry)| (entry.id.as_str(), (at, entry))).collect();
+    let mut steps: Vec<&Step> = outline.steps.iter().filter(|step| step.measures).collect();
+    steps.sort_by_cached_key(|step| {
+        let (place, entry) = entries.get(step.entry.as_str()).copied().unzip();
+        let condition = entry.and_then(|entry| entry.under.iter().position(|name| *name == step.condition));
+        (place, step.point, step.device, step.case.get("cpu").and_then(|cpu| cpu.as_u64()), condition, step.repeat)
+    });
+
+    let mut firsts: HashMap<String, usize> = HashMap::new();
+    let mut members: BTreeMap<(usize, usize), (Case, Members)> = BTreeMap::new();
+    let mut conditions: HashMap<(&str, &str), usize> = HashMap::new();
+    for step in steps {
+        let next = conditions.len();
+        let condition = *conditions.entry((&step.entry, &step.condition)).or_insert(next);
+        // A step that failed for another cause, such as a dead load or a GPU fault, did not measure what was planned.
+        let spoilt = matches!(step.status, Some(StepStatus::Error | StepStatus::Timeout | StepStatus::Skipped));
+        for series in step.heard.series.iter().filter(|series| !spoilt || series.verdict == Verdict::Wrong) {
+            let case = case_of(step, series);
+            let next = firsts.len();
+            let first = *firsts.entry(identity(&step.entry, &series.metric, &case)).or_insert(next);
+            members.entry((first, condition)).or_insert((case, Vec::new())).1.push((step, series));
+        }
+    }
+    let group = |(case, members): (Case, Members<'a>)| {
+        let step = members[0].0;
+        let spec = specs.iter().find(|spec| spec.name == step.probe).copied();
+        summarise(outline, entries.get(step.entry.as_str()).map(|(_, entry)| *entry), spec, case, members)
+    };
+    let mut groups: Vec<Group> = members.into_values().map(group).collect();
+    groups.extend(unsupported_steps(outline, specs, &entries));
+    groups.sort_by_key(|group| entries.get(group.result.entry.as_str()).map(|(at, _)| *at));
+    set_against_idle(&mut groups);
+    figures::attach(outline, &mut groups);
+    groups
+}
+
+fn case_of(step: &Step, series: &Series) -> Case {
+    let mut case = step.case.clone();
+    for (key, value) in &series.tags {
+        // A probe may report the size that it used for a swept `25%`, which differs by repeat: the plan's word stands.
+        if !case.get(key).and_then(|swept| swept.as_str()).is_some_and(|swept| swept.ends_with('%')) {
+            case.insert(key.clone(), value.clone());
+        }
+    }
+    case
+}
+
+fn blank(outline: &Outline, spec: Option<&ProbeSpec>, step: &Step, metric: &str, unit: &str, case: Case) -> RunResult {
+    let device = outline.devices.get(step.device);
+    let show = |(key, value): (&String, _)| match spec.and_then(|spec| spec.kind_of(key)) {
+        Some(kind) => format!("{key}={}", kind.show(value)),
+        None => format!("{key}={value}"),
+    };
+    let known = spec.and_then(|spec| spec.metric(metric));
+    RunResult {
+        entry: step.entry.clone(),
+        probe: step.probe.clone(),
+        backend: step.backend.clone(),
+        metric: metric.to_owned(),
+        case_text: case.iter().map(show).collect::<Vec<_>>().join(", "),
+        case,
+        params: step.params.clone(),
+        condition: step.condition.clone(),
+        unit: unit.to_owned(),
+        median: None,
+        ci: None,
+        repeats: 0,
+        samples: 0,
+        declared: None,
+        expect: None,
+        shared: step.shared,
+        vs_idle: None,
+        verdict: Verdict::Unsupported,
+        reason: None,
+        values: Vec::new(),
+        better: known.map_or_else(|| better_by_unit(unit), |metric| metric.better),
+        device: device.map(|device| device.name.clone()),
+        on_gpu: device.map(|device| device.is_gpu()).or((step.backend == "cpu").then_some(false)),
+        headline: known.is_none_or(|metric| metric.headline),
+        declared_source: None,
+        share_of_declared: None,
+        typical: None,
+        flags: Vec::new(),
+    }
+}
+
+/// For a metric that no spec of ours describes.
+fn better_by_unit(unit: &str) -> Option<Better> {
+    match unit {
+        "ns" | "us" | "µs" | "ms" | "s" | "cycles" => Some(Better::Lower),
+        _ => (unit.ends_with("/s") || unit.ends_with("OPS")).then_some(Better::Higher),
+    }
+}
+
+fn summarise<'a>(
+    outline: &Outline,
+    entry: Option<&'a Entry>,
+    spec: Option<&ProbeSpec>,
+    case: Case,
+    members: Members<'a>,
+) -> Group<'a> {
+    let (step, first) = members[0];
+    let mut result = blank(outline, spec, step, &first.metric, &first.unit, case);
+    let command = entry.and_then(|entry| entry.points.get(step.point)?.command.as_ref());
+    if let Some(metric) = command.and_then(|command| command.metrics.iter().find(|metric| metric.name == first.metric))
+    {
+        (result.better, result.headline) = (Some(metric.better), true);
+    }
+    let with = |verdict: Verdict| members.iter().map(|(_, series)| series).find(|series| series.verdict == verdict);
+    let gravest = [Verdict::Wrong, Verdict::Unverified, Verdict::Verified].into_iter().find_map(with).unwrap_or(&first);
+    (result.verdict, result.reason) = (gravest.verdict, gravest.reason.clone());
+    result.shared = members.iter().any(|(step, _)| step.shared);
+
+    let mut repeats: BTreeMap<u32, Vec<f64>> = BTreeMap::new();
+    for (step, series) in members.iter().filter(|_| result.verdict != Verdict::Wrong) {
+        if let Some(value) = series.value {
+            repeats.entry(step.repeat).or_default().push(value);
+            result.samples = result.samples.saturating_add(series.launches);
+        }
+    }
+    let by_repeat: BTreeMap<u32, f64> =
+        repeats.into_iter().filter_map(|(repeat, values)| Some((repeat, stats::median(&values)?))).collect();
+    result.values = by_repeat.values().copied().collect();
+    result.repeats = result.values.len();
+    (result.median, result.ci) = (stats::median(&result.values), stats::interval(&result.values));
+    Group { result, entry, members, by_repeat }
+}
+
+/// A step that was unsupported as a whole names no metric, so the headline metrics of its probe stand for it.
+fn unsupported_steps<'a>(
+    outline: &'a Outline,
+    specs: &[&'static ProbeSpec],
+    entries: &HashMap<&str, (usize, &'a Entry)>,
+) -> Vec<Group<'a>> {
+    let cell = |step: &Step| identity(&step.entry, &step.condition, &step.case);
+    let heard = outline.steps.iter().filter(|step| !step.heard.series.is_empty());
+    let mut covered: std::collections::HashSet<String> = heard.map(cell).collect();
+    let mut groups = Vec::new();
+    for step in outline.steps.iter().filter(|step| step.measures && step.status == Some(StepStatus::Unsupported)) {
+        let Some(spec) = specs.iter().find(|spec| spec.name == step.probe).filter(|_| covered.insert(cell(step)))
+        else {
+            continue;
+        };
+        groups.extend(spec.metrics.iter().filter(|metric| metric.headline).map(|metric| {
+            let result = blank(outline, Some(spec), step, metric.name, metric.unit, step.case.clone());
+            let reason = step.why().or_else(|| step.heard.notes.last().cloned());
+            let entry = entries.get(step.entry.as_str()).map(|(_, entry)| *entry);
+            Group { result: RunResult { reason, ..result }, entry, members: Vec::new(), by_repeat: BTreeMap::new() }
+        }));
+    }
+    groups
+}
+
+fn set_against_idle(groups: &mut [Group]) {
+    let idle = groups.iter().filter(|group| group.result.condition == IDLE);
+    let idle: HashMap<String, BTreeMap<u32, f64>> =
+        idle.map(|group| (group.identity(), group.by_repeat.clone())).collect();
+    for group in groups.iter_mut().filter(|group| group.result.condition != IDLE) {
+        let Some(idle) = idle.get(&group.identity()) else { continue };
+        let pairs = group.by_repeat.iter().filter_map(|(repeat, value)| Some((*value, *idle.get(repeat)?)));
+        group.result.vs_idle = stats::paired_ratio(pairs).map(|(ratio, ci)| Ratio { ratio, ci });
+    }
+}

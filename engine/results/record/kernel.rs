@@ -1,0 +1,84 @@
+//! The `kernel_event` record: a line of the kernel log that bears on a measurement.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::model::{Backend, DeviceInfo, DeviceKind, PciAddress};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KernelCategory {
+    Xid,
+    /// An NVSwitch error.
+    Sxid,
+    /// Any other complaint of NVIDIA's driver.
+    Nvrm,
+    /// From nvgpu, amdgpu, i915 or xe.
+    Gpu,
+    Oom,
+    Hang,
+    Iommu,
+    Mce,
+    Pcie,
+    /// A category from a later version.
+    #[serde(other)]
+    Other,
+}
+
+impl std::fmt::Display for KernelCategory {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct KernelEvent {
+    pub category: KernelCategory,
+    pub message: String,
+    /// The syslog level, from 0 (emergency) to 7 (debug). Saved logs often lack it, and `seq`.
+    pub priority: Option<u8>,
+    pub seq: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub xid: Option<u32>,
+    /// A PCI address as sysfs spells it, or a platform device such as `17000000.gpu`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
+    /// The process that the line names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub process: Option<String>,
+    /// Whether work was lost: a device fault or a kill, and not a corrected error or a line that leads up to one.
+    #[serde(default)]
+    pub fault: bool,
+    /// What it means, in a sentence.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub explanation: Option<String>,
+}
+
+impl KernelEvent {
+    /// Whether this is a fault of `device`, and so fails the step that it fell in.
+    pub fn is_fault_on(&self, device: &DeviceInfo) -> bool {
+        if !self.fault || !device.is_gpu() {
+            return false;
+        }
+        let named = |words: &[&str]| words.iter().any(|word| device.name.contains(word));
+        let nvidia = device.backend == Backend::Cuda || named(&["NVIDIA", "Tegra"]);
+        let address = self.device.as_deref().and_then(|text| text.parse::<PciAddress>().ok());
+        if let (Some(logged), Some(measured)) = (address, device.pci) {
+            return logged == measured;
+        }
+        // One side has no address, so the driver that wrote the line is all there is to go by.
+        match self.category {
+            KernelCategory::Xid | KernelCategory::Nvrm => nvidia,
+            KernelCategory::Gpu if self.message.contains("nvgpu") => nvidia && device.kind == DeviceKind::Integrated,
+            KernelCategory::Gpu if self.message.contains("amdgpu") => named(&["AMD", "Radeon"]),
+            KernelCategory::Gpu => named(&["Intel"]),
+            _ => false,
+        }
+    }
+
+    /// The process that the OOM killer ended, on the one line of its report that says so.
+    pub fn oom_victim(&self) -> Option<u32> {
+        self.pid.filter(|_| self.category == KernelCategory::Oom && self.fault)
+    }
+}

@@ -1,0 +1,203 @@
+//! `summary.json`: a run's results and findings, derived from its records.
+
+use serde::{Deserialize, Serialize};
+
+use super::{KernelLogState, RunStatus};
+use crate::base::model::{Better, Case, DeviceInfo, Finding, Params, Severity, StepStatus, Verdict};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub v: u32,
+    pub run_id: String,
+    pub status: RunStatus,
+    pub started: Option<jiff::Timestamp>,
+    /// The plan's name.
+    pub plan: String,
+    /// `env.json` as it stands, or null.
+    pub env: serde_json::Value,
+    /// The gravest first.
+    pub findings: Vec<Finding>,
+    pub results: Vec<RunResult>,
+    #[serde(flatten)]
+    pub about: About,
+}
+
+impl Summary {
+    /// Whether a finding of severity `fail` makes the exit code 1.
+    pub fn failed(&self) -> bool {
+        self.findings.iter().any(|finding| finding.severity == Severity::Fail)
+    }
+}
+
+/// What surrounded the results.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct About {
+    pub description: Option<String>,
+    /// The version that started the run; null for the Python echolock.
+    pub echolock: Option<String>,
+    pub host: Option<String>,
+    pub duration_s: Option<f64>,
+    pub devices: Vec<DeviceInfo>,
+    /// For each of `devices`.
+    pub under_load: Vec<UnderLoad>,
+    /// The length of `probe.jsonl` when it was summarised.
+    pub record_bytes: Option<u64>,
+    pub steps: StepCounts,
+    pub features: Vec<Feature>,
+    /// What the probes remarked on.
+    pub notes: Vec<Note>,
+    pub kernel_log: KernelLogState,
+    pub kernel_events: Vec<KernelEventCount>,
+    pub not_watched: Vec<String>,
+}
+
+/// How a device ran while it was measured.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct UnderLoad {
+    /// The median while it was busy.
+    pub sm_clock_mhz: Option<f64>,
+    pub hottest_c: Option<f64>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct StepCounts {
+    pub planned: usize,
+    pub ok: usize,
+    /// The steps that ended otherwise. Those that never started are in neither.
+    pub other: Vec<StepOutcome>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct StepOutcome {
+    pub step: String,
+    pub status: StepStatus,
+    pub reason: Option<String>,
+}
+
+/// One metric of one entry, in one case and under one condition, over all of its repeats.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RunResult {
+    pub entry: String,
+    pub probe: String,
+    pub backend: String,
+    pub metric: String,
+    pub case: Case,
+    pub params: Params,
+    pub condition: String,
+    pub unit: String,
+    /// Of the repeats. Null unless the verdict is `verified` or `unverified`.
+    pub median: Option<f64>,
+    /// The 95% interval over repeats; null with one.
+    pub ci: Option<[f64; 2]>,
+    pub repeats: usize,
+    /// The launches behind those repeats.
+    pub samples: u64,
+    pub declared: Option<f64>,
+    pub expect: Option<Judgement>,
+    pub shared: bool,
+    pub vs_idle: Option<Ratio>,
+    pub verdict: Verdict,
+    pub reason: Option<String>,
+    /// Each repeat's median, in order.
+    #[serde(default)]
+    pub values: Vec<f64>,
+    pub better: Option<Better>,
+    /// The case as a person reads it: `size=256 MiB`.
+    #[serde(default)]
+    pub case_text: String,
+    /// The device's name.
+    pub device: Option<String>,
+    /// False on the `cpu` backend and on a software adapter.
+    pub on_gpu: Option<bool>,
+    /// Whether its probe puts the metric on the first screen.
+    #[serde(default)]
+    pub headline: bool,
+    pub declared_source: Option<String>,
+    /// The median over the declared figure: 1 is all of it.
+    pub share_of_declared: Option<f64>,
+    pub typical: Option<Typical>,
+    /// `throttled`, `power_cap`, `two_modes`, `drift`: what one median does not tell of its launches.
+    #[serde(default)]
+    pub flags: Vec<String>,
+}
+
+impl RunResult {
+    /// The metric and its case: `read (size=4 GiB)`.
+    pub fn label(&self) -> String {
+        if self.case_text.is_empty() { self.metric.clone() } else { format!("{} ({})", self.metric, self.case_text) }
+    }
+
+    /// All that tells it from the other results of its run: `dram read (size=4 GiB) under cpu50`.
+    pub fn title(&self) -> String {
+        match self.condition.as_str() {
+            crate::base::model::IDLE => format!("{} {}", self.entry, self.label()),
+            condition => format!("{} {} under {condition}", self.entry, self.label()),
+        }
+    }
+
+    /// The same for this result in every run, and for no other result of its own run.
+    pub fn key(&self) -> String {
+        format!("{}\0{}\0{:?}\0{}", self.entry, self.metric, self.case, self.condition)
+    }
+
+    pub fn missed_expectation(&self) -> bool {
+        self.expect.as_ref().is_some_and(|judgement| !judgement.held)
+    }
+}
+
+/// The expectations that select a result, taken together.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Judgement {
+    /// The tightest bounds, in the result's unit.
+    pub min: Option<f64>,
+    pub max: Option<f64>,
+    pub held: bool,
+    /// As the plan put them: `≥ 82% of declared`.
+    pub text: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Ratio {
+    pub ratio: f64,
+    pub ci: Option<[f64; 2]>,
+}
+
+/// What others have measured on this board.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Typical {
+    pub low: f64,
+    pub high: f64,
+    pub source: String,
+}
+
+/// Something that a probe asked of the device, and what came of it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Feature {
+    pub entry: String,
+    pub feature: String,
+    pub requested: bool,
+    pub granted: bool,
+    pub effect_observed: Option<bool>,
+    pub evidence: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    pub entry: String,
+    pub message: String,
+}
+
+/// The kernel's lines of one kind within one step.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct KernelEventCount {
+    pub category: String,
+    pub xid: Option<u32>,
+    pub step: Option<String>,
+    /// When the first came, in seconds from the start of the run.
+    pub at_s: f64,
+    pub count: u64,
+    /// The first of them.
+    pub message: String,
+    pub meaning: Option<String>,
+}

@@ -1,0 +1,66 @@
+//! The run directory on disk: one process writes it, and any number may read it meanwhile.
+//!
+//! A stream is only ever appended to and any other file is replaced whole, so a crash, a full disk or a loss of power
+//! costs at most the record in flight.
+
+mod hosts;
+mod read;
+mod write;
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+
+use camino::{Utf8Path, Utf8PathBuf};
+
+pub use hosts::HostsDir;
+pub use read::{Records, catch_up, is_live, read_env, read_json, read_manifest, records};
+pub use write::RunDir;
+
+/// The link, beside the runs, to the one that started last.
+pub const LATEST_LINK: &str = "latest";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {path}: {cause}")]
+    Io { action: &'static str, path: Utf8PathBuf, cause: io::Error },
+    #[error("{0} is not a run directory, as it holds no manifest.json; name one such as runs/latest")]
+    NotARun(Utf8PathBuf),
+    #[error("{path} is damaged: {cause}")]
+    Damaged { path: Utf8PathBuf, cause: serde_json::Error },
+    #[error(
+        "{path} is in format {found}, and this echolock reads up to {}; update echolock",
+        crate::results::record::VERSION
+    )]
+    TooNew { path: Utf8PathBuf, found: u32 },
+    #[error("{0} is still being written by another echolock process; wait for it, or stop it first")]
+    InUse(Utf8PathBuf),
+}
+
+impl Error {
+    fn io(action: &'static str, path: &Utf8Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { action, path: path.to_owned(), cause }
+    }
+}
+
+/// Replaces `path` with what `fill` writes. A reader sees the old file or the new, and a failure leaves the old.
+pub fn replace_file(path: &Utf8Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Error> {
+    let draft = path.with_file_name(format!(".{}.{}.tmp", path.file_name().unwrap_or_default(), std::process::id()));
+    let write = || {
+        let mut file = BufWriter::new(File::create(&draft)?);
+        fill(&mut file)?;
+        file.into_inner()?.sync_data()?;
+        fs::rename(&draft, path)
+    };
+    write().map_err(|cause| {
+        let _ = fs::remove_file(&draft);
+        Error::io("write", path)(cause)
+    })
+}
+
+/// [`replace_file`] with `value` as indented JSON.
+pub fn write_json(path: &Utf8Path, value: &impl serde::Serialize) -> Result<(), Error> {
+    replace_file(path, |file| {
+        serde_json::to_writer_pretty(&mut *file, value)?;
+        file.write_all(b"\n")
+    })
+}

@@ -1,0 +1,51 @@
+//! The `command` load: the user's own program, started again whenever it exits with 0.
+
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+
+use super::{Counts, Crew, Gauge, Reading};
+use crate::base::model::Program;
+
+/// A program that ends at once is not started more often than this.
+const SHORTEST_TURN: Duration = Duration::from_millis(10);
+
+pub struct Repeated {
+    name: String,
+    starts: Arc<AtomicU64>,
+}
+
+pub fn start(program: Program, crew: &Crew) -> anyhow::Result<Repeated> {
+    let (name, args) = program.run.split_first().context("it names no program")?;
+    let mut command = Command::new(if name.contains('/') { program.dir.join(name) } else { name.into() });
+    command.args(args).envs(&program.env).current_dir(&program.dir).stdin(Stdio::null());
+    let repeated = Repeated { name: name.clone(), starts: Arc::default() };
+    let (name, starts) = (name.clone(), repeated.starts.clone());
+    crew.spawn(move || {
+        loop {
+            let began = Instant::now();
+            let mut child = command.spawn().with_context(|| format!("cannot start {name} in {}", program.dir))?;
+            starts.fetch_add(1, Relaxed);
+            let status = child.wait().with_context(|| format!("cannot wait for {name}"))?;
+            ensure!(status.success(), "{name} ended with {status}; its output is in stderr.log");
+            thread::sleep(SHORTEST_TURN.saturating_sub(began.elapsed()));
+        }
+    })?;
+    Ok(repeated)
+}
+
+impl Gauge for Repeated {
+    fn counts(&self) -> Counts {
+        Counts::default()
+    }
+
+    fn judge(&self, _: Counts, _: f64) -> Reading {
+        let starts = self.starts.load(Relaxed);
+        let detail = format!("{} running, on start number {starts}", self.name);
+        Reading { achieved: starts as f64, target: None, unit: "starts".into(), on_target: starts > 0, detail }
+    }
+}

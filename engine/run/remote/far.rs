@@ -1,0 +1,107 @@
+//! A host's side: runs or resumes the plan of an order, and hands the records back.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use signal_hook::consts::{SIGHUP, SIGINT};
+
+use super::localise::{home, localise};
+use super::protocol::{self, Ending, Message, Order, Place};
+use crate::measure::host::Root;
+use crate::results::record::HostStatus;
+use crate::results::store;
+use crate::run::runner::{self, Error, Finished, Halt, NewRun, Observer, Options, Resume, Stop};
+
+/// The whole life of echolock on a host.
+pub fn serve(stop: Stop, observer: Observer) -> io::Result<()> {
+    let out = &mut io::stdout();
+    Message::Ready.send(out)?;
+    let mut line = String::new();
+    io::stdin().read_line(&mut line)?;
+    let order: Order = serde_json::from_str(&line)?;
+    let home = home().unwrap_or("/".into());
+    // A user with no home on a compute node can still measure it.
+    let _ = std::env::set_current_dir(&home);
+    let (folder, received) = match &order.place {
+        Place::Shared(folder) => (folder.clone(), None),
+        Place::Own(name) => {
+            let state = std::env::var("XDG_STATE_HOME").ok().map(Utf8PathBuf::from).filter(|path| path.is_absolute());
+            (state.unwrap_or(home.join(".local/state")).join("echolock").join(name), Some(listen(stop.clone())))
+        }
+    };
+    let ending = ending(carry_out(order, &folder, &home, stop, observer));
+    let Some(received) = received else { return Message::Ended(ending).send(out) };
+
+    protocol::run_in(&folder).iter().try_for_each(|run| send_files(run, out))?;
+    let finished = ending.status.is_finished();
+    Message::Ended(ending).send(out)?;
+    if finished && received.recv().is_ok() { fs::remove_dir_all(folder) } else { Ok(()) }
+}
+
+/// Stops the run when the sender asks, or is gone. The channel tells that the sender has all the files.
+fn listen(stop: Stop) -> Receiver<()> {
+    let (tell, received) = mpsc::channel();
+    thread::spawn(move || {
+        for line in io::stdin().lines().map_while(Result::ok) {
+            match line.as_str() {
+                protocol::STOP => stop.request(SIGINT),
+                protocol::RECEIVED => _ = tell.send(()),
+                _ => {}
+            }
+        }
+        stop.request(SIGHUP);
+    });
+    received
+}
+
+fn carry_out(
+    order: Order,
+    folder: &Utf8Path,
+    home: &Utf8Path,
+    stop: Stop,
+    observer: Observer,
+) -> Result<Finished, Error> {
+    let Order { mut plan, flags, retry, begun, .. } = order;
+    let root = Root::new(flags.sysroot.as_deref().map(AsRef::as_ref)).map_err(|why| Error::Invalid(why.to_string()))?;
+    let options = Options {
+        root,
+        kmsg: flags.kmsg,
+        telemetry: !flags.no_telemetry,
+        force: flags.force,
+        stop,
+        ..Options::default()
+    };
+    if let Some(run) = protocol::run_in(folder) {
+        return runner::resume(&run, Resume { retry, deadline_s: plan.policy.deadline_s }, &options, observer);
+    } else if begun {
+        let remedy = "to start it over, remove the part that came back";
+        return Err(Error::Invalid(format!("its unfinished run is no longer in {folder}; {remedy}")));
+    }
+    localise(&mut plan, order.home.as_deref(), home).map_err(Error::Unavailable)?;
+    runner::run(plan, &NewRun { out: folder.into(), condition: None, any_board: flags.any_board }, &options, observer)
+}
+
+fn ending(outcome: Result<Finished, Error>) -> Ending {
+    match outcome {
+        Ok(Finished { halt: Some(halt @ (Halt::Busy(_) | Halt::Disk(_))), .. }) => Ending::new(HostStatus::Busy, halt),
+        Ok(Finished { halt: Some(halt), .. }) => Ending::new(HostStatus::Interrupted, halt),
+        Ok(Finished { summary: Err(why), .. }) => Ending::new(HostStatus::Interrupted, why),
+        Ok(Finished { dir, summary: Ok(summary), .. }) => Ending::of_run(&dir, &summary),
+        Err(why @ (Error::Refused(_) | Error::Store(store::Error::InUse(_)))) => Ending::new(HostStatus::Busy, why),
+        Err(why @ Error::Interrupted(_)) => Ending::new(HostStatus::Interrupted, why),
+        Err(why) => Ending::new(HostStatus::Unusable, why),
+    }
+}
+
+fn send_files(run: &Utf8Path, out: &mut io::Stdout) -> io::Result<()> {
+    for name in protocol::RUN_FILES.into_iter().filter(|name| run.join(name).exists()) {
+        let file = File::open(run.join(name))?;
+        let bytes = file.metadata()?.len();
+        Message::File { name: name.into(), bytes }.send(out)?;
+        io::copy(&mut file.take(bytes), out)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,149 @@
+//! What Slurm's own commands say of its nodes and of our jobs. Only formats that are the same from 20.02 on are read,
+//! and no accounting is needed.
+
+use std::collections::{HashMap, HashSet};
+use std::process::Command;
+
+use super::super::launch;
+use crate::run::runner::Error;
+
+/// One node in one partition.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub partition: String,
+    pub in_default: bool,
+    pub gpus: usize,
+    pub limit_minutes: Option<u64>,
+    /// Why it will start no job.
+    pub out_of_service: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Queued {
+    pub state: String,
+    pub reason: String,
+    pub node: String,
+}
+
+impl Queued {
+    pub fn is_over(&self) -> bool {
+        let ends = "COMPLETED FAILED CANCELLED TIMEOUT DEADLINE PREEMPTED NODE_FAIL BOOT_FAIL OUT_OF_MEMORY";
+        ends.split(' ').any(|end| end == self.state)
+    }
+}
+
+/// Without the user's own filters, which would hide jobs and nodes.
+fn query(name: &str) -> Command {
+    let mut command = launch::tool(name);
+    let prefix = format!("{}_", name.to_uppercase());
+    for (key, _) in std::env::vars_os().filter(|(key, _)| key.to_string_lossy().starts_with(&prefix)) {
+        command.env_remove(key);
+    }
+    command
+}
+
+/// In `partition`, or else in any.
+pub fn nodes(partition: Option<&str>) -> Result<Vec<Node>, Error> {
+    let mut sinfo = query("sinfo");
+    sinfo.args(["--noheader", "--Node", "--format=%N|%P|%T|%G|%l|%E"]);
+    sinfo.args(partition.map(|partition| format!("--partition={partition}")));
+    let listing = launch::ask(&mut sinfo).map_err(|why| Error::Unavailable(why.to_string()))?;
+    Ok(listing.lines().filter_map(parse_node).collect())
+}
+
+/// Each node once, in the default partition if it is in that.
+pub fn by_name(mut nodes: Vec<Node>) -> HashMap<String, Node> {
+    nodes.reverse();
+    nodes.sort_by_key(|node| node.in_default);
+    nodes.into_iter().map(|node| (node.name.clone(), node)).collect()
+}
+
+/// The nodes of `nodelist`, or else all of the partition's, or else of the default partition.
+pub fn choose(nodelist: Option<&str>, partition: Option<&str>) -> Result<Vec<String>, Error> {
+    let all = nodes(partition)?;
+    let place = partition.map_or("Slurm".into(), |partition| format!("the partition {partition}"));
+    let mut names: Vec<String> = match nodelist {
+        Some(list) if list.starts_with('-') => return Err(Error::Invalid(format!("{list:?} is not a list of nodes"))),
+        Some(list) => {
+            launch::ask(query("scontrol").args(["show", "hostnames", list]))?.lines().map(String::from).collect()
+        }
+        None => {
+            all.iter().filter(|node| partition.is_some() || node.in_default).map(|node| node.name.clone()).collect()
+        }
+    };
+    let (known, mut seen) = (by_name(all), HashSet::new());
+    names.retain(|name| seen.insert(name.clone()));
+    match names.iter().find(|name| !known.contains_key(*name)) {
+        Some(name) => Err(Error::Invalid(format!("{place} has no node {name}; `sinfo --Node` lists them"))),
+        None if names.is_empty() => {
+            Err(Error::Invalid(format!("{place} gives no nodes; name some with --nodelist or --partition")))
+        }
+        None => Ok(names),
+    }
+}
+
+fn parse_node(line: &str) -> Option<Node> {
+    let [name, partition, state, gres, limit, reason] = line.splitn(6, '|').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    // A star marks a node that does not answer. One that is only powered down starts when it is needed.
+    let out =
+        state.ends_with('*') || ["down", "drain", "fail", "inval", "future"].iter().any(|out| state.starts_with(out));
+    let why = if reason == "none" { String::new() } else { format!(": {reason}") };
+    let state = state.replace('*', " and not responding");
+    Some(Node {
+        name: name.into(),
+        partition: partition.trim_end_matches('*').into(),
+        in_default: partition.ends_with('*'),
+        gpus: gpus(gres),
+        limit_minutes: minutes(limit),
+        out_of_service: out.then(|| format!("Slurm has it as {state}{why}")),
+    })
+}
+
+/// Of `gpu:h100:8(S:0,1),shard:16`.
+fn gpus(gres: &str) -> usize {
+    let count = |item: &str| item.split('(').next()?.strip_prefix("gpu:")?.rsplit(':').next()?.parse::<usize>().ok();
+    gres.split(',').filter_map(count).sum()
+}
+
+/// Of `[[days-]hours:]minutes:seconds`; `None` for `infinite`.
+fn minutes(limit: &str) -> Option<u64> {
+    let fields = limit.rsplit([':', '-']).skip(1).zip([1, 60, 24 * 60]);
+    fields.map(|(field, worth)| Some(field.parse::<u64>().ok()? * worth)).sum::<Option<u64>>().filter(|&sum| sum > 0)
+}
+
+/// The user's jobs of this name, by id. Slurm forgets a job some minutes after its end.
+pub fn jobs(name: &str) -> Result<HashMap<u64, Queued>, Error> {
+    let flags = ["--noheader", "--all", "--me", "--states=all", "--format=%A|%T|%n|%r"];
+    let parse = |line: &str| {
+        let [id, state, node, reason] = line.splitn(4, '|').collect::<Vec<_>>()[..] else { return None };
+        Some((id.parse().ok()?, Queued { state: state.into(), reason: reason.into(), node: node.into() }))
+    };
+    Ok(launch::ask(query("squeue").args(flags).arg(format!("--name={name}")))?.lines().filter_map(parse).collect())
+}
+
+/// Ids come round again, so a job is cancelled only if it has the name too.
+pub fn cancel(name: &str, ids: &[u64]) -> Result<(), Error> {
+    if ids.is_empty() {
+        return Ok(());
+    }
+    launch::ask(query("scancel").arg(format!("--name={name}")).args(ids.iter().map(u64::to_string))).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_is_read_with_its_gpus_its_limit_and_its_trouble() {
+        let node = parse_node("g1|gpu*|mixed|gpu:h100:4(S:0,1),gpu:2,shard:16|1-02:30:00|none").unwrap();
+        assert_eq!((node.in_default, node.gpus, node.limit_minutes, node.out_of_service), (true, 6, Some(1590), None));
+        let node = parse_node("c1|cpu|down*|(null)|infinite|fan | psu").unwrap();
+        assert_eq!((node.in_default, node.gpus, node.limit_minutes), (false, 0, None));
+        assert_eq!(node.out_of_service.unwrap(), "Slurm has it as down and not responding: fan | psu");
+        let asleep = parse_node("c2|cpu|idle~|(null)|30:00|none").unwrap();
+        assert_eq!((asleep.limit_minutes, asleep.out_of_service), (Some(30), None));
+    }
+}

@@ -1,0 +1,123 @@
+//! Going on with a run from its stored plan. No step that ran to its end is run again, whatever its outcome.
+
+use std::time::Duration;
+
+use camino::Utf8Path;
+
+use super::gate::Gate;
+use super::journal::{self, Journal, Outcome};
+use super::supervisor::Supervisor;
+use super::telemetry::Telemetry;
+use super::{Error, Finished, Notice, Observer, Options, admission, devices, scratch, start, supervisor};
+use crate::base::model::{StepKind, StepStatus, WhenBusy};
+use crate::measure::host;
+use crate::probes;
+use crate::results::record::{self, Manifest, RunStatus, StepState};
+use crate::results::store::{self, RunDir};
+
+/// The reason of a step that is held back. Later resumes know it by this text.
+const HOST_WENT_DOWN: &str =
+    "the host went down while this step was in flight, perhaps because of it; `echolock resume --retry` runs it again";
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Resume {
+    /// Also run the step that was in flight when the host went down.
+    pub retry: bool,
+    /// The plan's own deadline bounded the first sitting. Without this one, all that is left is run.
+    pub deadline_s: Option<f64>,
+}
+
+/// Runs what is left of the run in `path`.
+pub fn resume(path: &Utf8Path, how: Resume, options: &Options, observer: Observer) -> Result<Finished, Error> {
+    store::read_manifest(path)?;
+    // `latest` may come to point elsewhere while this runs.
+    let path = &if path.is_symlink() { path.canonicalize_utf8().unwrap_or_else(|_| path.into()) } else { path.into() };
+    let dir = RunDir::reopen(path)?;
+    let mut manifest = store::read_manifest(path)?;
+    check_whole(&manifest).map_err(|why| Error::Invalid(format!("cannot resume {path}: {why}")))?;
+    scratch::clear_all(path, &manifest).iter().for_each(|warning| observer(Notice::Warning(warning)));
+
+    let boot = journal::boot(&options.root);
+    let cut_short = store::catch_up(path, &mut manifest)?.map(|(step, in_boot)| {
+        let rebooted = manifest.boots.get(in_boot as usize).is_none_or(|then| then.id != boot.id);
+        let state = &mut manifest.steps[step];
+        if rebooted && matches!(state.step.kind, StepKind::Probe | StepKind::LoadWarmup) {
+            state.reason = Some(HOST_WENT_DOWN.into());
+        }
+        (step, Outcome { status: StepStatus::Incomplete, reason: state.reason.clone() })
+    });
+    manifest.steps.chunk_by_mut(|one, next| one.step.cell == next.step.cell).for_each(|cell| reopen(cell, how.retry));
+    for held in manifest.steps.iter().filter(|state| is_held(state)) {
+        observer(Notice::Warning(&format!("{} is left out: {HOST_WENT_DOWN}", held.step.id)));
+    }
+    if manifest.steps.iter().all(|state| state.status.is_some()) && cut_short.is_none() {
+        observer(Notice::Note("no step is left to run"));
+        return Ok(supervisor::conclude(Journal::new(dir, manifest), None));
+    }
+
+    let mut plan = manifest.plan.clone();
+    plan.policy.deadline_s = how.deadline_s;
+    if options.force {
+        plan.policy.when_busy = WhenBusy::Share;
+    }
+    admission::admit_cpus(&plan)?;
+    manifest.devices = devices::find_again(&manifest.devices, &options.stop)?;
+    manifest.devices.iter().for_each(|device| observer(Notice::Device { device, why: None }));
+    let gate = Gate::enter(&options.root, &manifest.devices, &plan.policy, &options.stop, observer)?;
+    start::admit_steps(&manifest, &start::free_on_each(&plan, &manifest.devices, &gate, options)?, path)?;
+    let telemetry = Telemetry::start(options, &mut manifest, observer)?;
+    if !path.join(record::ENV_FILE).exists() {
+        store::write_json(&path.join(record::ENV_FILE), &host::env::read(&options.root, &manifest.devices))?;
+    }
+
+    if manifest.boots.last().is_none_or(|last| last.id != boot.id) {
+        manifest.boots.push(boot);
+    }
+    (manifest.status, manifest.ended) = (RunStatus::Running, None);
+    dir.write_manifest(&manifest)?;
+    let mut journal = Journal::new(dir, manifest);
+    if let Some((step, outcome)) = cut_short {
+        let as_reopened = journal.manifest.steps[step].clone();
+        journal.end_step(step, outcome, Duration::ZERO, false);
+        journal.manifest.steps[step] = as_reopened;
+    }
+    Ok(Supervisor::new(&plan, journal, gate, telemetry, options, observer).run_to_end())
+}
+
+/// A manifest is a file like any other, so its indices are checked before they are used.
+fn check_whole(manifest: &Manifest) -> Result<(), String> {
+    let specs = probes::specs();
+    if let Some(entry) = manifest.plan.entries.iter().find(|entry| specs.iter().all(|spec| spec.name != entry.probe)) {
+        return Err(format!("this echolock has no probe {}; the run began with {}", entry.probe, manifest.echolock));
+    }
+    let estimator = crate::plan::Estimator::new(&manifest.plan, &specs);
+    let fits = |state: &&StepState| {
+        let point = estimator.entry(&state.step).and_then(|entry| entry.points.get(state.step.cell.point));
+        point.is_some() && state.ran_on < manifest.devices.len()
+    };
+    match manifest.steps.iter().find(|state| !fits(state)) {
+        Some(state) => Err(format!("its manifest is damaged, as the step {} is not of its plan", state.step.id)),
+        None => Ok(()),
+    }
+}
+
+fn is_held(state: &StepState) -> bool {
+    state.status == Some(StepStatus::Incomplete) && state.reason.as_deref() == Some(HOST_WENT_DOWN)
+}
+
+/// Marks as unreached the steps of one cell that are to be run. A probe that is run again needs its cache drop and its
+/// loads again too.
+fn reopen(cell: &mut [StepState], retry: bool) {
+    use StepStatus::{Error, Incomplete, Skipped, Timeout};
+    let open = |state: &StepState| matches!(state.status, None | Some(Incomplete | Skipped));
+    let probe = cell.iter().find(|state| state.step.kind == StepKind::Probe);
+    let failed = cell.iter().any(|state| matches!(state.status, Some(Error | Timeout)));
+    let unprepared = failed && probe.is_some_and(|probe| probe.status == Some(Skipped));
+    if cell.iter().any(is_held) && !retry || unprepared {
+        return;
+    }
+    let whole = probe.is_some_and(open);
+    for state in cell.iter_mut().filter(|state| whole || open(state)) {
+        (state.status, state.duration_s, state.reason, state.shared) = (None, None, None, false);
+    }
+}

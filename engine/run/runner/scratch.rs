@@ -1,0 +1,34 @@
+//! A run's scratch folders. Their names follow from the manifest, so `resume` finds what a crash left, and nothing is
+//! ever removed but a folder of that name.
+
+use std::collections::BTreeSet;
+use std::{fs, io};
+
+use camino::{Utf8Path, Utf8PathBuf};
+
+use crate::base::model::Entry;
+use crate::results::record::Manifest;
+
+/// Where the steps of `entry` keep their files: under its `scratch-dir`, or else inside the run directory.
+pub fn folder(run_dir: &Utf8Path, manifest: &Manifest, entry: &Entry) -> Utf8PathBuf {
+    // Runs under different `--out` folders may have one id.
+    let name = format!("echolock-scratch-{}-{:09}", manifest.started.as_second(), manifest.started.subsec_nanosecond());
+    let folder = entry.settings.scratch_dir.as_deref().unwrap_or(run_dir).join(name);
+    // A user's program runs in another directory.
+    camino::absolute_utf8(&folder).unwrap_or(folder)
+}
+
+pub fn clear(folder: &Utf8Path) -> Result<(), String> {
+    match fs::remove_dir_all(folder) {
+        Err(error) if !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            Err(format!("cannot clear the scratch folder {folder}: {error}"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Clears every scratch folder of a run, and says which it could not.
+pub fn clear_all(run_dir: &Utf8Path, manifest: &Manifest) -> Vec<String> {
+    let folders: BTreeSet<_> = manifest.plan.entries.iter().map(|entry| folder(run_dir, manifest, entry)).collect();
+    folders.iter().filter_map(|folder| clear(folder).err()).collect()
+}

@@ -1,0 +1,148 @@
+//! From a resolved plan to a run in flight. The checks go from the cheapest to the one that may wait, and all come
+//! before the run directory, any context and any allocation.
+
+use std::collections::{BTreeMap, HashSet};
+
+use camino::Utf8Path;
+
+use super::admission::{self, Free};
+use super::gate::Gate;
+use super::journal::{self, Journal};
+use super::supervisor::Supervisor;
+use super::telemetry::Telemetry;
+use super::{Error, Finished, NewRun, Notice, Observer, Options, devices, sets};
+use crate::base::model::{DeviceInfo, Entry, Finding, Load, Needs, Plan, Room, Severity, Step, StepKind, WhenBusy};
+use crate::base::sys;
+use crate::measure::host;
+use crate::plan::{self, Estimator};
+use crate::probes;
+use crate::results::record::{self, KernelLogState, Manifest, RunStatus, StepState};
+use crate::results::store::{self, RunDir};
+
+/// Runs `plan` into a new run directory, and tells `observer` how it goes.
+pub fn run(mut plan: Plan, new: &NewRun, options: &Options, observer: Observer) -> Result<Finished, Error> {
+    if let Some(unknown) = options.inject.keys().find(|id| plan.entries.iter().all(|entry| entry.id != **id)) {
+        return Err(Error::Invalid(format!("there is no entry {unknown} to inject a fault into")));
+    }
+    if options.force {
+        plan.policy.when_busy = WhenBusy::Share;
+    }
+    admission::admit_cpus(&plan)?;
+    let chosen = devices::choose(&mut plan, &options.stop, observer)?;
+    chosen.warnings.iter().for_each(|warning| observer(Notice::Warning(warning)));
+    let other_board = devices::match_board(&mut plan, &chosen.devices, new.any_board)?;
+    other_board.iter().for_each(|note| observer(Notice::Note(note)));
+
+    let gate = Gate::enter(&options.root, &chosen.devices, &plan.policy, &options.stop, observer)?;
+    let mut findings = Vec::new();
+    findings.extend(
+        chosen
+            .why
+            .filter(|_| !chosen.devices.iter().any(DeviceInfo::is_gpu))
+            .map(|why| Finding::new("no_gpu", Severity::Note, format!("The auto backend {why}."))),
+    );
+    findings.extend(chosen.warnings.into_iter().map(|warning| Finding::new("device", Severity::Warn, warning)));
+    findings.extend(other_board.map(|note| Finding::new("other_board", Severity::Note, note)));
+
+    let mut rooms = BTreeMap::new();
+    let free = free_on_each(&plan, &chosen.devices, &gate, options)?;
+    for entry in &plan.entries {
+        let in_memory = scratch_in_memory(entry, &new.out);
+        let room_on = |device: usize| {
+            let burdens: Vec<_> =
+                entry.under.iter().map(|name| free[device].burden(loads(&plan, name), in_memory)).collect();
+            free[device].room(&burdens)
+        };
+        let room = |&own: &usize| {
+            let used = entry.points.iter().flat_map(|it| sets::with_peers(entry, &it.params, &chosen.devices, own));
+            used.filter(|device| *device != own).map(room_on).fold(room_on(own), sets::least)
+        };
+        rooms.insert(entry.id.clone(), chosen.by_entry[&entry.id].iter().map(room).collect());
+    }
+    let unreached = |step: Step| {
+        let ran_on = chosen.by_entry[&step.cell.entry][step.cell.device];
+        StepState { step, ran_on, status: None, duration_s: None, reason: None, shared: false }
+    };
+    let mut manifest = Manifest {
+        v: record::VERSION,
+        run_id: String::new(),
+        status: RunStatus::Running,
+        echolock: env!("CARGO_PKG_VERSION").into(),
+        started: jiff::Timestamp::now(),
+        ended: None,
+        // Small enough that a script which reads JSON numbers as doubles gets it exactly.
+        seed: plan.policy.seed.unwrap_or_else(|| fastrand::u64(..1 << 53)),
+        steps: plan::schedule(&plan).into_iter().map(unreached).collect(),
+        plan: plan.clone(),
+        devices: chosen.devices,
+        rooms,
+        boots: vec![journal::boot(&options.root)],
+        kernel_log: KernelLogState::default(),
+        not_watched: Vec::new(),
+    };
+    admit_steps(&manifest, &free, &new.out)?;
+    let env = host::env::read(&options.root, &manifest.devices);
+    let telemetry = Telemetry::start(options, &mut manifest, observer)?;
+    if let Some(signal) = options.stop.signal() {
+        return Err(Error::Interrupted(signal));
+    }
+
+    let name = match (&new.condition, manifest.devices.first()) {
+        (Some(condition), Some(device)) => format!("{}-{}-{condition}", plan.name, device.backend),
+        _ => plan.name.clone(),
+    };
+    let dir = RunDir::create(&new.out, &name, &mut manifest)?;
+    for error in [store::write_json(&dir.path().join(record::ENV_FILE), &env), dir.link_as_latest()] {
+        error.unwrap_or_else(|error| observer(Notice::Warning(&error.to_string())));
+    }
+    let mut supervisor = Supervisor::new(&plan, Journal::new(dir, manifest), gate, telemetry, options, observer);
+    findings.into_iter().for_each(|finding| supervisor.record_finding(finding));
+    Ok(supervisor.run_to_end())
+}
+
+pub fn loads<'a>(plan: &'a Plan, condition: &str) -> &'a [Load] {
+    plan.conditions.get(condition).map_or(&[], |condition| &condition.loads)
+}
+
+pub fn room_of(manifest: &Manifest, state: &StepState) -> Room {
+    let rooms = manifest.rooms.get(&state.step.cell.entry);
+    rooms.and_then(|rooms| rooms.get(state.step.cell.device)).copied().unwrap_or(Room::NOMINAL)
+}
+
+pub fn scratch_in_memory(entry: &Entry, out: &Utf8Path) -> bool {
+    sys::disk::of(entry.settings.scratch_dir.as_deref().unwrap_or(out)).is_ok_and(|disk| disk.in_memory)
+}
+
+pub fn free_on_each(plan: &Plan, devices: &[DeviceInfo], gate: &Gate, options: &Options) -> Result<Vec<Free>, Error> {
+    let free = |(at, device)| Free::read(&options.root, device, plan.policy.memory_floor, || gate.free_bytes(at));
+    devices.iter().enumerate().map(free).collect::<Result<_, _>>().map_err(Error::Unavailable)
+}
+
+/// Refuses the run if any step that is still to come would not fit, as things stand.
+pub fn admit_steps(manifest: &Manifest, free: &[Free], out: &Utf8Path) -> Result<(), Error> {
+    admission::admit_disk(out, 0).map_err(Error::Refused)?;
+    let estimator = Estimator::new(&manifest.plan, &probes::specs());
+    let mut admitted = HashSet::new();
+    for state in manifest.steps.iter().filter(|state| state.status.is_none() && state.step.kind == StepKind::Probe) {
+        let cell = &state.step.cell;
+        let entry = estimator.entry(&state.step);
+        let Some(entry) = entry.filter(|_| admitted.insert((&cell.entry, cell.point, cell.device, &cell.condition)))
+        else {
+            continue;
+        };
+        let probe = estimator.probe(&state.step, &room_of(manifest, state));
+        let burden = free[state.ran_on].burden(loads(&manifest.plan, &cell.condition), scratch_in_memory(entry, out));
+        let scratch = entry.settings.scratch_dir.as_deref().unwrap_or(out);
+        let used = sets::of_step(&estimator, manifest, state);
+        let admit = |probe: &Needs| used.iter().try_for_each(|device| free[*device].admit(probe, &burden.needs));
+        let advice = || sets::advice(entry, cell.point, &room_of(manifest, state), |probe| admit(probe).is_ok());
+        let mut fits = admit(&probe).map_err(|why| why + &advice().unwrap_or_default());
+        if let Some(bytes) = burden.scratch_bytes(&probe) {
+            let unusable = |error| format!("cannot keep scratch files in {scratch}: {error}; name another folder");
+            sys::disk::check_writable(scratch).map_err(|error| Error::Invalid(unusable(error)))?;
+            fits = fits.and_then(|()| admission::admit_disk(scratch, bytes));
+        }
+        fits.map_err(|why| Error::Refused(format!("{} does not fit: {why}", state.step.id)))?;
+    }
+    Ok(())
+}

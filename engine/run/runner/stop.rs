@@ -1,0 +1,83 @@
+//! How a run is told to stop, and why one stops early.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::{fmt, io};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+
+use crate::base::model::{Finding, Severity};
+use crate::base::sys;
+use crate::base::units::format_seconds;
+
+/// A request to stop, which any thread or signal handler may make. Clones share it.
+#[derive(Debug, Clone, Default)]
+pub struct Stop(Arc<AtomicUsize>);
+
+impl Stop {
+    /// One that SIGINT, SIGQUIT, SIGTERM and SIGHUP set, in the place of ending this process. Under `nohup` SIGHUP
+    /// stays ignored.
+    pub fn on_signals() -> io::Result<Self> {
+        let stop = Self::default();
+        for signal in [SIGINT, SIGQUIT, SIGTERM, SIGHUP] {
+            if signal != SIGHUP || !sys::process::ignores(signal) {
+                signal_hook::flag::register_usize(signal, stop.0.clone(), signal as usize)?;
+            }
+        }
+        // A limit on file size then fails the write, as a full disk does, and does not kill the writer.
+        signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false)))?;
+        Ok(stop)
+    }
+
+    /// As if `signal` had come, unless one has already.
+    pub fn request(&self, signal: i32) {
+        let _ = self.0.compare_exchange(0, signal as usize, Ordering::SeqCst, Ordering::SeqCst);
+    }
+
+    pub fn signal(&self) -> Option<u8> {
+        Some(self.0.load(Ordering::SeqCst) as u8).filter(|&signal| signal != 0)
+    }
+}
+
+/// Why a run ended with steps left for `resume`.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Halt {
+    Signal(u8),
+    Deadline {
+        seconds: f64,
+    },
+    /// The disk is nearly full, or a write failed.
+    Disk(String),
+    /// The GPU did not fall quiet within the wait limit.
+    Busy(String),
+}
+
+impl Halt {
+    pub(super) fn finding(&self) -> Option<Finding> {
+        let kind = match self {
+            // The run's status says all there is to say, and holds no longer than it should.
+            Self::Signal(_) => return None,
+            Self::Deadline { .. } => "deadline",
+            Self::Disk(_) => "disk_full",
+            Self::Busy(_) => "gpu_busy",
+        };
+        // The steps that it leaves are what fails the run, until `resume` has run them.
+        Some(Finding::new(kind, Severity::Warn, format!("The run stopped early: {self}.")))
+    }
+}
+
+impl fmt::Display for Halt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Signal(signal) => {
+                write!(
+                    f,
+                    "interrupted by {}",
+                    signal_hook::low_level::signal_name((*signal).into()).unwrap_or("a signal")
+                )
+            }
+            Self::Deadline { seconds } => write!(f, "the deadline of {} passed", format_seconds(*seconds)),
+            Self::Disk(why) | Self::Busy(why) => f.write_str(why),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The child's side of a step. All that can hang or crash in a driver happens here, and never in the supervisor.
+//!
+//! A task takes two processes of this binary: a keeper, and below it the worker.
+
+mod drop_caches;
+mod keeper;
+mod protocol;
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::process::{Signal, set_parent_process_death_signal};
+
+use crate::base::sys;
+use crate::measure::backend;
+use crate::probes;
+use crate::run::load;
+pub use drop_caches::FEATURE as DROP_CACHES_FEATURE;
+pub use keeper::STOP_LIMIT;
+pub use protocol::{Ending, Message, Task};
+
+/// The hidden subcommands that lead to [`keep`] and [`work`].
+pub const KEEPER_COMMAND: &str = "__keeper";
+pub const WORKER_COMMAND: &str = "__worker";
+
+/// A probe's `oom_score_adj`. The kernel logs it with a kill, which is how a probe's grandchild is known once dead.
+pub const PROBE_OOM_SCORE: u32 = 901;
+
+/// This very binary, even if its file has since been replaced or removed.
+pub fn own_binary(subcommand: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("echolock").arg(subcommand);
+    command
+}
+
+/// The pipe to the supervisor.
+struct Uplink(File);
+
+impl Uplink {
+    fn open() -> io::Result<Self> {
+        // It would otherwise be listed as `exe`.
+        let _ = rustix::thread::set_name(c"echolock");
+        Ok(Self(rustix::io::fcntl_dupfd_cloexec(io::stdout(), 3)?.into()))
+    }
+
+    /// Starts a line of its own, in case the last writer was killed within one. If the supervisor has gone, the keeper
+    /// is already ending this process.
+    fn send(&mut self, message: &Message) {
+        let mut line = vec![b'\n'];
+        if serde_json::to_writer(&mut line, message).is_ok() {
+            line.push(b'\n');
+            let _ = self.0.write_all(&line);
+        }
+    }
+}
+
+fn read_task() -> io::Result<String> {
+    let mut task = String::new();
+    io::stdin().read_line(&mut task)?;
+    Ok(task)
+}
+
+/// The whole life of a keeper process.
+pub fn keep() -> io::Result<()> {
+    let mut uplink = Uplink::open()?;
+    let task = read_task()?;
+    let (keeper, input) = keeper::Keeper::start(own_binary(WORKER_COMMAND))?;
+    // If the worker dies before it has read its task, its ending says so.
+    let _ = input.map(|mut input| input.write_all(task.as_bytes()));
+    uplink.send(&Message::Ended(keeper.keep()));
+    Ok(())
+}
+
+/// The whole life of a worker process.
+pub fn work() -> io::Result<()> {
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    let mut uplink = Uplink::open()?;
+    // From here on, what a driver prints to stdout goes to the log and cannot pass for a record.
+    rustix::stdio::dup2_stdout(io::stderr())?;
+    let task: Task = serde_json::from_str(&read_task()?)?;
+    uplink.send(&Message::Started { pid: std::process::id() });
+    match task {
+        Task::Probe(job) => {
+            volunteer_for_oom_kill(PROBE_OOM_SCORE);
+            probes::run(&job, &mut |t_ns, event| uplink.send(&Message::Event { t_ns, event }));
+        }
+        Task::Probes(jobs) => {
+            volunteer_for_oom_kill(PROBE_OOM_SCORE);
+            // Keeps the driver's context alive from one job to the next.
+            let _device = jobs.first().map(|job| backend::open(&job.device));
+            for job in &jobs {
+                probes::run(job, &mut |t_ns, event| uplink.send(&Message::Event { t_ns, event }));
+            }
+        }
+        Task::LoadKernels(info) => uplink.send(&match backend::open(&info) {
+            Ok(device) => {
+                let kernels = probes::PROBES.iter().flat_map(|probe| probe.kernels());
+                Message::KernelsLoaded(kernels.map(|kernel| device.prepare(kernel)).collect())
+            }
+            Err(error) => Message::Failed(error.to_string()),
+        }),
+        Task::Load(order) => {
+            volunteer_for_oom_kill(1000);
+            let Err(error) = load::run(&order, &mut |reading| uplink.send(&Message::Reading(reading)));
+            uplink.send(&Message::Failed(format!("{error:#}")));
+        }
+        Task::Discover(backend) => uplink.send(&match backend::discover(backend) {
+            Ok(discovery) => Message::Discovered(discovery),
+            Err(error) => Message::Failed(error.to_string()),
+        }),
+        Task::Tool(words) => {
+            let (program, args) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+            let error = Command::new(program).args(args).exec();
+            uplink.send(&Message::Failed(format!("cannot start {program}: {error}")));
+        }
+        Task::DropCaches { sysroot } => {
+            let event = drop_caches::run(&sysroot);
+            uplink.send(&Message::Event { t_ns: sys::now_ns(), event });
+        }
+    }
+    Ok(())
+}
+
+/// Should memory run out, the kernel takes a load first, then a probe, and only then what the board is there to run.
+fn volunteer_for_oom_kill(score: u32) {
+    if let Err(error) = fs::write("/proc/self/oom_score_adj", score.to_string()) {
+        let _ = writeln!(io::stderr(), "cannot raise oom_score_adj: {error}");
+    }
+}

@@ -1,0 +1,110 @@
+//! The occupancy of kernels in a binary, as the code that a device would load has them.
+
+use std::collections::{BTreeSet, HashSet};
+
+use regex::Regex;
+use serde::Serialize;
+
+use super::select::matcher;
+use super::{Binary, Error};
+use crate::base::model::Arch;
+use crate::tools::codeobj::{Gpu, Kernel, Kind, Object, Target, demangle};
+use crate::tools::occupancy::{self, Analysis, Demand, Limits};
+
+/// What the user says of a launch. It overrides what a binary says.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Launch {
+    /// By default, the size that fills an SM best.
+    pub block: Option<u32>,
+    pub registers: Option<u32>,
+    /// Beyond a kernel's static shared memory.
+    pub shared_bytes: u64,
+    pub barriers: Option<u32>,
+}
+
+#[derive(Serialize)]
+pub struct Fit<'a> {
+    pub kernel: &'a str,
+    pub target: Option<&'a Target>,
+    #[serde(flatten)]
+    pub analysis: Analysis,
+}
+
+impl Launch {
+    /// For a kernel of a binary, or for the launch's own figures alone. `None` if a figure is in neither.
+    pub fn analyse(&self, limits: &Limits, kernel: Option<&Kernel>) -> Option<Analysis> {
+        let own_shared = |kernel: &Kernel| kernel.shared_bytes?.checked_sub(kernel.reserved_shared_bytes.into());
+        let max_threads = kernel.and_then(|kernel| kernel.max_threads);
+        let mut demand = Demand {
+            block: 0,
+            registers: self.registers.or_else(|| kernel.filter(|kernel| !kernel.registers_virtual)?.registers)?,
+            shared_bytes: kernel.map_or(Some(0), own_shared)?.saturating_add(self.shared_bytes),
+            barriers: self.barriers.or_else(|| kernel?.barriers).unwrap_or(1),
+        };
+        demand.block = self.block.unwrap_or_else(|| limits.best_block(&demand, max_threads));
+        Some(occupancy::analyse(limits, &demand, max_threads))
+    }
+}
+
+fn cubin_sms(binaries: &[Binary]) -> BTreeSet<u32> {
+    let sm = |object: &Object| match object.target {
+        Some(Target::Cuda(arch)) if object.kind == Kind::Cubin => Some(arch.sm),
+        _ => None,
+    };
+    binaries.iter().flat_map(|binary| &binary.contents.objects).filter_map(sm).collect()
+}
+
+/// The architecture of all the CUBINs, if they have but one.
+pub fn only_arch(binaries: &[Binary]) -> Option<Arch> {
+    let sms = cubin_sms(binaries);
+    sms.first().filter(|_| sms.len() == 1).map(|sm| Arch { sm: *sm, suffix: None })
+}
+
+/// Each kernel whose name has `pattern` in it, or just the one whose whole name that is. Never empty.
+pub fn fit<'a>(
+    binaries: &'a [Binary],
+    limits: &Limits,
+    pattern: Option<&Regex>,
+    launch: &Launch,
+) -> Result<Vec<Fit<'a>>, Error> {
+    let gpu = Gpu { target: Target::Cuda(Arch { sm: limits.sm, suffix: None }), driver: None };
+    let modules = binaries.iter().flat_map(|binary| binary.contents.modules());
+    let loaded: Vec<_> = modules.filter_map(|module| gpu.choose(module)).collect();
+    if loaded.is_empty() {
+        let has: Vec<_> = cubin_sms(binaries).iter().map(|sm| format!("sm_{sm}")).collect();
+        let has = if has.is_empty() { "no CUBIN at all".to_owned() } else { format!("CUBINs for {}", has.join(", ")) };
+        return Err(Error::Refused(format!("there is no code for {gpu}: it has {has}")));
+    }
+    let mut matches = matcher(pattern);
+    let mut kernels: Vec<_> =
+        loaded.iter().flat_map(|object| object.kernels.iter().map(move |kernel| (*object, kernel))).collect();
+    kernels.retain(|(_, kernel)| matches(kernel));
+    let is_named = |kernel: &Kernel| {
+        pattern.is_some_and(|name| {
+            name.as_str() == kernel.name || demangle(&kernel.name).split('(').next() == Some(name.as_str())
+        })
+    };
+    if kernels.iter().any(|(_, kernel)| is_named(kernel)) {
+        kernels.retain(|(_, kernel)| is_named(kernel));
+    }
+    let mut seen = HashSet::new();
+    kernels.retain(|(_, kernel)| seen.insert((&kernel.name, kernel.registers, kernel.shared_bytes)));
+    let fit = |(object, kernel): &(&'a Object, &'a Kernel)| {
+        Some(Fit {
+            kernel: &kernel.name,
+            target: object.target.as_ref(),
+            analysis: launch.analyse(limits, Some(kernel))?,
+        })
+    };
+    let fits: Vec<_> = kernels.iter().filter_map(fit).collect();
+    Err(Error::Refused(match kernels.first() {
+        _ if !fits.is_empty() => return Ok(fits),
+        None => format!("the code for {gpu} has no such kernel; `echolock inspect --kernel .` lists them"),
+        Some((_, kernel)) if kernel.registers_virtual && launch.registers.is_none() => {
+            format!("for {gpu} there is only PTX, whose registers are virtual: compile it, or give --registers")
+        }
+        Some((_, kernel)) => {
+            format!("what {} uses is not known until it is compiled and linked", demangle(&kernel.name))
+        }
+    }))
+}

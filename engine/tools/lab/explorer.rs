@@ -1,0 +1,127 @@
+//! The occupancy explorer's answers. The page draws them, and calculates nothing.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::folder::Folder;
+use super::{Answer, invalid, not_found};
+use crate::base::model::DeviceInfo;
+use crate::tools::occupancy::{Analysis, Demand, Limits, MAX_REGISTERS, analyse};
+
+/// The most points on the curve over shared memory, whatever a saved machine declares.
+const SHARED_POINTS: u32 = 2048;
+
+pub struct Explorer {
+    pub devices: Vec<DeviceInfo>,
+    pub saved: Vec<(String, DeviceInfo)>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Source {
+    Device(usize),
+    Saved(usize),
+    /// A run in the folder, and one of its CUDA devices.
+    Run(String, usize),
+    Arch(u32),
+}
+
+#[derive(Serialize)]
+pub struct Machine {
+    source: Source,
+    group: &'static str,
+    label: String,
+    limits: Limits,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Question {
+    source: Source,
+    block: u32,
+    registers: u32,
+    shared_bytes: u32,
+}
+
+/// The occupancy at each value of one demand at which it changes, and at the last.
+type Curve = Vec<(u32, f64)>;
+
+#[derive(Serialize)]
+pub struct Exploration {
+    #[serde(flatten)]
+    analysis: Analysis,
+    by_block: Curve,
+    by_registers: Curve,
+    by_shared: Curve,
+}
+
+fn curve(limits: &Limits, values: impl Iterator<Item = u32>, demand: impl Fn(u32) -> Demand) -> Curve {
+    let mut points: Curve = values.map(|value| (value, limits.occupancy(&demand(value)).occupancy)).collect();
+    let last = points.last().copied();
+    points.dedup_by_key(|(_, occupancy)| *occupancy);
+    points.extend(last);
+    points
+}
+
+impl Explorer {
+    pub fn machines(&self, folder: &Folder) -> Vec<Machine> {
+        let of_device = |source, group, device: &DeviceInfo, place: &str| {
+            let limits = Limits::of_device(device).ok()?;
+            Some(Machine { source, group, label: format!("{} (sm_{}){place}", device.name, limits.sm), limits })
+        };
+        let mut all = Vec::new();
+        for (at, device) in self.devices.iter().enumerate() {
+            all.extend(of_device(Source::Device(at), "This machine", device, ""));
+        }
+        for (at, (file, device)) in self.saved.iter().enumerate() {
+            all.extend(of_device(Source::Saved(at), "Saved machines", device, &format!(" in {file}")));
+        }
+        let mut seen: HashSet<_> = self.devices.iter().map(|device| device.name.clone()).collect();
+        for run in folder.names() {
+            for (at, device) in folder.devices(&run).iter().enumerate().filter(|(_, device)| device.sm.is_some()) {
+                let found = of_device(Source::Run(run.clone(), at), "Saved machines", device, " in the run folder");
+                all.extend(found.filter(|_| seen.insert(device.name.clone())));
+            }
+        }
+        all.extend(Limits::known_sms().filter_map(|sm| {
+            let limits = Limits::of_sm(sm).ok()?;
+            Some(Machine { source: Source::Arch(sm), group: "Architectures", label: format!("sm_{sm}"), limits })
+        }));
+        all
+    }
+
+    fn limits(&self, source: &Source, folder: &Folder) -> Answer<Limits> {
+        let device = match source {
+            Source::Arch(sm) => return Limits::of_sm(*sm).map_err(invalid),
+            Source::Device(at) => self.devices.get(*at).cloned(),
+            Source::Saved(at) => self.saved.get(*at).map(|(_, device)| device.clone()),
+            Source::Run(run, at) => folder.devices(run).into_iter().nth(*at),
+        };
+        Limits::of_device(&device.ok_or_else(|| not_found("machine"))?).map_err(invalid)
+    }
+
+    pub fn explore(&self, question: &Question, folder: &Folder) -> Answer<Exploration> {
+        let limits = self.limits(&question.source, folder)?;
+        let (most_threads, most_shared) = (limits.max_threads_per_block, limits.shared_bytes_per_block_optin);
+        for (name, value, least, most) in [
+            ("block", question.block, 1, most_threads),
+            ("registers", question.registers, 1, MAX_REGISTERS),
+            ("shared_bytes", question.shared_bytes, 0, most_shared),
+        ] {
+            if !(least..=most).contains(&value) {
+                return Err(invalid(format_args!("{name} must be from {least} to {most}")));
+            }
+        }
+        let demand = Demand::new(question.block, question.registers, question.shared_bytes.into());
+        // Occupancy changes just past a whole number of units.
+        let step = most_shared.div_ceil(SHARED_POINTS).next_multiple_of(limits.shared_unit_bytes);
+        let sizes = [0].into_iter().chain((1..most_shared).step_by(step as usize)).chain([most_shared]);
+        Ok(Exploration {
+            analysis: analyse(&limits, &demand, None),
+            by_block: curve(&limits, 1..=most_threads, |block| Demand { block, ..demand }),
+            by_registers: curve(&limits, 1..=MAX_REGISTERS, |registers| Demand { registers, ..demand }),
+            by_shared: curve(&limits, sizes, |bytes| Demand { shared_bytes: bytes.into(), ..demand }),
+        })
+    }
+}

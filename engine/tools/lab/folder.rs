@@ -1,0 +1,112 @@
+//! The run folder as the lab shows it. No file is served as it is: a page is rendered from a run's records.
+
+use std::sync::Arc;
+
+use camino::Utf8PathBuf;
+use serde::{Deserialize, Serialize};
+
+use super::{Answer, invalid, not_found};
+use crate::base::model::DeviceInfo;
+use crate::probes;
+use crate::report::{self, Plots, Template};
+use crate::results::analysis::compare::compare;
+use crate::results::analysis::rounds::Rounds;
+use crate::results::record::{self, RunStatus};
+use crate::results::store;
+
+const MOST_LISTED: usize = 200;
+/// `compare`'s own default.
+const THRESHOLD: f64 = 0.02;
+
+pub struct Folder(pub Utf8PathBuf);
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+}
+
+/// The little of a manifest that the list shows.
+#[derive(Deserialize)]
+struct Heading {
+    status: RunStatus,
+    plan: Named,
+    devices: Vec<Named>,
+}
+
+#[derive(Serialize)]
+pub struct Listed {
+    name: String,
+    plan: Option<String>,
+    device: Option<String>,
+    status: Option<RunStatus>,
+}
+
+#[derive(Serialize)]
+pub struct Listing {
+    folder: Utf8PathBuf,
+    runs: Vec<Listed>,
+    /// How many older ones there are.
+    unlisted: usize,
+}
+
+impl Folder {
+    /// The run of this name. It is a directory right inside the folder, and neither it nor a file in it is a link, which
+    /// could lead outside.
+    fn run(&self, name: &str) -> Answer<Utf8PathBuf> {
+        let dir = self.0.join(name);
+        let is_plain = || {
+            let is_dir = dir.file_name() == Some(name) && dir.symlink_metadata().ok()?.is_dir();
+            let mut entries = is_dir.then(|| dir.read_dir())?.ok()?;
+            Some(entries.all(|entry| entry.and_then(|it| it.file_type()).is_ok_and(|it| it.is_file() || it.is_dir())))
+        };
+        let is_run = || dir.join(record::MANIFEST_FILE).is_file() && !dir.join(record::HOSTS_FILE).exists();
+        if is_plain() == Some(true) && is_run() { Ok(dir) } else { Err(not_found("run in the folder")) }
+    }
+
+    /// The newest first, since a run's name begins with its time.
+    fn all_names(&self) -> Vec<String> {
+        let entries = self.0.read_dir_utf8().into_iter().flatten().flatten();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.file_name().to_owned()).filter(|name| self.run(name).is_ok()).collect();
+        names.sort_unstable_by(|a, b| b.cmp(a));
+        names
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        self.all_names().into_iter().take(MOST_LISTED)
+    }
+
+    pub fn list(&self) -> Listing {
+        let mut names = self.all_names();
+        let unlisted = names.split_off(names.len().min(MOST_LISTED)).len();
+        let listed = |name: String| {
+            let dir = self.0.join(&name);
+            let heading = store::read_json::<Heading>(&dir.join(record::MANIFEST_FILE)).ok();
+            let status = heading.as_ref().map(|heading| match heading.status {
+                RunStatus::Running if !store::is_live(&dir) => RunStatus::Interrupted,
+                status => status,
+            });
+            let device = heading.as_ref().and_then(|heading| Some(heading.devices.first()?.name.clone()));
+            Listed { name, plan: heading.map(|heading| heading.plan.name), device, status }
+        };
+        Listing { folder: self.0.clone(), runs: names.into_iter().map(listed).collect(), unlisted }
+    }
+
+    pub fn devices(&self, name: &str) -> Vec<DeviceInfo> {
+        let env = self.run(name).ok().and_then(|dir| store::read_env(&dir).ok());
+        env.into_iter().flat_map(|env| env.devices).map(|device| device.info).collect()
+    }
+
+    pub fn report(&self, name: &str) -> Answer<String> {
+        let run = Arc::new(report::read(&self.run(name)?).map_err(invalid)?);
+        Ok(Template::standard().into_html().render(&[run], Plots::default()).map_err(invalid)?.text)
+    }
+
+    pub fn comparison(&self, base: &str, new: &str) -> Answer<String> {
+        let read = |name| Ok(Rounds::read(&[self.run(name)?], &probes::specs()).map_err(invalid)?.list);
+        let (base, new): (Vec<_>, Vec<_>) = (read(base)?, read(new)?);
+        let new = new.first().ok_or_else(|| not_found("run in the folder"))?;
+        let compared = compare(&base, new, THRESHOLD, true, &report::plan_changes).map_err(invalid)?;
+        Ok(report::comparison(&compared).html().text)
+    }
+}
