@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::process::Command;
 
 use super::super::launch;
+use super::state::{Availability, JobState};
 use crate::run::runner::Error;
 
 /// One node in one partition.
@@ -15,22 +16,14 @@ pub struct Node {
     pub in_default: bool,
     pub gpus: usize,
     pub limit_minutes: Option<u64>,
-    /// Why it will start no job.
-    pub out_of_service: Option<String>,
+    pub availability: Availability,
 }
 
 #[derive(Debug, Clone)]
 pub struct Queued {
-    pub state: String,
+    pub state: JobState,
     pub reason: String,
     pub node: String,
-}
-
-impl Queued {
-    pub fn is_over(&self) -> bool {
-        let ends = "COMPLETED FAILED CANCELLED TIMEOUT DEADLINE PREEMPTED NODE_FAIL BOOT_FAIL OUT_OF_MEMORY";
-        ends.split(' ').any(|end| end == self.state)
-    }
 }
 
 /// Without the user's own filters, which would hide jobs and nodes.
@@ -87,18 +80,13 @@ fn parse_node(line: &str) -> Option<Node> {
     let [name, partition, state, gres, limit, reason] = line.splitn(6, '|').collect::<Vec<_>>()[..] else {
         return None;
     };
-    // A star marks a node that does not answer. One that is only powered down starts when it is needed.
-    let out =
-        state.ends_with('*') || ["down", "drain", "fail", "inval", "future"].iter().any(|out| state.starts_with(out));
-    let why = if reason == "none" { String::new() } else { format!(": {reason}") };
-    let state = state.replace('*', " and not responding");
     Some(Node {
         name: name.into(),
         partition: partition.trim_end_matches('*').into(),
         in_default: partition.ends_with('*'),
         gpus: gpus(gres),
         limit_minutes: minutes(limit),
-        out_of_service: out.then(|| format!("Slurm has it as {state}{why}")),
+        availability: Availability::parse(state, reason),
     })
 }
 
@@ -119,7 +107,7 @@ pub fn jobs(name: &str) -> Result<HashMap<u64, Queued>, Error> {
     let flags = ["--noheader", "--all", "--me", "--states=all", "--format=%A|%T|%n|%r"];
     let parse = |line: &str| {
         let [id, state, node, reason] = line.splitn(4, '|').collect::<Vec<_>>()[..] else { return None };
-        Some((id.parse().ok()?, Queued { state: state.into(), reason: reason.into(), node: node.into() }))
+        Some((id.parse().ok()?, Queued { state: state.parse().ok()?, reason: reason.into(), node: node.into() }))
     };
     Ok(launch::ask(query("squeue").args(flags).arg(format!("--name={name}")))?.lines().filter_map(parse).collect())
 }
@@ -137,13 +125,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_node_is_read_with_its_gpus_its_limit_and_its_trouble() {
+    fn a_node_is_read_with_its_gpus_its_limit_and_its_availability() {
         let node = parse_node("g1|gpu*|mixed|gpu:h100:4(S:0,1),gpu:2,shard:16|1-02:30:00|none").unwrap();
-        assert_eq!((node.in_default, node.gpus, node.limit_minutes, node.out_of_service), (true, 6, Some(1590), None));
+        assert_eq!((node.in_default, node.gpus, node.limit_minutes), (true, 6, Some(1590)));
+        assert_eq!(node.availability, Availability::Available);
         let node = parse_node("c1|cpu|down*|(null)|infinite|fan | psu").unwrap();
         assert_eq!((node.in_default, node.gpus, node.limit_minutes), (false, 0, None));
-        assert_eq!(node.out_of_service.unwrap(), "Slurm has it as down and not responding: fan | psu");
+        let why = "Slurm has it as down and not responding: fan | psu";
+        assert_eq!(node.availability, Availability::OutOfService(why.into()));
         let asleep = parse_node("c2|cpu|idle~|(null)|30:00|none").unwrap();
-        assert_eq!((asleep.limit_minutes, asleep.out_of_service), (Some(30), None));
+        assert_eq!((asleep.limit_minutes, asleep.availability), (Some(30), Availability::Available));
     }
 }

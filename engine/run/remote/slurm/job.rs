@@ -7,7 +7,7 @@ use camino::Utf8PathBuf;
 
 use super::super::protocol::{self, Ending, LastWords, Message, RUN_FILES};
 use super::super::roster::Roster;
-use super::cluster::Queued;
+use super::state::{JobState, NodeWait};
 use crate::results::record::HostStatus;
 
 /// The start script knows these two by name.
@@ -17,6 +17,7 @@ pub const LOG_FILE: &str = "job.log";
 pub struct Job {
     pub at: usize,
     pub id: u64,
+    pub node_wait: NodeWait,
     folder: Utf8PathBuf,
     read_bytes: u64,
     reached: bool,
@@ -27,8 +28,8 @@ pub struct Job {
 
 impl Job {
     pub fn new(at: usize, id: u64, folder: Utf8PathBuf) -> Self {
-        let (read_bytes, reached, ready, told, words) = Default::default();
-        Self { at, id, folder, read_bytes, reached, ready, told, words }
+        let (node_wait, read_bytes, reached, ready, told, words) = Default::default();
+        Self { at, id, node_wait, folder, read_bytes, reached, ready, told, words }
     }
 
     /// The log is opened afresh each time, since only that makes NFS look for what another host has written.
@@ -60,20 +61,23 @@ impl Job {
     }
 
     /// Of a job that is over, or that Slurm has forgotten. A run sees only SIGTERM; Slurm knows why it was sent.
-    pub fn ending(&self, queued: Option<&Queued>) -> Ending {
-        let (id, state) = (self.id, queued.map_or("gone", |queued| &queued.state));
+    pub fn ending(&self, state: Option<&JobState>) -> Ending {
+        let id = self.id;
         let because = |status, what: &str| Ending::new(status, format!("job {id} {what}"));
         match (&self.told, state) {
             (Some(told), _) if told.status.is_finished() => told.clone(),
-            (_, "PREEMPTED") => because(HostStatus::Preempted, "gave way to another"),
-            (_, "NODE_FAIL") => because(HostStatus::CutOff, "lost its node"),
-            (_, "BOOT_FAIL") => because(HostStatus::Down, "ended, as its node did not boot"),
-            (_, "TIMEOUT" | "DEADLINE") => because(HostStatus::Interrupted, "reached its time limit"),
-            (_, "CANCELLED") => because(HostStatus::Interrupted, "was cancelled"),
-            (_, "OUT_OF_MEMORY") => because(HostStatus::Interrupted, "used more memory than Slurm gave it"),
+            (_, Some(JobState::Preempted)) => because(HostStatus::Preempted, "gave way to another"),
+            (_, Some(JobState::NodeFail)) => because(HostStatus::CutOff, "lost its node"),
+            (_, Some(JobState::BootFail)) => because(HostStatus::Down, "ended, as its node did not boot"),
+            (_, Some(JobState::Timeout | JobState::Deadline)) => {
+                because(HostStatus::Interrupted, "reached its time limit")
+            }
+            (_, Some(JobState::Cancelled)) => because(HostStatus::Interrupted, "was cancelled"),
+            (_, Some(JobState::OutOfMemory)) => because(HostStatus::Interrupted, "used more memory than Slurm gave it"),
             (Some(told), _) => told.clone(),
             _ if self.ready => {
-                because(HostStatus::CutOff, &format!("ended before its run did: {}", self.words.or(state)))
+                let state = state.map_or("gone".into(), JobState::to_string);
+                because(HostStatus::CutOff, &format!("ended before its run did: {}", self.words.or(&state)))
             }
             _ if self.reached => Ending::new(HostStatus::Unusable, self.words.or("echolock did not start")),
             _ => {

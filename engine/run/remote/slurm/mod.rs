@@ -5,6 +5,7 @@
 mod cluster;
 mod job;
 mod request;
+mod state;
 
 use std::collections::HashMap;
 use std::fs::{self, Permissions};
@@ -17,6 +18,7 @@ use cluster::{Node, Queued};
 use job::Job;
 use request::Request;
 pub use request::check_args;
+use state::{Availability, JobState};
 
 use super::launch;
 use super::protocol::{Ending, Place};
@@ -60,7 +62,7 @@ pub fn drive(roster: &mut Roster, due: &[usize], partition: Option<&str>, sbatch
 impl Jobs<'_, '_> {
     fn submit_all(&mut self, due: &[usize], sbatch_args: &[String], stop: &Stop) -> anyhow::Result<()> {
         let nodes = cluster::by_name(cluster::nodes(self.partition)?);
-        let earlier = cluster::jobs(&self.name)?.into_iter().filter(|(_, queued)| !queued.is_over());
+        let earlier = cluster::jobs(&self.name)?.into_iter().filter(|(_, queued)| !queued.state.is_over());
         let earlier: HashMap<String, u64> = earlier.map(|(id, queued)| (queued.node, id)).collect();
         self.lay_out()?;
         let request = Request::of(&self.roster.sitting.plan);
@@ -71,7 +73,10 @@ impl Jobs<'_, '_> {
                 (Some(&id), _) => Ok(id),
                 _ if stop.signal().is_some() => Err(Ending::new(HostStatus::Interrupted, "it was not begun")),
                 (_, None) => Err(Ending::new(HostStatus::Down, "Slurm no longer lists it")),
-                (_, Some(Node { out_of_service: Some(why), .. })) => Err(Ending::new(HostStatus::Down, why)),
+                (_, Some(Node { availability: Availability::OutOfService(why), .. })) => {
+                    Err(Ending::new(HostStatus::Down, why))
+                }
+                // A node that is only not responding gets its job, which waits a limited time for it in `review`.
                 (_, Some(node)) => {
                     let options = request.options(&self.name, node, self.partition.is_some(), sbatch_args);
                     self.submit(at, options).map_err(|why| Ending::new(HostStatus::Unusable, why))
@@ -148,31 +153,34 @@ impl Jobs<'_, '_> {
     }
 
     fn review(&mut self, queue: &HashMap<u64, Queued>) {
-        let waits = |queued: &Queued| matches!(queued.state.as_str(), "PENDING" | "COMPLETING");
-        let nodes = queue.values().any(waits).then(|| cluster::nodes(self.partition).ok()).flatten();
+        let any_waits = queue.values().any(|queued| queued.state.waits_for_node());
+        let nodes = any_waits.then(|| cluster::nodes(self.partition).ok()).flatten();
         let nodes = cluster::by_name(nodes.unwrap_or_default());
         for mut job in std::mem::take(&mut self.live) {
             job.read_log(self.roster);
             let queued = queue.get(&job.id);
-            let Some(queued) = queued.filter(|queued| !queued.is_over()) else {
-                let ending = job.ending(queued);
+            let Some(queued) = queued.filter(|queued| !queued.state.is_over()) else {
+                let ending = job.ending(queued.map(|queued| &queued.state));
                 job.conclude(ending, self.roster);
                 continue;
             };
-            let trouble = nodes.get(&self.roster.host(job.at).name).and_then(|node| node.out_of_service.as_ref());
-            match (trouble.filter(|_| waits(queued)), queued.state.as_str()) {
-                // It would wait until someone mends the node.
+            let availability = match queued.state.waits_for_node() {
+                true => nodes.get(&self.roster.host(job.at).name).map(|node| &node.availability),
+                false => Some(&Availability::Available),
+            };
+            match (availability.and_then(|node| job.node_wait.give_up(node, Instant::now())), &queued.state) {
+                // Slurm would keep the job until someone repairs the node.
                 (Some(why), _) if cluster::cancel(&self.name, &[job.id]).is_ok() => {
-                    let status = if queued.state == "PENDING" { HostStatus::Down } else { HostStatus::CutOff };
+                    let status = if queued.state == JobState::Pending { HostStatus::Down } else { HostStatus::CutOff };
                     job.conclude(Ending::new(status, why), self.roster);
                     continue;
                 }
-                (_, "PENDING") => {
+                (_, JobState::Pending) => {
                     let why = Some(&queued.reason).filter(|why| *why != "None").map(|why| format!(" ({why})"));
                     let reason = format!("job {} is queued{}", job.id, why.unwrap_or_default());
                     self.roster.set(job.at, HostStatus::Waiting, Some(reason));
                 }
-                (_, "RUNNING") => self.roster.set(job.at, HostStatus::Running, None),
+                (_, JobState::Running) => self.roster.set(job.at, HostStatus::Running, None),
                 _ => {}
             }
             self.live.push(job);
