@@ -119,7 +119,7 @@ pub fn read(root: &Root, device: &DeviceInfo) -> Result<Pcie, NoLink> {
         wired: slowest(links.iter().filter_map(|link| link.wired)),
         capable: outside.first().and_then(|card| card.rate("max")),
         numa_node: text(dir.join("numa_node")).and_then(|node| node.parse().ok()),
-        local_cpus: cpu_list(&text(dir.join("local_cpulist")).unwrap_or_default()),
+        local_cpus: cpu_list(dir.join("local_cpulist")),
         iommu: match dir.join("iommu_group") {
             group if group.exists() => group_mode(&group).map(str::to_owned),
             _ => dir.exists().then(|| "off".into()),

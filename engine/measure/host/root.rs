@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use crate::base::sys::cpus;
+
 /// No kernel file that we read comes near this; `/proc/cpuinfo` of a large server is the longest.
 const LONGEST_FILE: u64 = 8 << 20;
 
@@ -97,13 +99,9 @@ pub(super) fn numbered(dir: impl AsRef<Path>, prefix: &str) -> Vec<(u32, PathBuf
     all
 }
 
-/// The CPUs of a list such as `0-3,8`.
-pub(super) fn cpu_list(text: &str) -> Vec<usize> {
-    let range = |part: &str| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        Some(usize::from(first.trim().parse::<u16>().ok()?)..=usize::from(last.trim().parse::<u16>().ok()?))
-    };
-    text.split(',').filter_map(range).flatten().collect()
+/// The CPUs in a file such as `cpulist`. A file that is missing, empty or malformed gives none.
+pub(super) fn cpu_list(path: impl AsRef<Path>) -> Vec<usize> {
+    text(path).and_then(|list| cpus::parse_list(&list).ok()).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -3,14 +3,12 @@
 use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::base::model::{Kind, Value};
+use crate::base::sys::cpus;
 use crate::base::units::{self, UnitError};
 use crate::plan::diagnostic::{At, Code, Problems, suggestion};
 use crate::plan::source::tidy;
 use crate::plan::tree::{Node, Scalar};
 use crate::plan::vars::Vars;
-
-/// Linux's own `NR_CPUS` stops here.
-const MOST_CPUS: usize = 8192;
 
 pub(super) struct Reader {
     pub problems: Problems,
@@ -53,8 +51,8 @@ impl Reader {
     pub fn cpus(&mut self, node: &Node, key: &str) -> Option<Vec<usize>> {
         let texts = self.list(node, key, |text| Ok(text.to_owned()))?;
         let at = node.get(key)?.value_at();
-        let cpus =
-            cpu_list(&texts.join(",")).map_or_else(|why| self.fail(at, Code::Value, format!("{key}: {why}")), Some)?;
+        let cpus = cpus::parse_list(&texts.join(","))
+            .map_or_else(|why| self.fail(at, Code::Value, format!("{key}: {why}")), Some)?;
         self.vars.spend(cpus.len() * size_of::<usize>(), at, &mut self.problems).map(|()| cpus)
     }
 
@@ -125,22 +123,4 @@ pub(super) fn choice<T: Copy>(
         let unknown = || format!("\"{text}\" is not a choice: {}", suggestion(text, names.iter().copied()));
         found.map(|(_, value)| *value).ok_or_else(unknown)
     }
-}
-
-/// `0-3,10`, as Linux writes it; in ascending order, and each CPU once.
-fn cpu_list(text: &str) -> Result<Vec<usize>, String> {
-    let mut ranges = Vec::new();
-    for part in text.split(',') {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        match (first.trim().parse::<usize>(), last.trim().parse::<usize>()) {
-            (Ok(first), Ok(last)) if first <= last && last < MOST_CPUS => ranges.push((first, last)),
-            _ => return Err(format!("\"{part}\" is not a CPU or a range of CPUs below {MOST_CPUS}: write \"0-3,10\"")),
-        }
-    }
-    ranges.sort_unstable();
-    let mut cpus: Vec<usize> = Vec::new();
-    for (first, last) in ranges {
-        cpus.extend(cpus.last().map_or(first, |taken| first.max(taken + 1))..=last);
-    }
-    Ok(cpus)
 }

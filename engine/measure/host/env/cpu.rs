@@ -1,5 +1,6 @@
 //! The CPU, core by core. Arm's `/proc/cpuinfo` has no useful model name, and a GB10 mixes two kinds of core.
 
+use crate::base::sys::cpus;
 use crate::measure::host::root::{Root, cpu_list, numbered, text, whole};
 use crate::results::record::{CoreGroup, CpuEnv};
 
@@ -68,13 +69,13 @@ pub(super) fn describe(root: &Root) -> CpuEnv {
         },
         count: cores.iter().map(|group| group.cpus.len()).sum(),
         allowed: match root.is_live() {
-            true => crate::base::sys::cpus::allowed().unwrap_or_default(),
-            false => cpu_list(value(&status, "Cpus_allowed_list").unwrap_or_default()),
+            true => cpus::allowed().unwrap_or_default(),
+            false => {
+                value(&status, "Cpus_allowed_list").and_then(|list| cpus::parse_list(list).ok()).unwrap_or_default()
+            }
         },
         governor: cores.first().and_then(|group| text(cpufreq(group.cpus[0], "scaling_governor"))),
-        numa_nodes: nodes
-            .map(|(node, dir)| (node.to_string(), cpu_list(&text(dir.join("cpulist")).unwrap_or_default())))
-            .collect(),
+        numa_nodes: nodes.map(|(node, dir)| (node.to_string(), cpu_list(dir.join("cpulist")))).collect(),
         cores,
     }
 }
