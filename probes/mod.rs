@@ -15,7 +15,9 @@ pub mod stopwatch;
 pub mod sync;
 pub mod workload;
 
-use crate::base::model::{Job, Params, ProbeSpec, StepStatus};
+use std::sync::LazyLock;
+
+use crate::base::model::{Job, Params, ProbeSpec, Registry, StepStatus};
 use crate::base::sys::now_ns;
 use crate::measure::backend::Kernel;
 use crate::measure::harness::{self, Harness};
@@ -32,11 +34,11 @@ pub static PROBES: &[&Probe] = &[
     &concurrency::PROBE,
     &soak::PROBE,
     &workload::PROBE,
-    &Probe { spec: &command::SPEC, run: Run::Outside(command::run) },
+    &command::PROBE,
 ];
 
 pub struct Probe {
-    pub spec: &'static ProbeSpec,
+    pub spec: &'static LazyLock<ProbeSpec>,
     pub run: Run,
 }
 
@@ -69,14 +71,17 @@ impl Probe {
     }
 }
 
-pub fn specs() -> Vec<&'static ProbeSpec> {
-    PROBES.iter().map(|probe| probe.spec).collect()
+/// The specs of [`PROBES`], for the layers that plan, analyse and report.
+pub fn registry() -> &'static Registry {
+    static REGISTRY: LazyLock<Registry> = LazyLock::new(|| PROBES.iter().map(|probe| (*probe.spec).clone()).collect());
+    &REGISTRY
 }
 
 /// Runs one job in this process, from its `probe_start` to its `probe_end`.
 pub fn run(job: &Job, sink: Sink) -> StepStatus {
+    let entry_spec = || registry().stored(&job.probe).with_metrics(job.work.metrics());
     match PROBES.iter().find(|probe| probe.spec.name == job.probe) {
-        Some(Probe { spec, run: Run::OnDevice { run, .. } }) => harness::run(spec, job, sink, *run),
+        Some(Probe { run: Run::OnDevice { run, .. }, .. }) => harness::run(&entry_spec(), job, sink, *run),
         Some(Probe { run: Run::Outside(run), .. }) => run(job, sink),
         None => {
             sink(now_ns(), Event::Error { message: format!("this version has no probe named {}", job.probe) });

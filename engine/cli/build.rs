@@ -59,7 +59,7 @@ pub fn run(args: Args) -> Outcome {
 }
 
 fn kernels() -> impl Iterator<Item = (&'static str, &'static backend::Kernel)> {
-    PROBES.iter().flat_map(|probe| probe.kernels().into_iter().map(|kernel| (probe.spec.name, kernel)))
+    PROBES.iter().flat_map(|probe| probe.kernels().into_iter().map(|kernel| (probe.spec.name.as_str(), kernel)))
 }
 
 fn on_devices(target: &Target) -> Result<Vec<Built>, Failure> {

@@ -25,7 +25,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Outcome {
     if args.schema {
-        output::json(&plan::schema(&crate::probes::specs()));
+        output::json(&plan::schema(crate::probes::registry()));
         return Ok(Exit::Ok);
     }
     let options = Options { set: args.set, may_be_empty: true, ..Options::default() };
@@ -69,7 +69,7 @@ fn size(plan: &Plan) -> String {
         return "no entries: a part for other plans to include".to_owned();
     }
     let steps = plan::schedule(plan);
-    let seconds = Estimator::new(plan, &crate::probes::specs()).total(&steps, &Room::NOMINAL).seconds;
+    let seconds = Estimator::new(plan).total(&steps, &Room::NOMINAL).seconds;
     format!(
         "{}, {}, about {}",
         counted(plan.entries.len(), "entry"),

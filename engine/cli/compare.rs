@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let read = |paths: &[Utf8PathBuf]| view::rounds(Rounds::read(paths, &probes::specs()));
+    let read = |paths: &[Utf8PathBuf]| view::rounds(Rounds::read(paths, probes::registry()));
     let mut baselines = read(&args.baselines)?;
     let [new] = &read(std::slice::from_ref(&args.new))?[..] else {
         return Err(Exit::Usage.because(format_args!("{0} holds several runs; name one, such as {0}/latest", args.new)));

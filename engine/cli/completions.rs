@@ -41,7 +41,7 @@ fn with_known_words(command: Command) -> Command {
         let words = match arg.get_id().as_str() {
             "backend" => vec!["auto", "cuda", "wgpu", "cpu"],
             "when_busy" => vec!["refuse", "wait", "quiet", "share"],
-            "probe" | "probes" => crate::probes::specs().iter().map(|spec| spec.name).collect(),
+            "probe" | "probes" => crate::probes::registry().names().collect(),
             _ => return arg,
         };
         arg.value_parser(PossibleValuesParser::new(words))

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::exit::{Exit, Outcome};
-use crate::base::model::{Amount, COMMAND, Case, LoadKind, Needs, Params, Plan, Room, Step, StepKind};
+use crate::base::model::{Amount, Case, LoadKind, Needs, Params, Plan, Room, Step, StepKind};
 use crate::base::units::{counted, format_bytes, format_seconds, printable};
 use crate::plan::{self, Estimator};
 
@@ -27,7 +27,7 @@ struct Schedule<'a> {
 }
 
 pub fn print(plan: &Plan, format: Format) -> Outcome {
-    let (steps, estimator) = (plan::schedule(plan), Estimator::new(plan, &crate::probes::specs()));
+    let (steps, estimator) = (plan::schedule(plan), Estimator::new(plan));
     let schedule = Schedule { plan, steps: &steps, total: estimator.total(&steps, &Room::NOMINAL), estimator };
     let out = &mut io::BufWriter::new(io::stdout().lock());
     let written = match format {
@@ -93,8 +93,8 @@ impl<'a> Schedule<'a> {
         };
         let fullest = loads.filter_map(|load| fill(&load.kind)).reduce(f64::max);
         let late = self.plan.policy.deadline_s.filter(|deadline| *deadline < self.total.seconds);
-        let commands = self.plan.entries.iter().any(|entry| entry.probe == COMMAND);
-        let sized = self.plan.entries.iter().any(|entry| entry.probe != COMMAND);
+        let untimed = self.plan.entries.iter().find(|entry| !entry.spec.time_is_known);
+        let sized = self.plan.entries.iter().any(|entry| entry.spec.opens_device);
         let notes = [
             sized.then(|| {
                 format!(
@@ -103,10 +103,11 @@ impl<'a> Schedule<'a> {
                 )
             }),
             fullest.map(|percent| format!("Beside that, a mem load fills the host until {percent}% is in use.")),
-            commands.then(|| {
+            untimed.map(|entry| {
                 format!(
-                    "A command's time is unknown, and is counted as {}.",
-                    format_seconds(crate::probes::command::NOMINAL_S)
+                    "A {}'s time is unknown, and is counted as {}.",
+                    entry.spec.name,
+                    format_seconds((entry.spec.needs)(&entry.spec.defaults(), &Room::NOMINAL).seconds)
                 )
             }),
             late.map(|deadline| {
@@ -146,7 +147,7 @@ impl<'a> Schedule<'a> {
             kind: step.kind,
             after: &step.after,
             entry: &entry.id,
-            probe: &entry.probe,
+            probe: &entry.spec.name,
             condition: &step.cell.condition,
             repeat: step.cell.repeat,
             params: &point.params,
@@ -154,11 +155,7 @@ impl<'a> Schedule<'a> {
             backend: entry.settings.backend,
             device: entry.settings.devices.get(step.cell.device),
             cpu: step.cell.cpu,
-            run: point
-                .command
-                .as_ref()
-                .filter(|_| step.kind == StepKind::Probe)
-                .map(|command| &command.program.run[..]),
+            run: point.work.program().filter(|_| step.kind == StepKind::Probe).map(|program| &program.run[..]),
             estimated_seconds: self.estimator.step(step, &Room::NOMINAL).seconds,
             timeout_s: self.estimator.timeout_s(step, &Room::NOMINAL),
         })

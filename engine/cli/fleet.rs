@@ -18,7 +18,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let fleet = fleet(&view::rounds(Rounds::read(&args.runs, &probes::specs()))?);
+    let fleet = fleet(&view::rounds(Rounds::read(&args.runs, probes::registry()))?);
     args.view.show(&fleet, report::fleet)?;
     Ok(Exit::failed_if(fleet.hosts == 0 || !fleet.outliers.is_empty()))
 }

@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let read = Rounds::in_folder(&args.folder, &probes::specs());
+    let read = Rounds::in_folder(&args.folder, probes::registry());
     if let Err(store::Error::NotARun(folder)) = &read {
         return Err(Exit::Usage.because(format_args!("{folder} is not a folder of runs; name one such as runs")));
     }

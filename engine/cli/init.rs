@@ -12,8 +12,8 @@ use crate::base::boards;
 use crate::base::model::{Backend, Bound, Declared, DeviceInfo, DeviceSelector, Expectation, Plan, Severity};
 use crate::base::units::{counted, format_quantity, printable};
 use crate::plan::{self, Disk, Loader, Options};
+use crate::report;
 use crate::results::record::{RunStatus, Summary};
-use crate::{probes, report};
 
 /// With fewer, a run says little of its own noise.
 const ENOUGH_REPEATS: u32 = 3;
@@ -53,7 +53,7 @@ pub fn run(args: Args) -> Outcome {
     let as_toml = file.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml"));
     let comment = |line: &str| format!("{} {}\n", if as_toml { "#" } else { "//" }, printable(line));
     let usage = "`echolock plan FILE` runs it; with --dry-run it shows the schedule and how long that takes.";
-    let body = plan::write(&plan, as_toml, &real_place(folder), &probes::specs());
+    let body = plan::write(&plan, as_toml, &real_place(folder));
     let text = comment(&heading) + &comment(usage) + &body;
     if printed {
         output::line(text.trim_end());
@@ -114,10 +114,7 @@ fn for_board(machine: &Machine, margin_pct: f64) -> Result<(Plan, String), Failu
     if device.is_gpu() && !(plan.board.is_some() && plan.fits(device)) {
         plan.board = Some(device.name.clone());
     }
-    let specs = probes::specs();
-    let runs_here =
-        |probe: &str| specs.iter().any(|spec| spec.name == probe && spec.backends.contains(&device.backend));
-    plan.entries.retain(|entry| runs_here(&entry.probe));
+    plan.entries.retain(|entry| entry.spec.backends.contains(&device.backend));
     for settings in plan.entries.iter_mut().map(|entry| &mut entry.settings) {
         (settings.backend, settings.repeats) = (device.backend, settings.repeats.max(ENOUGH_REPEATS));
         if machine.names_devices() {
@@ -168,7 +165,7 @@ fn from_run(path: &Utf8Path, margin_pct: f64) -> Result<(Plan, String), Failure>
     if plan.entries.iter().any(|entry| entry.settings.repeats < ENOUGH_REPEATS) {
         output::warning(format_args!("with under {ENOUGH_REPEATS} repeats, the limits allow for little of the noise"));
     }
-    plan::baseline(&mut plan, summary, margin_pct, &probes::specs());
+    plan::baseline(&mut plan, summary, margin_pct);
 
     // The limits hold for this device and backend alone.
     let devices = &summary.about.devices;

@@ -68,7 +68,7 @@ pub fn load(path: &Utf8Path, options: &Options, loader: &dyn Loader) -> Result<P
     plan::load(
         path,
         options,
-        &plan::Context { specs: &probes::specs(), loader, check_template: &report::check_template },
+        &plan::Context { registry: probes::registry(), loader, check_template: &report::check_template },
     )
 }
 
@@ -117,7 +117,7 @@ mod tests {
     #[test]
     fn every_typical_figure_is_of_a_result_that_its_probe_gives() {
         for typical in BOARDS.iter().flat_map(|board| board.typical) {
-            let spec = probes::specs().into_iter().find(|spec| spec.name == typical.probe).expect(typical.probe);
+            let spec = probes::registry().find(typical.probe).expect(typical.probe);
             let is_case =
                 |(key, text): &(&str, &str)| spec.kind_of(key).is_some_and(|kind| kind.read(&(*text).into()).is_ok());
             assert!(spec.metric(typical.metric).is_some() && typical.select.iter().all(is_case), "{typical:?}");

@@ -15,14 +15,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let mut specs = crate::probes::specs();
-    if let Some(name) = &args.name {
-        let near = crate::plan::suggestion(name, specs.iter().map(|spec| spec.name));
-        specs.retain(|spec| spec.name.eq_ignore_ascii_case(&name.replace('-', "_")));
-        if specs.is_empty() {
-            return Err(Exit::Usage.because(format!("unknown probe {name:?}: {near}")));
-        }
-    }
+    let registry = crate::probes::registry();
+    let specs: Vec<&ProbeSpec> = match &args.name {
+        None => registry.iter().collect(),
+        Some(name) => vec![registry.find(name).ok_or_else(|| {
+            Exit::Usage.because(format!("unknown probe {name:?}: {}", crate::plan::suggestion(name, registry.names())))
+        })?],
+    };
     match (args.format, &args.name) {
         (Format::Json, _) => output::json(&json!({ "probes": specs.into_iter().map(as_json).collect::<Vec<_>>() })),
         (Format::Text, Some(_)) => specs.into_iter().for_each(describe),

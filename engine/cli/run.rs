@@ -61,7 +61,7 @@ impl Args {
             scratch_dir,
             drop_caches,
         };
-        let mut plan = plan::single(&single, &probes::specs()).map_err(plan_file::refuse)?;
+        let mut plan = plan::single(&single, probes::registry()).map_err(plan_file::refuse)?;
         plan.entries.iter_mut().for_each(|entry| entry.settings.timeout_s = timeout);
         new_run.run(plan, Some(label.to_owned()), false)
     }

@@ -38,7 +38,7 @@ pub struct Args {
 fn chosen(names: &[String]) -> Result<Vec<&'static Probe>, Failure> {
     let is = |probe: &Probe, name: &String| probe.spec.name.eq_ignore_ascii_case(&name.replace('-', "_"));
     if let Some(name) = names.iter().find(|name| !PROBES.iter().any(|probe| is(probe, name))) {
-        let near = crate::plan::suggestion(name, PROBES.iter().map(|probe| probe.spec.name));
+        let near = crate::plan::suggestion(name, crate::probes::registry().names());
         return Err(Exit::Usage.because(format!("unknown probe {name:?}: {near}")));
     }
     let wanted = |probe: &&Probe| match names {
@@ -71,7 +71,7 @@ pub fn run(args: Args) -> Outcome {
         let mut display = Display::default();
         let selftest = Selftest::begin(device, &policy, &stop, &mut |notice| display.show(notice)).map_err(refusal)?;
         for probe in &probes {
-            let (name, began, folder) = (probe.spec.name, Instant::now(), scratch(args.scratch_dir.as_deref())?);
+            let (name, began, folder) = (&probe.spec.name, Instant::now(), scratch(args.scratch_dir.as_deref())?);
             let path = Utf8PathBuf::try_from(folder.path().to_owned()).or_exit(Exit::Usage)?;
             let tested = selftest.probe(probe, &path).map_err(refusal)?;
             if args.format == Format::Text {

@@ -45,11 +45,7 @@ pub fn plan(args: &PlanArgs, new_run: &NewRunArgs) -> Outcome {
     let mut last = None;
     each_save(|watch, _| {
         let plan = args.load_through(&Noting(RefCell::new(watch)))?;
-        let commands = plan
-            .entries
-            .iter()
-            .flat_map(|entry| &entry.points)
-            .filter_map(|point| Some(&point.command.as_ref()?.program));
+        let commands = plan.entries.iter().flat_map(|entry| &entry.points).filter_map(|point| point.work.program());
         let words = commands.flat_map(|command| command.run.iter().map(|word| command.dir.join(word)));
         // Of a command's arguments, only programs and scripts: it may write to any other, which would start it again.
         words.filter(|word| is_program(word)).for_each(|program| watch.add(&program));

@@ -3,27 +3,26 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::spell;
-use crate::base::model::{Better, Bound, Case, Entry, Expectation, Kind, Plan, ProbeSpec, Value};
+use crate::base::model::{Better, Bound, Case, Entry, Expectation, Kind, MetricRole, Plan, ProbeSpec, Value};
 use crate::base::units::{format_number, format_quantity};
 use crate::results::record::{RunResult, Summary};
 
-/// A healthy run may well lack these, and a limit that selects nothing fails.
-const OCCASIONAL: [&str; 1] = ["first_throttle"];
 /// More sizes or times than this, of a probe's own choosing, make a curve.
 const MOST_POINTS: usize = 4;
 
 /// Replaces the limits of `plan`, which `summary` is a run of. Those with `of=` compare conditions, and so stay.
-pub fn baseline(plan: &mut Plan, summary: &Summary, margin_pct: f64, specs: &[&'static ProbeSpec]) {
+pub fn baseline(plan: &mut Plan, summary: &Summary, margin_pct: f64) {
     let mut by_entry: HashMap<&str, BTreeMap<_, Vec<_>>> = HashMap::new();
     for result in &summary.results {
         by_entry.entry(&result.entry).or_default().entry((&result.metric, &result.condition)).or_default().push(result);
     }
     for entry in &mut plan.entries {
-        let spec = specs.iter().copied().find(|spec| spec.name == entry.probe);
+        let spec = &entry.spec;
         let mut expect: Vec<_> = entry.expect.iter().filter(|expect| expect.of.is_some()).cloned().collect();
         let sweeps = swept_values(entry);
         for results in by_entry.remove(entry.id.as_str()).unwrap_or_default().into_values() {
-            if OCCASIONAL.contains(&results[0].metric.as_str()) || is_curve(&results, &sweeps, spec) {
+            // A later run may lack an event, and a limit that selects nothing fails.
+            if results[0].role() == Some(MetricRole::Event) || is_curve(&results, &sweeps, spec) {
                 continue;
             }
             let selectors = selectors(&results, &sweeps, spec);
@@ -57,29 +56,24 @@ fn swept_values(entry: &Entry) -> BTreeMap<String, BTreeSet<String>> {
 }
 
 /// A curve's points move with the memory that is free, and are noisy where it steps. Other metrics sum it up.
-fn is_curve(results: &[&RunResult], sweeps: &BTreeMap<String, BTreeSet<String>>, spec: Option<&ProbeSpec>) -> bool {
-    spec.into_iter().flat_map(|spec| spec.case_keys).any(|(key, kind)| {
-        let values: BTreeSet<_> =
-            results.iter().filter_map(|result| Some(result.case.get(*key)?.to_string())).collect();
+fn is_curve(results: &[&RunResult], sweeps: &BTreeMap<String, BTreeSet<String>>, spec: &ProbeSpec) -> bool {
+    spec.case_keys.iter().any(|(key, kind)| {
+        let values: BTreeSet<_> = results.iter().filter_map(|result| Some(result.case.get(key)?.to_string())).collect();
         matches!(kind, Kind::Bytes | Kind::Size | Kind::Duration)
-            && !sweeps.contains_key(*key)
+            && !sweeps.contains_key(key)
             && values.len() > MOST_POINTS
     })
 }
 
 /// For each result, the part of its case that tells it from the others and that a plan can spell. The rest is left
 /// out, since a selector that a later run does not meet would fail it.
-fn selectors(
-    results: &[&RunResult],
-    sweeps: &BTreeMap<String, BTreeSet<String>>,
-    spec: Option<&ProbeSpec>,
-) -> Vec<Case> {
+fn selectors(results: &[&RunResult], sweeps: &BTreeMap<String, BTreeSet<String>>, spec: &ProbeSpec) -> Vec<Case> {
     let keys: BTreeSet<_> = results.iter().flat_map(|result| result.case.keys()).collect();
     let varies = |key: &&String| results.iter().any(|result| result.case.get(*key) != results[0].case.get(*key));
     let varying: BTreeSet<_> = keys.into_iter().filter(varies).collect();
     let is_spelt = |key: &String, value: &Value| match sweeps.get(key) {
         Some(values) => values.contains(&value.to_string()),
-        None => spec.into_iter().flat_map(|spec| spec.case_keys).any(|(name, kind)| {
+        None => spec.case_keys.iter().any(|(name, kind)| {
             let read = kind.read(&spell::value(Some(*kind), value).into());
             name == key && read.is_ok_and(|read| read.to_string() == value.to_string())
         }),
@@ -94,7 +88,7 @@ fn selectors(
 /// Each distinct selector with all that it selects, which is more than its own result where cases have unlike keys.
 fn selections<'a>(results: &[&'a RunResult], selectors: Vec<Case>) -> Vec<(Case, Vec<&'a RunResult>)> {
     let name = |keys: &[&String], case: &Case| {
-        format!("{:?}", keys.iter().map(|key| (key, case.get(*key))).collect::<Vec<_>>())
+        keys.iter().map(|key| ((*key).clone(), case.get(*key).cloned())).collect::<Vec<_>>()
     };
     let shapes: BTreeSet<Vec<_>> = selectors.iter().map(|select| select.keys().collect()).collect();
     let mut selected: HashMap<_, Vec<_>> = HashMap::new();

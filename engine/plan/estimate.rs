@@ -2,36 +2,32 @@
 
 use std::collections::HashMap;
 
-use crate::base::model::{Amount, COMMAND, Entry, LoadKind, Needs, Plan, ProbeSpec, Room, Settle, Step, StepKind};
+use crate::base::model::{Amount, Entry, LoadKind, Needs, Plan, Room, Settle, Step, StepKind};
 
 const DROP_CACHES_S: f64 = 1.0;
 const LOAD_START_S: f64 = 0.5;
 const LOAD_STOP_S: f64 = 0.1;
-const COMMAND_TIMEOUT_S: f64 = 3600.0;
+/// For a probe whose time is not known, such as a user's program.
+const UNKNOWN_TIMEOUT_S: f64 = 3600.0;
 
 pub struct Estimator<'a> {
     plan: &'a Plan,
-    entries: HashMap<&'a str, (&'a Entry, Option<&'static ProbeSpec>)>,
+    entries: HashMap<&'a str, &'a Entry>,
 }
 
 impl<'a> Estimator<'a> {
-    pub fn new(plan: &'a Plan, specs: &[&'static ProbeSpec]) -> Self {
-        let spec = |entry: &Entry| specs.iter().copied().find(|spec| spec.name == entry.probe);
-        Self { plan, entries: plan.entries.iter().map(|entry| (entry.id.as_str(), (entry, spec(entry)))).collect() }
+    pub fn new(plan: &'a Plan) -> Self {
+        Self { plan, entries: plan.entries.iter().map(|entry| (entry.id.as_str(), entry)).collect() }
     }
 
     pub fn entry(&self, step: &Step) -> Option<&'a Entry> {
-        self.entries.get(step.cell.entry.as_str()).map(|(entry, _)| *entry)
+        self.entries.get(step.cell.entry.as_str()).copied()
     }
 
     /// A probe step's own needs, without the loads beside it.
     pub fn probe(&self, step: &Step, room: &Room) -> Needs {
-        let Some((entry, Some(spec))) = self.entries.get(step.cell.entry.as_str()) else { return Needs::default() };
-        let Some(point) = entry.points.get(step.cell.point) else { return Needs::default() };
-        let mut needs = (spec.needs)(&point.params, room);
-        let declared = point.command.as_ref().and_then(|command| command.needs_memory_bytes);
-        needs.host_bytes = declared.unwrap_or(needs.host_bytes);
-        needs
+        let needs = |entry: &Entry| Some(entry.needs(entry.points.get(step.cell.point)?, room));
+        self.entry(step).and_then(needs).unwrap_or_default()
     }
 
     /// The space that the loads of a step's condition take. A `mem` load that fills to a percentage is left out:
@@ -43,7 +39,7 @@ impl<'a> Estimator<'a> {
                 LoadKind::Mem { fill: Amount::Bytes(bytes), .. } => needs.host_bytes += bytes,
                 LoadKind::Io { size_bytes } => needs.disk_bytes += size_bytes,
                 LoadKind::Gpu { size_bytes, .. } => needs.device_bytes += size_bytes,
-                _ => {}
+                LoadKind::Mem { fill: Amount::Percent(_), .. } | LoadKind::Cpu { .. } | LoadKind::Command { .. } => {}
             }
         }
         needs
@@ -76,11 +72,11 @@ impl<'a> Estimator<'a> {
         }
     }
 
-    /// The entry's `timeout` for its probe steps; otherwise 3 × the estimate + 1 min, or 1 h for a command.
+    /// The entry's `timeout` for its probe steps; otherwise 3 × the estimate + 1 min, or 1 h where the time is not known.
     pub fn timeout_s(&self, step: &Step, room: &Room) -> f64 {
         let entry = self.entry(step).filter(|_| step.kind == StepKind::Probe);
-        let given =
-            entry.and_then(|entry| entry.settings.timeout_s.or((entry.probe == COMMAND).then_some(COMMAND_TIMEOUT_S)));
+        let given = entry
+            .and_then(|entry| entry.settings.timeout_s.or((!entry.spec.time_is_known).then_some(UNKNOWN_TIMEOUT_S)));
         given.unwrap_or_else(|| 3.0 * self.step(step, room).seconds + 60.0)
     }
 

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BinaryHeap, HashMap, HashSet, VecDeque};
 use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::base::model::{Cell, Condition, Entry, Order, Plan, Step, StepKind};
+use crate::base::model::{Cell, Condition, Entry, Plan, Step, StepKind, StepOrder};
 
 /// The lowest runs first.
 type Rank = [u64; 4];
@@ -94,9 +94,9 @@ fn graph(plan: &Plan) -> DiGraph<(Rank, Step), ()> {
             let id = cell_id(entry, &cell);
             written += 1;
             let (round, draw) = match plan.policy.order {
-                Order::Grouped => (0, 0),
-                Order::Interleaved => (cell.repeat, 0),
-                Order::Shuffled => (cell.repeat, shuffle_key(plan.policy.seed.unwrap_or(0), &id)),
+                StepOrder::Grouped => (0, 0),
+                StepOrder::Interleaved => (cell.repeat, 0),
+                StepOrder::Shuffled => (cell.repeat, shuffle_key(plan.policy.seed.unwrap_or(0), &id)),
             };
             ([cell.device as u64, round.into(), draw, written], id, cell)
         };

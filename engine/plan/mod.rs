@@ -1,6 +1,6 @@
 //! Plans: from KDL or TOML to a resolved plan, its schedule, and the difference between two.
 //!
-//! This module is given the probes' specs, a file loader and a template checker. It needs no device, and executes
+//! This module is given the registry of probes, a file loader and a template checker. It needs no device, and executes
 //! nothing that a plan names. Text goes through `kdl` or `toml` to a `tree`, is held to the `grammar` by `shape`, is
 //! joined with its includes by `gather`, and gets its meaning in `resolve`.
 
@@ -42,7 +42,7 @@ pub use sniff::{Role, role};
 pub use source::{BUILTIN, Disk, Loader, MOST_READ_BYTES, decode, relative, tidy};
 pub use write::write;
 
-use crate::base::model::{Backend, DeviceSelector, Plan, ProbeSpec};
+use crate::base::model::{Backend, DeviceSelector, Plan, Registry};
 
 /// For blocks, comments, includes and variables alike.
 const MOST_DEPTH: usize = 16;
@@ -70,7 +70,7 @@ pub type TemplateChecker<'a> = &'a dyn Fn(&str) -> Result<(), (usize, String)>;
 /// What this module is told of the rest of the program.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
-    pub specs: &'a [&'static ProbeSpec],
+    pub registry: &'a Registry,
     pub loader: &'a dyn Loader,
     pub check_template: TemplateChecker<'a>,
 }

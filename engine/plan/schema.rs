@@ -3,10 +3,10 @@
 use serde_json::{Map, Value, json};
 
 use super::grammar::{self, Key, Shape, Table};
-use crate::base::model::ProbeSpec;
+use crate::base::model::{ProbeSpec, Registry};
 
-/// With specs, it also knows each probe's name, parameters and metrics.
-pub fn schema(specs: &[&'static ProbeSpec]) -> Value {
+/// It also knows each registered probe's name, parameters and metrics.
+pub fn schema(registry: &Registry) -> Value {
     let mut schema = table(&grammar::FILE);
     schema["$schema"] = json!("http://json-schema.org/draft-07/schema#");
     schema["title"] = json!("echolock plan");
@@ -14,10 +14,10 @@ pub fn schema(specs: &[&'static ProbeSpec]) -> Value {
         "value": { "type": ["string", "number", "boolean"] },
         "values": { "type": ["string", "number", "boolean", "array"] },
     });
-    if !specs.is_empty() {
+    if registry.iter().next().is_some() {
         let probe = &mut schema["properties"]["probe"]["anyOf"][0]["items"];
-        probe["properties"]["name"]["examples"] = specs.iter().map(|spec| spec.name).collect();
-        probe["allOf"] = specs.iter().map(|spec| of_probe(spec)).collect();
+        probe["properties"]["name"]["examples"] = registry.names().collect();
+        probe["allOf"] = registry.iter().map(of_probe).collect();
     }
     schema
 }
@@ -65,7 +65,7 @@ fn key(key: &Key) -> Value {
 fn of_probe(spec: &ProbeSpec) -> Value {
     let params = spec.params.iter().map(|param| (param.name, json!({ "description": param.help })));
     let gib = spec.param("size").map(|_| ("gib", json!({ "description": "size, as a number of GiB" })));
-    let metrics: Vec<_> = spec.metrics.iter().map(|metric| metric.name).collect();
+    let metrics: Vec<_> = spec.metrics.iter().map(|metric| &metric.name).collect();
     let limit = json!({ "items": { "properties": { "metric": { "examples": metrics } } } });
     let params = json!({ "properties": properties(params.chain(gib)), "additionalProperties": false });
     json!({
@@ -79,7 +79,7 @@ mod tests {
     #[test]
     fn the_committed_schema_is_current() {
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/plan.schema.json");
-        let current = super::schema(&[]);
+        let current = super::schema(&Default::default());
         if std::env::var_os("ECHOLOCK_UPDATE").is_some() {
             std::fs::write(path, format!("{current:#}\n")).unwrap();
         }

@@ -5,9 +5,9 @@ use camino::Utf8PathBuf;
 use super::diagnostic::{At, Code, Diagnostics, Problems};
 use super::gather::Gathered;
 use super::source::Disk;
-use super::tree::{Node, snake};
+use super::tree::Node;
 use super::{Context, Options, grammar, resolve, shape};
-use crate::base::model::{Backend, COMMAND, DeviceSelector, Kind, Plan, ProbeSpec};
+use crate::base::model::{Backend, DeviceSelector, Kind, Plan, ProbeSpec, Registry, WorkKind};
 
 /// One probe, as the command line asks for it.
 #[derive(Debug, Clone, Default)]
@@ -28,9 +28,9 @@ pub struct Single {
 }
 
 /// The plan is named after its probe, and has one entry with that id.
-pub fn single(request: &Single, specs: &[&'static ProbeSpec]) -> Result<Plan, Diagnostics> {
+pub fn single(request: &Single, registry: &Registry) -> Result<Plan, Diagnostics> {
     let mut problems = Problems::default();
-    let spec = specs.iter().copied().find(|spec| spec.name.eq_ignore_ascii_case(&snake(&request.probe)));
+    let spec = registry.find(&request.probe);
     let mut entry = Node::literal("probe", [&request.probe]);
     entry.fields = vec![
         Node::literal("repeats", [request.repeats.unwrap_or(1)]),
@@ -40,21 +40,21 @@ pub fn single(request: &Single, specs: &[&'static ProbeSpec]) -> Result<Plan, Di
         Node::literal("drop-caches", [request.drop_caches]),
     ];
     entry.fields.retain(|field| !field.values.is_empty());
-    match spec {
-        Some(spec) if spec.name == COMMAND && request.params.is_empty() => {
+    match spec.map(|spec| (spec, spec.work)) {
+        Some((_, WorkKind::Command)) if request.params.is_empty() => {
             problems.add(At::NOWHERE, Code::Missing, "name the program after --, as in: run command -- ./bench --fast");
             return Err(problems.locate(&[]));
         }
-        Some(spec) if spec.name == COMMAND => entry.fields.push(Node::literal("run", &request.params)),
-        Some(spec) => entry.fields.push(params(spec, &request.params, &mut problems)),
+        Some((_, WorkKind::Command)) => entry.fields.push(Node::literal("run", &request.params)),
+        Some((spec, WorkKind::BuiltIn)) => entry.fields.push(params(spec, &request.params, &mut problems)),
         None => {}
     }
     let file = Node { fields: vec![entry], ..Node::new("", At::NOWHERE, Vec::new()) };
     let files = shape::conform(file, &grammar::FILE, &mut problems).into_iter().collect();
     let options = Options { backend: request.backend, devices: request.devices.clone(), ..Options::default() };
-    let context = Context { specs, loader: &Disk, check_template: &|_| Ok(()) };
+    let context = Context { registry, loader: &Disk, check_template: &|_| Ok(()) };
     let plan = resolve::resolve(Gathered { sources: Vec::new(), files, complete: true, problems }, &options, &context)?;
-    Ok(Plan { name: spec.map_or(plan.name, |spec| spec.name.to_owned()), ..plan })
+    Ok(Plan { name: spec.map_or(plan.name, |spec| spec.name.clone()), ..plan })
 }
 
 fn params(spec: &ProbeSpec, words: &[String], problems: &mut Problems) -> Node {

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::base::model::{Amount, Bound, Entry, Kind, Load, LoadKind, ProbeSpec, Value};
+use crate::base::model::{Amount, Bound, Entry, Kind, Load, LoadKind, Value};
 use crate::base::units::{exact_bytes, parse_seconds};
 
 /// A choice, such as `interleaved`.
@@ -50,11 +50,8 @@ pub(super) fn value(kind: Option<Kind>, given: &Value) -> String {
     }
 }
 
-pub(super) fn unit<'a>(entry: &'a Entry, spec: Option<&ProbeSpec>, metric: &str) -> &'a str {
-    match entry.points.first().and_then(|point| point.command.as_ref()) {
-        Some(command) => command.metrics.iter().find(|own| own.name == metric).map_or("s", |own| &own.unit),
-        None => spec.and_then(|spec| spec.metric(metric)).map_or("", |metric| metric.unit),
-    }
+pub(super) fn unit<'a>(entry: &'a Entry, metric: &str) -> &'a str {
+    entry.spec.metric(metric).map_or("", |metric| &metric.unit)
 }
 
 /// A load's keys, but for those of its program.

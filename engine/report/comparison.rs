@@ -20,10 +20,11 @@ const LOST_TOGETHER: usize = 6;
 
 /// What `diff` says of two runs' plans, less their cost. Nothing where either has no manifest of ours.
 pub fn plan_changes(old: &Member, new: &Member) -> Vec<Difference> {
-    let (Ok(old), Ok(new)) = (store::read_manifest(&old.path), store::read_manifest(&new.path)) else {
+    let read = |run: &Member| store::read_manifest(&run.path, probes::registry());
+    let (Ok(old), Ok(new)) = (read(old), read(new)) else {
         return Vec::new();
     };
-    let changes = plan::diff(Some(&old.plan), Some(&new.plan), &probes::specs()).into_iter();
+    let changes = plan::diff(Some(&old.plan), Some(&new.plan)).into_iter();
     let difference = |change: plan::Change| Difference {
         what: change.entry.map_or(change.what.clone(), |entry| format!("{entry} {}", change.what)),
         old: change.old,

@@ -9,7 +9,6 @@ use minijinja::{Value, context};
 
 use super::grid::distinct;
 use super::headline;
-use crate::probes;
 use crate::results::analysis::{Launch, Run};
 use crate::results::record::RunResult;
 
@@ -55,11 +54,7 @@ impl Shown {
 
     /// The value of a case key as a person reads it, or nothing.
     pub fn show(&self, key: &str) -> String {
-        let kind = probes::specs().into_iter().find(|spec| spec.name == self.probe).and_then(|spec| spec.kind_of(key));
-        self.case
-            .get(key)
-            .map(|value| kind.map_or_else(|| value.to_string(), |kind| kind.show(value)))
-            .unwrap_or_default()
+        self.case.get(key).map(|value| self.spec.show(key, value)).unwrap_or_default()
     }
 
     /// For each repeat, its launches.
@@ -115,8 +110,7 @@ fn fields_of(run: &Arc<Run>, index: usize, results: &[Shown]) -> Vec<(Value, Val
 }
 
 fn sections(runs: &[Arc<Run>], results: Vec<Shown>) -> Vec<Value> {
-    let specs = probes::specs();
-    let (entries, places) = distinct(results.iter().map(|result| (result.entry.clone(), result.probe.clone())));
+    let (entries, places) = distinct(results.iter().map(|result| (result.entry.clone(), result.spec.name.clone())));
     let mut members = vec![Vec::new(); entries.len()];
     results.into_iter().zip(places).for_each(|(result, place)| members[place].push(result));
     let mut notes: HashMap<&str, Vec<Value>> = HashMap::new();
@@ -124,12 +118,12 @@ fn sections(runs: &[Arc<Run>], results: Vec<Shown>) -> Vec<Value> {
         notes.entry(&note.entry).or_default().push(note.message.as_str().into());
     }
     let section = |((entry, probe), results): ((String, String), Vec<Shown>)| {
-        let spec = specs.iter().find(|spec| spec.name == probe);
+        let spec = results[0].spec.clone();
         // A probe's own section knows its metrics by name, and the Python echolock had other names.
         let ours = results.iter().all(|result| result.run.summary.about.echolock.is_some());
-        let own = spec.filter(|spec| spec.section.is_some() && ours).map(|spec| format!("probes/{}.md.j2", spec.name));
+        let own = (spec.section.is_some() && ours).then(|| format!("probes/{probe}.md.j2"));
         context! {
-            summary => spec.filter(|_| ours).map_or("", |spec| spec.summary),
+            summary => if ours { spec.summary } else { "" },
             template => own.unwrap_or("section.md.j2".into()),
             notes => notes.get(entry.as_str()).cloned().unwrap_or_default(),
             results => list(results),

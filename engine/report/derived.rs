@@ -98,7 +98,8 @@ impl Derived {
 
     /// Whether a file is missing, or the records have grown since the summary was made.
     pub fn is_stale(&self, dir: &Utf8Path) -> bool {
-        analysis::current_summary(dir).is_none() || self.0.iter().any(|(file, _)| !dir.join(file).exists())
+        analysis::current_summary(dir, crate::probes::registry()).is_none()
+            || self.0.iter().any(|(file, _)| !dir.join(file).exists())
     }
 }
 

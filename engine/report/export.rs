@@ -27,7 +27,7 @@ pub fn csv(runs: &[&Summary]) -> String {
         ("host", &|run, _| text(&run.about.host)),
         ("device", &|_, it| text(&it.device)),
         ("entry", &|_, it| cell(&it.entry)),
-        ("probe", &|_, it| cell(&it.probe)),
+        ("probe", &|_, it| cell(&it.spec.name)),
         ("backend", &|_, it| cell(&it.backend)),
         ("metric", &|_, it| cell(&it.metric)),
         ("case", &|_, it| cell(&case(it))),
@@ -158,7 +158,7 @@ pub fn prometheus(runs: &[&Summary]) -> String {
         let sample = |(run, it): (&Summary, &RunResult)| {
             let own = [
                 ("entry", it.entry.as_str()),
-                ("probe", &it.probe),
+                ("probe", &it.spec.name),
                 ("backend", &it.backend),
                 ("device", it.device.as_deref().unwrap_or_default()),
                 ("metric", &it.metric),

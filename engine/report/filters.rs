@@ -38,7 +38,7 @@ impl CaseKeys {
         // A probe's section and its parameters name real keys, however like another they are.
         let real = || {
             state.name().trim_start_matches("builtin/").starts_with("probes/")
-                || probes::specs().into_iter().any(|spec| spec.kind_of(key).is_some())
+                || probes::registry().iter().any(|spec| spec.kind_of(key).is_some())
         };
         if fields.contains(&key) || self.0.contains(key) || real() {
             return Ok(());
@@ -96,7 +96,7 @@ fn matches(result: &Shown, wanted: &Kwargs) -> Result<bool, Error> {
         let wanted: Value = wanted.get(key)?;
         let own = match key {
             "entry" => vec![result.entry.clone()],
-            "probe" => vec![result.probe.clone()],
+            "probe" => vec![result.spec.name.clone()],
             "metric" => vec![result.metric.clone()],
             "condition" => vec![result.condition.clone()],
             "backend" => vec![result.backend.clone()],
@@ -138,7 +138,7 @@ fn headlines(results: Vec<Shown>) -> Vec<Shown> {
         let plain: Vec<&RunResult> = run.iter().map(|result| &**result).collect();
         headline::choose(&plain).into_iter().map(|at| plain[at].key()).collect::<Vec<_>>()
     };
-    let chosen: HashSet<String> = results.chunk_by(|a, b| a.run_index == b.run_index).flat_map(of_run).collect();
+    let chosen: HashSet<_> = results.chunk_by(|a, b| a.run_index == b.run_index).flat_map(of_run).collect();
     results.into_iter().filter(|result| chosen.contains(&result.key())).collect()
 }
 

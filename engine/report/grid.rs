@@ -62,8 +62,9 @@ pub fn markdown(results: &[Shown], across: Option<&str>, folded_from: usize) -> 
     };
     // Values that are equal as shown may differ in fact, so the row is told by the case itself.
     let row = |result: &Shown| {
-        let case: Vec<_> = result.case.iter().filter(|(key, _)| Some(key.as_str()) != across).collect();
-        (result.entry.clone(), result.metric.clone(), format!("{case:?}"))
+        let mut row = result.key().under("");
+        row.case.retain(|key, _| Some(key.as_str()) != across);
+        row
     };
     let (rows, places) = distinct(results.iter().map(row));
     let mut members: Vec<Vec<&Shown>> = vec![Vec::new(); rows.len()];

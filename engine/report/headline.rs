@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::grid::distinct;
 use super::table::Table;
-use crate::base::model::{Better, IDLE, Severity, Verdict};
+use crate::base::model::{Better, CaseRole, IDLE, Severity, Verdict};
 use crate::base::units::{counted, format_number, format_quantity};
 use crate::results::analysis::grouped;
 use crate::results::record::{Ratio, RunResult, RunStatus, Summary};
@@ -47,11 +47,6 @@ pub fn verdict(summary: &Summary) -> (&'static str, String) {
         text += &format!(", {held} of {judged} within expectation");
     }
     (word, text)
-}
-
-/// Whether it is what the device keeps up, and not a burst.
-pub fn is_sustained(result: &RunResult) -> bool {
-    result.case.get("window").and_then(|window| window.as_str()) == Some("sustained")
 }
 
 fn worse_than_typical(result: &RunResult) -> bool {
@@ -99,7 +94,7 @@ fn choose_of_metric(results: &[&RunResult], places: &[usize]) -> Vec<usize> {
         let any = |case: &[usize], has: fn(&RunResult) -> bool| case.iter().any(|at| has(results[*at]));
         let marks = |case: &[usize]| (any(case, |it| it.expect.is_some()), any(case, |it| it.typical.is_some()));
         // The largest is a rate's peak, and a time's worst.
-        let rank = |case: &[usize]| (marks(case), any(case, is_sustained), results[case[0]].median);
+        let rank = |case: &[usize]| (marks(case), any(case, |it| it.is(CaseRole::Sustained)), results[case[0]].median);
         cases.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(Ordering::Equal));
         let leaders: Vec<&RunResult> = cases.iter().map(|case| results[case[0]]).collect();
         match leading_key(&leaders) {
@@ -128,9 +123,10 @@ fn choose_of_metric(results: &[&RunResult], places: &[usize]) -> Vec<usize> {
 
 /// The median with its unit, or the word that stands in its place.
 pub fn measured(result: &RunResult) -> String {
-    let integers = result.case.get("format").and_then(|format| format.as_str()).is_some_and(|it| it.starts_with("int"));
     match (result.median, result.verdict) {
-        (Some(median), _) if integers && result.unit == "TFLOPS" => format_quantity(median, "TOPS"),
+        (Some(median), _) if result.is(CaseRole::Integers) && result.unit == "TFLOPS" => {
+            format_quantity(median, "TOPS")
+        }
         (Some(median), _) => format_quantity(median, &result.unit),
         (None, Verdict::Wrong) => "WRONG".into(),
         (None, _) => "unsupported".into(),

@@ -40,7 +40,7 @@ pub use terminal::short_form;
 
 /// Reads a run directory, or a `summary.json` kept from one.
 pub fn read(path: &Utf8Path) -> Result<Run, store::Error> {
-    analysis::read(path, &probes::specs())
+    analysis::read(path, probes::registry())
 }
 
 /// Writes `summary.json`, `report.md`, the plots and the plan's own reports into the run's directory.

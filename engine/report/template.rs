@@ -55,7 +55,7 @@ pub struct Page {
 pub fn built_in_files() -> Vec<(String, &'static str)> {
     let own = assets::report_templates().into_iter();
     let sections =
-        probes::specs().into_iter().filter_map(|spec| Some((format!("probes/{}.md.j2", spec.name), spec.section?)));
+        probes::registry().iter().filter_map(|spec| Some((format!("probes/{}.md.j2", spec.name), spec.section?)));
     own.map(|(name, text)| (name.to_owned(), text)).chain(sections).collect()
 }
 

@@ -1,12 +1,10 @@
 //! What a trace of the clock has to tell.
 
-use crate::base::model::{Finding, Severity};
+use crate::base::model::{Finding, LOW_CLOCK_SHARE, Severity};
 use crate::base::units::format_number;
 
 /// The driver's figure is a setting or an average, and is right to about 1% at a steady clock.
 const DISAGREES: f64 = 0.03;
-/// As for the driver's readings: a power cap leaves an H100 above 0.65 of its default.
-const STUCK_SHARE: f64 = 0.6;
 const UNEVEN: f64 = 0.05;
 
 /// One case, with every clock in MHz.
@@ -47,7 +45,7 @@ impl Trace {
             findings.push(Finding::new("clock_disagrees", Severity::Warn, message));
         }
         // Where the driver shows the low clock too, the run's own analysis tells of it, with the throttle reasons.
-        let is_low = |clock: f64| self.default.is_some_and(|default| clock < STUCK_SHARE * default);
+        let is_low = |clock: f64| self.default.is_some_and(|default| clock < LOW_CLOCK_SHARE * default);
         if self.loaded && is_low(self.median) && !self.driver.is_some_and(is_low) {
             let message = format!(
                 "{runs}, against a default of {}. Look for a locked clock or a low power mode; failing that, shut down, \

@@ -6,12 +6,12 @@ mod findings;
 use count::{COUNT, Count};
 use findings::Trace;
 
+use std::sync::LazyLock;
+
 use super::memory::sizes::fitting;
 use super::stopwatch::{Variant, tick_ns};
 use super::{Probe, Run};
-use crate::base::model::{
-    Backend, Better, Case, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room, one_process,
-};
+use crate::base::model::{Backend, Case, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room};
 use crate::base::stats;
 use crate::base::units::{GIB, MIB};
 use crate::measure::harness::{Budget, Gauge, Harness, Result, Series, tags};
@@ -26,13 +26,12 @@ pub static PROBE: Probe = Probe {
     run: Run::OnDevice { run, kernels: || COUNT.iter().collect(), selftest: &[("size", "1MiB"), ("seconds", "1ms")] },
 };
 
-pub static SPEC: ProbeSpec = ProbeSpec {
-    name: "clock",
+pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
     summary: "The clock that the SMs really run at, idle and under a memory load, beside the driver's figure",
     manual: include_str!("spec.md"),
     section: Some(include_str!("section.md.j2")),
     backends: &[Backend::Cuda, Backend::Wgpu],
-    params: &[
+    params: vec![
         ParamSpec { name: "seconds", kind: Kind::Seconds, default: Some("1"), help: "The length of each trace" },
         ParamSpec {
             name: "load",
@@ -47,27 +46,19 @@ pub static SPEC: ProbeSpec = ProbeSpec {
             help: "Of the array that the memory load reads. By default 512 MiB (16 MiB on a CPU), or what fits",
         },
     ],
-    metrics: &[
-        MetricSpec {
-            better: Some(Better::Higher),
-            headline: true,
-            ..clock("sm_clock", "Cycles over time: the median SM")
-        },
-        clock("sm_clock_slowest", "Of the SM with the lowest median"),
-        clock("sm_clock_fastest", "Of the SM with the highest median"),
-        clock("driver_clock", "What the driver reported during the trace"),
-        MetricSpec { unit: "SMs", ..clock("sms_seen", "How many SMs were measured") },
-        MetricSpec { unit: "ns", ..clock("timer_step", "The least that the device's timer moves by") },
-        MetricSpec { unit: "GB/s", ..clock("load_read", "What the memory load read, in its last launch") },
+    metrics: vec![
+        MetricSpec::higher("sm_clock", "MHz", "Cycles over time: the median SM").headline(),
+        MetricSpec::neutral("sm_clock_slowest", "MHz", "Of the SM with the lowest median"),
+        MetricSpec::neutral("sm_clock_fastest", "MHz", "Of the SM with the highest median"),
+        MetricSpec::neutral("driver_clock", "MHz", "What the driver reported during the trace"),
+        MetricSpec::neutral("sms_seen", "SMs", "How many SMs were measured"),
+        MetricSpec::neutral("timer_step", "ns", "The least that the device's timer moves by"),
+        MetricSpec::neutral("load_read", "GB/s", "What the memory load read, in its last launch"),
     ],
-    case_keys: &[("load", Kind::Choice(&LOADS))],
+    case_keys: vec![("load".into(), Kind::Choice(&LOADS))],
     needs,
-    parts: one_process,
-};
-
-const fn clock(name: &'static str, help: &'static str) -> MetricSpec {
-    MetricSpec { name, unit: "MHz", better: None, headline: false, help }
-}
+    ..ProbeSpec::named("clock")
+});
 
 fn load_bytes(params: &Params, room: &Room) -> u64 {
     let usual = fitting(if room.host_only { 16 * MIB } else { 512 * MIB }, room.device_bytes, 4);

@@ -5,31 +5,35 @@ mod number;
 
 use std::io::{self, Write};
 use std::process::{self, ExitStatus, Stdio};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use self::capture::{Captured, Search};
+use super::{Probe, Run};
 use crate::base::model::{
-    Backend, COMMAND, Case, Command, Job, Needs, ProbeSpec, Program, StepStatus, Stream, Verdict, one_process,
+    Backend, Case, Command, Job, Needs, OutputStream, ProbeSpec, Program, StepStatus, Verdict, Work, WorkKind,
 };
 use crate::base::sys::{cpus, now_ns};
 use crate::results::record::{Event, Measure, Sink};
 
 /// What an estimate counts for a program, whose time cannot be known.
-pub const NOMINAL_S: f64 = 10.0;
+const NOMINAL_S: f64 = 10.0;
 
-pub static SPEC: ProbeSpec = ProbeSpec {
-    name: COMMAND,
+pub static PROBE: Probe = Probe { spec: &SPEC, run: Run::Outside(run) };
+
+static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
     summary: "Your own benchmark, with repeats, loads, telemetry and reports",
     manual: include_str!("spec.md"),
-    section: None,
     backends: &[Backend::Cuda, Backend::Wgpu, Backend::Cpu],
-    params: &[],
-    metrics: &[],
-    case_keys: &[],
     needs: |_, _| Needs { seconds: NOMINAL_S, ..Needs::default() },
-    parts: one_process,
-};
+    work: WorkKind::Command,
+    opens_device: false,
+    time_is_known: false,
+    sweeps_any_key: true,
+    wrong_answer_advice: "Run the program by itself, and look at its output.",
+    ..ProbeSpec::named("command")
+});
 
 struct Finished {
     status: ExitStatus,
@@ -39,8 +43,8 @@ struct Finished {
 }
 
 impl Finished {
-    fn stream(&self, stream: Stream) -> &Captured {
-        if stream == Stream::Stdout { &self.stdout } else { &self.stderr }
+    fn stream(&self, stream: OutputStream) -> &Captured {
+        if stream == OutputStream::Stdout { &self.stdout } else { &self.stderr }
     }
 
     fn last_lines(&self) -> String {
@@ -55,7 +59,7 @@ impl Finished {
     }
 }
 
-pub fn run(job: &Job, sink: Sink) -> StepStatus {
+fn run(job: &Job, sink: Sink) -> StepStatus {
     sink(now_ns(), Event::ProbeStart { params: job.params.clone() });
     let mut failed_checks = 0;
     let status = measure(job, &mut |event| {
@@ -67,7 +71,7 @@ pub fn run(job: &Job, sink: Sink) -> StepStatus {
 }
 
 fn measure(job: &Job, emit: &mut dyn FnMut(Event)) -> StepStatus {
-    let Some(command) = &job.command else { return fail("the job names no program".into(), emit) };
+    let Work::Command(command) = &job.work else { return fail("the job names no program".into(), emit) };
     // The program inherits this thread's CPU.
     if let Some((cpu, Err(error))) = job.cpu.map(|cpu| (cpu, cpus::pin(&[cpu]))) {
         return fail(format!("CPU {cpu} cannot be used: {error}"), emit);
@@ -123,7 +127,7 @@ fn execute(command: &Command, job: &Job) -> io::Result<Finished> {
         let oracles = command.verify.iter().filter(|(of, _)| *of == stream).map(|(_, pattern)| pattern.as_str());
         Search::new(metrics.chain(oracles)).map_err(io::Error::other)
     };
-    let (for_stdout, for_stderr) = (search(Stream::Stdout)?, search(Stream::Stderr)?);
+    let (for_stdout, for_stderr) = (search(OutputStream::Stdout)?, search(OutputStream::Stderr)?);
     let Program { run, env, dir } = &command.program;
     let (name, arguments) = run.split_first().ok_or_else(|| io::Error::other("the argument list is empty"))?;
     let mut program = process::Command::new(if name.contains('/') { dir.join(name) } else { name.into() });

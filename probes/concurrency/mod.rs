@@ -10,8 +10,10 @@ use sets::{Sets, Sizes};
 use survey::Survey;
 use work::{Content, Load};
 
+use std::sync::LazyLock;
+
 use super::{Probe, Run};
-use crate::base::model::{Backend, Better, Job, Kind, MetricSpec, ParamSpec, ProbeSpec, one_process};
+use crate::base::model::{Backend, Job, Kind, MetricSpec, ParamSpec, ProbeSpec};
 use crate::measure::harness::{Harness, Result, Stop, tags};
 
 pub static PROBE: Probe = Probe {
@@ -25,21 +27,12 @@ pub static PROBE: Probe = Probe {
 
 const WORKS: [&str; 3] = ["memory", "matrix", "copy"];
 
-const fn rate(name: &'static str, unit: &'static str, headline: bool, help: &'static str) -> MetricSpec {
-    MetricSpec { name, unit, better: Some(Better::Higher), headline, help }
-}
-
-const fn fact(name: &'static str, unit: &'static str, help: &'static str) -> MetricSpec {
-    MetricSpec { name, unit, better: None, headline: false, help }
-}
-
-static SPEC: ProbeSpec = ProbeSpec {
-    name: "concurrency",
+static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
     summary: "What sets of busy devices deliver together, against the same devices alone, and copies between them",
     manual: include_str!("spec.md"),
     section: Some(include_str!("section.md.j2")),
     backends: &[Backend::Cuda, Backend::Wgpu, Backend::Cpu],
-    params: &[
+    params: vec![
         ParamSpec {
             name: "devices",
             kind: Kind::DeviceSets,
@@ -66,34 +59,47 @@ static SPEC: ProbeSpec = ProbeSpec {
             help: "Whether to measure copies between every two devices",
         },
     ],
-    metrics: &[
-        rate("aggregate", "GB/s", true, "The bytes of all members of a set, over the wall time"),
-        rate("aggregate_matrix", "TFLOPS", true, "The same for matrix work"),
-        rate("efficiency", "ratio", true, "The aggregate over the sum of the same devices alone"),
-        rate("scaling", "devices", false, "How many devices' worth of work the best set of each `count` does"),
-        rate("per_device", "GB/s", false, "A member's bytes over its own time, while the others work"),
-        rate("per_device_matrix", "TFLOPS", false, "The same for matrix work"),
-        rate("per_device_efficiency", "ratio", false, "A member's rate over its rate alone"),
-        fact("wall_time", "ms", "Of one round, from the first member's start to the last one's end"),
-        fact("overlap", "ratio", "The share of the shortest launch in which all are proven to have been running"),
-        fact("sm_clock", "MHz", "A member's clock while the set worked, where the driver gives it"),
-        fact("power", "W", "A member's power as the set ended, where the driver gives it"),
-        rate("read", "GB/s", false, "`memory`'s `read`, on each device alone"),
-        fact("agreement", "ratio", "One device's `aggregate` over its `read`, which must be within 2% of 1"),
-        rate("peer_copy", "GB/s", true, "A copy `from` one device `to` another; its `route` is direct or staged"),
+    metrics: vec![
+        MetricSpec::higher("aggregate", "GB/s", "The bytes of all members of a set, over the wall time").headline(),
+        MetricSpec::higher("aggregate_matrix", "TFLOPS", "The same for matrix work").headline(),
+        MetricSpec::higher("efficiency", "ratio", "The aggregate over the sum of the same devices alone").headline(),
+        MetricSpec::higher("scaling", "devices", "How many devices' worth of work the best set of each `count` does"),
+        MetricSpec::higher("per_device", "GB/s", "A member's bytes over its own time, while the others work"),
+        MetricSpec::higher("per_device_matrix", "TFLOPS", "The same for matrix work"),
+        MetricSpec::higher("per_device_efficiency", "ratio", "A member's rate over its rate alone"),
+        MetricSpec::neutral("wall_time", "ms", "Of one round, from the first member's start to the last one's end"),
+        MetricSpec::neutral(
+            "overlap",
+            "ratio",
+            "The share of the shortest launch in which all are proven to have been running",
+        ),
+        MetricSpec::neutral("sm_clock", "MHz", "A member's clock while the set worked, where the driver gives it"),
+        MetricSpec::neutral("power", "W", "A member's power as the set ended, where the driver gives it"),
+        MetricSpec::higher("read", "GB/s", "`memory`'s `read`, on each device alone"),
+        MetricSpec::neutral(
+            "agreement",
+            "ratio",
+            "One device's `aggregate` over its `read`, which must be within 2% of 1",
+        ),
+        MetricSpec::higher(
+            "peer_copy",
+            "GB/s",
+            "A copy `from` one device `to` another; its `route` is direct or staged",
+        )
+        .headline(),
     ],
-    case_keys: &[
-        ("work", Kind::Choice(&WORKS)),
-        ("devices", Kind::Text),
-        ("count", Kind::Count(1, 64)),
-        ("member", Kind::Text),
-        ("from", Kind::Text),
-        ("to", Kind::Text),
-        ("route", Kind::Choice(&["direct", "staged"])),
+    case_keys: vec![
+        ("work".into(), Kind::Choice(&WORKS)),
+        ("devices".into(), Kind::Text),
+        ("count".into(), Kind::Count(1, 64)),
+        ("member".into(), Kind::Text),
+        ("from".into(), Kind::Text),
+        ("to".into(), Kind::Text),
+        ("route".into(), Kind::Choice(&["direct", "staged"])),
     ],
     needs: sets::needs,
-    parts: one_process,
-};
+    ..ProbeSpec::named("concurrency")
+});
 
 fn run(harness: &Harness) -> Result<()> {
     let (job, params) = (harness.job, harness.params());

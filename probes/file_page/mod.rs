@@ -6,9 +6,11 @@ mod read;
 pub mod scratch;
 mod table;
 
+use std::sync::LazyLock;
+
 use super::memory::sizes::{fitting, whole_vectors};
 use super::{Probe, Run};
-use crate::base::model::{Backend, Better, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room, one_process};
+use crate::base::model::{Backend, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room};
 use crate::base::units::MIB;
 
 const MOST_ROW_BYTES: u64 = MIB;
@@ -25,13 +27,12 @@ pub static PROBE: Probe = Probe {
     },
 };
 
-pub static SPEC: ProbeSpec = ProbeSpec {
-    name: "file_page",
+pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
     summary: "Reads of a mapped file: resident in the page cache, cold from the disk, and resident again",
     manual: include_str!("spec.md"),
     section: Some(include_str!("section.md.j2")),
     backends: &[Backend::Cuda, Backend::Wgpu, Backend::Cpu],
-    params: &[
+    params: vec![
         ParamSpec {
             name: "size",
             kind: Kind::Size,
@@ -63,27 +64,17 @@ pub static SPEC: ProbeSpec = ProbeSpec {
             help: "Stage the rows through pinned memory even where the file can be mapped",
         },
     ],
-    metrics: &[
-        rate("resident_sequential", true, "Every row in order, from the page cache"),
-        rate("resident_random", false, "Every row in random order, from the page cache"),
-        MetricSpec {
-            name: "cold_row",
-            unit: "µs",
-            better: Some(Better::Lower),
-            headline: false,
-            help: "One random row from the disk, each after the last",
-        },
-        rate("cold_parallel", false, "Random rows from the disk, all asked for at once"),
-        rate("resident_again", false, "Every row in order, once the host has read the file back"),
+    metrics: vec![
+        MetricSpec::higher("resident_sequential", "GB/s", "Every row in order, from the page cache").headline(),
+        MetricSpec::higher("resident_random", "GB/s", "Every row in random order, from the page cache"),
+        MetricSpec::lower("cold_row", "µs", "One random row from the disk, each after the last"),
+        MetricSpec::higher("cold_parallel", "GB/s", "Random rows from the disk, all asked for at once"),
+        MetricSpec::higher("resident_again", "GB/s", "Every row in order, once the host has read the file back"),
     ],
-    case_keys: &[("path", Kind::Choice(&phases::PATHS))],
+    case_keys: vec![("path".into(), Kind::Choice(&phases::PATHS))],
     needs,
-    parts: one_process,
-};
-
-const fn rate(name: &'static str, headline: bool, help: &'static str) -> MetricSpec {
-    MetricSpec { name, unit: "GB/s", better: Some(Better::Higher), headline, help }
-}
+    ..ProbeSpec::named("file_page")
+});
 
 /// The number of rows, and the bytes of each.
 fn shape(params: &Params, room: &Room) -> (u32, u64) {

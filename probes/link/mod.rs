@@ -8,6 +8,7 @@ mod verdict;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::LazyLock;
 
 use curve::Curve;
 use transfers::{BothWays, OneWay, Train};
@@ -16,9 +17,7 @@ use verdict::Evidence;
 use super::memory::pattern::Expected;
 use super::memory::sizes::fitting;
 use super::{Probe, Run};
-use crate::base::model::{
-    Backend, Better, Case, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room, one_process,
-};
+use crate::base::model::{Backend, Case, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room};
 use crate::base::sys::{cpus, now_ns};
 use crate::base::units::{GIB, KIB, MIB};
 use crate::measure::backend::Memory;
@@ -40,13 +39,12 @@ const MEMORIES: [&str; 2] = ["pinned", "pageable"];
 const DIRECTIONS: [&str; 3] = ["h2d", "d2h", "both"];
 const SMALLEST: u64 = 4 * KIB;
 
-static SPEC: ProbeSpec = ProbeSpec {
-    name: "link",
+static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
     summary: "Host transfers by size, and a verdict on whether the PCIe link holds them back",
     manual: include_str!("spec.md"),
     section: Some(include_str!("section.md.j2")),
     backends: &[Backend::Cuda, Backend::Wgpu],
-    params: &[
+    params: vec![
         ParamSpec {
             name: "slab",
             kind: Kind::Bytes,
@@ -66,28 +64,22 @@ static SPEC: ProbeSpec = ProbeSpec {
             help: "About how long each series is measured, in 3 to 100 launches",
         },
     ],
-    metrics: &[
-        metric("slab_bandwidth", "GB/s", Better::Higher, true, "`bandwidth` at the size of `slab`"),
-        metric("peak", "GB/s", Better::Higher, true, "The best `bandwidth` of any size"),
-        metric("bandwidth", "GB/s", Better::Higher, false, "Of transfers in a row; `both` counts both directions"),
-        metric("fixed_cost", "µs", Better::Lower, false, "What each transfer takes beside the time of its bytes"),
-        metric("half_size", "KiB", Better::Lower, false, "The size that reaches half of `peak`"),
-        metric("link_errors", "errors", Better::Lower, false, "New in the link's counters, where sysfs has them"),
+    metrics: vec![
+        MetricSpec::higher("slab_bandwidth", "GB/s", "`bandwidth` at the size of `slab`").headline(),
+        MetricSpec::higher("peak", "GB/s", "The best `bandwidth` of any size").headline(),
+        MetricSpec::higher("bandwidth", "GB/s", "Of transfers in a row; `both` counts both directions"),
+        MetricSpec::lower("fixed_cost", "µs", "What each transfer takes beside the time of its bytes"),
+        MetricSpec::lower("half_size", "KiB", "The size that reaches half of `peak`"),
+        MetricSpec::lower("link_errors", "errors", "New in the link's counters, where sysfs has them"),
     ],
-    case_keys: &[("size", Kind::Bytes), ("memory", Kind::Choice(&MEMORIES)), ("direction", Kind::Choice(&DIRECTIONS))],
+    case_keys: vec![
+        ("size".into(), Kind::Bytes),
+        ("memory".into(), Kind::Choice(&MEMORIES)),
+        ("direction".into(), Kind::Choice(&DIRECTIONS)),
+    ],
     needs,
-    parts: one_process,
-};
-
-const fn metric(
-    name: &'static str,
-    unit: &'static str,
-    better: Better,
-    headline: bool,
-    help: &'static str,
-) -> MetricSpec {
-    MetricSpec { name, unit, better: Some(better), headline, help }
-}
+    ..ProbeSpec::named("link")
+});
 
 fn sweep(largest: u64) -> impl Iterator<Item = u64> {
     std::iter::successors(Some(SMALLEST), |size| size.checked_mul(4))

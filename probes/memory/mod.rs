@@ -11,6 +11,7 @@ pub mod sizes;
 
 use std::cell::LazyCell;
 use std::rc::Rc;
+use std::sync::LazyLock;
 
 use array::Array;
 use pass::{Pass, Work};
@@ -18,7 +19,7 @@ use pattern::Expected;
 use sizes::Sizes;
 
 use super::{Probe, Run};
-use crate::base::model::{Backend, Better, Case, Kind, MetricSpec, ParamSpec, Params, ProbeSpec, one_process};
+use crate::base::model::{Backend, Case, CaseRole, Kind, MetricRole, MetricSpec, ParamSpec, Params, ProbeSpec};
 use crate::measure::backend::Memory;
 use crate::measure::harness::{Budget, Harness, Result, Series, tags};
 
@@ -27,13 +28,11 @@ pub static PROBE: Probe = Probe {
     run: Run::OnDevice { run, kernels: kernels::all, selftest: &[("size", "1040KiB"), ("seconds", "2ms")] },
 };
 
-pub static SPEC: ProbeSpec = ProbeSpec {
-    name: "memory",
+pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
     summary: "Bandwidth of device memory and of host transfers, contention with the CPU, and compression",
     manual: include_str!("spec.md"),
-    section: None,
     backends: &[Backend::Cuda, Backend::Wgpu, Backend::Cpu],
-    params: &[
+    params: vec![
         ParamSpec {
             name: "size",
             kind: Kind::Size,
@@ -65,51 +64,49 @@ pub static SPEC: ProbeSpec = ProbeSpec {
             help: "A file of your own data, for `compression`",
         },
     ],
-    metrics: METRICS,
-    case_keys: &[
-        ("memory", Kind::Choice(&["dram", "cache"])),
-        ("data", Kind::Choice(&["zeros", "random", "sample"])),
-        ("allocation", Kind::Choice(&["plain", "compressible"])),
+    metrics: vec![
+        MetricSpec::higher("read", "GB/s", "A kernel reads device memory").headline().role(MetricRole::MemoryRead),
+        MetricSpec::higher("write", "GB/s", "A kernel writes device memory").headline().role(MetricRole::MemoryTraffic),
+        MetricSpec::higher("copy", "GB/s", "A kernel copies; bytes read plus bytes written")
+            .headline()
+            .role(MetricRole::MemoryTraffic),
+        MetricSpec::higher("triad", "GB/s", "a = b + s × c; bytes read plus bytes written")
+            .headline()
+            .role(MetricRole::MemoryTraffic),
+        MetricSpec::higher(
+            "copy_driver",
+            "GB/s",
+            "The driver's own copy in device memory; bytes read plus bytes written",
+        ),
+        MetricSpec::higher("read_unchecked", "GB/s", "`read` without its checksum, to price the check; unverified"),
+        MetricSpec::higher("read_pinned", "GB/s", "A kernel reads pinned host memory"),
+        MetricSpec::higher("read_pageable", "GB/s", "A kernel reads ordinary host memory"),
+        MetricSpec::higher("h2d_pinned", "GB/s", "The driver copies from pinned host memory").headline(),
+        MetricSpec::higher("h2d_pageable", "GB/s", "The driver copies from ordinary host memory"),
+        MetricSpec::higher("d2h_pinned", "GB/s", "The driver copies to pinned host memory").headline(),
+        MetricSpec::higher("d2h_pageable", "GB/s", "The driver copies to ordinary host memory"),
+        MetricSpec::higher("contention", "ratio", "`contention_gpu` over `contention_alone`"),
+        MetricSpec::higher("contention_alone", "GB/s", "The GPU's read, just before the CPU's readers start"),
+        MetricSpec::higher("contention_gpu", "GB/s", "The GPU's read beside the CPU's readers"),
+        MetricSpec::higher("contention_cpu", "GB/s", "The CPU's read of host memory meanwhile, on all cores"),
+        MetricSpec::higher("contention_total", "GB/s", "The GPU's and the CPU's together"),
+        MetricSpec::higher("compression", "ratio", "Read of compressible over plain memory, by `data`"),
+        MetricSpec::higher("compression_read", "GB/s", "The reads behind `compression`, by `data` and `allocation`"),
+        MetricSpec::lower(
+            "read_energy",
+            "J/GB",
+            "Energy of `read`, where the device has a counter and `seconds` is 0.4 or more",
+        ),
     ],
+    case_keys: vec![
+        ("memory".into(), Kind::Choice(&["dram", "cache"])),
+        ("data".into(), Kind::Choice(&["zeros", "random", "sample"])),
+        ("allocation".into(), Kind::Choice(&["plain", "compressible"])),
+    ],
+    case_roles: &[(CaseRole::InCache, "memory", "cache")],
     needs: sizes::needs,
-    parts: one_process,
-};
-
-const fn bandwidth(name: &'static str, headline: bool, help: &'static str) -> MetricSpec {
-    MetricSpec { name, unit: "GB/s", better: Some(Better::Higher), headline, help }
-}
-
-const METRICS: &[MetricSpec] = &[
-    bandwidth("read", true, "A kernel reads device memory"),
-    bandwidth("write", true, "A kernel writes device memory"),
-    bandwidth("copy", true, "A kernel copies; bytes read plus bytes written"),
-    bandwidth("triad", true, "a = b + s × c; bytes read plus bytes written"),
-    bandwidth("copy_driver", false, "The driver's own copy in device memory; bytes read plus bytes written"),
-    bandwidth("read_unchecked", false, "`read` without its checksum, to price the check; unverified"),
-    bandwidth("read_pinned", false, "A kernel reads pinned host memory"),
-    bandwidth("read_pageable", false, "A kernel reads ordinary host memory"),
-    bandwidth("h2d_pinned", true, "The driver copies from pinned host memory"),
-    bandwidth("h2d_pageable", false, "The driver copies from ordinary host memory"),
-    bandwidth("d2h_pinned", true, "The driver copies to pinned host memory"),
-    bandwidth("d2h_pageable", false, "The driver copies to ordinary host memory"),
-    MetricSpec { unit: "ratio", ..bandwidth("contention", false, "`contention_gpu` over `contention_alone`") },
-    bandwidth("contention_alone", false, "The GPU's read, just before the CPU's readers start"),
-    bandwidth("contention_gpu", false, "The GPU's read beside the CPU's readers"),
-    bandwidth("contention_cpu", false, "The CPU's read of host memory meanwhile, on all cores"),
-    bandwidth("contention_total", false, "The GPU's and the CPU's together"),
-    MetricSpec {
-        unit: "ratio",
-        ..bandwidth("compression", false, "Read of compressible over plain memory, by `data`")
-    },
-    bandwidth("compression_read", false, "The reads behind `compression`, by `data` and `allocation`"),
-    MetricSpec {
-        name: "read_energy",
-        unit: "J/GB",
-        better: Some(Better::Lower),
-        headline: false,
-        help: "Energy of `read`, where the device has a counter and `seconds` is 0.4 or more",
-    },
-];
+    ..ProbeSpec::named("memory")
+});
 
 /// What `metrics` selects from, in running order.
 const CASES: [&str; 14] = [

@@ -1,7 +1,7 @@
 //! How large the arrays are, which is all that the guard needs to know beforehand.
 
 use super::array::VECTOR_BYTES;
-use super::{METRICS, is_wanted};
+use super::{SPEC, is_wanted};
 use crate::base::model::{DeviceInfo, Needs, Params, Room};
 use crate::base::units::{GIB, MIB};
 
@@ -50,7 +50,7 @@ pub fn needs(params: &Params, room: &Room) -> Needs {
     // What slow hardware manages, in bytes a second, for the launches that a series makes however short its budget.
     let pace = if room.host_only { 10e9 } else { 200e9 };
     let mut needs = Needs { seconds: 0.5, ..Needs::default() };
-    for metric in METRICS.iter().map(|metric| metric.name).filter(|metric| is_wanted(params, metric)) {
+    for metric in SPEC.metrics.iter().map(|metric| metric.name.as_str()).filter(|metric| is_wanted(params, metric)) {
         let (series, device, host) = match metric {
             "read" | "read_unchecked" | "write" => (1.0, sizes.device, 0),
             "copy" | "copy_driver" => (1.0, 2 * sizes.device, 0),
@@ -74,7 +74,6 @@ pub fn needs(params: &Params, room: &Room) -> Needs {
 mod tests {
     use super::*;
     use crate::base::model::{Backend, DeviceKind};
-    use crate::probes::memory::SPEC;
 
     #[test]
     fn defaults_fit_from_a_small_jetson_to_an_h200() {

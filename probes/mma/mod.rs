@@ -14,9 +14,11 @@ use kernels::{INSTRUCTIONS, Instruction, VARIANTS, Variant};
 pub use product::Product;
 use product::{LAUNCH_NS, VULKAN_LAUNCH_NS};
 
+use std::sync::LazyLock;
+
 use super::{Probe, Run};
 use crate::base::model::{
-    Backend, Better, Case, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room, one_process,
+    Backend, Case, CaseRole, Kind, MetricRole, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room,
 };
 use crate::base::stats;
 use crate::base::units::MIB;
@@ -30,13 +32,12 @@ pub static PROBE: Probe = Probe {
 
 const WINDOWS: [&str; 2] = ["burst", "sustained"];
 
-pub static SPEC: ProbeSpec = ProbeSpec {
-    name: "mma",
+pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
     summary: "Matrix throughput by format and instruction, in a burst and sustained",
     manual: include_str!("spec.md"),
     section: Some(include_str!("section.md.j2")),
     backends: &[Backend::Cuda, Backend::Wgpu],
-    params: &[
+    params: vec![
         ParamSpec {
             name: "formats",
             kind: Kind::List(&Kind::Choice(&format::NAMES)),
@@ -63,37 +64,34 @@ pub static SPEC: ProbeSpec = ProbeSpec {
             help: "Of each burst, with its rests",
         },
     ],
-    metrics: &[
-        MetricSpec {
-            name: "throughput",
-            unit: "TFLOPS",
-            better: Some(Better::Higher),
-            headline: true,
-            help: "Dense; a multiply-add is two operations. For integers read TOPS",
-        },
-        MetricSpec {
-            name: "per_clock",
-            unit: "ops/SM/clock",
-            better: Some(Better::Higher),
-            headline: false,
-            help: "Operations per SM or compute unit per cycle, which no power cap changes",
-        },
-        MetricSpec {
-            name: "energy",
-            unit: "J/TFLOP",
-            better: Some(Better::Lower),
-            headline: false,
-            help: "Of sustained work, where the device has a counter and `seconds` is 0.4 or more",
-        },
+    metrics: vec![
+        MetricSpec::higher("throughput", "TFLOPS", "Dense; a multiply-add is two operations. For integers read TOPS")
+            .headline()
+            .role(MetricRole::MatrixRate { format_key: "format" }),
+        MetricSpec::higher(
+            "per_clock",
+            "ops/SM/clock",
+            "Operations per SM or compute unit per cycle, which no power cap changes",
+        ),
+        MetricSpec::lower(
+            "energy",
+            "J/TFLOP",
+            "Of sustained work, where the device has a counter and `seconds` is 0.4 or more",
+        ),
     ],
-    case_keys: &[
-        ("format", Kind::Choice(&format::NAMES)),
-        ("instruction", Kind::Choice(&INSTRUCTIONS)),
-        ("window", Kind::Choice(&WINDOWS)),
+    case_keys: vec![
+        ("format".into(), Kind::Choice(&format::NAMES)),
+        ("instruction".into(), Kind::Choice(&INSTRUCTIONS)),
+        ("window".into(), Kind::Choice(&WINDOWS)),
+    ],
+    case_roles: &[
+        (CaseRole::Sustained, "window", "sustained"),
+        (CaseRole::Integers, "format", "int8"),
+        (CaseRole::Integers, "format", "int4"),
     ],
     needs,
-    parts: one_process,
-};
+    ..ProbeSpec::named("mma")
+});
 
 fn formats(params: &Params) -> impl Iterator<Item = Format> {
     let by_default = |format: &Format| *format != Format::Int4 || !params.list("formats").is_empty();

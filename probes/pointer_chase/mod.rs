@@ -7,8 +7,10 @@ mod levels;
 mod sizes;
 mod walk;
 
+use std::sync::LazyLock;
+
 use super::{Probe, Run};
-use crate::base::model::{Backend, Better, Kind, MetricSpec, ParamSpec, ProbeSpec, one_process};
+use crate::base::model::{Backend, Kind, MetricSpec, ParamSpec, ProbeSpec};
 
 const MEMORIES: [&str; 4] = ["device", "pinned", "pageable", "file"];
 const ORDERS: [&str; 2] = ["random", "sequential"];
@@ -22,13 +24,12 @@ pub static PROBE: Probe = Probe {
     },
 };
 
-pub static SPEC: ProbeSpec = ProbeSpec {
-    name: "pointer_chase",
+pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
     summary: "Latency of dependent loads from the first cache to DRAM, in device, host and file-backed memory",
     manual: include_str!("spec.md"),
     section: Some(include_str!("section.md.j2")),
     backends: &[Backend::Cuda, Backend::Wgpu, Backend::Cpu],
-    params: &[
+    params: vec![
         ParamSpec {
             name: "size",
             kind: Kind::Size,
@@ -78,33 +79,28 @@ pub static SPEC: ProbeSpec = ProbeSpec {
             help: "The longest that one size is measured",
         },
     ],
-    metrics: &[
-        time("latency", "ns", true, "Of one dependent load, by `memory`, `order`, `size` and `stride`"),
-        time("latency_cycles", "cycles", false, "The same, by the SM's cycle counter"),
-        time("level_latency", "ns", true, "Of each `level` of device memory: a plateau in the random curve"),
-        extent(
+    metrics: vec![
+        MetricSpec::lower("latency", "ns", "Of one dependent load, by `memory`, `order`, `size` and `stride`")
+            .headline(),
+        MetricSpec::lower("latency_cycles", "cycles", "The same, by the SM's cycle counter"),
+        MetricSpec::lower("level_latency", "ns", "Of each `level` of device memory: a plateau in the random curve")
+            .headline(),
+        MetricSpec::neutral(
             "cache_size",
-            true,
+            "MiB",
             "The largest size that is at most three quarters of the way from this `level` to the next",
-        ),
-        time("tlb_latency", "ns", false, "Of 8,192 cached lines in random order, spread over `size` at `stride`"),
-        extent("tlb_reach", false, "The widest span before `tlb_latency` rises by 15%"),
+        )
+        .headline(),
+        MetricSpec::lower("tlb_latency", "ns", "Of 8,192 cached lines in random order, spread over `size` at `stride`"),
+        MetricSpec::neutral("tlb_reach", "MiB", "The widest span before `tlb_latency` rises by 15%"),
     ],
-    case_keys: &[
-        ("memory", Kind::Choice(&MEMORIES)),
-        ("order", Kind::Choice(&ORDERS)),
-        ("size", Kind::Size),
-        ("stride", Kind::Bytes),
-        ("level", Kind::Choice(&levels::NAMES)),
+    case_keys: vec![
+        ("memory".into(), Kind::Choice(&MEMORIES)),
+        ("order".into(), Kind::Choice(&ORDERS)),
+        ("size".into(), Kind::Size),
+        ("stride".into(), Kind::Bytes),
+        ("level".into(), Kind::Choice(&levels::NAMES)),
     ],
     needs: sizes::needs,
-    parts: one_process,
-};
-
-const fn time(name: &'static str, unit: &'static str, headline: bool, help: &'static str) -> MetricSpec {
-    MetricSpec { name, unit, better: Some(Better::Lower), headline, help }
-}
-
-const fn extent(name: &'static str, headline: bool, help: &'static str) -> MetricSpec {
-    MetricSpec { name, unit: "MiB", better: None, headline, help }
-}
+    ..ProbeSpec::named("pointer_chase")
+});

@@ -7,9 +7,11 @@ mod field;
 mod pattern;
 mod work;
 
+use std::sync::LazyLock;
+
 use super::memory::pattern::TILE_BYTES;
 use super::{Probe, Run};
-use crate::base::model::{Backend, Better, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room, one_process};
+use crate::base::model::{Backend, Kind, MetricRole, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room};
 use crate::base::units::MIB;
 
 pub static PROBE: Probe = Probe {
@@ -21,24 +23,12 @@ pub static PROBE: Probe = Probe {
     },
 };
 
-const fn metric(name: &'static str, unit: &'static str, better: Option<Better>, help: &'static str) -> MetricSpec {
-    MetricSpec { name, unit, better, headline: true, help }
-}
-
-const fn detail(name: &'static str, unit: &'static str, better: Option<Better>, help: &'static str) -> MetricSpec {
-    MetricSpec { headline: false, ..metric(name, unit, better, help) }
-}
-
-const HIGHER: Option<Better> = Some(Better::Higher);
-const LOWER: Option<Better> = Some(Better::Lower);
-
-static SPEC: ProbeSpec = ProbeSpec {
-    name: "soak",
+static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
     summary: "Long, checked memory and matrix work: the rate over time, throttling, and wrong bits with their addresses",
     manual: include_str!("spec.md"),
     section: Some(include_str!("section.md.j2")),
     backends: &[Backend::Cuda, Backend::Wgpu, Backend::Cpu],
-    params: &[
+    params: vec![
         ParamSpec { name: "duration", kind: Kind::Duration, default: Some("10m"), help: "How long to keep it up" },
         ParamSpec {
             name: "size",
@@ -59,26 +49,45 @@ static SPEC: ProbeSpec = ProbeSpec {
             help: "Whether to stop at the first wrong answer, or go on and count them",
         },
     ],
-    metrics: &[
-        metric("bandwidth", "GB/s", HIGHER, "Of the memory work, bytes read plus bytes written"),
-        metric("throughput", "TFLOPS", HIGHER, "Of the matrix work"),
-        metric("sustained", "ratio", HIGHER, "The rate in the last quarter over that of the best window, by `work`"),
-        metric("first_throttle", "s", HIGHER, "When each `reason` for throttling was first seen, if it was"),
-        detail("throttled", "%", LOWER, "The share of the time throttled by anything but the power cap"),
-        metric("temperature", "°C", None, "In the last quarter"),
-        metric("power", "W", None, "In the last quarter"),
-        detail("sm_clock", "MHz", None, "In the last quarter"),
-        metric("busy", "%", None, "The share of the time that the device spent in checked launches"),
-        metric("covered", "GiB", None, "The memory under soak"),
-        detail("passes", "passes", None, "How many times all of it was checked"),
-        detail("wrong_words", "words", LOWER, "Given only if there were any; a finding has their addresses and bits"),
-        detail("bandwidth_at", "GB/s", None, "`bandwidth` in the twentieth of the run that ends `at` this time"),
-        detail("throughput_at", "TFLOPS", None, "`throughput` in the twentieth of the run that ends `at` this time"),
+    metrics: vec![
+        MetricSpec::higher("bandwidth", "GB/s", "Of the memory work, bytes read plus bytes written").headline(),
+        MetricSpec::higher("throughput", "TFLOPS", "Of the matrix work").headline(),
+        MetricSpec::higher(
+            "sustained",
+            "ratio",
+            "The rate in the last quarter over that of the best window, by `work`",
+        )
+        .headline(),
+        MetricSpec::higher("first_throttle", "s", "When each `reason` for throttling was first seen, if it was")
+            .headline()
+            .role(MetricRole::Event),
+        MetricSpec::lower("throttled", "%", "The share of the time throttled by anything but the power cap"),
+        MetricSpec::neutral("temperature", "°C", "In the last quarter").headline(),
+        MetricSpec::neutral("power", "W", "In the last quarter").headline(),
+        MetricSpec::neutral("sm_clock", "MHz", "In the last quarter"),
+        MetricSpec::neutral("busy", "%", "The share of the time that the device spent in checked launches").headline(),
+        MetricSpec::neutral("covered", "GiB", "The memory under soak").headline(),
+        MetricSpec::neutral("passes", "passes", "How many times all of it was checked"),
+        MetricSpec::lower(
+            "wrong_words",
+            "words",
+            "Given only if there were any; a finding has their addresses and bits",
+        ),
+        MetricSpec::neutral("bandwidth_at", "GB/s", "`bandwidth` in the twentieth of the run that ends `at` this time"),
+        MetricSpec::neutral(
+            "throughput_at",
+            "TFLOPS",
+            "`throughput` in the twentieth of the run that ends `at` this time",
+        ),
     ],
-    case_keys: &[("work", Kind::Choice(&["memory", "matrix"])), ("reason", Kind::Text), ("at", Kind::Duration)],
+    case_keys: vec![
+        ("work".into(), Kind::Choice(&["memory", "matrix"])),
+        ("reason".into(), Kind::Text),
+        ("at".into(), Kind::Duration),
+    ],
     needs,
-    parts: one_process,
-};
+    ..ProbeSpec::named("soak")
+});
 
 /// The reports, the matrices, and staging.
 const SPARE_BYTES: u64 = 16 * MIB;

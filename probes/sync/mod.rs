@@ -3,8 +3,10 @@
 mod cases;
 mod work;
 
+use std::sync::LazyLock;
+
 use super::{Probe, Run};
-use crate::base::model::{Backend, Better, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room};
+use crate::base::model::{Backend, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room};
 use crate::base::units::MIB;
 use crate::measure::backend::HANDSHAKE;
 
@@ -22,13 +24,12 @@ pub static PROBE: Probe = Probe {
     },
 };
 
-pub static SPEC: ProbeSpec = ProbeSpec {
-    name: "sync",
+pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
     summary: "How late the host wakes after a kernel, by its way of waiting, and what a launch and a graph cost",
     manual: include_str!("spec.md"),
     section: Some(include_str!("section.md.j2")),
     backends: &[Backend::Cuda, Backend::Wgpu],
-    params: &[
+    params: vec![
         ParamSpec {
             name: "modes",
             kind: Kind::List(&Kind::Choice(&MODES)),
@@ -55,23 +56,26 @@ pub static SPEC: ProbeSpec = ProbeSpec {
             help: "How long a series is measured. A kernel is waited for at least 5 times, and at most 200",
         },
     ],
-    metrics: &[
-        time("wake_lag", true, "From the end of a `kernel` of that length to the host's waking, by `mode`"),
-        time("launch", true, "From submitting an all but empty kernel to waking after it, by `mode`"),
-        time("submit", false, "The part of `launch` that the submitting call takes"),
-        time("graph", false, "From submitting a chain of this many `nodes` to waking after it"),
-        time("graph_submit", false, "The part of `graph` that the submitting call takes"),
-        MetricSpec { better: None, ..time("calibration_error", false, "The most by which `wake_lag` can be off") },
-        MetricSpec { unit: "%", better: None, ..time("wait_cpu", false, "Of one CPU, used by the waiting thread") },
+    metrics: vec![
+        MetricSpec::lower(
+            "wake_lag",
+            "µs",
+            "From the end of a `kernel` of that length to the host's waking, by `mode`",
+        )
+        .headline(),
+        MetricSpec::lower("launch", "µs", "From submitting an all but empty kernel to waking after it, by `mode`")
+            .headline(),
+        MetricSpec::lower("submit", "µs", "The part of `launch` that the submitting call takes"),
+        MetricSpec::lower("graph", "µs", "From submitting a chain of this many `nodes` to waking after it"),
+        MetricSpec::lower("graph_submit", "µs", "The part of `graph` that the submitting call takes"),
+        MetricSpec::neutral("calibration_error", "µs", "The most by which `wake_lag` can be off"),
+        MetricSpec::neutral("wait_cpu", "%", "Of one CPU, used by the waiting thread"),
     ],
-    case_keys: &[("mode", Kind::Choice(&MODES)), ("kernel", Kind::Duration), ("nodes", NODES)],
+    case_keys: vec![("mode".into(), Kind::Choice(&MODES)), ("kernel".into(), Kind::Duration), ("nodes".into(), NODES)],
     needs,
     parts: modes,
-};
-
-const fn time(name: &'static str, headline: bool, help: &'static str) -> MetricSpec {
-    MetricSpec { name, unit: "µs", better: Some(Better::Lower), headline, help }
-}
+    ..ProbeSpec::named("sync")
+});
 
 /// Vulkan has no choice of its own to make: told nothing, it blocks.
 fn modes(params: &Params, backend: Backend) -> Vec<String> {

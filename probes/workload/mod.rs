@@ -7,6 +7,7 @@ mod residence;
 mod saxpy;
 
 use std::cell::Cell;
+use std::sync::LazyLock;
 
 use knobs::Knobs;
 use reading::Signs;
@@ -15,9 +16,7 @@ use saxpy::Saxpy;
 use super::memory::pass::Pass;
 use super::memory::sizes::level;
 use super::{Probe, Run};
-use crate::base::model::{
-    Backend, Better, Case, DeviceKind, Kind, MetricSpec, ParamSpec, ProbeSpec, Severity, one_process,
-};
+use crate::base::model::{Backend, Case, CaseRole, DeviceKind, Kind, MetricSpec, ParamSpec, ProbeSpec, Severity};
 use crate::base::units::format_quantity;
 use crate::measure::backend::{Batch, Device, Memory};
 use crate::measure::harness::{Budget, Checked, Gauge, Harness, Measured, Result, Series, Stop, Trial, tags};
@@ -32,13 +31,12 @@ pub static PROBE: Probe = Probe {
     },
 };
 
-pub static SPEC: ProbeSpec = ProbeSpec {
-    name: "workload",
+pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
     summary: "saxpy with a chosen access pattern and grid, as a share of the device's peak, and why it is no faster",
     manual: include_str!("spec.md"),
     section: Some(include_str!("section.md.j2")),
     backends: &[Backend::Cuda, Backend::Wgpu, Backend::Cpu],
-    params: &[
+    params: vec![
         ParamSpec {
             name: "pattern",
             kind: Kind::Choice(&["streaming", "strided"]),
@@ -83,41 +81,33 @@ pub static SPEC: ProbeSpec = ProbeSpec {
             help: "The longest that a series is measured",
         },
     ],
-    metrics: &[
-        MetricSpec {
-            name: "bandwidth",
-            unit: "GB/s",
-            better: Some(Better::Higher),
-            headline: true,
-            help: "Useful bytes: x and y read, and y written, at the places that the kernel asks for",
-        },
-        MetricSpec { headline: true, ..share("share_of_peak", "`bandwidth` over `peak`") },
-        MetricSpec {
-            name: "duration",
-            unit: "µs",
-            better: Some(Better::Lower),
-            headline: false,
-            help: "Of one launch",
-        },
-        MetricSpec {
-            name: "peak",
-            unit: "GB/s",
-            better: Some(Better::Higher),
-            headline: false,
-            help: "The `memory` probe's `triad`, measured just before",
-        },
-        share("theoretical_occupancy", "The warps that an SM can hold of this kernel, over the most that it holds"),
-        share("achieved_occupancy", "The mean of the warps that an SM with work did hold, over the most"),
-        share("units_used", "The SMs or cores that had work"),
+    metrics: vec![
+        MetricSpec::higher(
+            "bandwidth",
+            "GB/s",
+            "Useful bytes: x and y read, and y written, at the places that the kernel asks for",
+        )
+        .headline(),
+        MetricSpec::neutral("share_of_peak", "%", "`bandwidth` over `peak`").headline(),
+        MetricSpec::lower("duration", "µs", "Of one launch"),
+        MetricSpec::higher("peak", "GB/s", "The `memory` probe's `triad`, measured just before"),
+        MetricSpec::neutral(
+            "theoretical_occupancy",
+            "%",
+            "The warps that an SM can hold of this kernel, over the most that it holds",
+        ),
+        MetricSpec::neutral(
+            "achieved_occupancy",
+            "%",
+            "The mean of the warps that an SM with work did hold, over the most",
+        ),
+        MetricSpec::neutral("units_used", "%", "The SMs or cores that had work"),
     ],
-    case_keys: &[("memory", Kind::Choice(&["dram", "cache"]))],
+    case_keys: vec![("memory".into(), Kind::Choice(&["dram", "cache"]))],
+    case_roles: &[(CaseRole::InCache, "memory", "cache")],
     needs: knobs::needs,
-    parts: one_process,
-};
-
-const fn share(name: &'static str, help: &'static str) -> MetricSpec {
-    MetricSpec { name, unit: "%", better: None, headline: false, help }
-}
+    ..ProbeSpec::named("workload")
+});
 
 const OCCUPANCY: [&str; 3] = ["theoretical_occupancy", "achieved_occupancy", "units_used"];
 /// Each takes up to a microsecond. A desktop's driver resets a GPU that one kernel holds for a few seconds.

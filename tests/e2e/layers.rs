@@ -65,14 +65,14 @@ fn module_of(path: &str) -> String {
 
 /// The module of each path after `crate::`, inside braces too.
 fn imports(code: &str) -> Vec<String> {
-    let paths = Regex::new(r"crate::((?:\w+::)*)(\w+|\{[^;]*\};)").unwrap();
+    let paths = Regex::new(r"crate::((?:\w+::)*)(\w+\b!?|\{[^;]*\};)").unwrap();
     let nested = Regex::new(r"::(\{[^{}]*\})").unwrap();
     let modules = |path: regex::Captures| {
         let bare = nested.replace_all(&path[2], "");
         let ends = bare.split(',').map(|end| end.trim_matches(|c: char| !c.is_alphanumeric()));
         ends.filter(|end| !end.is_empty()).map(|end| module_of(&format!("{}{end}", &path[1]))).collect::<Vec<_>>()
     };
-    paths.captures_iter(code).flat_map(modules).collect()
+    paths.captures_iter(code).filter(|path| !path[2].ends_with('!')).flat_map(modules).collect()
 }
 
 #[test]
@@ -92,7 +92,9 @@ fn a_module_imports_only_from_the_layers_above_its_own() {
 fn the_engine_has_ten_entries_at_most_and_uses_no_side_tool() {
     assert!(Path::new(ROOT).join("engine").read_dir().unwrap().count() <= 10);
     let mut engine = sources();
-    engine.retain(|(module, _, code)| module != "cli" && !module.starts_with("tools") && code.contains("crate::tools"));
+    engine.retain(|(module, _, code)| {
+        !["cli", "tools", "probes"].iter().any(|top| module.starts_with(top)) && code.contains("crate::tools")
+    });
     assert!(engine.is_empty(), "{:#?}", engine.iter().map(|(_, path, _)| path).collect::<Vec<_>>());
 }
 

@@ -235,6 +235,9 @@ pub struct Discovery {
     pub warnings: Vec<String>,
 }
 
+/// Below this share of its default clock, a busy device is stuck or throttled hard. A power cap leaves an H100 above 0.65.
+pub const LOW_CLOCK_SHARE: f64 = 0.6;
+
 /// A kernel as the driver compiled it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub struct Compiled {

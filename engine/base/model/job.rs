@@ -5,14 +5,14 @@ use std::str::FromStr;
 use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
-use super::{Command, DeviceInfo, Params, Room};
+use super::{DeviceInfo, Params, Room, Work};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     pub probe: String,
     pub params: Params,
-    /// What the `command` probe runs.
-    pub command: Option<Command>,
+    #[serde(flatten)]
+    pub work: Work,
     pub device: DeviceInfo,
     /// The other devices that its sets name, for a probe that uses several at once.
     pub peers: Vec<DeviceInfo>,

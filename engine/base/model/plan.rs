@@ -2,11 +2,12 @@
 //! the manifest, and is all that `resume` needs.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
-use super::{Backend, Better, Case, DeviceInfo, DeviceSelector, Params};
+use super::{Backend, Case, DeviceInfo, DeviceSelector, Needs, Params, ProbeSpec, Program, Room, Work};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -32,7 +33,7 @@ impl Plan {
 /// The settings that hold for the whole plan.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
-    pub order: Order,
+    pub order: StepOrder,
     /// Without one, each run draws its own for its data; a shuffled order then uses 0.
     pub seed: Option<u64>,
     pub when_busy: WhenBusy,
@@ -48,7 +49,7 @@ pub struct Policy {
 impl Default for Policy {
     fn default() -> Self {
         Self {
-            order: Order::Interleaved,
+            order: StepOrder::Interleaved,
             seed: None,
             when_busy: WhenBusy::Refuse,
             max_busy_pct: 5.0,
@@ -70,7 +71,7 @@ pub enum Amount {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Order {
+pub enum StepOrder {
     Interleaved,
     Grouped,
     Shuffled,
@@ -96,7 +97,9 @@ pub enum OnFailure {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub id: String,
-    pub probe: String,
+    /// Its probe's spec, with the metrics that its own work adds.
+    #[serde(rename = "probe")]
+    pub spec: Arc<ProbeSpec>,
     pub settings: Settings,
     /// One for each combination of swept values; just one without a sweep.
     pub points: Vec<Point>,
@@ -106,6 +109,14 @@ pub struct Entry {
     pub drop_caches: bool,
     pub declared: Vec<Declared>,
     pub expect: Vec<Expectation>,
+}
+
+impl Entry {
+    /// What one step at this point takes, without the loads beside it.
+    pub fn needs(&self, point: &Point, room: &Room) -> Needs {
+        let needs = (self.spec.needs)(&point.params, room);
+        Needs { host_bytes: point.work.host_bytes().unwrap_or(needs.host_bytes), ..needs }
+    }
 }
 
 /// The defaults that an entry may override.
@@ -137,62 +148,8 @@ pub struct Point {
     pub swept: Case,
     /// Swept values included.
     pub params: Params,
-    /// Set for the `command` probe alone.
-    pub command: Option<Command>,
-}
-
-/// A user's program, as an argument list. No shell sees it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Program {
-    pub run: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    /// The folder of the file that names it.
-    pub dir: Utf8PathBuf,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Command {
-    pub program: Program,
-    pub metrics: Vec<CommandMetric>,
-    /// Patterns that its output must match. With none, its results are unverified.
-    pub verify: Vec<(Stream, String)>,
-    pub needs_memory_bytes: Option<u64>,
-}
-
-/// The name of the probe that runs a [`Command`].
-pub const COMMAND: &str = "command";
-
-impl Command {
-    /// The one result of a command that names no metric: how long it ran, in seconds. Lower is better.
-    pub const WALL_TIME: &str = "wall_time";
-}
-
-/// Compiles a pattern for a command's output, in which `^` and `$` match at each line.
-pub fn output_pattern(pattern: &str) -> Result<regex::Regex, String> {
-    let why = |error: regex::Error| error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
-    regex::RegexBuilder::new(pattern).multi_line(true).build().map_err(why)
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct CommandMetric {
-    pub name: String,
-    pub pattern: String,
-    pub stream: Stream,
-    pub unit: String,
-    pub better: Better,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Stream {
-    Stdout,
-    Stderr,
-}
-
-impl std::fmt::Display for Stream {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(if *self == Self::Stdout { "stdout" } else { "stderr" })
-    }
+    #[serde(flatten)]
+    pub work: Work,
 }
 
 /// The name of the condition with no load, to which loaded results are compared.
@@ -238,6 +195,23 @@ pub enum LoadKind {
     Command {
         program: Program,
     },
+}
+
+impl LoadKind {
+    /// The user's program that it starts.
+    pub fn program(&self) -> Option<&Program> {
+        match self {
+            Self::Command { program } => Some(program),
+            Self::Cpu { .. } | Self::Mem { .. } | Self::Io { .. } | Self::Gpu { .. } => None,
+        }
+    }
+
+    pub fn program_mut(&mut self) -> Option<&mut Program> {
+        match self {
+            Self::Command { program } => Some(program),
+            Self::Cpu { .. } | Self::Mem { .. } | Self::Io { .. } | Self::Gpu { .. } => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,13 +1,16 @@
 //! What a probe declares of itself. Help, validation, diffs, the guard and the reference all come from it.
 
-use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
-use super::{Backend, Kind, Params, Value};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::{Backend, Case, CaseRole, Kind, MetricSpec, Params, Value, WorkKind};
 use crate::base::units;
 
-#[derive(Debug)]
+/// In JSON it is only its name. [`super::Registry::restore`] brings back the rest.
+#[derive(Debug, Clone)]
 pub struct ProbeSpec {
-    pub name: &'static str,
+    pub name: String,
     /// One line.
     pub summary: &'static str,
     /// The probe's `spec.md`.
@@ -15,17 +18,29 @@ pub struct ProbeSpec {
     /// The probe's report section, a template. Without one, its results get the plain table.
     pub section: Option<&'static str>,
     pub backends: &'static [Backend],
-    pub params: &'static [ParamSpec],
-    pub metrics: &'static [MetricSpec],
+    pub params: Vec<ParamSpec>,
+    pub metrics: Vec<MetricSpec>,
     /// The keys that its results may carry in their `case`.
-    pub case_keys: &'static [(&'static str, Kind)],
+    pub case_keys: Vec<(String, Kind)>,
+    /// Each role, and a key and value that give a case that role.
+    pub case_roles: &'static [(CaseRole, &'static str, &'static str)],
     /// What one step takes, over all of its processes.
     pub needs: fn(&Params, &Room) -> Needs,
     /// The parts that each need a process of their own, in order. Empty for a probe that runs in one.
     pub parts: fn(&Params, Backend) -> Vec<String>,
+    pub work: WorkKind,
+    /// Whether echolock itself works on the step's device. Only then are sizes fitted to the device, and can its
+    /// driver or data sheet declare a figure.
+    pub opens_device: bool,
+    /// Whether `needs` can tell how long a step takes. If not, only the step's timeout bounds it.
+    pub time_is_known: bool,
+    /// Whether a key that is not a parameter may be swept without being used, just to tell results apart.
+    pub sweeps_any_key: bool,
+    /// What a user should do after a wrong answer.
+    pub wrong_answer_advice: &'static str,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Copy)]
 pub struct ParamSpec {
     /// In snake_case; users may write `-` for `_`.
     pub name: &'static str,
@@ -33,24 +48,6 @@ pub struct ParamSpec {
     /// As a user would write it. Without one, `help` says what happens when it is left out.
     pub default: Option<&'static str>,
     pub help: &'static str,
-}
-
-#[derive(Debug)]
-pub struct MetricSpec {
-    pub name: &'static str,
-    pub unit: &'static str,
-    /// `None` for a figure that describes the device, such as a cache size, and cannot regress.
-    pub better: Option<Better>,
-    /// Whether it belongs on the report's first screen.
-    pub headline: bool,
-    pub help: &'static str,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Better {
-    Higher,
-    Lower,
 }
 
 /// The memory that a step may take: what is free, above the floor.
@@ -89,12 +86,64 @@ pub enum ParamError {
 }
 
 impl ProbeSpec {
-    pub fn param(&self, key: &str) -> Option<&'static ParamSpec> {
-        self.params.iter().find(|param| param.name == key.replace('-', "_"))
+    /// A probe of which only the name is known. A probe's own spec starts from it, and so gets the usual values.
+    pub fn named(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            summary: "",
+            manual: "",
+            section: None,
+            backends: &[],
+            params: Vec::new(),
+            metrics: Vec::new(),
+            case_keys: Vec::new(),
+            case_roles: &[],
+            needs: |_, _| Needs::default(),
+            parts: |_, _| Vec::new(),
+            work: WorkKind::BuiltIn,
+            opens_device: true,
+            time_is_known: true,
+            sweeps_any_key: false,
+            wrong_answer_advice: "Faulty memory, an unstable clock or a driver bug can cause this: run it again, and \
+                                  look at the kernel log.",
+        }
     }
 
-    pub fn metric(&self, name: &str) -> Option<&'static MetricSpec> {
-        self.metrics.iter().find(|metric| metric.name == name.replace('-', "_"))
+    /// False for a probe in a stored run that this version lacks.
+    pub fn can_run(&self) -> bool {
+        !self.backends.is_empty()
+    }
+
+    /// The spec of an entry that defines further metrics.
+    pub fn with_metrics(self: &Arc<Self>, metrics: Vec<MetricSpec>) -> Arc<Self> {
+        let mut spec = self.clone();
+        if !metrics.is_empty() {
+            Arc::make_mut(&mut spec).metrics.extend(metrics);
+        }
+        spec
+    }
+
+    pub fn param(&self, key: &str) -> Option<&ParamSpec> {
+        self.params.iter().find(|param| same_name(param.name, key))
+    }
+
+    pub fn metric(&self, name: &str) -> Option<&MetricSpec> {
+        self.metrics.iter().find(|metric| same_name(&metric.name, name))
+    }
+
+    pub fn case_is(&self, case: &Case, role: CaseRole) -> bool {
+        let holds = |key, value| case.get(key).and_then(Value::as_str) == Some(value);
+        self.case_roles.iter().any(|(own, key, value)| *own == role && holds(*key, *value))
+    }
+
+    /// The case key that tells whether a result has this role.
+    pub fn key_of(&self, role: CaseRole) -> Option<&'static str> {
+        self.case_roles.iter().find(|(own, ..)| *own == role).map(|(_, key, _)| *key)
+    }
+
+    /// The value of a case key or of a swept parameter as a person reads it: `256 MiB`.
+    pub fn show(&self, key: &str, value: &Value) -> String {
+        self.kind_of(key).map_or_else(|| value.to_string(), |kind| kind.show(value))
     }
 
     /// Reads one parameter, and gives its proper name: `gib=2` is `size` of 2 GiB.
@@ -118,12 +167,37 @@ impl ProbeSpec {
 
     /// The type of a case key or of a swept parameter.
     pub fn kind_of(&self, key: &str) -> Option<Kind> {
-        let case_key = self.case_keys.iter().find(|(name, _)| *name == key.replace('-', "_"));
+        let case_key = self.case_keys.iter().find(|(name, _)| same_name(name, key));
         case_key.map(|(_, kind)| *kind).or_else(|| Some(self.param(key)?.kind))
     }
 }
 
-/// [`ProbeSpec::parts`] of a probe that runs in one process.
-pub fn one_process(_: &Params, _: Backend) -> Vec<String> {
-    Vec::new()
+/// A probe's name decides all of its spec but the metrics that an entry adds.
+impl PartialEq for ProbeSpec {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name && self.metrics == other.metrics
+    }
+}
+
+impl Default for ProbeSpec {
+    fn default() -> Self {
+        Self::named("")
+    }
+}
+
+impl Serialize for ProbeSpec {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.name.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for ProbeSpec {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer).map(|name| Self::named(&name))
+    }
+}
+
+/// Users may write `-` for `_`.
+fn same_name(one: &str, other: &str) -> bool {
+    one.split(['-', '_']).eq(other.split(['-', '_']))
 }

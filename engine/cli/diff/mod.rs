@@ -93,5 +93,5 @@ fn changes(mut sides: [Option<(&Utf8Path, Plan)>; 2]) -> Vec<Change> {
         }
     }
     let [old, new] = sides.each_ref().map(|side| side.as_ref().map(|(_, plan)| plan));
-    plan::diff(old, new, &crate::probes::specs())
+    plan::diff(old, new)
 }

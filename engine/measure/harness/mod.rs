@@ -30,7 +30,7 @@ pub fn tags<const N: usize>(pairs: [(&str, Value); N]) -> Case {
 
 pub struct Harness<'a> {
     pub job: &'a Job,
-    spec: &'static ProbeSpec,
+    spec: &'a ProbeSpec,
     device: Box<dyn Device>,
     meter: Meter,
     nonces: Nonces,
@@ -52,7 +52,7 @@ fn open(job: &Job, info: &DeviceInfo) -> backend::Result<Box<dyn Device>> {
 }
 
 /// Opens the job's device and runs a probe on it, between a `probe_start` and a `probe_end`.
-pub fn run(spec: &'static ProbeSpec, job: &Job, sink: Sink, probe: fn(&Harness) -> Result<()>) -> StepStatus {
+pub fn run(spec: &ProbeSpec, job: &Job, sink: Sink, probe: fn(&Harness) -> Result<()>) -> StepStatus {
     let sink = RefCell::new(sink);
     let sink = |t_ns, event| (sink.borrow_mut())(t_ns, event);
     sink(now_ns(), Event::ProbeStart { params: job.params.clone() });
@@ -66,7 +66,7 @@ pub fn run(spec: &'static ProbeSpec, job: &Job, sink: Sink, probe: fn(&Harness) 
         Ok(device) => {
             let harness = Harness::new(spec, job, device, meter, &sink);
             let headline: Vec<_> =
-                spec.metrics.iter().filter(|metric| metric.headline).map(|metric| metric.name).collect();
+                spec.metrics.iter().filter(|metric| metric.headline).map(|metric| metric.name.as_str()).collect();
             harness.case(&headline, &Case::new(), || probe(&harness));
             (harness.status(), harness.wrong.get())
         }
@@ -81,7 +81,7 @@ pub fn run(spec: &'static ProbeSpec, job: &Job, sink: Sink, probe: fn(&Harness) 
 
 impl<'a> Harness<'a> {
     fn new(
-        spec: &'static ProbeSpec,
+        spec: &'a ProbeSpec,
         job: &'a Job,
         device: Box<dyn Device>,
         meter: Meter,
@@ -125,7 +125,7 @@ impl<'a> Harness<'a> {
             Ok(value) => return Some(value),
             Err(stop) => stop,
         };
-        let label = self.label(metrics.first().unwrap_or(&self.spec.name), tags);
+        let label = self.label(metrics.first().copied().unwrap_or(&self.spec.name), tags);
         let verdict = match &stop {
             Stop::Unsupported(_) => Verdict::Unsupported,
             Stop::Wrong(detail) => {
@@ -198,8 +198,8 @@ impl<'a> Harness<'a> {
         self.emit(Event::Measure(summary));
     }
 
-    fn unit(&self, metric: &str) -> &'static str {
-        self.spec.metric(metric).map_or("", |metric| metric.unit)
+    fn unit(&self, metric: &str) -> &'a str {
+        self.spec.metric(metric).map_or("", |metric| &metric.unit)
     }
 
     fn full_case(&self, tags: &Case) -> Case {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{Changes, Effect, paired};
-use crate::base::model::{Command, CommandMetric, Entry, Point, ProbeSpec, Program, Settings, Settle, Value};
+use crate::base::model::{Command, CommandMetric, Entry, Point, ProbeSpec, Program, Settings, Settle, Value, Work};
 use crate::base::units::exact_bytes;
 use crate::plan::spell;
 
@@ -28,17 +28,15 @@ fn cells(entry: &Entry) -> Vec<String> {
 
 fn outline(entry: &Entry) -> String {
     let points = if entry.points.len() > 1 { format!(" at {} points", entry.points.len()) } else { String::new() };
-    format!("{}{points} under {}, repeats {}", entry.probe, list(&entry.under), entry.settings.repeats)
+    format!("{}{points} under {}, repeats {}", entry.spec.name, list(&entry.under), entry.settings.repeats)
 }
 
 impl Changes {
-    pub(super) fn compare_entry(&mut self, sides: [Option<&Entry>; 2], specs: &[&'static ProbeSpec]) {
-        let [old_spec, new_spec] =
-            sides.map(|side| specs.iter().copied().find(|spec| side.is_some_and(|entry| entry.probe == spec.name)));
-        let spec = new_spec.or(old_spec);
+    pub(super) fn compare_entry(&mut self, sides: [Option<&Entry>; 2]) {
+        let Some(Entry { spec, .. }) = sides[1].or(sides[0]) else { return };
         if let [Some(old), Some(new)] = sides {
-            let Entry { id: _, probe, settings, points: _, under, after, drop_caches, declared: _, expect: _ } = new;
-            self.value("probe", &old.probe, probe, String::clone);
+            let Entry { id: _, spec: _, settings, points: _, under, after, drop_caches, declared: _, expect: _ } = new;
+            self.value("probe", &old.spec.name, &spec.name, String::clone);
             self.settings(&old.settings, settings);
             self.value("after", &old.after, after, |ids| list(ids));
             self.value("drop-caches", &old.drop_caches, drop_caches, bool::to_string);
@@ -47,10 +45,10 @@ impl Changes {
             self.points(old, new, spec);
         } else {
             self.marked("entry", sides, outline, None);
-            let defaults = Point { params: spec.map(ProbeSpec::defaults).unwrap_or_default(), ..Point::default() };
+            let defaults = Point { params: spec.defaults(), ..Point::default() };
             for point in sides[1].iter().flat_map(|entry| &entry.points) {
                 self.params(&defaults, point, spec);
-                self.command([None, point.command.as_ref()], &HashSet::new());
+                self.work([&Work::BuiltIn, &point.work], &HashSet::new());
             }
         }
         self.limits(sides, spec);
@@ -83,34 +81,39 @@ impl Changes {
         }
     }
 
-    fn points(&mut self, old: &Entry, new: &Entry, spec: Option<&ProbeSpec>) {
+    fn points(&mut self, old: &Entry, new: &Entry, spec: &ProbeSpec) {
         let [before, after] = [old, new].map(|entry| entry.points.iter().map(|point| &point.label).collect::<Vec<_>>());
         self.order("order of the sweep", &before, &after);
         let by_label: HashMap<_, _> = old.points.iter().map(|point| (&point.label, point)).collect();
-        let known = old.points.iter().filter_map(|point| Some(program(&point.command.as_ref()?.program))).collect();
+        let known = old.points.iter().filter_map(|point| point.work.program().map(program)).collect();
         let none_known = HashSet::new();
         for point in &new.points {
             // A new point is set against any old one, so that a change made along with the sweep's does not hide.
             let twin = by_label.get(&point.label).copied();
             let Some(earlier) = twin.or(old.points.first()) else { continue };
             self.params(earlier, point, spec);
-            self.command(
-                [earlier.command.as_ref(), point.command.as_ref()],
-                if twin.is_some() { &none_known } else { &known },
-            );
+            self.work([&earlier.work, &point.work], if twin.is_some() { &none_known } else { &known });
         }
     }
 
-    fn params(&mut self, old: &Point, new: &Point, spec: Option<&ProbeSpec>) {
-        let Point { label: _, swept, params, command: _ } = new;
+    fn params(&mut self, old: &Point, new: &Point, spec: &ProbeSpec) {
+        let Point { label: _, swept, params, work: _ } = new;
         for (key, sides) in paired(&old.params.0, &params.0).into_iter().filter(|(key, _)| !swept.contains_key(*key)) {
-            let show = |value: &Value| spell::value(spec.and_then(|spec| spec.kind_of(key)), value);
+            let show = |value: &Value| spell::value(spec.kind_of(key), value);
             let sides = [sides[0].filter(|_| !old.swept.contains_key(key)), sides[1]];
             self.marked(&format!("parameter {key}"), sides, show, None);
         }
     }
 
     /// A program among the `known` ones was run before too, at another point.
+    fn work(&mut self, sides: [&Work; 2], known: &HashSet<String>) {
+        let commands = sides.map(|work| match work {
+            Work::BuiltIn => None,
+            Work::Command(command) => Some(command),
+        });
+        self.command(commands, known);
+    }
+
     fn command(&mut self, sides: [Option<&Command>; 2], known: &HashSet<String>) {
         if !sides[1].is_some_and(|command| known.contains(&program(&command.program))) {
             self.marked(

@@ -3,7 +3,7 @@
 //! A limit is judged by what it demands. A percentage is worked out against the declared figure, so lowering that
 //! figure loosens an expectation whose own text is untouched.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::{Changes, Effect, paired};
 use crate::base::model::{Bound, Case, Declared, Entry, Expectation, ProbeSpec};
@@ -16,7 +16,7 @@ struct Group<'a> {
     /// The declared figure that holds for all the results that they select.
     base: Option<f64>,
     /// Those that hold for only some of them.
-    partial: BTreeMap<String, f64>,
+    partial: HashMap<&'a Case, f64>,
 }
 
 impl Group<'_> {
@@ -54,13 +54,12 @@ impl Group<'_> {
     }
 }
 
-fn selection(metric: &str, select: &Case, spec: Option<&ProbeSpec>) -> String {
-    let pair =
-        |(key, value): (&String, _)| format!(" {key}={}", spell::value(spec.and_then(|spec| spec.kind_of(key)), value));
+fn selection(metric: &str, select: &Case, spec: &ProbeSpec) -> String {
+    let pair = |(key, value): (&String, _)| format!(" {key}={}", spell::value(spec.kind_of(key), value));
     metric.to_owned() + &select.iter().map(pair).collect::<String>()
 }
 
-fn group_name(expect: &Expectation, under: Option<&String>, spec: Option<&ProbeSpec>) -> String {
+fn group_name(expect: &Expectation, under: Option<&String>, spec: &ProbeSpec) -> String {
     let conditions = [("under", under), ("of", expect.of.as_ref())]
         .map(|(key, name)| name.map_or(String::new(), |name| format!(" {key}={name}")));
     selection(&expect.metric, &expect.select, spec) + &conditions.concat()
@@ -72,7 +71,7 @@ fn follow_renamed<'a>(
     only: &String,
     old: &mut BTreeMap<String, Group<'a>>,
     new: &BTreeMap<String, Group<'a>>,
-    spec: Option<&ProbeSpec>,
+    spec: &ProbeSpec,
 ) {
     for (name, group) in new {
         let expect = group.all[0];
@@ -87,7 +86,7 @@ fn follow_renamed<'a>(
     }
 }
 
-fn groups<'a>(entry: Option<&'a Entry>, spec: Option<&'a ProbeSpec>) -> BTreeMap<String, Group<'a>> {
+fn groups<'a>(entry: Option<&'a Entry>, spec: &ProbeSpec) -> BTreeMap<String, Group<'a>> {
     let mut groups = BTreeMap::new();
     let Some(entry) = entry else { return groups };
     for expect in &entry.expect {
@@ -102,12 +101,9 @@ fn groups<'a>(entry: Option<&'a Entry>, spec: Option<&'a ProbeSpec>) -> BTreeMap
                 figures.partition(|declared| declared.select.keys().all(|key| select.contains_key(key)));
             Group {
                 all: Vec::new(),
-                unit: spell::unit(entry, spec, metric),
+                unit: spell::unit(entry, metric),
                 base: whole.into_iter().max_by_key(|declared| declared.select.len()).map(|declared| declared.value),
-                partial: partial
-                    .into_iter()
-                    .map(|declared| (format!("{:?}", declared.select), declared.value))
-                    .collect(),
+                partial: partial.into_iter().map(|declared| (&declared.select, declared.value)).collect(),
             }
         };
         groups.entry(group_name(expect, under.as_ref(), spec)).or_insert_with(group).all.push(expect);
@@ -132,12 +128,12 @@ fn movement([old, new]: [Option<&Group>; 2], is_min: bool) -> (bool, bool) {
 }
 
 impl Changes {
-    pub(super) fn limits(&mut self, sides: [Option<&Entry>; 2], spec: Option<&ProbeSpec>) {
+    pub(super) fn limits(&mut self, sides: [Option<&Entry>; 2], spec: &ProbeSpec) {
         let [old, new] = sides.map(|side| {
             let figures =
                 side.into_iter().flat_map(|entry| entry.declared.iter().map(move |declared| (entry, declared)));
             figures.map(|(entry, Declared { metric, value, source, select })| {
-                (selection(metric, select, spec), (spell::quantity(*value, spell::unit(entry, spec, metric)), source))
+                (selection(metric, select, spec), (spell::quantity(*value, spell::unit(entry, metric)), source))
             })
         });
         for (name, [old, new]) in paired(old, new) {

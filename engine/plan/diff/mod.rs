@@ -11,7 +11,7 @@ use std::hash::Hash;
 use serde::Serialize;
 
 use super::{Estimator, schedule, spell};
-use crate::base::model::{Condition, Entry, Load, LoadKind, Plan, Policy, ProbeSpec, ReportFile, Room};
+use crate::base::model::{Condition, Entry, Load, Plan, Policy, ReportFile, Room};
 use crate::base::units::format_seconds;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
@@ -123,7 +123,7 @@ fn paired<K: Ord, V>(
 }
 
 /// The changes from `old` to `new`, where `None` is a plan that does not exist. The change in cost comes last.
-pub fn diff(old: Option<&Plan>, new: Option<&Plan>, specs: &[&'static ProbeSpec]) -> Vec<Change> {
+pub fn diff(old: Option<&Plan>, new: Option<&Plan>) -> Vec<Change> {
     let mut changes = Changes::default();
     let Some(either) = new.or(old).filter(|_| old != new) else { return Vec::new() };
     let nothing = Plan {
@@ -159,11 +159,11 @@ pub fn diff(old: Option<&Plan>, new: Option<&Plan>, specs: &[&'static ProbeSpec]
     for Entry { id, .. } in entries.iter().chain(&old.entries) {
         if let Some(sides) = pairs.remove(id) {
             changes.entry = Some(id.clone());
-            changes.compare_entry(sides, specs);
+            changes.compare_entry(sides);
         }
     }
     changes.entry = None;
-    changes.cost(old, new, specs);
+    changes.cost(old, new);
     changes.list
 }
 
@@ -194,10 +194,7 @@ impl Changes {
     fn condition(&mut self, name: &str, old: Option<&Condition>, new: Option<&Condition>) {
         let programs = |side: Option<&Condition>| -> BTreeSet<_> {
             let loads = side.into_iter().flat_map(|condition| &condition.loads);
-            loads
-                .filter(|load| matches!(load.kind, LoadKind::Command { .. }))
-                .map(|load| format!("{:?}", load.kind))
-                .collect()
+            loads.filter_map(|load| load.kind.program().cloned()).collect()
         };
         let show = |Condition { loads, warmup_s }: &Condition| match loads.is_empty() {
             true => "no load".to_owned(),
@@ -240,10 +237,10 @@ impl Changes {
         self.push(&format!("{what} from line {}", head + 1), before, after, Some(Effect::Executes));
     }
 
-    fn cost(&mut self, old: &Plan, new: &Plan, specs: &[&'static ProbeSpec]) {
+    fn cost(&mut self, old: &Plan, new: &Plan) {
         let [(old_steps, old), (new_steps, new)] = [old, new].map(|plan| {
             let steps = schedule(plan);
-            (steps.len(), Estimator::new(plan, specs).total(&steps, &Room::NOMINAL))
+            (steps.len(), Estimator::new(plan).total(&steps, &Room::NOMINAL))
         });
         let cost = Some(Effect::Cost);
         self.marked("steps", [Some(&old_steps), Some(&new_steps)], usize::to_string, cost);
@@ -263,9 +260,5 @@ impl Changes {
 fn load(load: &Load) -> String {
     let keys =
         spell::load(load).into_iter().map(|(key, value)| if key == "kind" { value } else { format!("{key}={value}") });
-    let program = match &load.kind {
-        LoadKind::Command { program } => Some(entry::program(program)),
-        _ => None,
-    };
-    keys.chain(program).collect::<Vec<_>>().join(" ")
+    keys.chain(load.kind.program().map(entry::program)).collect::<Vec<_>>().join(" ")
 }

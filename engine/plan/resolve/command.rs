@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::reader::{self, Reader, choice};
-use crate::base::model::{Better, Command, CommandMetric, Program, Stream};
+use crate::base::model::{Better, Command, CommandMetric, MetricSpec, OutputStream, Program};
 use crate::base::units;
 use crate::plan::diagnostic::Code;
 use crate::plan::grammar;
@@ -63,7 +63,7 @@ pub(super) fn program(node: &Node, env: &[&Node], placed: &Node, reader: &mut Re
 }
 
 /// The nodes that make up an entry's command, once its amendments have overridden what they name.
-pub(super) struct Parts<'a> {
+pub(super) struct CommandNodes<'a> {
     run: &'a Node,
     dir: &'a Node,
     env: Vec<&'a Node>,
@@ -73,7 +73,7 @@ pub(super) struct Parts<'a> {
     memory: Option<&'a Node>,
 }
 
-impl<'a> Parts<'a> {
+impl<'a> CommandNodes<'a> {
     pub fn of(layers: &[&'a Node], reader: &mut Reader) -> Self {
         let last = |key| layers.iter().rev().copied().find(|layer| layer.get(key).is_some());
         let mut metrics = BTreeMap::new();
@@ -100,10 +100,8 @@ impl<'a> Parts<'a> {
         }
     }
 
-    /// The name and unit of each metric, the program's own time too.
-    pub fn metrics(&self) -> impl Iterator<Item = (String, String)> {
-        let own = self.metrics.iter().map(|(_, metric)| (metric.name.clone(), metric.unit.clone()));
-        own.chain(self.metrics.is_empty().then(|| (Command::WALL_TIME.to_owned(), "s".to_owned())))
+    pub fn metrics(&self) -> Vec<MetricSpec> {
+        Command::metric_specs(&self.metrics.iter().map(|(_, metric)| metric.clone()).collect::<Vec<_>>())
     }
 
     /// The command at the point that the reader is on.
@@ -116,7 +114,7 @@ impl<'a> Parts<'a> {
             metrics.extend(pattern.map(|pattern| CommandMetric { pattern, ..metric.clone() }));
         }
         let mut verify = Vec::new();
-        for (key, stream) in [("stdout", Stream::Stdout), ("stderr", Stream::Stderr)] {
+        for (key, stream) in [("stdout", OutputStream::Stdout), ("stderr", OutputStream::Stderr)] {
             let mut found: Vec<_> =
                 self.verify.iter().filter_map(|node| patterns.read(node, key, false, reader)).collect();
             found.sort();
@@ -137,12 +135,12 @@ impl<'a> Parts<'a> {
 fn metric(node: &Node, reader: &mut Reader) -> Option<CommandMetric> {
     let unit = reader.text(node, "unit").unwrap_or_default().trim().to_owned();
     let better = reader.one(node, "better", choice(grammar::BETTER, &[Better::Higher, Better::Lower]));
-    let stream = reader.one(node, "stream", choice(grammar::STREAMS, &[Stream::Stdout, Stream::Stderr]));
+    let stream = reader.one(node, "stream", choice(grammar::STREAMS, &[OutputStream::Stdout, OutputStream::Stderr]));
     let usual = if units::convert(1.0, &unit, "s").is_some() { Better::Lower } else { Better::Higher };
     Some(CommandMetric {
         name: reader.one(node, "name", reader::name)?,
         pattern: String::new(),
-        stream: stream.unwrap_or(Stream::Stdout),
+        stream: stream.unwrap_or(OutputStream::Stdout),
         unit,
         better: better.unwrap_or(usual),
     })

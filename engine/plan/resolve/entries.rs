@@ -1,22 +1,24 @@
 //! `probe` and `amend`: each entry from its layers, the `probe` node first and then each amendment.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
-use super::command::{Parts, Patterns};
+use super::command::Patterns;
 use super::conditions::Conditions;
 use super::limits::Scope;
 use super::points::{METRICS, Space};
 use super::reader::{self, Reader};
 use super::settings;
-use crate::base::model::{COMMAND, Entry, IDLE, Kind, ProbeSpec, Settings};
+use super::work::WorkNodes;
+use crate::base::model::{Entry, IDLE, Kind, ProbeSpec, Registry, Settings};
 use crate::plan::diagnostic::{At, Code};
 use crate::plan::tree::{Node, snake};
-use crate::plan::{MOST_STEPS, Options, grammar, graph};
+use crate::plan::{MOST_STEPS, Options, graph};
 
 struct Layered<'a> {
     id: String,
     /// `None` for an unknown probe, whose other keys are still checked.
-    spec: Option<&'static ProbeSpec>,
+    spec: Option<Arc<ProbeSpec>>,
     layers: Vec<&'a Node>,
 }
 
@@ -34,8 +36,8 @@ fn last<'a>(layers: &[&'a Node], key: &str) -> Option<&'a Node> {
 }
 
 impl Entries<'_> {
-    pub fn resolve(mut self, files: &[Node], specs: &[&'static ProbeSpec]) -> Vec<Entry> {
-        let (layered, places) = self.layer(files, specs);
+    pub fn resolve(mut self, files: &[Node], registry: &Registry) -> Vec<Entry> {
+        let (layered, places) = self.layer(files, registry);
         let after: Vec<_> = layered.iter().map(|entry| self.after(entry, &layered, &places)).collect();
         for cycle in graph::cycles(&after) {
             let ids: Vec<_> = cycle.iter().chain(&cycle[..1]).map(|index| layered[*index].id.as_str()).collect();
@@ -60,26 +62,17 @@ impl Entries<'_> {
         text.is_none_or(|text| !text.trim().is_empty() && reader::flag(&text) != Ok(false))
     }
 
-    fn layer<'n>(
-        &mut self,
-        files: &'n [Node],
-        specs: &[&'static ProbeSpec],
-    ) -> (Vec<Layered<'n>>, HashMap<String, usize>) {
+    fn layer<'n>(&mut self, files: &'n [Node], registry: &Registry) -> (Vec<Layered<'n>>, HashMap<String, usize>) {
         let (mut layered, mut places) = (Vec::new(), HashMap::new());
         let reader = &mut *self.reader;
         for node in files.iter().flat_map(|file| file.all("probe")) {
             let Some((name, field)) = reader.text(node, "name").zip(node.get("name")) else { continue };
-            let spec = specs.iter().copied().find(|spec| spec.name.eq_ignore_ascii_case(&snake(name.trim())));
+            let spec = registry.find(&name).cloned();
             if spec.is_none() {
-                reader.problems.unknown(
-                    field.value_at(),
-                    Code::UnknownProbe,
-                    "probe",
-                    &name,
-                    specs.iter().map(|spec| spec.name),
-                );
+                reader.problems.unknown(field.value_at(), Code::UnknownProbe, "probe", &name, registry.names());
             }
-            let id = reader.one(node, "id", reader::name).unwrap_or(spec.map_or(name, |spec| spec.name.to_owned()));
+            let id =
+                reader.one(node, "id", reader::name).unwrap_or(spec.as_ref().map_or(name, |spec| spec.name.clone()));
             if *places.entry(id.clone()).or_insert(layered.len()) != layered.len() {
                 let message = format!(
                     "the id \"{id}\" is used twice: give this entry another with id=, or change the first with amend"
@@ -123,7 +116,7 @@ impl Entries<'_> {
 
     fn entry(&mut self, entry: &Layered, after: Vec<String>) -> Option<Entry> {
         let layers = &entry.layers[..];
-        let space = entry.spec.map(|spec| Space::of(spec, layers, self.reader));
+        let space = entry.spec.as_ref().map(|spec| Space::of(spec, layers, self.reader));
         let mut settings = self.defaults.clone();
         let mut drop_caches = false;
         for layer in layers {
@@ -131,20 +124,11 @@ impl Entries<'_> {
             drop_caches = self.reader.one(layer, "drop-caches", reader::flag).unwrap_or(drop_caches);
         }
         let under = self.under(layers);
-        let (spec, space) = entry.spec.zip(space)?;
+        let (spec, space) = entry.spec.as_ref().zip(space)?;
 
-        let command = (spec.name == COMMAND).then(|| Parts::of(layers, self.reader));
-        let commands_own =
-            |field: &&Node| command.is_none() && grammar::COMMAND.iter().any(|key| key.name == field.name);
-        for field in layers.iter().flat_map(|layer| &layer.fields).filter(commands_own) {
-            let message = format!("\"{}\" is for probe \"command\" alone; {} takes params", field.name, spec.name);
-            self.reader.problems.add(field.at, Code::UnknownKey, message);
-        }
-        let metrics = match &command {
-            Some(parts) => parts.metrics().collect(),
-            None => spec.metrics.iter().map(|metric| (metric.name.to_owned(), metric.unit.to_owned())).collect(),
-        };
-        let scope = Scope { spec, metrics, space: &space, under: &under, settings: &settings };
+        let work = WorkNodes::of(spec, layers, self.reader);
+        let spec = spec.with_metrics(work.metrics());
+        let scope = Scope { spec: &spec, space: &space, under: &under, settings: &settings };
         let (mut declared, mut expect) =
             (scope.declared(layers, self.reader), scope.expect(layers, self.conditions, self.reader));
         settings.backend = self.options.backend.unwrap_or(settings.backend);
@@ -153,9 +137,9 @@ impl Entries<'_> {
             declared.retain_mut(|declared| settings::keeps_selector(&settings.devices, &mut declared.select));
             expect.retain_mut(|expect| settings::keeps_selector(&settings.devices, &mut expect.select));
         }
-        let (id, probe) = (entry.id.clone(), spec.name.to_owned());
+        let id = entry.id.clone();
         let mut resolved =
-            Entry { id, probe, settings, points: Vec::new(), under, after, drop_caches, declared, expect };
+            Entry { id, spec, settings, points: Vec::new(), under, after, drop_caches, declared, expect };
 
         // Counted before any point is made. Past the limit one is still read, for the faults in it.
         let within_limit = self.steps <= MOST_STEPS;
@@ -169,11 +153,11 @@ impl Entries<'_> {
             self.reader.problems.add(layers[0].at, Code::Limit, message);
         }
         let count = if self.steps > MOST_STEPS { 1 } else { space.size() };
-        resolved.points = space.points(count, command.as_ref(), &mut self.patterns, self.reader);
+        resolved.points = space.points(count, &work, &mut self.patterns, self.reader);
         if self.steps > MOST_STEPS {
             return None;
         }
-        check_measured(spec, &resolved, layers, self.reader);
+        check_measured(&resolved, layers, self.reader);
         // Each step's id holds its point's label, and each line of a dry run its parameters.
         let weigh = |point: &crate::base::model::Point| {
             point.label.len() + point.params.0.values().map(|value| value.to_string().len()).sum::<usize>()
@@ -187,8 +171,8 @@ impl Entries<'_> {
 }
 
 /// Refuses a limit on a metric that the `metrics` parameter could name, and names at no point.
-fn check_measured(spec: &ProbeSpec, entry: &Entry, layers: &[&Node], reader: &mut Reader) {
-    let Some(Kind::List(Kind::Choice(choices))) = spec.param(METRICS).map(|param| param.kind) else { return };
+fn check_measured(entry: &Entry, layers: &[&Node], reader: &mut Reader) {
+    let Some(Kind::List(Kind::Choice(choices))) = entry.spec.param(METRICS).map(|param| param.kind) else { return };
     let is_measured = |name: &str| entry.points.iter().any(|point| point.params.selects(METRICS, name));
     let is_judged = |name: &str| entry.expect.iter().any(|expect| expect.metric == name);
     for name in choices.iter().filter(|name| !entry.points.is_empty() && is_judged(name) && !is_measured(name)) {

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, HashSet};
 use super::conditions::Conditions;
 use super::points::{Space, untyped};
 use super::reader::Reader;
-use crate::base::model::{Bound, Case, Declared, DeviceSelector, Expectation, Kind, ProbeSpec, Settings, Value};
+use crate::base::model::{
+    Bound, Case, Declared, DeviceSelector, Expectation, Kind, MetricSpec, ProbeSpec, Settings, Value,
+};
 use crate::base::units;
 use crate::plan::diagnostic::Code;
 use crate::plan::grammar::{self, Table};
@@ -13,9 +15,7 @@ use crate::plan::tree::{Node, snake};
 
 /// What an entry's limits may refer to.
 pub(super) struct Scope<'a> {
-    pub spec: &'static ProbeSpec,
-    /// The name and unit of each metric.
-    pub metrics: Vec<(String, String)>,
+    pub spec: &'a ProbeSpec,
     pub space: &'a Space<'a>,
     pub under: &'a [String],
     pub settings: &'a Settings,
@@ -27,7 +27,7 @@ impl Scope<'_> {
         for layer in layers {
             let mut seen = HashSet::new();
             for node in layer.all("declared") {
-                let Some((metric, unit)) = self.metric(node, reader) else { continue };
+                let Some(MetricSpec { name: metric, unit, .. }) = self.metric(node, reader) else { continue };
                 let value = reader.one(node, "value", |text| match quantity(text, unit)? {
                     0.0 => Err(format!("\"{text}\" must be more than zero")),
                     value => Ok(value),
@@ -79,11 +79,10 @@ impl Scope<'_> {
         let select = self.select(node, &grammar::EXPECT, reader);
         let [under, of] =
             ["under", "of"].map(|key| conditions.find(&reader.text(node, key)?, node.get(key)?.value_at(), reader));
-        let (metric, unit) = self.metric(node, reader)?;
+        let MetricSpec { name: metric, unit, .. } = self.metric(node, reader)?;
         let relative = node.get("of").is_some();
         // No driver or data sheet declares a figure for a user's program, or for a ratio.
-        let has_base = declares
-            || (self.spec.name != crate::base::model::COMMAND && !["", "x", "×", "ratio"].contains(&unit.as_str()));
+        let has_base = declares || (self.spec.opens_device && !["", "x", "×", "ratio"].contains(&unit.as_str()));
         let bound = |text: &str| match text.trim().ends_with('%') && (relative || unit != "%") {
             true if relative || has_base => quantity(text, "%").map(Bound::Percent),
             true => Err(format!("\"{text}\" is a percentage of nothing: add declared or of=, or give a quantity")),
@@ -131,13 +130,14 @@ impl Scope<'_> {
         }
     }
 
-    fn metric(&self, node: &Node, reader: &mut Reader) -> Option<&(String, String)> {
+    fn metric(&self, node: &Node, reader: &mut Reader) -> Option<&MetricSpec> {
         let name = reader.text(node, "metric")?;
         let wanted = snake(name.trim());
-        let found = self.metrics.iter().find(|(known, _)| snake(known) == wanted);
-        let found = found.or_else(|| self.metrics.iter().find(|(known, _)| snake(known).eq_ignore_ascii_case(&wanted)));
+        let found = self.spec.metrics.iter().find(|known| snake(&known.name) == wanted);
+        let found =
+            found.or_else(|| self.spec.metrics.iter().find(|known| snake(&known.name).eq_ignore_ascii_case(&wanted)));
         if found.is_none() {
-            let known = self.metrics.iter().map(|(known, _)| known.as_str());
+            let known = self.spec.metrics.iter().map(|known| known.name.as_str());
             reader.problems.unknown(node.get("metric")?.value_at(), Code::UnknownMetric, "metric", &name, known);
         }
         found
@@ -173,7 +173,7 @@ impl Scope<'_> {
         for field in node.fields.iter().filter(|field| table.keys().all(|key| key.name != field.name)) {
             let key = snake(&field.name);
             let sweep = self.space.sweeps.get(&key);
-            let case_keys = || self.spec.case_keys.iter().map(|(name, _)| *name).chain(self.settings_keys());
+            let case_keys = || self.spec.case_keys.iter().map(|(name, _)| name.as_str()).chain(self.settings_keys());
             if sweep.is_none() && case_keys().all(|name| name != key) {
                 let known = table
                     .keys()

@@ -10,6 +10,7 @@ mod reader;
 mod references;
 mod reports;
 mod settings;
+mod work;
 
 use std::collections::HashSet;
 
@@ -67,7 +68,7 @@ pub(super) fn resolve(gathered: Gathered, options: &Options, context: &Context) 
         patterns: Default::default(),
         steps: 0,
     };
-    let mut entries = entries.resolve(&files, context.specs);
+    let mut entries = entries.resolve(&files, context.registry);
     let reports = reports::resolve(&files, &mut sources, context, &mut reader);
     if reader.problems.is_empty() {
         keep_only(&mut entries, &options.only, own, options, &mut reader);

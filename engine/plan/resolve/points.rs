@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::command::{Parts, Patterns};
+use super::command::Patterns;
 use super::reader::Reader;
-use crate::base::model::{Case, Kind, ParamError, Point, ProbeSpec, Value};
+use super::work::WorkNodes;
+use crate::base::model::{Kind, ParamError, Point, ProbeSpec, Value};
 use crate::plan::diagnostic::{At, Code};
 use crate::plan::spell;
 use crate::plan::tree::{Node, snake};
@@ -26,7 +27,7 @@ pub(super) struct Sweep<'a> {
 }
 
 pub(super) struct Space<'a> {
-    spec: &'static ProbeSpec,
+    spec: &'a ProbeSpec,
     params: Vec<&'a Node>,
     /// By key, so that the order in which they were written means nothing.
     pub sweeps: BTreeMap<String, Sweep<'a>>,
@@ -44,7 +45,7 @@ pub(super) fn untyped(text: &str) -> Value {
 
 impl<'a> Space<'a> {
     /// Leaves the swept keys known to the reader, without values.
-    pub fn of(spec: &'static ProbeSpec, layers: &[&'a Node], reader: &mut Reader) -> Self {
+    pub fn of(spec: &'a ProbeSpec, layers: &[&'a Node], reader: &mut Reader) -> Self {
         let mut latest = BTreeMap::new();
         for (index, layer) in layers.iter().enumerate() {
             let given = |key, swept| layer.within(key).iter().map(move |node| (node, swept));
@@ -129,20 +130,14 @@ impl<'a> Space<'a> {
     }
 
     /// The first `count` points; the last key changes fastest.
-    pub fn points(
-        &self,
-        count: u64,
-        command: Option<&Parts>,
-        patterns: &mut Patterns,
-        reader: &mut Reader,
-    ) -> Vec<Point> {
+    pub fn points(&self, count: u64, work: &WorkNodes, patterns: &mut Patterns, reader: &mut Reader) -> Vec<Point> {
         let mut points = Vec::new();
         if self.sweeps.values().any(|sweep| sweep.values.is_empty()) {
             return points;
         }
         let defaults = self.spec.defaults();
         for mut index in 0..count as usize {
-            let mut point = Point { label: String::new(), swept: Case::new(), params: defaults.clone(), command: None };
+            let mut point = Point { params: defaults.clone(), ..Point::default() };
             let mut labels = Vec::new();
             for (key, sweep) in self.sweeps.iter().rev() {
                 let swept = &sweep.values[index % sweep.values.len()];
@@ -162,15 +157,16 @@ impl<'a> Space<'a> {
                 let given = if texts.len() == 1 { texts.remove(0) } else { Value::List(texts) };
                 point.params.0.extend(self.param(&node.name, given, node.at, node.value_at(), reader));
             }
-            point.command = command.and_then(|parts| parts.read(patterns, reader));
+            // What cannot be read has been reported, so this point is never run.
+            point.work = work.read(patterns, reader).unwrap_or_default();
             points.push(point);
             if reader.vars.exhausted() || reader.problems.is_full() {
                 break;
             }
         }
-        // A built-in probe's swept key that is neither a parameter nor used as a variable would change nothing.
+        // A swept key that is neither a parameter nor used as a variable would change nothing.
         for (key, sweep) in &self.sweeps {
-            if command.is_none() && self.spec.param(key).is_none() && !reader.vars.swept_used.contains(key) {
+            if !self.spec.sweeps_any_key && self.spec.param(key).is_none() && !reader.vars.swept_used.contains(key) {
                 self.unknown(&sweep.node.name, sweep.node.at, reader);
             }
         }

@@ -167,7 +167,7 @@ impl Templates<'_> {
     }
 
     fn is_built_in(&self, name: &str) -> bool {
-        let sections = self.context.specs.iter().filter(|spec| spec.section.is_some());
+        let sections = self.context.registry.iter().filter(|spec| spec.section.is_some());
         let sections = sections.map(|spec| format!("probes/{}.md.j2", spec.name));
         let mut files = assets::report_templates().into_iter().map(|(file, _)| file.to_owned()).chain(sections);
         files.any(|file| matches!(file.strip_prefix(name), Some("" | ".j2" | ".md.j2")))

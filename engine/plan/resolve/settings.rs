@@ -1,7 +1,9 @@
 //! `defaults`, and an entry's overrides of them. Each function changes only what its node names.
 
 use super::reader::{self, Reader, choice, positive_seconds};
-use crate::base::model::{Amount, Backend, Case, DeviceSelector, OnFailure, Order, Policy, Settings, Settle, WhenBusy};
+use crate::base::model::{
+    Amount, Backend, Case, DeviceSelector, OnFailure, Policy, Settings, Settle, StepOrder, WhenBusy,
+};
 use crate::base::units;
 use crate::plan::diagnostic::Code;
 use crate::plan::tree::Node;
@@ -78,7 +80,7 @@ fn settle(node: &Node, reader: &mut Reader) -> Option<Option<Settle>> {
 }
 
 pub(super) fn apply_policy(policy: &mut Policy, node: &Node, reader: &mut Reader) {
-    let order = choice(grammar::ORDERS, &[Order::Interleaved, Order::Grouped, Order::Shuffled]);
+    let order = choice(grammar::ORDERS, &[StepOrder::Interleaved, StepOrder::Grouped, StepOrder::Shuffled]);
     let when_busy = choice(grammar::WHEN_BUSY, &[WhenBusy::Refuse, WhenBusy::Wait, WhenBusy::Quiet, WhenBusy::Share]);
     let on_failure = choice(grammar::ON_FAILURE, &[OnFailure::Continue, OnFailure::Stop]);
     let seed = |text: &str| text.trim().parse().map_err(|_| format!("\"{text}\" is not a whole number below 2^64"));

@@ -11,11 +11,8 @@ fn check(from: &str, to: &str, expected: &[(&str, Option<Effect>)]) {
         let [entry, old, new] = [&change.entry, &change.old, &change.new].map(|text| text.as_deref().unwrap_or("-"));
         (format!("{entry}: {}: {old} > {new}", change.what), change.effect)
     };
-    let found: Vec<_> = diff(Some(&old), Some(&new), &SPECS)
-        .iter()
-        .filter(|change| change.effect != Some(Effect::Cost))
-        .map(line)
-        .collect();
+    let found: Vec<_> =
+        diff(Some(&old), Some(&new)).iter().filter(|change| change.effect != Some(Effect::Cost)).map(line).collect();
     assert_eq!(found.iter().map(|(line, effect)| (line.as_str(), *effect)).collect::<Vec<_>>(), expected);
 }
 
@@ -78,7 +75,7 @@ fn cells_parameters_and_commands() {
 #[test]
 fn one_default_shows_as_steps_and_time() {
     let [old, new] = [3, 6].map(|repeats| kdl(&format!("defaults repeats={repeats}\nprobe \"memory\"")));
-    let found: Vec<_> = diff(Some(&old), Some(&new), &SPECS)
+    let found: Vec<_> = diff(Some(&old), Some(&new))
         .into_iter()
         .map(|change| format!("{} {}", change.what, change.new.unwrap()))
         .collect();
@@ -89,7 +86,7 @@ fn one_default_shows_as_steps_and_time() {
 fn a_changed_template_shows_its_lines() {
     let [old, new] = ["a\nb\nc", "a\nB\nc"]
         .map(|text| valid(&[("p.kdl", "probe \"mma\"\nreport \"r\" template=\"t\""), ("t", text)]));
-    let [change] = &diff(Some(&old), Some(&new), &SPECS)[..] else { panic!() };
+    let [change] = &diff(Some(&old), Some(&new))[..] else { panic!() };
     assert_eq!(
         (change.old.as_deref(), change.new.as_deref(), change.effect),
         (Some("b"), Some("B"), Some(Effect::Executes))
@@ -101,7 +98,7 @@ fn a_change_in_an_included_template_shows() {
     let plan = "probe \"mma\"\nreport \"r\" template=\"t\"";
     let [old, new] = ["a", "b"]
         .map(|text| valid(&[("p.kdl", plan), ("t", "{% extends 'u' %}"), ("u", "{% include 'v' %}"), ("v", text)]));
-    let [change] = &diff(Some(&old), Some(&new), &SPECS)[..] else { panic!() };
+    let [change] = &diff(Some(&old), Some(&new))[..] else { panic!() };
     assert_eq!((&*change.what, change.effect), ("report r: included template v from line 1", Some(Effect::Executes)));
 }
 
@@ -109,7 +106,7 @@ fn a_change_in_an_included_template_shows() {
 fn only_what_lets_more_pass_is_loosened() {
     let effects = |probe: &str, old: &str, new: &str| -> Vec<_> {
         let [old, new] = [old, new].map(|body| kdl(&format!("probe {probe} {{\n{body}\n}}")));
-        diff(Some(&old), Some(&new), &SPECS).iter().map(|change| change.effect).collect()
+        diff(Some(&old), Some(&new)).iter().map(|change| change.effect).collect()
     };
     let (one, two) = ("verify stdout=\"a\"", "verify stdout=\"a\"\nverify stderr=\"b\"");
     assert_eq!(effects("\"command\" run=\"x\"", two, one), [LOOSENED]);

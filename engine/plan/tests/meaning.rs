@@ -17,7 +17,7 @@ fn the_tour_is_one_plan_in_both_syntaxes() {
     assert_eq!((dram.declared[0].value, dram.expect[0].min), (273.0, Some(Bound::Percent(82.0))));
     assert_eq!(mma.settings.settle, Some(Settle::Temperature { below_c: 55.0, within_s: 120.0 }));
     assert_eq!(nvme.settings.scratch_dir.as_deref(), Some("/var/tmp".into()));
-    let program = &decode.points[1].command.as_ref().unwrap().program;
+    let program = &decode.points[1].work.program().unwrap();
     assert_eq!((program.run.join(" ").as_str(), program.dir.as_str()), ("./decode-bench --batch 8", "/plans"));
     assert_eq!(plan.conditions["disk"].loads[0].kind, LoadKind::Io { size_bytes: 1 << 30 });
     assert_eq!(schedule(&plan).len(), 36 + 6 + 5 + 36);
@@ -28,25 +28,25 @@ fn a_written_plan_reads_back_the_same() {
     let awkward = r#""-b${batch}1" "$${HOME} \"é\"\n"; dir "/srv"; env "B" "${batch}""#;
     for text in [TOUR_KDL.to_owned(), TOUR_KDL.replace("\"${batch}\"", awkward)] {
         let plan = tour("tour.kdl", text);
-        assert_eq!(tour("a.kdl", write(&plan, false, "/plans".into(), &SPECS)), plan);
-        assert_eq!(tour("a.toml", write(&plan, true, "/plans".into(), &SPECS)), plan);
+        assert_eq!(tour("a.kdl", write(&plan, false, "/plans".into())), plan);
+        assert_eq!(tour("a.toml", write(&plan, true, "/plans".into())), plan);
     }
 }
 
 #[test]
 fn a_written_path_is_relative_unless_only_the_root_is_shared() {
     let plan = valid(&[("p.kdl", "probe \"command\" run=\"x\"\nreport \"r\" template=\"t\""), ("t", "")]);
-    let below = write(&plan, false, "/plans/sub".into(), &SPECS);
+    let below = write(&plan, false, "/plans/sub".into());
     assert!(below.contains("\"../t\"") && !below.contains("/plans"), "{below}");
     assert_eq!(valid(&[("sub/p.kdl", &*below), ("t", "")]), plan);
-    assert!(write(&plan, false, "/srv".into(), &SPECS).contains("\"/plans/t\""));
+    assert!(write(&plan, false, "/srv".into()).contains("\"/plans/t\""));
 }
 
 #[test]
 fn a_sweep_of_a_variable_is_written_as_an_entry_for_each_point() {
     let plan =
         kdl("probe \"memory\" { sweep \"n\" 1 2; params size=\"${n}GiB\"; expect \"read\" n=2 min=\"1 GB/s\"; }");
-    let written = kdl(&write(&plan, false, "/plans".into(), &SPECS));
+    let written = kdl(&write(&plan, false, "/plans".into()));
     let sizes: Vec<_> = written.entries.iter().map(|it| (it.points[0].params.count("size"), it.expect.len())).collect();
     assert_eq!(sizes, [(Some(1 << 30), 0), (Some(2 << 30), 1)]);
 }
@@ -91,7 +91,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
 fn kdl_v1_and_v2_agree() {
     let v1 = kdl("probe \"command\" { run r#\"a\\b\"# 3.10 0x10; drop-caches true; /-repeats 9 { x; }\n}");
     assert_eq!(v1, kdl("probe command { run #\"a\\b\"# /* no */ 3.10 \\ // more\n 0x10; drop-caches #true } /-{ x }"));
-    assert_eq!(v1.entries[0].points[0].command.as_ref().unwrap().program.run, ["a\\b", "3.10", "16"]);
+    assert_eq!(v1.entries[0].points[0].work.program().unwrap().run, ["a\\b", "3.10", "16"]);
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn the_command_line_overrides_the_plan() {
     let options = Options { set, only: vec!["command".into()], backend: Some(Backend::Cpu), ..Options::default() };
     let plan = load_with(&[("p.kdl", text)], &options).unwrap();
     let [entry] = &plan.entries[..] else { panic!("{plan:?}") };
-    assert_eq!(entry.points[0].command.as_ref().unwrap().program.run, ["${b}", "${x}"]);
+    assert_eq!(entry.points[0].work.program().unwrap().run, ["${b}", "${x}"]);
     assert_eq!((entry.settings.backend, entry.after.len()), (Backend::Cpu, 0));
 }
 
@@ -166,7 +166,7 @@ fn estimates_and_timeouts_follow_the_spec() {
     let plan = kdl(
         "defaults repeats=2\nprobe \"memory\" { params gib=1 seconds=10; under \"gpu\"; }\nprobe \"command\" run=\"x\" needs-memory=\"3GiB\"",
     );
-    let (steps, estimator) = (schedule(&plan), Estimator::new(&plan, &SPECS));
+    let (steps, estimator) = (schedule(&plan), Estimator::new(&plan));
     let total = estimator.total(&steps, &Room::NOMINAL);
     assert_eq!((total.seconds.round(), total.device_bytes >> 20, total.host_bytes >> 30), (25.0, 1280, 3));
     assert_eq!([1, 3].map(|index| estimator.timeout_s(&steps[index], &Room::NOMINAL)), [90.0, 3600.0]);
@@ -177,7 +177,7 @@ fn parameters_after_the_dashes_are_read_like_a_plans() {
     let run = |words: &str| {
         single(
             &Single { probe: "memory".into(), params: words.split(' ').map(Into::into).collect(), ..Single::default() },
-            &SPECS,
+            &registry(),
         )
     };
     let plan = run("--gib 2 --seconds=500ms metrics=copy").unwrap();

@@ -11,50 +11,44 @@ use std::io;
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::*;
-use crate::base::model::{Better, Kind, MetricSpec, Needs, ParamSpec, one_process};
+use crate::base::model::{Kind, MetricSpec, Needs, ParamSpec, ProbeSpec, WorkKind};
 
 const fn param(name: &'static str, kind: Kind, default: Option<&'static str>) -> ParamSpec {
     ParamSpec { name, kind, default, help: "" }
 }
 
-const fn metric(name: &'static str, unit: &'static str) -> MetricSpec {
-    MetricSpec { name, unit, better: Some(Better::Higher), headline: true, help: "" }
+fn registry() -> Registry {
+    let memory = ProbeSpec {
+        params: vec![
+            param("size", Kind::Size, None),
+            param("seconds", Kind::Seconds, Some("2")),
+            param("metrics", Kind::List(&Kind::Choice(&["read", "copy"])), None),
+            param("sample", Kind::Path, None),
+        ],
+        metrics: ["read", "copy"].map(|name| MetricSpec::higher(name, "GB/s", "")).into(),
+        needs: |params, room| Needs {
+            seconds: params.number("seconds").unwrap_or(1.0),
+            device_bytes: params.size("size", room.device_bytes).unwrap_or(0),
+            ..Needs::default()
+        },
+        ..ProbeSpec::named("memory")
+    };
+    let like_memory = |name: &str| ProbeSpec { name: name.into(), params: Vec::new(), ..memory.clone() };
+    let mma = ProbeSpec {
+        metrics: vec![MetricSpec::higher("throughput", "TFLOPS", "")],
+        case_keys: vec![("format".into(), Kind::Choice(&["bf16", "nvfp4"]))],
+        ..like_memory("mma")
+    };
+    let command = ProbeSpec {
+        metrics: Vec::new(),
+        work: WorkKind::Command,
+        opens_device: false,
+        time_is_known: false,
+        sweeps_any_key: true,
+        ..like_memory("command")
+    };
+    [memory.clone(), mma, like_memory("file_page"), command].into_iter().collect()
 }
-
-const MEMORY: ProbeSpec = ProbeSpec {
-    name: "memory",
-    summary: "",
-    manual: "",
-    section: None,
-    backends: &[],
-    params: &[
-        param("size", Kind::Size, None),
-        param("seconds", Kind::Seconds, Some("2")),
-        param("metrics", Kind::List(&Kind::Choice(&["read", "copy"])), None),
-        param("sample", Kind::Path, None),
-    ],
-    metrics: &[metric("read", "GB/s"), metric("copy", "GB/s")],
-    case_keys: &[],
-    needs: |params, room| Needs {
-        seconds: params.number("seconds").unwrap_or(1.0),
-        device_bytes: params.size("size", room.device_bytes).unwrap_or(0),
-        ..Needs::default()
-    },
-    parts: one_process,
-};
-
-static SPECS: [&ProbeSpec; 4] = [
-    &MEMORY,
-    &ProbeSpec {
-        name: "mma",
-        params: &[],
-        metrics: &[metric("throughput", "TFLOPS")],
-        case_keys: &[("format", Kind::Choice(&["bf16", "nvfp4"]))],
-        ..MEMORY
-    },
-    &ProbeSpec { name: "file_page", params: &[], ..MEMORY },
-    &ProbeSpec { name: "command", params: &[], metrics: &[], ..MEMORY },
-];
 
 struct Memory(BTreeMap<Utf8PathBuf, Vec<u8>>);
 
@@ -77,7 +71,7 @@ fn load_with(files: &[(impl AsRef<str>, impl AsRef<[u8]>)], options: &Options) -
     load(
         files[0].0.as_ref().into(),
         options,
-        &Context { specs: &SPECS, loader: &Memory(stored.collect()), check_template: &check_template },
+        &Context { registry: &registry(), loader: &Memory(stored.collect()), check_template: &check_template },
     )
 }
 

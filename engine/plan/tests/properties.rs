@@ -204,7 +204,7 @@ proptest! {
             let mut edited = genes.clone();
             edited[place] = gene;
             let new = toml(&edited);
-            let changes = diff(Some(&old), Some(&new), &SPECS);
+            let changes = diff(Some(&old), Some(&new));
             prop_assert_eq!(changes.is_empty(), old == new);
             prop_assert_eq!(changes.iter().all(|change| change.effect == Some(Effect::Cost)), old == new, "the cause is named");
         }

@@ -11,12 +11,12 @@ use super::diagnostic::At;
 use super::tree::Node;
 use super::{resolve, spell};
 use crate::base::model::{
-    COMMAND, Case, Command, Entry, Kind, LoadKind, Plan, Point, Policy, ProbeSpec, Program, Settings, Settle, Value,
+    Case, Command, Entry, Kind, Plan, Point, Policy, ProbeSpec, Program, Settings, Settle, Value, Work,
 };
 
 /// The plan for a file in `folder`: in TOML, or in KDL that is valid as v1 and as v2. Each key is explained where it
 /// first appears.
-pub fn write(plan: &Plan, as_toml: bool, folder: &Utf8Path, specs: &[&'static ProbeSpec]) -> String {
+pub fn write(plan: &Plan, as_toml: bool, folder: &Utf8Path) -> String {
     let defaults = plan.entries.first().map_or(resolve::DEFAULT_SETTINGS, |entry| {
         let Settings { backend, devices, repeats, settle, .. } = entry.settings.clone();
         let everywhere = plan.entries.iter().all(|entry| !entry.settings.devices.is_empty());
@@ -47,26 +47,17 @@ pub fn write(plan: &Plan, as_toml: bool, folder: &Utf8Path, specs: &[&'static Pr
     for (name, condition) in plan.conditions.iter().filter(|(name, condition)| !resolve::is_builtin(name, condition)) {
         let loads = condition.loads.iter().map(|load| {
             let keys = spell::load(load).into_iter().map(|(key, value)| Node::literal(key, [value]));
-            table(
-                "load",
-                keys.chain(if let LoadKind::Command { program: own } = &load.kind {
-                    program(own, folder)
-                } else {
-                    Vec::new()
-                }),
-            )
+            table("load", keys.chain(load.kind.program().into_iter().flat_map(|own| program(own, folder))))
         });
         let keys =
             [Node::literal("name", [renamed(name)]), Node::literal("warmup", [spell::seconds(&condition.warmup_s)])];
         nodes.push(table("condition", keys.into_iter().chain(loads)));
     }
-    let spec = |entry: &Entry| specs.iter().copied().find(|spec| spec.name == entry.probe);
-    let parts: HashMap<_, _> =
-        plan.entries.iter().map(|entry| (&entry.id, parts(entry, spec(entry), folder))).collect();
+    let parts: HashMap<_, _> = plan.entries.iter().map(|entry| (&entry.id, parts(entry, folder))).collect();
     for whole in &plan.entries {
         for part in &parts[&whole.id] {
-            let id = Node::literal("id", (part.id != whole.probe).then_some(&part.id));
-            let head = [Node::literal("name", [&whole.probe]), id];
+            let id = Node::literal("id", (part.id != whole.spec.name).then_some(&part.id));
+            let head = [Node::literal("name", [&whole.spec.name]), id];
             let order = [
                 Node::literal("under", whole.under.iter().map(|name| renamed(name))),
                 Node::literal("after", whole.after.iter().flat_map(|id| &parts[id]).map(|part| &part.id)),
@@ -74,7 +65,7 @@ pub fn write(plan: &Plan, as_toml: bool, folder: &Utf8Path, specs: &[&'static Pr
             ];
             let body =
                 part.space.iter().cloned().chain(order).chain(settings(&whole.settings, Some(&defaults), folder));
-            nodes.push(table("probe", head.into_iter().chain(body).chain(limits(whole, part, spec(whole), &renamed))));
+            nodes.push(table("probe", head.into_iter().chain(body).chain(limits(whole, part, &renamed))));
         }
     }
     nodes.extend(plan.reports.iter().map(|report| {
@@ -146,20 +137,21 @@ fn policy(own: &Policy) -> Vec<Node> {
 struct Part<'a> {
     id: String,
     points: &'a [Point],
-    /// Its command, parameters and sweeps.
+    /// Its work, parameters and sweeps.
     space: Vec<Node>,
 }
 
 /// Where swept keys were used as variables and cannot be put back, each point becomes an entry.
-fn parts<'a>(entry: &'a Entry, spec: Option<&ProbeSpec>, folder: &Utf8Path) -> Vec<Part<'a>> {
+fn parts<'a>(entry: &'a Entry, folder: &Utf8Path) -> Vec<Part<'a>> {
+    let spec = &entry.spec;
     let each: Vec<_> = entry.points.iter().map(|point| fixed(point, spec, folder)).collect();
     let part = |id, points: &'a [Point], fixed: Node| Part {
         id,
         points,
         space: fixed.fields.into_iter().chain([sweep(points, spec)]).collect(),
     };
-    let is_param = |key: &String| spec.is_some_and(|spec| spec.param(key).is_some());
-    let has_variables = entry.probe != COMMAND && entry.points.iter().any(|point| !point.swept.keys().all(is_param));
+    let is_param = |key: &String| spec.param(key).is_some();
+    let has_variables = !spec.sweeps_any_key && entry.points.iter().any(|point| !point.swept.keys().all(is_param));
     match pattern::fold(&each.iter().collect::<Vec<_>>(), &entry.points).filter(|_| !has_variables) {
         Some(folded) => vec![part(entry.id.clone(), &entry.points, folded)],
         None => (entry.points.chunks(1).zip(each).zip(1..))
@@ -168,9 +160,9 @@ fn parts<'a>(entry: &'a Entry, spec: Option<&ProbeSpec>, folder: &Utf8Path) -> V
     }
 }
 
-/// A point's command, and the parameters that it neither sweeps nor leaves at their defaults.
-fn fixed(point: &Point, spec: Option<&ProbeSpec>, folder: &Utf8Path) -> Node {
-    let defaults = spec.map(ProbeSpec::defaults).unwrap_or_default();
+/// A point's work, and the parameters that it neither sweeps nor leaves at their defaults.
+fn fixed(point: &Point, spec: &ProbeSpec, folder: &Utf8Path) -> Node {
+    let defaults = spec.defaults();
     let given = point
         .params
         .0
@@ -180,15 +172,18 @@ fn fixed(point: &Point, spec: Option<&ProbeSpec>, folder: &Utf8Path) -> Node {
         Some(Kind::Path) => Node::literal(key, [path(value.to_string().as_str().into(), folder)]),
         kind => Node::literal(key, [spell::value(kind, value)]),
     };
-    let command = point.command.iter().flat_map(|own| command(own, folder));
-    table("", command.chain([table("params", given.map(param))]))
+    let work = match &point.work {
+        Work::BuiltIn => Vec::new(),
+        Work::Command(own) => command(own, folder),
+    };
+    table("", work.into_iter().chain([table("params", given.map(param))]))
 }
 
-fn kind(spec: Option<&ProbeSpec>, param: &str) -> Option<Kind> {
-    Some(spec?.param(param)?.kind)
+fn kind(spec: &ProbeSpec, param: &str) -> Option<Kind> {
+    Some(spec.param(param)?.kind)
 }
 
-fn sweep(points: &[Point], spec: Option<&ProbeSpec>) -> Node {
+fn sweep(points: &[Point], spec: &ProbeSpec) -> Node {
     let values = |key: &String| {
         let mut seen = HashSet::new();
         let values = points.iter().map(|point| spell::value(kind(spec, key), &point.swept[key]));
@@ -197,7 +192,7 @@ fn sweep(points: &[Point], spec: Option<&ProbeSpec>) -> Node {
     let keys = points
         .iter()
         .take(1)
-        .flat_map(|first| first.swept.keys().filter(|key| first.command.is_some() || kind(spec, key).is_some()));
+        .flat_map(|first| first.swept.keys().filter(|key| spec.sweeps_any_key || kind(spec, key).is_some()));
     table("sweep", keys.map(values))
 }
 
@@ -229,17 +224,12 @@ fn command(command: &Command, folder: &Utf8Path) -> Vec<Node> {
     nodes
 }
 
-fn limits(
-    entry: &Entry,
-    Part { points, .. }: &Part,
-    spec: Option<&ProbeSpec>,
-    renamed: &dyn Fn(&str) -> String,
-) -> Vec<Node> {
-    let kind = |key: &str| spec.and_then(|spec| spec.kind_of(key));
+fn limits(entry: &Entry, Part { points, .. }: &Part, renamed: &dyn Fn(&str) -> String) -> Vec<Node> {
+    let kind = |key: &str| entry.spec.kind_of(key);
     let applies = |select: &Case| {
         points.iter().any(|point| select.iter().all(|(key, value)| point.swept.get(key).is_none_or(|own| own == value)))
     };
-    let is_kept = |key: &str| ["cpu", "device"].contains(&key) || entry.probe == COMMAND || kind(key).is_some();
+    let is_kept = |key: &str| ["cpu", "device"].contains(&key) || entry.spec.sweeps_any_key || kind(key).is_some();
     let select = |select: &Case| -> Vec<_> {
         select
             .iter()
@@ -248,7 +238,7 @@ fn limits(
             .collect()
     };
     let declared = entry.declared.iter().filter(|declared| applies(&declared.select)).map(|declared| {
-        let value = spell::quantity(declared.value, spell::unit(entry, spec, &declared.metric));
+        let value = spell::quantity(declared.value, spell::unit(entry, &declared.metric));
         let keys = [Node::literal("metric", [&declared.metric]), Node::literal("value", [value])];
         table(
             "declared",
@@ -256,7 +246,7 @@ fn limits(
         )
     });
     let expect = entry.expect.iter().filter(|expect| applies(&expect.select)).map(|expect| {
-        let unit = spell::unit(entry, spec, &expect.metric);
+        let unit = spell::unit(entry, &expect.metric);
         let bounds = [("min", expect.min), ("max", expect.max)]
             .map(|(key, bound)| Node::literal(key, bound.map(|bound| spell::bound(bound, unit))));
         let conditions = [("of", &expect.of), ("under", &expect.under)]

@@ -4,7 +4,6 @@ use super::Figure;
 use super::axis::Axis;
 use super::chart::{Mark, Paint, Panel, Shape, draw};
 use crate::base::model::{IDLE, Kind};
-use crate::probes;
 use crate::report::context::{Shown, run_label};
 use crate::report::grid::distinct;
 
@@ -71,7 +70,7 @@ pub fn lines(results: &[Shown], key: &str, style: &LineStyle) -> Vec<Figure> {
         let is_log = |choice: Option<bool>, values: &[f64]| {
             values.iter().all(|it| *it > 0.0) && choice.unwrap_or(is_wide(values))
         };
-        let kind = probes::specs().into_iter().find(|spec| spec.name == first.probe).and_then(|spec| spec.kind_of(key));
+        let kind = first.spec.kind_of(key);
         let bytes = matches!(kind, Some(Kind::Bytes | Kind::Size | Kind::List(Kind::Bytes | Kind::Size)));
         let x = if is_log(style.log_x.or(bytes.then_some(true)), &xs) {
             Axis::log(key, xs, bytes)

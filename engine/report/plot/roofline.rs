@@ -1,37 +1,39 @@
-//! The measured roofline: the best rate that work of each intensity can reach, given `memory` and `mma`.
+//! The measured roofline: the best rate that work of each intensity can reach, given a read rate and matrix rates.
 
 use super::Figure;
 use super::axis::Axis;
 use super::chart::{Mark, Paint, Panel, Shape, draw};
-use crate::base::model::IDLE;
+use crate::base::model::{CaseRole, IDLE, MetricRole};
 use crate::base::units::format_number;
 use crate::report::context::Shown;
 use crate::report::grid::distinct;
-use crate::report::headline::is_sustained;
-use crate::results::analysis::in_cache;
+
+/// `None` for a result that is no matrix rate.
+fn number_format(result: &Shown) -> Option<String> {
+    let MetricRole::MatrixRate { format_key } = result.role()? else { return None };
+    Some(result.show(format_key))
+}
 
 /// One for each device and backend that has both measurements.
 pub fn rooflines(results: &[Shown]) -> Vec<Figure> {
     let idle = || results.iter().filter(|it| it.condition == IDLE && it.median.is_some_and(|median| median > 0.0));
     let place = |it: &Shown| (it.run_index, it.device.clone().unwrap_or_default(), it.backend.clone());
     let figure = |at: (usize, String, String)| {
-        let of = |probe: &'static str, metric: &'static str| {
-            idle().filter(|it| place(it) == at && it.probe == probe && it.metric == metric).collect::<Vec<_>>()
-        };
-        let reads = of("memory", "read").into_iter().filter(|read| !in_cache(read));
+        let here = || idle().filter(|it| place(it) == at);
+        let reads = here().filter(|it| it.role() == Some(MetricRole::MemoryRead) && !it.in_cache());
         let bandwidth = reads.filter_map(|read| read.median).reduce(f64::max)?;
-        let mut rates = of("mma", "throughput");
+        let mut rates: Vec<&Shown> = here().filter(|it| number_format(it).is_some()).collect();
+        let formats = distinct(rates.iter().filter_map(|it| number_format(it))).0;
         // What the device can keep up is the roof; a burst stands in only where nothing was sustained.
-        let sustained = |it: &&Shown| is_sustained(it);
+        let sustained = |it: &&Shown| it.is(CaseRole::Sustained);
         let all_bursts = !rates.iter().any(sustained);
         let roof = |format: String| {
-            let mut own: Vec<&Shown> = rates.extract_if(.., |it| it.show("format") == format).collect();
+            let mut own: Vec<&Shown> = rates.extract_if(.., |it| number_format(it).as_ref() == Some(&format)).collect();
             let kept_up = own.iter().any(sustained);
             own.retain(|it| sustained(it) || !kept_up);
             let burst = if kept_up || all_bursts { "" } else { " (burst)" };
             Some((format!("{format}{burst}"), own.iter().filter_map(|it| it.median).reduce(f64::max)?))
         };
-        let formats = distinct(of("mma", "throughput").iter().map(|it| it.show("format"))).0;
         let mut roofs: Vec<(String, f64)> = formats.into_iter().filter_map(roof).collect();
         roofs.sort_by(|a, b| b.1.total_cmp(&a.1));
 

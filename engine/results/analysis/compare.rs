@@ -119,7 +119,7 @@ impl<'a> Sides<'a> {
         let runs = new.chain(self.earlier.iter().enumerate().map(|(at, member)| (Some(at), *member)));
         let results = runs.flat_map(|(at, run)| run.summary.results.iter().map(move |it| (it.key(), (at, it))));
         let last = self.earlier.len().checked_sub(1).filter(|at| self.earlier[*at].summary.status == RunStatus::Ok);
-        let one = |(_, found): (String, Vec<(Option<usize>, &'a RunResult)>)| Matched {
+        let one = |(_, found): (_, Vec<(Option<usize>, &'a RunResult)>)| Matched {
             earlier: found.iter().filter(|(at, _)| at.is_some()).map(|(_, result)| *result).collect(),
             new: found.iter().find(|(at, _)| at.is_none()).map(|(_, result)| *result),
             given_up: last.is_some() && !found.iter().any(|(at, result)| *at == last && result.median.is_some()),

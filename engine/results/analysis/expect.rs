@@ -2,20 +2,18 @@
 
 use std::collections::HashMap;
 
-use super::figures::{in_cache, selects};
+use super::figures::selects;
 use super::findings::some_of;
 use super::outline::Outline;
 use super::results::Group;
 use crate::base::model::{Bound, Expectation, Finding, Severity, Verdict};
 use crate::base::units::{format_number, format_quantity};
-use crate::results::record::{Judgement, RunResult};
+use crate::results::record::{Judgement, ResultKey, RunResult};
 
 /// Sets each selected result's `expect`, and gives one finding for each expectation that did not hold.
 pub fn judge(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
-    let medians: HashMap<(String, String), f64> = groups
-        .iter()
-        .filter_map(|group| Some(((group.identity(), group.result.condition.clone()), group.result.median?)))
-        .collect();
+    let medians: HashMap<ResultKey, f64> =
+        groups.iter().filter_map(|group| Some((group.result.key(), group.result.median?))).collect();
     let mut by_entry: HashMap<String, Vec<usize>> = HashMap::new();
     groups.iter().zip(0..).for_each(|(group, at)| by_entry.entry(group.result.entry.clone()).or_default().push(at));
 
@@ -25,7 +23,7 @@ pub fn judge(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
             let mut chosen = by_entry.get(&entry.id).cloned().unwrap_or_default();
             chosen.retain(|at| applies(expectation, &groups[*at].result));
             // A share of the memory's declared figure asks nothing of the sizes that stayed in the cache.
-            let exempt = |at: &usize| in_cache(&groups[*at].result) && groups[*at].result.declared.is_none();
+            let exempt = |at: &usize| groups[*at].result.in_cache() && groups[*at].result.declared.is_none();
             if is_share(expectation) && expectation.of.is_none() && !chosen.iter().all(exempt) {
                 chosen.retain(|at| !exempt(at));
             }
@@ -33,7 +31,7 @@ pub fn judge(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
             for at in &chosen {
                 let group = &mut groups[*at];
                 let whole = match &expectation.of {
-                    Some(condition) => medians.get(&(group.identity(), condition.clone())).copied(),
+                    Some(condition) => medians.get(&group.result.key().under(condition)).copied(),
                     None => group.result.declared,
                 };
                 misses.extend(hold(expectation, whole, &mut group.result));
@@ -97,7 +95,7 @@ fn hold(expectation: &Expectation, whole: Option<f64>, result: &mut RunResult) -
         }
         (_, None) if is_share(expectation) => Some(match &expectation.of {
             Some(condition) => format!("has no result under {condition} to be a share of"),
-            None if in_cache(result) => "stayed in the cache, which has no declared figure: use a larger size".into(),
+            None if result.in_cache() => "stayed in the cache, which has no declared figure: use a larger size".into(),
             None => "has no declared figure to be a share of: add a declared line to the plan".into(),
         }),
         (Some(median), _) if min.is_some_and(|min| median < min) || max.is_some_and(|max| median > max) => {

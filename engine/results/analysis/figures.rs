@@ -5,16 +5,8 @@ use std::collections::HashMap;
 use super::outline::Outline;
 use super::results::Group;
 use crate::base::boards;
-use crate::base::model::{Case, DeviceInfo};
+use crate::base::model::{Case, CaseRole, DeviceInfo, MetricRole};
 use crate::results::record::{RunResult, Typical};
-
-/// The metrics of `memory` that the board's peak bandwidth bounds.
-const DEVICE_MEMORY: [&str; 4] = ["read", "write", "copy", "triad"];
-
-/// Whether its buffer was too small to leave the last-level cache.
-pub fn in_cache(result: &RunResult) -> bool {
-    result.case.get("memory").and_then(|memory| memory.as_str()) == Some("cache")
-}
 
 pub fn is_compute(unit: &str) -> bool {
     unit.ends_with("OPS")
@@ -36,7 +28,7 @@ pub fn default_clock_mhz(device: &DeviceInfo) -> Option<f64> {
 pub fn attach(outline: &Outline, groups: &mut [Group]) {
     let mut left_cache: HashMap<(String, String), bool> = HashMap::new();
     for result in groups.iter().map(|group| &group.result) {
-        *left_cache.entry((result.entry.clone(), result.metric.clone())).or_default() |= !in_cache(result);
+        *left_cache.entry((result.entry.clone(), result.metric.clone())).or_default() |= !result.in_cache();
     }
     for group in groups {
         let device = group.members.first().and_then(|(step, _)| outline.devices.get(step.device));
@@ -46,8 +38,8 @@ pub fn attach(outline: &Outline, groups: &mut [Group]) {
         let result = &mut group.result;
         (result.declared, result.declared_source) = declared.filter(|(value, _)| *value > 0.0).unzip();
         result.share_of_declared = result.median.zip(result.declared).map(|(median, declared)| median / declared);
-        let board = device.and_then(boards::lookup).filter(|_| !in_cache(result));
-        let typical = board.and_then(|board| board.typical(&result.probe, &result.metric, &result.case));
+        let board = device.and_then(boards::lookup).filter(|_| !result.in_cache());
+        let typical = board.and_then(|board| board.typical(&result.spec.name, &result.metric, &result.case));
         result.typical = typical.map(|it| Typical { low: it.low, high: it.high, source: it.source.into() });
     }
 }
@@ -57,21 +49,27 @@ pub fn attach(outline: &Outline, groups: &mut [Group]) {
 fn planned(group: &Group, only_cache: bool) -> Option<(f64, String)> {
     let result = &group.result;
     let meant =
-        |select: &Case| !in_cache(result) || only_cache || select.contains_key("memory") || select.contains_key("size");
+        |select: &Case| !result.in_cache() || only_cache || names_cache(select, result) || select.contains_key("size");
     let figures = group.entry?.declared.iter().filter(|it| it.metric == result.metric && selects(&it.select, result));
     let figure = figures.filter(|it| meant(&it.select)).max_by_key(|it| it.select.len())?;
     Some((figure.value, figure.source.clone().unwrap_or("the plan".into())))
 }
 
+/// Whether a selector has the key that tells results in the cache from the rest.
+fn names_cache(select: &Case, result: &RunResult) -> bool {
+    result.spec.key_of(CaseRole::InCache).is_some_and(|key| select.contains_key(key))
+}
+
 fn recorded(group: &Group) -> Option<(f64, String)> {
     let result = &group.result;
     let figures = group.members.first()?.0.heard.declared.iter().filter(|(metric, tags, ..)| {
-        *metric == result.metric && selects(tags, result) && (!in_cache(result) || tags.contains_key("memory"))
+        *metric == result.metric && selects(tags, result) && (!result.in_cache() || names_cache(tags, result))
     });
     figures.max_by_key(|(_, tags, ..)| tags.len()).map(|(.., value, source)| (*value, source.clone()))
 }
 
 fn tabled(result: &RunResult, device: &DeviceInfo) -> Option<(f64, String)> {
-    let bounded = result.probe == "memory" && DEVICE_MEMORY.contains(&result.metric.as_str()) && !in_cache(result);
+    let bounded =
+        matches!(result.role(), Some(MetricRole::MemoryRead | MetricRole::MemoryTraffic)) && !result.in_cache();
     boards::peak_bandwidth(device).filter(|_| bounded).map(|figure| (figure.value, figure.source.into()))
 }

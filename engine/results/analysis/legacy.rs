@@ -123,7 +123,7 @@ pub fn tell_steps_apart(steps: &mut [Step]) {
     let mut differing = BTreeSet::new();
     for step in steps.iter() {
         for series in &step.heard.series {
-            let other = *first.entry(format!("{} {} {:?}", step.probe, series.metric, series.tags)).or_insert(step);
+            let other = *first.entry(format!("{} {} {:?}", step.spec.name, series.metric, series.tags)).or_insert(step);
             let differs = |(key, value): &(&String, &Value)| other.params.0.get(*key) != Some(value);
             differing.extend(step.params.0.iter().filter(differs).map(|(key, _)| key.clone()));
         }

@@ -21,12 +21,12 @@ mod telemetry;
 
 use camino::{Utf8Path, Utf8PathBuf};
 
-use crate::base::model::{Plan, ProbeSpec, StepStatus};
+use crate::base::model::{Plan, Registry, StepStatus};
 use crate::base::stats;
 use crate::results::record::{self, About, RunStatus, StepCounts, StepOutcome, Summary, UnderLoad};
 use crate::results::store;
 
-pub use figures::{default_clock_mhz, in_cache};
+pub use figures::default_clock_mhz;
 pub use findings::{grouped, some_of};
 use outline::Outline;
 pub use series::Launch;
@@ -62,20 +62,20 @@ pub struct StepSpan {
 }
 
 /// Reads a run directory, whether finished, in flight or cut short; or a `summary.json` that was kept from one.
-pub fn read(path: &Utf8Path, specs: &[&'static ProbeSpec]) -> Result<Run, store::Error> {
+pub fn read(path: &Utf8Path, registry: &Registry) -> Result<Run, store::Error> {
     let kept = path.join(record::SUMMARY_FILE);
     let has = |file: &str| path.join(file).exists();
     if path.is_file() {
-        return read_summary(path);
+        return read_summary(path, registry);
     } else if kept.is_file() && !has(record::MANIFEST_FILE) && !has(record::PROBE_FILE) {
-        return read_summary(&kept);
+        return read_summary(&kept, registry);
     }
     let record_bytes = record_bytes(path);
-    let mut outline = Outline::read(path)?;
+    let mut outline = Outline::read(path, registry)?;
     let telemetry = telemetry::read(path, &outline)?;
-    let damaged = series::read(path, &mut outline, &telemetry)?;
+    let damaged = series::read(path, &mut outline, &telemetry, registry)?;
     let kernel = kernel::read(path, &outline)?;
-    let mut groups = results::gather(&outline, specs);
+    let mut groups = results::gather(&outline);
     let mut found = expect::judge(&outline, &mut groups);
     found.extend(findings::find(&outline, &mut groups, &telemetry, &kernel, damaged));
 
@@ -108,20 +108,21 @@ fn record_bytes(dir: &Utf8Path) -> Option<u64> {
 }
 
 /// The directory's `summary.json`, if it is of a run that has ended and no record has come or changed since.
-pub fn current_summary(dir: &Utf8Path) -> Option<Summary> {
+pub fn current_summary(dir: &Utf8Path, registry: &Registry) -> Option<Summary> {
     let changed = |file: &str| dir.join(file).metadata().and_then(|metadata| metadata.modified()).ok();
     if changed(record::SUMMARY_FILE) < changed(record::PROBE_FILE).max(changed(record::ENV_FILE)) {
         return None;
     }
-    let summary = read_summary(&dir.join(record::SUMMARY_FILE)).ok()?.summary;
+    let summary = read_summary(&dir.join(record::SUMMARY_FILE), registry).ok()?.summary;
     (summary.status != RunStatus::Running && summary.about.record_bytes == record_bytes(dir)).then_some(summary)
 }
 
-fn read_summary(file: &Utf8Path) -> Result<Run, store::Error> {
-    let summary: Summary = store::read_json(file)?;
+fn read_summary(file: &Utf8Path, registry: &Registry) -> Result<Run, store::Error> {
+    let mut summary: Summary = store::read_json(file)?;
     if summary.v > record::VERSION {
         return Err(store::Error::TooNew { path: file.to_owned(), found: summary.v });
     }
+    summary.results.iter_mut().for_each(|result| result.spec = registry.stored(&result.spec.name));
     let launches = vec![Vec::new(); summary.results.len()];
     Ok(Run { dir: None, summary, plan: None, launches, timeline: Timeline::default() })
 }

@@ -2,9 +2,11 @@
 
 use camino::Utf8Path;
 
+use std::sync::Arc;
+
 use super::legacy;
 use super::series::Heard;
-use crate::base::model::{self, Case, DeviceInfo, Entry, Params, Plan, StepKind, StepStatus};
+use crate::base::model::{self, Case, DeviceInfo, Entry, Params, Plan, ProbeSpec, Registry, StepKind, StepStatus};
 use crate::results::record::{self, KernelLogState, Manifest, Record, RunStatus, StepState};
 use crate::results::store;
 
@@ -37,7 +39,7 @@ pub struct Step {
     /// A probe step, and not a load, a cache drop or a pause.
     pub measures: bool,
     pub entry: String,
-    pub probe: String,
+    pub spec: Arc<ProbeSpec>,
     pub backend: String,
     pub condition: String,
     pub repeat: u32,
@@ -67,8 +69,8 @@ impl Step {
 }
 
 impl Outline {
-    pub fn read(dir: &Utf8Path) -> Result<Self, store::Error> {
-        let mut outline = match store::read_manifest(dir) {
+    pub fn read(dir: &Utf8Path, registry: &Registry) -> Result<Self, store::Error> {
+        let mut outline = match store::read_manifest(dir, registry) {
             Ok(manifest) => Self::of(manifest),
             Err(error @ (store::Error::Damaged { .. } | store::Error::NotARun(_))) => {
                 legacy::outline(dir).ok_or(error)?
@@ -151,7 +153,7 @@ fn planned(state: StepState, entry: Option<&Entry>, devices: &[DeviceInfo]) -> S
     Step {
         id: state.step.id,
         measures: state.step.kind == StepKind::Probe,
-        probe: entry.map(|entry| entry.probe.clone()).unwrap_or_default(),
+        spec: entry.map(|entry| entry.spec.clone()).unwrap_or_default(),
         backend: devices.get(state.ran_on).map(|device| device.backend.to_string()).unwrap_or_default(),
         entry: cell.entry,
         condition: cell.condition,

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use super::figures;
 use super::outline::{Outline, Step};
 use super::series::{Launch, Series};
-use crate::base::model::{Better, Case, Entry, IDLE, ProbeSpec, StepStatus, Verdict};
+use crate::base::model::{Better, Case, Entry, IDLE, StepStatus, Verdict};
 use crate::base::stats;
-use crate::results::record::{Ratio, RunResult};
+use crate::results::record::{Ratio, ResultKey, RunResult};
 
 type Members<'a> = Vec<(&'a Step, &'a Series)>;
 
@@ -21,11 +21,6 @@ pub struct Group<'a> {
 }
 
 impl Group<'_> {
-    /// The same for a result under every condition.
-    pub fn identity(&self) -> String {
-        identity(&self.result.entry, &self.result.metric, &self.result.case)
-    }
-
     pub fn finish(self) -> (RunResult, Vec<Vec<Launch>>) {
         let members = self.members.iter().filter(|_| self.result.median.is_some());
         let traces = members.map(|(_, series)| series.trace.clone()).filter(|trace| !trace.is_empty()).collect();
@@ -33,12 +28,8 @@ impl Group<'_> {
     }
 }
 
-fn identity(entry: &str, metric: &str, case: &Case) -> String {
-    format!("{entry}\0{metric}\0{case:?}")
-}
-
 /// In the plan's order of entries and conditions, and the probe's order of metrics and cases.
-pub fn gather<'a>(outline: &'a Outline, specs: &[&'static ProbeSpec]) -> Vec<Group<'a>> {
+pub fn gather<'a>(outline: &'a Outline) -> Vec<Group<'a>> {
     let entries: HashMap<&str, (usize, &Entry)> =
         outline.entries().iter().enumerate().map(|(at, entry)| (entry.id.as_str(), (at, entry))).collect();
     let mut steps: Vec<&Step> = outline.steps.iter().filter(|step| step.measures).collect();
@@ -48,7 +39,7 @@ pub fn gather<'a>(outline: &'a Outline, specs: &[&'static ProbeSpec]) -> Vec<Gro
         (place, step.point, step.device, step.case.get("cpu").and_then(|cpu| cpu.as_u64()), condition, step.repeat)
     });
 
-    let mut firsts: HashMap<String, usize> = HashMap::new();
+    let mut firsts: HashMap<(&str, &str, Case), usize> = HashMap::new();
     let mut members: BTreeMap<(usize, usize), (Case, Members)> = BTreeMap::new();
     let mut conditions: HashMap<(&str, &str), usize> = HashMap::new();
     for step in steps {
@@ -59,17 +50,16 @@ pub fn gather<'a>(outline: &'a Outline, specs: &[&'static ProbeSpec]) -> Vec<Gro
         for series in step.heard.series.iter().filter(|series| !spoilt || series.verdict == Verdict::Wrong) {
             let case = case_of(step, series);
             let next = firsts.len();
-            let first = *firsts.entry(identity(&step.entry, &series.metric, &case)).or_insert(next);
+            let first = *firsts.entry((&step.entry, &series.metric, case.clone())).or_insert(next);
             members.entry((first, condition)).or_insert((case, Vec::new())).1.push((step, series));
         }
     }
     let group = |(case, members): (Case, Members<'a>)| {
         let step = members[0].0;
-        let spec = specs.iter().find(|spec| spec.name == step.probe).copied();
-        summarise(outline, entries.get(step.entry.as_str()).map(|(_, entry)| *entry), spec, case, members)
+        summarise(outline, entries.get(step.entry.as_str()).map(|(_, entry)| *entry), case, members)
     };
     let mut groups: Vec<Group> = members.into_values().map(group).collect();
-    groups.extend(unsupported_steps(outline, specs, &entries));
+    groups.extend(unsupported_steps(outline, &entries));
     groups.sort_by_key(|group| entries.get(group.result.entry.as_str()).map(|(at, _)| *at));
     set_against_idle(&mut groups);
     figures::attach(outline, &mut groups);
@@ -87,16 +77,13 @@ fn case_of(step: &Step, series: &Series) -> Case {
     case
 }
 
-fn blank(outline: &Outline, spec: Option<&ProbeSpec>, step: &Step, metric: &str, unit: &str, case: Case) -> RunResult {
+fn blank(outline: &Outline, step: &Step, metric: &str, unit: &str, case: Case) -> RunResult {
     let device = outline.devices.get(step.device);
-    let show = |(key, value): (&String, _)| match spec.and_then(|spec| spec.kind_of(key)) {
-        Some(kind) => format!("{key}={}", kind.show(value)),
-        None => format!("{key}={value}"),
-    };
-    let known = spec.and_then(|spec| spec.metric(metric));
+    let show = |(key, value): (&String, _)| format!("{key}={}", step.spec.show(key, value));
+    let known = step.spec.metric(metric);
     RunResult {
         entry: step.entry.clone(),
-        probe: step.probe.clone(),
+        spec: step.spec.clone(),
         backend: step.backend.clone(),
         metric: metric.to_owned(),
         case_text: case.iter().map(show).collect::<Vec<_>>().join(", "),
@@ -134,20 +121,9 @@ fn better_by_unit(unit: &str) -> Option<Better> {
     }
 }
 
-fn summarise<'a>(
-    outline: &Outline,
-    entry: Option<&'a Entry>,
-    spec: Option<&ProbeSpec>,
-    case: Case,
-    members: Members<'a>,
-) -> Group<'a> {
+fn summarise<'a>(outline: &Outline, entry: Option<&'a Entry>, case: Case, members: Members<'a>) -> Group<'a> {
     let (step, first) = members[0];
-    let mut result = blank(outline, spec, step, &first.metric, &first.unit, case);
-    let command = entry.and_then(|entry| entry.points.get(step.point)?.command.as_ref());
-    if let Some(metric) = command.and_then(|command| command.metrics.iter().find(|metric| metric.name == first.metric))
-    {
-        (result.better, result.headline) = (Some(metric.better), true);
-    }
+    let mut result = blank(outline, step, &first.metric, &first.unit, case);
     let with = |verdict: Verdict| members.iter().map(|(_, series)| series).find(|series| series.verdict == verdict);
     let gravest = [Verdict::Wrong, Verdict::Unverified, Verdict::Verified].into_iter().find_map(with).unwrap_or(&first);
     (result.verdict, result.reason) = (gravest.verdict, gravest.reason.clone());
@@ -169,22 +145,17 @@ fn summarise<'a>(
 }
 
 /// A step that was unsupported as a whole names no metric, so the headline metrics of its probe stand for it.
-fn unsupported_steps<'a>(
-    outline: &'a Outline,
-    specs: &[&'static ProbeSpec],
-    entries: &HashMap<&str, (usize, &'a Entry)>,
-) -> Vec<Group<'a>> {
-    let cell = |step: &Step| identity(&step.entry, &step.condition, &step.case);
+fn unsupported_steps<'a>(outline: &'a Outline, entries: &HashMap<&str, (usize, &'a Entry)>) -> Vec<Group<'a>> {
+    let cell = |step: &'a Step| (&step.entry, &step.condition, &step.case);
     let heard = outline.steps.iter().filter(|step| !step.heard.series.is_empty());
-    let mut covered: std::collections::HashSet<String> = heard.map(cell).collect();
+    let mut covered: std::collections::HashSet<_> = heard.map(cell).collect();
     let mut groups = Vec::new();
     for step in outline.steps.iter().filter(|step| step.measures && step.status == Some(StepStatus::Unsupported)) {
-        let Some(spec) = specs.iter().find(|spec| spec.name == step.probe).filter(|_| covered.insert(cell(step)))
-        else {
+        if !covered.insert(cell(step)) {
             continue;
-        };
-        groups.extend(spec.metrics.iter().filter(|metric| metric.headline).map(|metric| {
-            let result = blank(outline, Some(spec), step, metric.name, metric.unit, step.case.clone());
+        }
+        groups.extend(step.spec.metrics.iter().filter(|metric| metric.headline).map(|metric| {
+            let result = blank(outline, step, &metric.name, &metric.unit, step.case.clone());
             let reason = step.why().or_else(|| step.heard.notes.last().cloned());
             let entry = entries.get(step.entry.as_str()).map(|(_, entry)| *entry);
             Group { result: RunResult { reason, ..result }, entry, members: Vec::new(), by_repeat: BTreeMap::new() }
@@ -195,10 +166,10 @@ fn unsupported_steps<'a>(
 
 fn set_against_idle(groups: &mut [Group]) {
     let idle = groups.iter().filter(|group| group.result.condition == IDLE);
-    let idle: HashMap<String, BTreeMap<u32, f64>> =
-        idle.map(|group| (group.identity(), group.by_repeat.clone())).collect();
+    let idle: HashMap<ResultKey, BTreeMap<u32, f64>> =
+        idle.map(|group| (group.result.key(), group.by_repeat.clone())).collect();
     for group in groups.iter_mut().filter(|group| group.result.condition != IDLE) {
-        let Some(idle) = idle.get(&group.identity()) else { continue };
+        let Some(idle) = idle.get(&group.result.key().under(IDLE)) else { continue };
         let pairs = group.by_repeat.iter().filter_map(|(repeat, value)| Some((*value, *idle.get(repeat)?)));
         group.result.vs_idle = stats::paired_ratio(pairs).map(|(ratio, ci)| Ratio { ratio, ci });
     }

@@ -6,11 +6,9 @@ use camino::{Utf8Path, Utf8PathBuf};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::base::model::{Case, ProbeSpec};
+use crate::base::model::{Case, Registry};
 use crate::results::record::{self, RunResult, Summary};
 use crate::results::store;
-
-type Specs<'a> = &'a [&'static ProbeSpec];
 
 #[derive(Debug, Clone)]
 pub struct Round {
@@ -108,14 +106,15 @@ fn is_fleet(folder: &Utf8Path) -> bool {
     folder.join(record::HOSTS_FILE).is_file() || matches!(runs(), runs if !runs.is_empty() && !runs.iter().any(stamped))
 }
 
-fn member(path: &Utf8Path, specs: Specs) -> Result<Member, store::Error> {
-    let summary = super::current_summary(path).map_or_else(|| super::read(path, specs).map(|run| run.summary), Ok)?;
+fn member(path: &Utf8Path, registry: &Registry) -> Result<Member, store::Error> {
+    let summary = super::current_summary(path, registry)
+        .map_or_else(|| super::read(path, registry).map(|run| run.summary), Ok)?;
     Ok(Member { host: summary.about.host.clone().unwrap_or_else(|| name_of(path)), path: path.to_owned(), summary })
 }
 
-fn fleet(folder: &Utf8Path, specs: Specs) -> Result<Round, store::Error> {
+fn fleet(folder: &Utf8Path, registry: &Registry) -> Result<Round, store::Error> {
     let mut absent = Vec::new();
-    let read = |path: &Utf8PathBuf| (path.file_name().unwrap_or_default().to_owned(), member(path, specs));
+    let read = |path: &Utf8PathBuf| (path.file_name().unwrap_or_default().to_owned(), member(path, registry));
     let hosts: Vec<_> = children(folder).par_iter().filter(|path| is_run(path)).map(read).collect();
     let mut members = Vec::new();
     for (host, member) in hosts {
@@ -145,21 +144,21 @@ fn listed(folder: &Utf8Path) -> Result<Vec<Absent>, store::Error> {
     Ok(hosts.into_iter().map(fate).collect())
 }
 
-fn round(path: &Utf8Path, specs: Specs) -> Result<Round, store::Error> {
+fn round(path: &Utf8Path, registry: &Registry) -> Result<Round, store::Error> {
     if !is_run(path) && is_fleet(path) {
-        return fleet(path, specs);
+        return fleet(path, registry);
     }
-    let members = vec![member(path, specs)?];
+    let members = vec![member(path, registry)?];
     let name = if path.is_file() { members[0].summary.run_id.clone() } else { name_of(path) };
     Ok(Round { name, path: path.to_owned(), fleet: false, members, absent: Vec::new() })
 }
 
 impl Rounds {
     /// Each path is a run, a summary kept from one, a fleet's folder, or a folder of any of these.
-    pub fn read(paths: &[Utf8PathBuf], specs: Specs) -> Result<Self, store::Error> {
+    pub fn read(paths: &[Utf8PathBuf], registry: &Registry) -> Result<Self, store::Error> {
         let read = |path: &Utf8PathBuf| match path.is_dir() && !is_run(path) && !is_fleet(path) {
-            true => Self::in_folder(path, specs),
-            false => Ok(Self { list: vec![round(path, specs)?], passed_over: Vec::new() }),
+            true => Self::in_folder(path, registry),
+            false => Ok(Self { list: vec![round(path, registry)?], passed_over: Vec::new() }),
         };
         let mut all = Self::default();
         for rounds in paths.par_iter().map(read).collect::<Vec<_>>() {
@@ -173,9 +172,9 @@ impl Rounds {
     }
 
     /// The rounds in `folder`, whatever they are named, the oldest first.
-    pub fn in_folder(folder: &Utf8Path, specs: Specs) -> Result<Self, store::Error> {
+    pub fn in_folder(folder: &Utf8Path, registry: &Registry) -> Result<Self, store::Error> {
         let mut rounds = Self::default();
-        for read in children(folder).par_iter().map(|path| round(path, specs)).collect::<Vec<_>>() {
+        for read in children(folder).par_iter().map(|path| round(path, registry)).collect::<Vec<_>>() {
             match read {
                 Ok(round) => rounds.list.push(round),
                 Err(store::Error::NotARun(_)) => {}

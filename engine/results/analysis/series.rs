@@ -7,7 +7,7 @@ use camino::Utf8Path;
 use super::legacy;
 use super::outline::{Outline, Step};
 use super::telemetry::{Track, extreme};
-use crate::base::model::{Case, Finding, StepStatus, Verdict};
+use crate::base::model::{Case, Finding, Registry, StepStatus, Verdict};
 use crate::base::stats::shape::{self, Drift, Modes};
 use crate::base::stats::{self, Thinned};
 use crate::results::record::{self, Event, Feature, Measure, Record, RunStatus, SeriesStats, Source};
@@ -87,13 +87,14 @@ struct Reader<'a> {
     open: HashMap<String, Open>,
     plot_room: usize,
     legacy: bool,
+    registry: &'a Registry,
 }
 
 /// Fills in the outline's steps, and says how many lines were not records.
-pub fn read(dir: &Utf8Path, outline: &mut Outline, tracks: &[Track]) -> Result<u64, store::Error> {
+pub fn read(dir: &Utf8Path, outline: &mut Outline, tracks: &[Track], registry: &Registry) -> Result<u64, store::Error> {
     let legacy = outline.plan.is_none();
     let mut index: HashMap<String, usize> = outline.steps.iter().map(|step| step.id.clone()).zip(0..).collect();
-    let mut reader = Reader { tracks, current: 0, open: HashMap::new(), plot_room: PLOTTED_IN_A_RUN, legacy };
+    let mut reader = Reader { tracks, current: 0, open: HashMap::new(), plot_room: PLOTTED_IN_A_RUN, legacy, registry };
     let mut records = outline.records(dir, record::PROBE_FILE)?;
     // A finished run's manifest has the last word on each step; otherwise the records may be ahead of it.
     let follow = legacy || outline.status == RunStatus::Running;
@@ -170,9 +171,9 @@ impl Heard {
 
 impl Reader<'_> {
     fn add(&mut self, step: &mut Step, at_s: f64, record: Record, follow: bool) {
-        if self.legacy && step.probe.is_empty() {
-            step.probe = record.probe.clone().unwrap_or_default();
-            step.entry.clone_from(&step.probe);
+        if self.legacy && step.spec.name.is_empty() {
+            step.spec = self.registry.stored(record.probe.as_deref().unwrap_or_default());
+            step.entry.clone_from(&step.spec.name);
             step.backend = record.backend.clone().unwrap_or(std::mem::take(&mut step.backend));
         }
         let span = step.span.get_or_insert((at_s, at_s));

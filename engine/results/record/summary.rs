@@ -2,8 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use std::sync::Arc;
+
 use super::{KernelLogState, RunStatus};
-use crate::base::model::{Better, Case, DeviceInfo, Finding, Params, Severity, StepStatus, Verdict};
+use crate::base::model::{
+    Better, Case, CaseRole, DeviceInfo, Finding, MetricRole, Params, ProbeSpec, Severity, StepStatus, Verdict,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
@@ -79,7 +83,9 @@ pub struct StepOutcome {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RunResult {
     pub entry: String,
-    pub probe: String,
+    /// Its entry's spec; in a summary that was read from JSON, its probe's.
+    #[serde(rename = "probe")]
+    pub spec: Arc<ProbeSpec>,
     pub backend: String,
     pub metric: String,
     pub case: Case,
@@ -122,7 +128,36 @@ pub struct RunResult {
     pub flags: Vec<String>,
 }
 
+/// The same for one result in every run, and for no other result of its own run.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct ResultKey {
+    pub entry: String,
+    pub metric: String,
+    pub case: Case,
+    pub condition: String,
+}
+
+impl ResultKey {
+    /// The key of the same result under another condition.
+    pub fn under(self, condition: &str) -> Self {
+        Self { condition: condition.to_owned(), ..self }
+    }
+}
+
 impl RunResult {
+    pub fn role(&self) -> Option<MetricRole> {
+        self.spec.metric(&self.metric)?.role
+    }
+
+    pub fn is(&self, role: CaseRole) -> bool {
+        self.spec.case_is(&self.case, role)
+    }
+
+    /// Whether its buffer was too small to leave the last-level cache.
+    pub fn in_cache(&self) -> bool {
+        self.is(CaseRole::InCache)
+    }
+
     /// The metric and its case: `read (size=4 GiB)`.
     pub fn label(&self) -> String {
         if self.case_text.is_empty() { self.metric.clone() } else { format!("{} ({})", self.metric, self.case_text) }
@@ -136,9 +171,9 @@ impl RunResult {
         }
     }
 
-    /// The same for this result in every run, and for no other result of its own run.
-    pub fn key(&self) -> String {
-        format!("{}\0{}\0{:?}\0{}", self.entry, self.metric, self.case, self.condition)
+    pub fn key(&self) -> ResultKey {
+        let Self { entry, metric, case, condition, .. } = self;
+        ResultKey { entry: entry.clone(), metric: metric.clone(), case: case.clone(), condition: condition.clone() }
     }
 
     pub fn missed_expectation(&self) -> bool {

@@ -7,6 +7,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use super::write::{link_as_latest, lock, names};
 use super::{Error, read_json, write_json};
+use crate::base::model::Registry;
 use crate::results::record::{self, Hosts};
 
 /// It holds a lock for as long as it lives, so that no two processes drive the same hosts.
@@ -31,11 +32,14 @@ impl HostsDir {
         dir.write(hosts).map(|()| dir)
     }
 
-    pub fn reopen(path: &Utf8Path) -> Result<(Self, Hosts), Error> {
+    pub fn reopen(path: &Utf8Path, registry: &Registry) -> Result<(Self, Hosts), Error> {
         let (dir, file) = (Self::locked(path)?, path.join(record::HOSTS_FILE));
         match read_json::<Hosts>(&file)? {
             Hosts { v: found, .. } if found > record::VERSION => Err(Error::TooNew { path: file, found }),
-            hosts => Ok((dir, hosts)),
+            mut hosts => {
+                registry.restore(&mut hosts.plan);
+                Ok((dir, hosts))
+            }
         }
     }
 

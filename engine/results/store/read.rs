@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::Error;
-use crate::base::model::StepStatus;
+use crate::base::model::{Registry, StepStatus};
 use crate::results::record::{self, Event, Manifest, Record, RunStatus, Source};
 
 /// No record is this long, so a damaged stream cannot take more memory.
@@ -27,7 +27,7 @@ pub fn read_env(path: &Utf8Path) -> Result<record::Env, Error> {
 }
 
 /// The manifest as it was last written. [`catch_up`] adds what has happened since.
-pub fn read_manifest(dir: &Utf8Path) -> Result<Manifest, Error> {
+pub fn read_manifest(dir: &Utf8Path, registry: &Registry) -> Result<Manifest, Error> {
     #[derive(Deserialize)]
     struct Versioned {
         v: u32,
@@ -44,7 +44,12 @@ pub fn read_manifest(dir: &Utf8Path) -> Result<Manifest, Error> {
         Ok(manifest) => manifest.v,
         Err(_) => read_json::<Versioned>(&path).map_or(0, |versioned| versioned.v),
     };
-    if found > record::VERSION { Err(Error::TooNew { path, found }) } else { manifest }
+    if found > record::VERSION {
+        return Err(Error::TooNew { path, found });
+    }
+    let mut manifest = manifest?;
+    registry.restore(&mut manifest.plan);
+    Ok(manifest)
 }
 
 /// Whether a supervisor is writing `dir` now. A manifest that says `running` without one is that of a run that died.
@@ -210,7 +215,7 @@ mod tests {
     #[test]
     fn what_is_not_a_readable_run_is_named() {
         let (_folder, dir) = run_dir(b"");
-        assert!(matches!(read_manifest(&dir), Err(Error::TooNew { found: 2, .. })));
-        assert!(matches!(read_manifest(&dir.join("nothing")), Err(Error::NotARun(_))));
+        assert!(matches!(read_manifest(&dir, &Registry::default()), Err(Error::TooNew { found: 2, .. })));
+        assert!(matches!(read_manifest(&dir.join("nothing"), &Registry::default()), Err(Error::NotARun(_))));
     }
 }

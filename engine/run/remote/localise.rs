@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use camino::{Utf8Path, Utf8PathBuf};
 use rustix::fs::{Access, access};
 
-use crate::base::model::{Kind, LoadKind, Plan, Program, Value};
+use crate::base::model::{Kind, Plan, Program, Value};
 use crate::probes;
 
 pub fn home() -> Option<Utf8PathBuf> {
@@ -27,13 +27,13 @@ pub fn localise(plan: &mut Plan, their_home: Option<&Utf8Path>, home: &Utf8Path)
             program.dir = if home.is_dir() { home.into() } else { "/".into() };
         }
     };
-    let specs = probes::specs();
+    probes::registry().restore(plan);
     for entry in &mut plan.entries {
         entry.settings.scratch_dir = entry.settings.scratch_dir.as_deref().map(moved);
-        let params = specs.iter().filter(|spec| spec.name == entry.probe).flat_map(|spec| spec.params);
+        let params = entry.spec.params.iter();
         let paths: Vec<_> = params.filter(|param| param.kind == Kind::Path).map(|param| param.name).collect();
         for point in &mut entry.points {
-            point.command.iter_mut().for_each(|command| place(&mut command.program));
+            point.work.program_mut().into_iter().for_each(&mut place);
             for name in &paths {
                 if let Some(Value::Text(path)) = point.params.0.get_mut(*name) {
                     *path = moved(Utf8Path::new(path)).into();
@@ -41,11 +41,8 @@ pub fn localise(plan: &mut Plan, their_home: Option<&Utf8Path>, home: &Utf8Path)
             }
         }
     }
-    for load in plan.conditions.values_mut().flat_map(|condition| &mut condition.loads) {
-        if let LoadKind::Command { program } = &mut load.kind {
-            place(program);
-        }
-    }
+    let loads = plan.conditions.values_mut().flat_map(|condition| &mut condition.loads);
+    loads.filter_map(|load| load.kind.program_mut()).for_each(place);
     match Vec::from_iter(missing).join(", ") {
         none if none.is_empty() => Ok(()),
         names => {

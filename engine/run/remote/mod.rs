@@ -102,7 +102,7 @@ pub fn resume(
 ) -> Result<Finished, Error> {
     // `latest` may come to point elsewhere while this runs.
     let path = if path.is_symlink() { path.canonicalize_utf8().unwrap_or_else(|_| path.into()) } else { path.into() };
-    let (dir, hosts) = HostsDir::reopen(&path)?;
+    let (dir, hosts) = HostsDir::reopen(&path, crate::probes::registry())?;
     if hosts.hosts.iter().any(|host| !host.status.is_finished()) {
         check(&hosts)?;
     }

@@ -119,7 +119,8 @@ impl Ending {
         let did_not_fit = |state: &StepState| state.reason.as_deref().is_some_and(|why| why.starts_with(DID_NOT_FIT));
         let is_open =
             |state: &StepState| matches!(state.status, None | Some(StepStatus::Incomplete)) || did_not_fit(state);
-        let open = store::read_manifest(dir).map(|manifest| manifest.steps.into_iter().find(is_open));
+        let open = store::read_manifest(dir, crate::probes::registry())
+            .map(|manifest| manifest.steps.into_iter().find(is_open));
         let first = |severity| summary.findings.iter().find(|finding| finding.severity == severity);
         match (open, first(Severity::Fail)) {
             (Err(error), _) => Self::new(HostStatus::Interrupted, error),

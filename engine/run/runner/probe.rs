@@ -7,7 +7,6 @@ use super::journal::Outcome;
 use super::supervisor::{Attended, Supervisor};
 use crate::base::model::{Job, StepStatus};
 use crate::base::units::format_seconds;
-use crate::probes;
 use crate::results::record::{Event, Source};
 use crate::run::worker::{Ending, Message, Task};
 
@@ -81,15 +80,14 @@ impl Supervisor<'_> {
     pub(super) fn probe(&mut self, cell: &CellPlan, limit: Duration) -> Outcome {
         let began = Instant::now();
         let point = &cell.entry.points[cell.probe.cell.point];
-        let spec = probes::specs().into_iter().find(|spec| spec.name == cell.entry.probe);
-        let parts = spec.map_or(Vec::new(), |spec| (spec.parts)(&point.params, cell.device.backend));
+        let parts = (cell.entry.spec.parts)(&point.params, cell.device.backend);
         let whole = parts.is_empty().then_some(None);
         let mut gravest: Option<Outcome> = None;
         for part in parts.into_iter().map(Some).chain(whole) {
             let job = Job {
-                probe: cell.entry.probe.clone(),
+                probe: cell.entry.spec.name.clone(),
                 params: point.params.clone(),
-                command: point.command.clone(),
+                work: point.work.clone(),
                 device: cell.device.clone(),
                 peers: cell.used[1..].iter().map(|at| self.journal.manifest.devices[*at].clone()).collect(),
                 seed: cell.seed,

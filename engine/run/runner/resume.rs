@@ -29,11 +29,11 @@ pub struct Resume {
 
 /// Runs what is left of the run in `path`.
 pub fn resume(path: &Utf8Path, how: Resume, options: &Options, observer: Observer) -> Result<Finished, Error> {
-    store::read_manifest(path)?;
+    store::read_manifest(path, probes::registry())?;
     // `latest` may come to point elsewhere while this runs.
     let path = &if path.is_symlink() { path.canonicalize_utf8().unwrap_or_else(|_| path.into()) } else { path.into() };
     let dir = RunDir::reopen(path)?;
-    let mut manifest = store::read_manifest(path)?;
+    let mut manifest = store::read_manifest(path, probes::registry())?;
     check_whole(&manifest).map_err(|why| Error::Invalid(format!("cannot resume {path}: {why}")))?;
     scratch::clear_all(path, &manifest).iter().for_each(|warning| observer(Notice::Warning(warning)));
 
@@ -86,11 +86,13 @@ pub fn resume(path: &Utf8Path, how: Resume, options: &Options, observer: Observe
 
 /// A manifest is a file like any other, so its indices are checked before they are used.
 fn check_whole(manifest: &Manifest) -> Result<(), String> {
-    let specs = probes::specs();
-    if let Some(entry) = manifest.plan.entries.iter().find(|entry| specs.iter().all(|spec| spec.name != entry.probe)) {
-        return Err(format!("this echolock has no probe {}; the run began with {}", entry.probe, manifest.echolock));
+    if let Some(entry) = manifest.plan.entries.iter().find(|entry| !entry.spec.can_run()) {
+        return Err(format!(
+            "this echolock has no probe {}; the run began with {}",
+            entry.spec.name, manifest.echolock
+        ));
     }
-    let estimator = crate::plan::Estimator::new(&manifest.plan, &specs);
+    let estimator = crate::plan::Estimator::new(&manifest.plan);
     let fits = |state: &&StepState| {
         let point = estimator.entry(&state.step).and_then(|entry| entry.points.get(state.step.cell.point));
         point.is_some() && state.ran_on < manifest.devices.len()

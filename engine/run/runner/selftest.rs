@@ -10,7 +10,7 @@ use super::admission::{Free, admit_disk};
 use super::errand::{JobRun, run_jobs};
 use super::gate::Gate;
 use super::{Error, Observer, Stop};
-use crate::base::model::{Case, DeviceInfo, Fault, Job, Needs, Policy, StepStatus, Verdict};
+use crate::base::model::{Case, DeviceInfo, Fault, Job, Needs, Policy, StepStatus, Verdict, Work};
 use crate::measure::host::Root;
 use crate::probes::Probe;
 use crate::results::record::Event;
@@ -61,7 +61,7 @@ impl<'a> Selftest<'a> {
                 Some(_) => format!("it does not run on the {backend} backend"),
                 None => "it has no oracle of its own".into(),
             };
-            tested.cases.extend(untried(spec.name, None, &Case::new(), &why));
+            tested.cases.extend(untried(&spec.name, None, &Case::new(), &why));
             return Ok(tested);
         };
         let free = Free::read(&Root::live(), self.device, None, || self.gate.free_bytes(0));
@@ -80,9 +80,9 @@ impl<'a> Selftest<'a> {
                 std::fs::create_dir_all(&scratch_dir)
                     .map_err(|error| Error::Invalid(format!("cannot keep scratch files in {scratch}: {error}")))?;
                 Ok(Job {
-                    probe: spec.name.into(),
+                    probe: spec.name.clone(),
                     params: params.clone(),
-                    command: None,
+                    work: Work::BuiltIn,
                     device: self.device.clone(),
                     peers: Vec::new(),
                     seed: fastrand::u64(..),
@@ -97,7 +97,7 @@ impl<'a> Selftest<'a> {
             let faults = std::iter::once(None).chain(Fault::WRONG_WORK.map(Some));
             let runs = run_jobs(&faults.map(job).collect::<Result<Vec<_>, Error>>()?, TIMEOUT, self.stop)?;
             if let [clean, faulty @ ..] = &runs[..] {
-                tested.add(spec.name, clean, faulty);
+                tested.add(&spec.name, clean, faulty);
             }
         }
         Ok(tested)

@@ -2,20 +2,15 @@
 //! the guard, the sampler and a later `resume` all see the same devices.
 
 use super::{Error, devices};
-use crate::base::model::{DeviceInfo, Discovery, Entry, Needs, Params, ProbeSpec, Room, write_sets};
+use crate::base::model::{DeviceInfo, Discovery, Entry, Needs, Params, Room, write_sets};
 use crate::base::units::{MIB, exact_bytes};
 use crate::plan::Estimator;
-use crate::probes;
 use crate::results::record::{Manifest, StepState};
-
-fn spec(entry: &Entry) -> Option<&'static ProbeSpec> {
-    probes::PROBES.iter().map(|probe| probe.spec).find(|spec| spec.name == entry.probe)
-}
 
 /// Gives every device that the entry's sets name. Without sets they are each device, then all, of those that the
 /// entry names or else of the backend's.
 pub fn spell_out<'a>(entry: &mut Entry, discovery: &'a Discovery) -> Result<Vec<&'a DeviceInfo>, Error> {
-    let Some(key) = spec(entry).and_then(ProbeSpec::sets_param) else { return Ok(Vec::new()) };
+    let Some(key) = entry.spec.sets_param() else { return Ok(Vec::new()) };
     let all = match &entry.settings.devices[..] {
         [] => discovery.devices.iter().collect(),
         named => devices::select(discovery, named)?,
@@ -39,7 +34,7 @@ pub fn spell_out<'a>(entry: &mut Entry, discovery: &'a Discovery) -> Result<Vec<
 
 /// The places in `devices` of `own`, and then of the others that the sets of `params` name.
 pub fn with_peers(entry: &Entry, params: &Params, devices: &[DeviceInfo], own: usize) -> Vec<usize> {
-    let sets = spec(entry).and_then(ProbeSpec::sets_param).map(|key| params.device_sets(key)).unwrap_or_default();
+    let sets = entry.spec.sets_param().map(|key| params.device_sets(key)).unwrap_or_default();
     let is_peer = |at: &usize| {
         let device = &devices[*at];
         *at != own && device.backend == devices[own].backend && sets.iter().flatten().any(|it| it.matches(device))
@@ -69,7 +64,7 @@ pub fn least(one: Room, other: Room) -> Room {
 /// Ends a refusal of sets with the largest `size` that `fits`, in whole MiB. What each device may take is not plain
 /// from what is free.
 pub fn advice(entry: &Entry, point: usize, room: &Room, fits: impl Fn(&Needs) -> bool) -> Option<String> {
-    let spec = spec(entry).filter(|spec| spec.sets_param().is_some() && spec.param("size").is_some())?;
+    let spec = Some(&entry.spec).filter(|spec| spec.sets_param().is_some() && spec.param("size").is_some())?;
     let mut params = entry.points.get(point)?.params.clone();
     let mib = (0..30).rev().fold(0u64, |mib, bit| {
         params.0.insert("size".into(), ((mib | 1 << bit) * MIB).into());

@@ -15,7 +15,6 @@ use crate::base::model::{DeviceInfo, Entry, Finding, Load, Needs, Plan, Room, Se
 use crate::base::sys;
 use crate::measure::host;
 use crate::plan::{self, Estimator};
-use crate::probes;
 use crate::results::record::{self, KernelLogState, Manifest, RunStatus, StepState};
 use crate::results::store::{self, RunDir};
 
@@ -121,7 +120,7 @@ pub fn free_on_each(plan: &Plan, devices: &[DeviceInfo], gate: &Gate, options: &
 /// Refuses the run if any step that is still to come would not fit, as things stand.
 pub fn admit_steps(manifest: &Manifest, free: &[Free], out: &Utf8Path) -> Result<(), Error> {
     admission::admit_disk(out, 0).map_err(Error::Refused)?;
-    let estimator = Estimator::new(&manifest.plan, &probes::specs());
+    let estimator = Estimator::new(&manifest.plan);
     let mut admitted = HashSet::new();
     for state in manifest.steps.iter().filter(|state| state.status.is_none() && state.step.kind == StepKind::Probe) {
         let cell = &state.step.cell;

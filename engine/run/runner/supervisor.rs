@@ -16,9 +16,9 @@ use crate::base::sys;
 use crate::base::units::format_bytes;
 use crate::measure::host;
 use crate::plan::Estimator;
+use crate::report;
 use crate::results::record::{Event, KernelEvent, Record, RunStatus, Source, StepState, Summary};
 use crate::run::worker::{self, Ending, Message, Task};
-use crate::{probes, report};
 
 /// How often the disk is looked at.
 const ROUND: Duration = Duration::from_secs(1);
@@ -83,7 +83,7 @@ impl<'a> Supervisor<'a> {
         options: &'a Options,
         observer: Observer<'a>,
     ) -> Self {
-        let estimator = Estimator::new(plan, &probes::specs());
+        let estimator = Estimator::new(plan);
         let mut pace = Pace::default();
         for state in journal.manifest.steps.iter().filter(|state| state.status.is_none()) {
             pace.expect(&state.step, || estimator.step(&state.step, &start::room_of(&journal.manifest, state)).seconds);
@@ -151,7 +151,7 @@ impl<'a> Supervisor<'a> {
     pub(super) fn record(&mut self, t_ns: u64, src: Source, event: Event) {
         let step = self.flight.as_ref().map(|flight| flight.step);
         let entry = step.and_then(|step| self.estimator.entry(&self.journal.manifest.steps[step].step));
-        let probe = entry.filter(|_| src == Source::Probe).map(|entry| entry.probe.as_str());
+        let probe = entry.filter(|_| src == Source::Probe).map(|entry| entry.spec.name.as_str());
         self.journal.record(t_ns, src, event, step, probe);
     }
 

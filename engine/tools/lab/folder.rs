@@ -103,7 +103,7 @@ impl Folder {
     }
 
     pub fn comparison(&self, base: &str, new: &str) -> Answer<String> {
-        let read = |name| Ok(Rounds::read(&[self.run(name)?], &probes::specs()).map_err(invalid)?.list);
+        let read = |name| Ok(Rounds::read(&[self.run(name)?], probes::registry()).map_err(invalid)?.list);
         let (base, new): (Vec<_>, Vec<_>) = (read(base)?, read(new)?);
         let new = new.first().ok_or_else(|| not_found("run in the folder"))?;
         let compared = compare(&base, new, THRESHOLD, true, &report::plan_changes).map_err(invalid)?;

@@ -68,13 +68,13 @@ pub struct Jobs {
 impl Bench {
     fn plan(&self, backend: Backend, knobs: Vec<String>) -> Result<Plan, String> {
         let single = Single {
-            probe: workload::SPEC.name.into(),
+            probe: workload::SPEC.name.clone(),
             params: [knobs, self.params.clone()].concat(),
             backend: Some(backend),
             devices: self.device.iter().filter(|_| backend == self.backend).cloned().collect(),
             ..Single::default()
         };
-        let mut plan = plan::single(&single, &probes::specs())
+        let mut plan = plan::single(&single, probes::registry())
             .map_err(|faults| faults.0.iter().map(|fault| &*fault.message).collect::<Vec<_>>().join("; "))?;
         plan.policy.when_busy = self.when_busy;
         Ok(plan)

@@ -63,7 +63,7 @@ impl Question for Check {
             Err(faults) => Page::new(self.offset, self.limit).of("diagnostics", &faults.0, &json!({"ok": false})),
             Ok(plan) => {
                 let steps = plan::schedule(&plan);
-                let seconds = Estimator::new(&plan, &crate::probes::specs()).total(&steps, &Room::NOMINAL).seconds;
+                let seconds = Estimator::new(&plan).total(&steps, &Room::NOMINAL).seconds;
                 let entries: Vec<_> = plan.entries.iter().map(|entry| &entry.id).collect();
                 json!({"ok": true, "diagnostics": [], "entries": entries, "steps": steps.len(), "estimated_s": seconds})
             }

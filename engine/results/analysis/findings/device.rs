@@ -6,12 +6,9 @@ use super::super::outline::Outline;
 use super::super::results::Group;
 use super::super::telemetry::Track;
 use super::{clause, grouped, some_of};
-use crate::base::model::{Better, DeviceInfo, DeviceKind, Finding, Severity};
+use crate::base::model::{Better, DeviceInfo, DeviceKind, Finding, LOW_CLOCK_SHARE, Severity};
 use crate::base::stats;
 use crate::base::units::{counted, format_number, format_quantity, format_seconds};
-
-/// Below this share of its default clock, a busy device is stuck. A power cap leaves an H100 above 0.65.
-const STUCK_SHARE: f64 = 0.6;
 
 pub fn kernel_events(outline: &Outline, clusters: &[Cluster]) -> Vec<Finding> {
     let by_kind = clusters.iter().map(|it| ((&it.fault_of, &it.count.category, it.count.xid), &it.count));
@@ -52,7 +49,7 @@ pub fn stuck_clocks(outline: &Outline, groups: &[Group], tracks: &[Track]) -> Ve
         let own = own.filter_map(|(_, series)| series.stats.as_ref().filter(|stats| stats.loaded)?.sm_clock_mhz);
         let sampled = track.busy.kept().iter().filter_map(|reading| reading.sm_clock_mhz);
         let (own, sampled): (Vec<f64>, Vec<f64>) = (own.collect(), sampled.collect());
-        let is_low = |clock: &f64| *clock > 0.0 && *clock < STUCK_SHARE * default;
+        let is_low = |clock: &f64| *clock > 0.0 && *clock < LOW_CLOCK_SHARE * default;
         let low: Vec<f64> = own.iter().chain(&sampled).copied().filter(is_low).collect();
         // One or two low samples are a clock on its way up. A series has waited for that.
         let always = low.len() == own.len() + sampled.len() && (low.len() > 1 || !own.is_empty());
@@ -136,7 +133,7 @@ pub fn not_a_gpu(outline: &Outline) -> Vec<Finding> {
             _ => return None,
         };
         let message = format!("Results on {what} ({}), and not a GPU's.", device.name);
-        let measured = outline.steps.iter().any(|step| step.device == at && step.measures && step.probe != "command");
+        let measured = outline.steps.iter().any(|step| step.device == at && step.measures && step.spec.opens_device);
         measured.then(|| Finding::new("not_a_gpu", Severity::Note, message))
     };
     outline.devices.iter().enumerate().filter_map(label).collect()

@@ -6,7 +6,7 @@ use super::super::results::Group;
 use super::super::series::{Series, Throttling};
 use super::super::telemetry::{Track, extreme};
 use super::{grouped, some_of};
-use crate::base::model::{Finding, IDLE, Severity};
+use crate::base::model::{Finding, IDLE, LOW_CLOCK_SHARE, Severity};
 use crate::base::units::{format_number, format_quantity};
 
 /// The least sizes worth telling of, for launches timed on the device. The host's timing is noisier, and needs triple.
@@ -33,7 +33,7 @@ pub fn throttling(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
         }
         // A card is built to run matrix work at its power cap, and touches it in other work with little loss of clock.
         let default = outline.devices.get(*device).and_then(default_clock_mhz);
-        let deep = all.lowest_mhz.zip(default).is_some_and(|(lowest, default)| lowest < 0.6 * default);
+        let deep = all.lowest_mhz.zip(default).is_some_and(|(lowest, default)| lowest < LOW_CLOCK_SHARE * default);
         let by_design =
             all.reasons.iter().all(|reason| reason == POWER_CAP) && (is_compute(&group.result.unit) || !deep);
         group.result.flags.push(if by_design { "power_cap" } else { "throttled" }.into());

@@ -94,7 +94,7 @@ fn recorded(outline: &Outline) -> Vec<Finding> {
     let mut found: Vec<Finding> = outline.loose.findings.iter().map(|(_, finding)| finding.clone()).collect();
     for step in &outline.steps {
         for (src, finding) in &step.heard.findings {
-            let key = (&step.entry, format!("{:?}", step.case), &finding.kind, finding.severity as u8);
+            let key = (&step.entry, &step.case, &finding.kind, finding.severity as u8);
             if *src != Source::Probe || *speaker.entry(key).or_insert(&step.id) == &step.id {
                 found.push(finding.clone());
             }

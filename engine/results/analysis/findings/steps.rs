@@ -7,9 +7,6 @@ use crate::base::model::{Finding, Severity, StepStatus, Verdict};
 use crate::base::units::counted;
 use crate::results::record::RunStatus;
 
-const AFTER_A_WRONG_ANSWER: &str = "No number is given for that work. Faulty memory, an unstable clock or a driver bug \
-                                    can cause this: run it again, and look at the kernel log.";
-
 fn ids(steps: &[&Step]) -> String {
     some_of(&steps.iter().map(|step| step.id.clone()).collect::<Vec<_>>(), ", ")
 }
@@ -18,7 +15,7 @@ pub fn wrong_answers(outline: &Outline, groups: &[Group]) -> Vec<Finding> {
     let wrong = groups.iter().map(|group| &group.result).filter(|result| result.verdict == Verdict::Wrong);
     let wrong = wrong.map(|result| {
         let why = result.reason.as_deref().map(|why| format!(": {}", clause(why))).unwrap_or_default();
-        ((&result.entry, &result.probe), format!("{}{why}", result.title()))
+        ((&result.entry, result.spec.wrong_answer_advice), format!("{}{why}", result.title()))
     });
     let unnamed = outline.steps.iter().filter(|step| {
         (step.status == Some(StepStatus::VerifyFailed) || step.heard.failed_check.is_some())
@@ -26,14 +23,11 @@ pub fn wrong_answers(outline: &Outline, groups: &[Group]) -> Vec<Finding> {
     });
     let unnamed = unnamed.map(|step| {
         let why = step.heard.failed_check.clone().or_else(|| step.why()).unwrap_or("a check failed".into());
-        ((&step.entry, &step.probe), format!("step {}: {}", step.id, clause(&why)))
+        ((&step.entry, step.spec.wrong_answer_advice), format!("step {}: {}", step.id, clause(&why)))
     });
-    let finding = |((_, probe), what): ((_, &String), Vec<String>)| {
-        let next = match probe.as_str() {
-            "command" => "No number is given for that work. Run the program by itself, and look at its output.",
-            _ => AFTER_A_WRONG_ANSWER,
-        };
-        Finding::new("wrong_answer", Severity::Fail, format!("Wrong answer from {}. {next}", some_of(&what, "; ")))
+    let finding = |((_, advice), what): (_, Vec<String>)| {
+        let message = format!("Wrong answer from {}. No number is given for that work. {advice}", some_of(&what, "; "));
+        Finding::new("wrong_answer", Severity::Fail, message)
     };
     grouped(wrong.chain(unnamed)).into_iter().map(finding).collect()
 }
@@ -106,7 +100,7 @@ pub fn losses(outline: &Outline, damaged: u64) -> Vec<Finding> {
 pub fn whole_run(outline: &Outline, groups: &[Group], failed: bool) -> Option<Finding> {
     if groups.iter().all(|group| group.result.median.is_none()) {
         // A command with an oracle and no metric is a check, and passing it is all that was asked.
-        let checked = |step: &Step| step.probe == "command" && step.status == Some(StepStatus::Ok);
+        let checked = |step: &Step| !step.spec.opens_device && step.status == Some(StepStatus::Ok);
         let unsupported =
             groups.iter().map(|group| &group.result).find(|result| result.verdict == Verdict::Unsupported);
         let why = unsupported.and_then(|result| result.reason.as_deref()).map(|why| format!(": {}", clause(why)));

@@ -1,9 +1,8 @@
 //! What a job asks of Slurm: one whole node, and the GPUs and the time that its plan needs.
 
 use super::cluster::Node;
-use crate::base::model::{Backend, COMMAND, DeviceSelector, Entry, Plan, Room, Settings, Step, StepKind, WhenBusy};
+use crate::base::model::{Backend, DeviceSelector, Entry, Plan, Room, Settings, Step, StepKind, WhenBusy};
 use crate::plan::{self, Estimator};
-use crate::probes;
 use crate::run::runner::Error;
 
 /// For starting, the report, and the margin that Slurm takes off a limit.
@@ -37,22 +36,21 @@ pub struct Request {
 
 impl Request {
     pub fn of(plan: &Plan) -> Self {
-        let specs = probes::specs();
         let up_to = |device: &DeviceSelector| match device {
             DeviceSelector::Index(index) => Some(index.saturating_add(1)),
             _ => None,
         };
         let needed = |entry: &Entry| match &entry.settings {
             Settings { backend: Backend::Cpu, .. } => Some(0),
-            _ if specs.iter().any(|spec| spec.name == entry.probe && spec.sets_param().is_some()) => None,
+            _ if entry.spec.sets_param().is_some() => None,
             Settings { devices, .. } => devices.iter().try_fold(1, |most, device| Some(up_to(device)?.max(most))),
         };
         let gpus = plan.entries.iter().try_fold(0, |most, entry| Some(needed(entry)?.max(most)));
 
-        let estimator = Estimator::new(plan, &specs);
+        let estimator = Estimator::new(plan);
         // Nothing is known of a user's program but its timeout.
         let allowance = |step: &Step| match estimator.entry(step) {
-            Some(entry) if entry.probe == COMMAND && step.kind == StepKind::Probe => {
+            Some(entry) if !entry.spec.time_is_known && step.kind == StepKind::Probe => {
                 estimator.timeout_s(step, &Room::NOMINAL)
             }
             _ => 3.0 * estimator.step(step, &Room::NOMINAL).seconds + 5.0,

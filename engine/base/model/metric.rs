@@ -1,0 +1,68 @@
+//! A metric, and the roles by which analysis and reports recognise one without knowing its name.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct MetricSpec {
+    pub name: String,
+    pub unit: String,
+    /// `None` for a figure that describes the device, such as a cache size, and cannot regress.
+    pub better: Option<Better>,
+    /// Whether it belongs on the report's first screen.
+    pub headline: bool,
+    pub role: Option<MetricRole>,
+    pub help: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Better {
+    Higher,
+    Lower,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MetricRole {
+    /// The rate at which a kernel reads device memory. It is bounded like `MemoryTraffic`, and is the roofline's slope.
+    MemoryRead,
+    /// Other traffic in device memory, which the board's peak bandwidth bounds.
+    MemoryTraffic,
+    /// A matrix rate for each number format, which this case key names. These are the roofline's roofs.
+    MatrixRate { format_key: &'static str },
+    /// The time of an event that a healthy run may never have, so that no limit can be set on it.
+    Event,
+}
+
+/// What one value of a case key says of a result.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CaseRole {
+    /// The buffer was too small to leave the last-level cache.
+    InCache,
+    /// The rate is one that the device keeps up, and not a burst.
+    Sustained,
+    /// The operations are on integers, so the rate is shown in TOPS.
+    Integers,
+}
+
+impl MetricSpec {
+    /// A figure that describes the device, and is neither better high nor low.
+    pub fn neutral(name: &str, unit: &str, help: &str) -> Self {
+        Self { name: name.into(), unit: unit.into(), better: None, headline: false, role: None, help: help.into() }
+    }
+
+    pub fn higher(name: &str, unit: &str, help: &str) -> Self {
+        Self { better: Some(Better::Higher), ..Self::neutral(name, unit, help) }
+    }
+
+    pub fn lower(name: &str, unit: &str, help: &str) -> Self {
+        Self { better: Some(Better::Lower), ..Self::neutral(name, unit, help) }
+    }
+
+    pub fn headline(self) -> Self {
+        Self { headline: true, ..self }
+    }
+
+    pub fn role(self, role: MetricRole) -> Self {
+        Self { role: Some(role), ..self }
+    }
+}
