@@ -4,6 +4,7 @@ mod checking;
 mod command;
 mod compare;
 mod concurrency;
+mod cuda;
 mod diffs;
 mod drivers;
 mod faults;

@@ -3,7 +3,9 @@
 
 use serde_json::json;
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::cuda::with_stand_in;
+use crate::drivers::run;
+use crate::sandbox::Sandbox;
 
 #[test]
 fn each_way_of_waiting_has_its_own_process_on_each_pinned_cpu() {
@@ -47,18 +49,11 @@ fn the_cpu_has_neither() {
     }
 }
 
-fn on_cuda(sandbox: &Sandbox, settings: &str, line: &str) -> Ran {
-    let listing = include_str!("../fixtures/cuda.c").replace("cuDevicePrimaryCtxRetain", "refuse_a_context");
-    sandbox.build_library("libcuda.so.1", &(listing + include_str!("../fixtures/cuda-launches.c")));
-    std::os::unix::fs::symlink("libcuda.so.1", sandbox.path("libcuda.so")).unwrap();
-    crate::drivers::run(sandbox, settings, line)
-}
-
 #[test]
 fn launches_that_block_and_load_lazily_deadlock_nothing() {
     let line = "run sync --backend cuda --timeout 1m -- --kernels 1ms --nodes 100,4000 --seconds 2ms";
-    let sandbox = Sandbox::new();
-    on_cuda(&sandbox, "CUDA_LAUNCH_BLOCKING=1 CUDA_MODULE_LOADING=LAZY", line).exits(0);
+    let sandbox = with_stand_in();
+    run(&sandbox, "CUDA_LAUNCH_BLOCKING=1 CUDA_MODULE_LOADING=LAZY", line).exits(0);
     for mode in ["blocking", "yield", "spin", "auto"] {
         sandbox.verified("launch", json!({"mode": mode}));
         assert!(
@@ -75,8 +70,8 @@ const IDLE_CLOCK: &str = "run clock --backend cuda -- --load idle --seconds 0.5"
 #[test]
 fn equal_or_reversed_timestamps_are_invalid_with_the_reason() {
     for timer in ["equal", "reversed"] {
-        let sandbox = Sandbox::new();
-        on_cuda(&sandbox, &format!("TIMER={timer}"), IDLE_CLOCK)
+        let sandbox = with_stand_in();
+        run(&sandbox, &format!("TIMER={timer}"), IDLE_CLOCK)
             .exits(1)
             .says("every launch is invalid")
             .says(&format!("timestamps are {timer}"));
@@ -88,12 +83,12 @@ fn equal_or_reversed_timestamps_are_invalid_with_the_reason() {
 
 #[test]
 fn warm_up_outlasts_a_clock_that_ramps_for_a_second() {
-    let sandbox = Sandbox::new();
-    on_cuda(&sandbox, "TIMER=ramp", IDLE_CLOCK).exits(0);
+    let sandbox = with_stand_in();
+    run(&sandbox, "TIMER=ramp", IDLE_CLOCK).exits(0);
     let launches = sandbox.records("measure").into_iter().filter(|record| record["rep"].is_number());
     assert_eq!(launches.map(|launch| launch["value"].as_f64().unwrap()).reduce(f64::min), Some(2400.0));
     let clock = sandbox.result("sm_clock", json!({}));
-    assert_eq!((clock["declared"].as_f64(), sandbox.verified("sms_seen", json!({}))), (Some(2418.0), 2.0));
+    assert_eq!((clock["declared"].as_f64(), sandbox.verified("sms_seen", json!({}))), (Some(2418.0), 48.0));
     assert!(
         sandbox.summary()["findings"].to_string().contains("no variance at all. The timer moves in steps of 32 ns")
     );
@@ -101,7 +96,7 @@ fn warm_up_outlasts_a_clock_that_ramps_for_a_second() {
 
 #[test]
 fn a_series_that_is_throttled_throughout_is_kept_and_marked() {
-    let sandbox = Sandbox::new();
+    let sandbox = with_stand_in();
     let gpu = json!({
         "name": "NVIDIA GB10", "uuid": "GPU-c1c1c1c1-c1c1-c1c1-c1c1-c1c1c1c1c1c1", "pci": "0000000F:01:00.0",
         "clock_events": 0x40, "compute_processes": [], "graphics_processes": [],
@@ -109,7 +104,7 @@ fn a_series_that_is_throttled_throughout_is_kept_and_marked() {
     sandbox.set_available_gib(100.0);
     sandbox.set("nvml.json", json!({"devices": [gpu]}).to_string());
     let line = "run clock --backend cuda --sysroot machine -- --load idle --seconds 2.5";
-    on_cuda(&sandbox, "", line).exits(0).says("hw_thermal_slowdown");
+    run(&sandbox, "", line).exits(0).says("hw_thermal_slowdown");
     let clock = sandbox.result("sm_clock", json!({}));
     assert_eq!((clock["median"].as_f64(), &clock["flags"]), (Some(2400.0), &json!(["throttled"])));
 }
