@@ -28,7 +28,7 @@ fn cases(sandbox: &Sandbox, metric: &str, key: &str) -> String {
     results.map(|result| result["case"][key].as_str().unwrap()).collect::<Vec<_>>().join(" ")
 }
 
-/// On a loaded host two launches may really take turns, and then the set must say so instead of giving a figure.
+/// Launches as short as [`SMALL`]'s may really take turns, and then the set must say so instead of giving a figure.
 #[track_caller]
 fn assert_overlapped_or_invalid(sandbox: &Sandbox, sets: usize) {
     let invalid = sandbox.records("finding").iter().filter(|it| it["kind"] == "no_overlap").count();
@@ -36,6 +36,47 @@ fn assert_overlapped_or_invalid(sandbox: &Sandbox, sets: usize) {
         (sandbox.medians("efficiency").len(), sandbox.medians("overlap").len()),
         (sets - invalid, sets - invalid)
     );
+}
+
+/// The share of a launch during which the timestamps prove that both members were running. Under 50% the set has no
+/// `overlap` figure, and its finding gives the share instead.
+fn proven_overlap(sandbox: &Sandbox) -> f64 {
+    sandbox.medians("overlap").first().copied().unwrap_or_else(|| {
+        let finding = sandbox.records("finding").into_iter().find(|finding| finding["kind"] == "no_overlap").unwrap();
+        let (_, rest) = finding["message"].as_str().unwrap().split_once("the timestamps prove ").unwrap();
+        rest.split_once('%').unwrap().0.parse::<f64>().unwrap() / 100.0
+    })
+}
+
+/// Asserts that the launches of a set ran at the same time.
+///
+/// `run` is given options that make a launch last many of the scheduler's time slices, so that two launches overlap
+/// even when they share one core. Other work on the host lowers the share that can be proven, so the bound is low and
+/// there are several attempts. Launches that run one after the other have a share of exactly 0 in every attempt.
+#[track_caller]
+fn assert_overlaps(run: impl Fn(&Sandbox, &str) -> Ran) {
+    let mut shares = Vec::new();
+    let overlapped = (0..5).any(|_| {
+        let sandbox = Sandbox::new();
+        run(&sandbox, "--size 1MiB --seconds 400ms --peer false").exits(0);
+        assert_overlapped_or_invalid(&sandbox, 1);
+        let share = proven_overlap(&sandbox);
+        shares.push(share);
+        share >= 0.2
+    });
+    assert!(overlapped, "the launches did not overlap in any attempt: {shares:?}");
+}
+
+#[test]
+fn the_members_of_a_set_run_at_the_same_time_on_the_cpu() {
+    assert_overlaps(|sandbox, long| sandbox.run(&format!("run concurrency --backend cpu -- --devices 0,0 {long}")));
+}
+
+#[test]
+fn the_members_of_a_set_run_at_the_same_time_on_vulkan() {
+    assert_overlaps(|sandbox, long| {
+        with_two_lavapipes(sandbox, &format!("run concurrency --backend wgpu -- --devices 0,1 {long}"))
+    });
 }
 
 #[test]
