@@ -111,8 +111,8 @@ mod tests {
     fn every_kernel_has_its_own_name_and_is_in_its_modules() {
         let mut names = HashSet::new();
         for kernel in PROBES.iter().flat_map(|probe| probe.kernels()) {
-            assert!(names.insert(kernel.name), "{} is used twice", kernel.name);
-            for ptx in kernel.ptx {
+            assert!(names.insert(&kernel.name), "{} is used twice", kernel.name);
+            for ptx in &kernel.ptx {
                 assert!(
                     ptx.text.contains(&format!(".entry {}(", kernel.name)),
                     "{} is not in {}",

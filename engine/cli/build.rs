@@ -80,7 +80,7 @@ fn on_devices(target: &Target) -> Result<Vec<Built>, Failure> {
                     Err(backend::Error::Unsupported(why)) => (Status::Unsupported, why),
                     Err(error) => (Status::Failed, error.to_string()),
                 };
-                Built { target: format!("{index} ({name})"), probe, kernel: kernel.name, status, detail }
+                Built { target: format!("{index} ({name})"), probe, kernel: &kernel.name, status, detail }
             },
         ));
     }
@@ -102,13 +102,13 @@ fn for_architectures(architectures: &[Arch]) -> Result<Vec<Built>, Failure> {
         {
             return Err(Exit::Usage.because(format!("{arch} is older than {oldest}: measure it with --backend wgpu")));
         }
-        let all = || kernels().chain([("harness", &PAUSE)]).filter(|(_, kernel)| !kernel.ptx.is_empty());
+        let all = || kernels().chain([("harness", &*PAUSE)]).filter(|(_, kernel)| !kernel.ptx.is_empty());
         let modules: BTreeMap<_, _> =
-            all().flat_map(|(_, kernel)| kernel.ptx_for(arch.sm)).map(|ptx| (ptx.name, ptx)).collect();
+            all().flat_map(|(_, kernel)| kernel.ptx_for(arch.sm)).map(|ptx| (&ptx.name, ptx)).collect();
         let assemble = |(name, ptx)| (name, release.as_ref().map(|_| ptxas::assemble(ptx, arch)));
         let assembled: BTreeMap<_, _> = modules.into_par_iter().map(assemble).collect();
         for (probe, kernel) in all() {
-            let (status, detail) = match kernel.ptx_for(arch.sm).map(|ptx| (ptx, &assembled[ptx.name])) {
+            let (status, detail) = match kernel.ptx_for(arch.sm).map(|ptx| (ptx, &assembled[&ptx.name])) {
                 Err(why) => (Status::Unsupported, why),
                 Ok((ptx, None)) => (Status::Fits, format!("{}.ptx", ptx.name)),
                 Ok((ptx, Some(Ok(())))) => (Status::Assembled, format!("{}.ptx", ptx.name)),
@@ -118,7 +118,7 @@ fn for_architectures(architectures: &[Arch]) -> Result<Vec<Built>, Failure> {
                 Ok((_, Some(Err(backend::Error::Unavailable(why))))) => return Err(Exit::Unavailable.because(why)),
                 Ok((_, Some(Err(error)))) => (Status::Failed, error.to_string()),
             };
-            built.push(Built { target: arch.to_string(), probe, kernel: kernel.name, status, detail });
+            built.push(Built { target: arch.to_string(), probe, kernel: &kernel.name, status, detail });
         }
     }
     Ok(built)

@@ -2,11 +2,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use rayon::prelude::*;
 
 use crate::base::stats::{self, Thinned};
-use crate::measure::backend::{Batch, Device, Kernel, Launch, Memory, Needs, Op, Role, Shader, Slice, Timing};
+use crate::measure::backend::{
+    Batch, Device, Grid, Kernel, KernelSource, Launch, Memory, Op, Role, Shader, ShaderFeature, Slice, Timing,
+};
 use crate::measure::harness::{Checked, Harness, Result, Stop, Trial};
 use crate::probes::memory::array::Array;
 use crate::probes::memory::pattern::{TILE_WORDS, word};
@@ -14,26 +17,17 @@ use crate::probes::spin;
 use crate::probes::stopwatch::{RECORD_BYTES, Record, UNKNOWN_UNIT, Variant};
 
 /// With the device's timer, and with the cycle counter alone.
-pub static COUNT: [Kernel; 2] = [
-    Kernel {
-        name: "count_cycles",
-        ptx: &[crate::ptx!("clock")],
-        shader: Some(Shader::Spirv {
-            bytes: include_bytes!("../../shaders/spirv/clock_timer.spv"),
-            needs: &[Needs::SubgroupClock, Needs::DeviceClock],
-        }),
-        cpu: None,
-    },
-    Kernel {
-        name: "count_cycles_alone",
-        ptx: &[],
-        shader: Some(Shader::Spirv {
-            bytes: include_bytes!("../../shaders/spirv/clock_counter.spv"),
-            needs: &[Needs::SubgroupClock],
-        }),
-        cpu: None,
-    },
-];
+pub static COUNT: LazyLock<[Kernel; 2]> = LazyLock::new(|| {
+    use ShaderFeature::{DeviceClock, SubgroupClock};
+    let with_timer =
+        Shader::spirv(include_bytes!("../../shaders/spirv/clock_timer.spv"), &[SubgroupClock, DeviceClock]);
+    let without = Shader::spirv(include_bytes!("../../shaders/spirv/clock_counter.spv"), &[SubgroupClock]);
+    let ptx = vec![crate::ptx!("clock")];
+    [
+        Kernel::new(KernelSource { name: "count_cycles".into(), ptx, shader: Some(with_timer), cpu: None }),
+        Kernel::of_shader("count_cycles_alone", without),
+    ]
+});
 
 const THREADS: u32 = 256;
 /// They fill an SM's memory pipeline, and every SM holds them all at once.
@@ -140,15 +134,10 @@ impl Count {
 
 impl Trial for Count {
     fn batch(&self, nonce: u32) -> Result<Batch> {
-        let buffers = [(Role::Output, &self.sums), (Role::Input, &self.source), (Role::Report, &self.records)];
-        let launch = Launch {
-            kernel: self.variant.kernel,
-            buffers: buffers.map(|(role, slice)| (role, slice.clone())).into(),
-            args: vec![self.laps, self.rounds, u32::from(!self.lap_sums.is_empty()), spin::MULTIPLIER, nonce],
-            work_arg: 0,
-            blocks: self.blocks,
-            threads: THREADS,
-        };
+        let launch = Launch::new(self.variant.kernel, Grid::Exact([self.blocks, 1, 1]), [THREADS, 1, 1])
+            .with_buffers([(Role::Output, &self.sums), (Role::Input, &self.source), (Role::Report, &self.records)])
+            .with_work(self.laps)
+            .with_scalars([self.rounds, u32::from(!self.lap_sums.is_empty()), spin::MULTIPLIER, nonce]);
         let before = vec![Op::Fill { to: self.sums.clone(), word: 0 }];
         Ok(Batch { before, timed: vec![Op::Launch(launch)], after: Vec::new() })
     }

@@ -112,7 +112,7 @@ fn trace(harness: &Harness, variant: Variant, tags: &Case, loaded: bool) -> Resu
 }
 
 fn run(harness: &Harness) -> Result<()> {
-    let (variant, info) = (Variant::choose(harness, &COUNT)?, harness.info());
+    let (variant, info) = (Variant::choose(harness, &*COUNT)?, harness.info());
     if let Some(default) = default_clock_mhz(info) {
         harness.declare("sm_clock", &Case::new(), default, "the device's default clock, which is not its maximum");
     }

@@ -44,7 +44,7 @@ impl Trial for Relay<'_> {
 /// The destination issues the copy, and checks it.
 pub fn measure(harness: &Harness, [from, to]: [&Harness; 2], content: &Content, seconds: f64) {
     let (source, device) = (from.device(), to.device());
-    let route = device.reach(from.info());
+    let route = device.peer_copies().and_then(|copies| copies.enable_peer(from.info()));
     let name = |member: &Harness| member.info().index.to_string().into();
     let way = if route == Ok(Route::Direct) { "direct" } else { "staged" };
     let case = tags([("from", name(from)), ("to", name(to)), ("route", way.into())]);

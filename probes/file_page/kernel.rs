@@ -1,21 +1,20 @@
 //! The kernel that reads listed rows.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use rayon::prelude::*;
 
-use crate::measure::backend::{Kernel, Launch, Op, Result, Role, Shader, Slice};
+use crate::measure::backend::{Kernel, KernelSource, Launch, Op, Result, Role, Shader, Slice, Wgsl};
 
-pub static READ_ROWS: Kernel = Kernel {
-    name: "read_rows",
-    ptx: &[crate::ptx!("rows")],
-    shader: Some(Shader::Wgsl {
-        parts: &[include_str!("../../shaders/rows.wgsl")],
-        entry: "read_rows",
-        constants: &[],
-    }),
-    cpu: Some(read_rows),
-};
+pub static READ_ROWS: LazyLock<Kernel> = LazyLock::new(|| {
+    Kernel::new(KernelSource {
+        name: "read_rows".into(),
+        ptx: vec![crate::ptx!("rows")],
+        shader: Some(Shader::Wgsl(Wgsl::built_in(&[include_str!("../../shaders/rows.wgsl")], "read_rows"))),
+        cpu: Some(read_rows),
+    })
+});
 
 /// Enough to fill any device, and one row of Vulkan's grid.
 const MOST_BLOCKS: u32 = 1 << 15;
@@ -32,22 +31,18 @@ pub struct Listed {
 impl Listed {
     /// Reads these items of the list, whose rows lie in `table`.
     pub fn launch(&self, table: &Slice, items: &Range<usize>, nonce: u32) -> Op {
-        let buffers = [(Role::Output, &self.digests), (Role::Input, table), (Role::Input, &self.list)];
         let count = items.len() as u32;
-        Op::Launch(Launch {
-            kernel: &READ_ROWS,
-            buffers: buffers.map(|(role, slice)| (role, slice.clone())).into(),
-            args: vec![count, items.start as u32, (self.row_bytes / 16) as u32, nonce],
-            work_arg: 0,
-            blocks: if self.serial { 1 } else { count.min(MOST_BLOCKS) },
-            threads: 32,
-        })
+        let launch = Launch::linear(&READ_ROWS, if self.serial { 1 } else { count.min(MOST_BLOCKS) }, 32)
+            .with_buffers([(Role::Output, &self.digests), (Role::Input, table), (Role::Input, &self.list)])
+            .with_work(count)
+            .with_scalars([items.start as u32, (self.row_bytes / 16) as u32, nonce]);
+        Op::Launch(launch)
     }
 }
 
 fn read_rows(launch: &Launch) -> Result<()> {
-    let [count, first, row_vectors, nonce] = [0, 1, 2, 3].map(|index| launch.args[index] as usize);
-    let (table, list): (&[u32], &[u32]) = (&launch.buffers[1].1.words()?, &launch.buffers[2].1.words()?);
+    let [count, first, row_vectors, nonce] = launch.words()?.map(|word| word as usize);
+    let (table, list): (&[u32], &[u32]) = (&launch.buffer(1)?.words()?, &launch.buffer(2)?.words()?);
     let read = |(index, digest): (usize, &mut u32)| {
         let item = first + index;
         let row = &table[list[item] as usize * 4 * row_vectors..][..4 * row_vectors];
@@ -57,9 +52,9 @@ fn read_rows(launch: &Launch) -> Result<()> {
             sum.wrapping_add((word ^ word >> 16).wrapping_mul(key))
         });
     };
-    let digests = &mut launch.buffers[0].1.words_mut()?[first..][..count];
-    match launch.blocks {
-        1 => digests.iter_mut().enumerate().for_each(read),
+    let digests = &mut launch.buffer(0)?.words_mut()?[first..][..count];
+    match launch.grid.dimensions() {
+        [1, 1, 1] => digests.iter_mut().enumerate().for_each(read),
         _ => digests.par_iter_mut().enumerate().for_each(read),
     }
     Ok(())

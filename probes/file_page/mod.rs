@@ -22,7 +22,7 @@ pub static PROBE: Probe = Probe {
     spec: &SPEC,
     run: Run::OnDevice {
         run: phases::run,
-        kernels: || vec![&kernel::READ_ROWS],
+        kernels: || vec![&*kernel::READ_ROWS],
         selftest: &[("size", "320KiB"), ("seconds", "1ms")],
     },
 };

@@ -98,7 +98,7 @@ impl<'a> Read<'a> {
             let filled = self.fill(items, stage);
             if self.listed.serial {
                 row_by_row_ns += filled.map(|()| now_ns() - filling_ns)?;
-                let trip = device.round_trip(batch, Submit::Direct)?;
+                let trip = device.round_trips()?.round_trip(batch, Submit::Direct)?;
                 row_by_row_ns += trip.woke_ns - trip.began_ns;
                 continue;
             }

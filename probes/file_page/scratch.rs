@@ -66,7 +66,7 @@ impl ScratchFile {
     }
 
     pub fn map(&self, device: &dyn Device, offset: u64, bytes: u64) -> Result<Slice> {
-        Ok(device.map_file(&self.file, offset, bytes)?.whole())
+        Ok(device.file_mapping()?.map_file(&self.file, offset, bytes)?.whole())
     }
 
     /// Maps part of the file with every page in the host's tables, so that no kernel waits for a fault.

@@ -89,7 +89,7 @@ impl Trial for BothWays<'_> {
         let (mut batch, other) = (self.0[0].batch(nonce)?, self.0[1].batch(nonce)?);
         batch.before.extend(other.before);
         batch.timed.extend(other.timed.into_iter().map(|op| match op {
-            Op::Copy { from, to } => Op::CopyBeside { from, to },
+            Op::Copy { from, to } => Op::ConcurrentCopy { from, to },
             op => op,
         }));
         batch.after.extend(other.after);

@@ -94,7 +94,7 @@ impl Array {
 
 /// One launch for each chunk of arrays of one size.
 pub fn launches(
-    family: &'static Family,
+    family: &Family,
     geometry: Geometry,
     arrays: &[(Role, &Array)],
     tally: Option<&Slice>,
@@ -102,15 +102,16 @@ pub fn launches(
 ) -> Vec<Op> {
     let launch = |(index, (first_tile, chunk)): (usize, (u32, &Slice))| {
         let vectors = (chunk.bytes() / VECTOR_BYTES) as u32;
-        let buffers = arrays.iter().map(|(role, array)| (*role, array.chunks[index].clone()));
-        Op::Launch(Launch {
-            kernel: geometry.pick(family),
-            buffers: buffers.chain(tally.map(|tally| (Role::Report, tally.clone()))).collect(),
-            args: vec![vectors, first_tile, seed, nonce],
-            work_arg: 0,
-            blocks: vectors.div_ceil(geometry.threads * geometry.depth),
-            threads: geometry.threads,
-        })
+        let launch = Launch::linear(
+            geometry.pick(family),
+            vectors.div_ceil(geometry.threads * geometry.depth),
+            geometry.threads,
+        )
+        .with_buffers(arrays.iter().map(|(role, array)| (*role, &array.chunks[index])))
+        .with_buffers(tally.map(|tally| (Role::Report, tally)))
+        .with_work(vectors)
+        .with_scalars([first_tile, seed, nonce]);
+        Op::Launch(launch)
     };
     arrays[0].1.chunks().enumerate().map(launch).collect()
 }

@@ -91,13 +91,14 @@ struct Args {
     nonce: u32,
 }
 
-fn args(launch: &Launch) -> Args {
-    Args { words: 4 * launch.args[0] as usize, first_tile: launch.args[1], seed: launch.args[2], nonce: launch.args[3] }
+fn args(launch: &Launch) -> Result<Args> {
+    let [vectors, first_tile, seed, nonce] = launch.words()?;
+    Ok(Args { words: 4 * vectors as usize, first_tile, seed, nonce })
 }
 
 /// Calls `fill` on each tile of the launch's output, with the tile's offset in words, and then stamps the tile.
 fn each_output_tile(launch: &Launch, fill: impl Fn(&mut [u32], usize) + Sync) -> Result<()> {
-    let (args, mut out) = (args(launch), launch.buffers[0].1.words_mut()?);
+    let (args, mut out) = (args(launch)?, launch.buffer(0)?.words_mut()?);
     out[..args.words].par_chunks_mut(TILE_WORDS).enumerate().with_min_len(TASK_TILES).for_each(|(index, tile)| {
         fill(tile, index * TILE_WORDS);
         tile[0] = tile[0].wrapping_add(args.nonce);
@@ -106,14 +107,14 @@ fn each_output_tile(launch: &Launch, fill: impl Fn(&mut [u32], usize) + Sync) ->
 }
 
 pub fn read(launch: &Launch) -> Result<()> {
-    let (args, words) = (args(launch), launch.buffers[0].1.words()?);
-    add_to_tally(&words[..args.words], args.first_tile, args.nonce, &mut launch.buffers[1].1.words_mut()?);
+    let (args, words) = (args(launch)?, launch.buffer(0)?.words()?);
+    add_to_tally(&words[..args.words], args.first_tile, args.nonce, &mut launch.buffer(1)?.words_mut()?);
     Ok(())
 }
 
 pub fn read_unchecked(launch: &Launch) -> Result<()> {
-    let words = launch.buffers[0].1.words()?;
-    words[..args(launch).words].par_chunks(TILE_WORDS).with_min_len(TASK_TILES).for_each(|tile| {
+    let words = launch.buffer(0)?.words()?;
+    words[..args(launch)?.words].par_chunks(TILE_WORDS).with_min_len(TASK_TILES).for_each(|tile| {
         std::hint::black_box(widest(
             #[inline(always)]
             || tile.iter().fold(0, |sum, word| sum ^ word),
@@ -123,7 +124,7 @@ pub fn read_unchecked(launch: &Launch) -> Result<()> {
 }
 
 pub fn write(launch: &Launch) -> Result<()> {
-    let Args { first_tile, seed, .. } = args(launch);
+    let Args { first_tile, seed, .. } = args(launch)?;
     each_output_tile(launch, |out, offset| {
         let tile = first_tile + (offset / TILE_WORDS) as u32;
         widest(
@@ -141,7 +142,7 @@ pub fn write(launch: &Launch) -> Result<()> {
 }
 
 pub fn copy(launch: &Launch) -> Result<()> {
-    let source: &[u32] = &launch.buffers[1].1.words()?;
+    let source: &[u32] = &launch.buffer(1)?.words()?;
     each_output_tile(launch, |out, offset| {
         let from = &source[offset..];
         widest(
@@ -152,8 +153,8 @@ pub fn copy(launch: &Launch) -> Result<()> {
 }
 
 pub fn triad(launch: &Launch) -> Result<()> {
-    let (source, scaled): (&[u32], &[u32]) = (&launch.buffers[1].1.words()?, &launch.buffers[2].1.words()?);
-    let scalar = args(launch).seed;
+    let (source, scaled): (&[u32], &[u32]) = (&launch.buffer(1)?.words()?, &launch.buffer(2)?.words()?);
+    let scalar = args(launch)?.seed;
     let sum = |b: u32, c: u32| b.wrapping_add(c.wrapping_mul(scalar));
     each_output_tile(launch, |out, offset| {
         let (b, c) = (&source[offset..], &scaled[offset..]);

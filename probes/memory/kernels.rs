@@ -1,40 +1,39 @@
 //! The memory kernels, and the geometries in which they can be launched.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use super::cpu;
 use crate::base::model::DeviceInfo;
-use crate::measure::backend::{Kernel, Shader};
+use crate::measure::backend::{Kernel, KernelSource, Launch, Result, Shader, Wgsl};
 
 /// One kernel with 1, 2, 4 and 8 vectors to a thread.
 pub type Family = [Kernel; 4];
 
-macro_rules! family {
-    ($name:ident, $file:literal) => {
-        [family!($name, $file, 1), family!($name, $file, 2), family!($name, $file, 4), family!($name, $file, 8)]
-    };
-    ($name:ident, $file:literal, $depth:literal) => {
-        Kernel {
-            name: concat!(stringify!($name), "_", $depth),
-            ptx: &[crate::ptx!("memory")],
-            shader: Some(Shader::Wgsl {
-                parts: &[include_str!("../../shaders/tiles.wgsl"), include_str!(concat!("../../shaders/", $file))],
-                entry: stringify!($name),
-                constants: &[("depth", $depth as f64)],
-            }),
-            cpu: Some(cpu::$name),
-        }
-    };
+const READ_WGSL: &str = include_str!("../../shaders/memory_read.wgsl");
+const WRITE_WGSL: &str = include_str!("../../shaders/memory_write.wgsl");
+
+fn family(name: &str, wgsl: &str, cpu: fn(&Launch) -> Result<()>) -> Family {
+    [1, 2, 4, 8].map(|depth| {
+        let wgsl = Wgsl::built_in(&[include_str!("../../shaders/tiles.wgsl"), wgsl], name);
+        Kernel::new(KernelSource {
+            name: format!("{name}_{depth}"),
+            ptx: vec![crate::ptx!("memory")],
+            shader: Some(Shader::Wgsl(Wgsl { constants: vec![("depth".into(), depth.into())], ..wgsl })),
+            cpu: Some(cpu),
+        })
+    })
 }
 
-pub static READ: Family = family!(read, "memory_read.wgsl");
-pub static READ_UNCHECKED: Family = family!(read_unchecked, "memory_read.wgsl");
-pub static WRITE: Family = family!(write, "memory_write.wgsl");
-pub static COPY: Family = family!(copy, "memory_write.wgsl");
-pub static TRIAD: Family = family!(triad, "memory_write.wgsl");
+pub static READ: LazyLock<Family> = LazyLock::new(|| family("read", READ_WGSL, cpu::read));
+pub static READ_UNCHECKED: LazyLock<Family> =
+    LazyLock::new(|| family("read_unchecked", READ_WGSL, cpu::read_unchecked));
+pub static WRITE: LazyLock<Family> = LazyLock::new(|| family("write", WRITE_WGSL, cpu::write));
+pub static COPY: LazyLock<Family> = LazyLock::new(|| family("copy", WRITE_WGSL, cpu::copy));
+pub static TRIAD: LazyLock<Family> = LazyLock::new(|| family("triad", WRITE_WGSL, cpu::triad));
 
 pub fn all() -> Vec<&'static Kernel> {
-    [&READ, &READ_UNCHECKED, &WRITE, &COPY, &TRIAD].into_iter().flatten().collect()
+    [&*READ, &READ_UNCHECKED, &WRITE, &COPY, &TRIAD].into_iter().flatten().collect()
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,7 +56,7 @@ impl Geometry {
         all.filter(|geometry| geometry.threads * geometry.depth <= 4096).collect()
     }
 
-    pub fn pick(self, family: &'static Family) -> &'static Kernel {
+    pub fn pick(self, family: &Family) -> &Kernel {
         &family[self.depth.ilog2() as usize]
     }
 }

@@ -6,7 +6,7 @@ use super::array::{Array, launches};
 use super::cpu::add_to_tally;
 use super::kernels::{COPY, Geometry, READ, READ_UNCHECKED, TRIAD, WRITE};
 use super::pattern::{COUNTERS, Expected, word};
-use crate::measure::backend::{Batch, Device, Memory, Op, Role, Slice};
+use crate::measure::backend::{Batch, Device, Language, Memory, Op, Role, Slice};
 use crate::measure::harness::{Checked, Gauge, Harness, Result, Trial};
 
 /// What a pass does to its subject.
@@ -31,7 +31,7 @@ pub struct Pass {
     expected: Rc<Expected>,
     tally: Slice,
     pub geometry: Geometry,
-    /// Whether a read walks both halves at once, which an H100's memory serves 0.3% faster. CUDA's kernels can.
+    /// Whether a read walks both halves at once, which an H100's memory serves 0.3% faster. Only the PTX can.
     two_streams: bool,
 }
 
@@ -78,10 +78,11 @@ impl Pass {
             return Ok(self);
         }
         let reads_device = matches!(self.work, Work::Read | Work::ReadUnchecked) && !self.subject.is_on_host();
+        let has_two_streams = harness.device().language() == Language::Ptx;
         let mut candidates = Vec::new();
         for geometry in Geometry::candidates(harness.info()) {
             candidates.push((geometry.to_string(), Self { geometry, ..self.clone() }));
-            if reads_device && harness.info().sm.is_some() && geometry.depth > 1 {
+            if reads_device && has_two_streams && geometry.depth > 1 {
                 candidates
                     .push((format!("{geometry}, two streams"), Self { geometry, two_streams: true, ..self.clone() }));
             }
@@ -150,7 +151,7 @@ impl Trial for Pass {
 mod tests {
     use super::*;
     use crate::base::model::{Backend, Fault};
-    use crate::measure::backend::{self, Faulty};
+    use crate::measure::backend::{self, Faulty, Grid};
     use crate::measure::harness::Stop;
 
     /// Vulkan promises only 65,535 in a row.
@@ -159,7 +160,9 @@ mod tests {
         let device = backend::open(&backend::discover(Backend::Wgpu).unwrap().devices[0]).unwrap();
         let geometry = Geometry { threads: 32, depth: 1 };
         let pass = Pass { geometry, ..Pass::reading(&*device, Memory::Device, (65_536 * 32 + 1) * 16, 7).unwrap() };
-        assert!(matches!(&pass.batch(1).unwrap().timed[..], [Op::Launch(launch)] if launch.blocks == 65_537));
+        assert!(
+            matches!(&pass.batch(1).unwrap().timed[..], [Op::Launch(launch)] if launch.grid == Grid::Linear(65_537))
+        );
         pass.attempt(&*device, 1).unwrap();
         assert!(matches!(pass.attempt(&Faulty::new(device, Fault::FlippedBit), 2), Err(Stop::Wrong(_))));
     }

@@ -1,7 +1,9 @@
 //! Every matrix kernel, and the shape of the product that each of its workers computes.
 
+use std::sync::LazyLock;
+
 use super::format::Format;
-use crate::measure::backend::{Kernel, Matrices, Needs, Scalar, Shader};
+use crate::measure::backend::{Element, Kernel, KernelSource, Matrices, Shader, ShaderFeature};
 use crate::ptx;
 
 /// In the order in which they are measured: for each format, the first that a device has is its fastest.
@@ -80,14 +82,14 @@ macro_rules! cuda {
         Variant {
             format: Format::$format,
             instruction: Instruction::$instruction,
-            kernel: Kernel { name: $name, ptx: &[$(ptx!($module)),+], shader: None, cpu: None },
+            kernel: Kernel::of_ptx($name, vec![$(ptx!($module)),+]),
         }
     };
 }
 
 macro_rules! spirv {
     ($name:expr, $needs:expr) => {
-        Some(Shader::Spirv { bytes: include_bytes!(concat!("../../shaders/spirv/", $name, ".spv")), needs: $needs })
+        Shader::spirv(include_bytes!(concat!("../../shaders/spirv/", $name, ".spv")), $needs)
     };
 }
 
@@ -96,19 +98,17 @@ macro_rules! cooperative {
         Variant {
             format: Format::$format,
             instruction: Instruction::Cooperative([$m, $n, $k]),
-            kernel: Kernel {
-                name: concat!($name, "_", $m, "x", $n, "x", $k),
-                ptx: &[],
-                shader: spirv!(
+            kernel: Kernel::of_shader(
+                concat!($name, "_", $m, "x", $n, "x", $k),
+                spirv!(
                     concat!($name, "_", $m, "x", $n, "x", $k),
-                    &[Needs::Matrices(Matrices {
+                    &[ShaderFeature::Matrices(Matrices {
                         shape: [$m, $n, $k],
-                        operand: Scalar::$operand,
-                        accumulator: Scalar::$sum
+                        operand: Element::$operand,
+                        accumulator: Element::$sum
                     })]
                 ),
-                cpu: None,
-            },
+            ),
         }
     };
 }
@@ -118,44 +118,51 @@ macro_rules! fma {
         Variant {
             format: Format::$format,
             instruction: Instruction::Fma,
-            kernel: Kernel { name: $name, ptx: &[ptx!("fma")], shader: spirv!($name, $needs), cpu: None },
+            kernel: Kernel::new(KernelSource {
+                name: $name.into(),
+                ptx: vec![ptx!("fma")],
+                shader: Some(spirv!($name, $needs)),
+                cpu: None,
+            }),
         }
     };
 }
 
 /// Of one format and instruction, the largest shape comes first.
-pub static VARIANTS: [Variant; 30] = [
-    cuda!(Wgmma, Fp16, "wgmma_fp16", "wgmma"),
-    cuda!(Wgmma, Bf16, "wgmma_bf16", "wgmma"),
-    cuda!(Wgmma, Tf32, "wgmma_tf32", "wgmma"),
-    cuda!(Wgmma, Fp8, "wgmma_fp8", "wgmma"),
-    cuda!(Wgmma, Int8, "wgmma_int8", "wgmma"),
-    cuda!(MmaSync, Fp16, "mma_fp16", "mma_sm80", "mma_sm75"),
-    cuda!(MmaSync, Bf16, "mma_bf16", "mma_sm80"),
-    cuda!(MmaSync, Tf32, "mma_tf32", "mma_sm80"),
-    cuda!(MmaSync, Fp8, "mma_fp8", "mma_sm89"),
-    cuda!(MmaSync, Int8, "mma_int8", "mma_sm80", "mma_sm75"),
-    cuda!(MmaSync, Int4, "mma_int4", "mma_sm80"),
-    cuda!(MmaSync, Fp4, "mma_fp4", "mma_sm120a", "mma_sm121a"),
-    cuda!(MmaSync, Mxfp4, "mma_mxfp4", "mma_sm120a", "mma_sm121a"),
-    cuda!(MmaSync, Nvfp4, "mma_nvfp4", "mma_sm120a", "mma_sm121a"),
-    cooperative!(Fp16, "fp16", F16, F32, 16, 16, 16),
-    cooperative!(Fp16, "fp16", F16, F32, 8, 16, 16),
-    cooperative!(Fp16, "fp16", F16, F32, 8, 8, 16),
-    cooperative!(Fp16, "fp16", F16, F32, 8, 8, 8),
-    cooperative!(Bf16, "bf16", Bf16, F32, 16, 16, 16),
-    cooperative!(Bf16, "bf16", Bf16, F32, 8, 16, 16),
-    cooperative!(Bf16, "bf16", Bf16, F32, 8, 8, 16),
-    cooperative!(Fp8, "fp8", E4m3, F32, 16, 16, 32),
-    cooperative!(Fp8, "fp8", E4m3, F32, 16, 16, 16),
-    cooperative!(Int8, "int8", I8, I32, 16, 16, 32),
-    cooperative!(Int8, "int8", I8, I32, 16, 16, 16),
-    cooperative!(Int8, "int8", I8, I32, 8, 16, 32),
-    cooperative!(Int8, "int8", I8, I32, 8, 8, 32),
-    cooperative!(Int8, "int8", I8, I32, 8, 8, 8),
-    fma!(Fp32, "fma_fp32", &[]),
-    fma!(Fp64, "fma_fp64", &[Needs::Float64]),
-];
+pub static VARIANTS: LazyLock<[Variant; 30]> = LazyLock::new(|| {
+    [
+        cuda!(Wgmma, Fp16, "wgmma_fp16", "wgmma"),
+        cuda!(Wgmma, Bf16, "wgmma_bf16", "wgmma"),
+        cuda!(Wgmma, Tf32, "wgmma_tf32", "wgmma"),
+        cuda!(Wgmma, Fp8, "wgmma_fp8", "wgmma"),
+        cuda!(Wgmma, Int8, "wgmma_int8", "wgmma"),
+        cuda!(MmaSync, Fp16, "mma_fp16", "mma_sm80", "mma_sm75"),
+        cuda!(MmaSync, Bf16, "mma_bf16", "mma_sm80"),
+        cuda!(MmaSync, Tf32, "mma_tf32", "mma_sm80"),
+        cuda!(MmaSync, Fp8, "mma_fp8", "mma_sm89"),
+        cuda!(MmaSync, Int8, "mma_int8", "mma_sm80", "mma_sm75"),
+        cuda!(MmaSync, Int4, "mma_int4", "mma_sm80"),
+        cuda!(MmaSync, Fp4, "mma_fp4", "mma_sm120a", "mma_sm121a"),
+        cuda!(MmaSync, Mxfp4, "mma_mxfp4", "mma_sm120a", "mma_sm121a"),
+        cuda!(MmaSync, Nvfp4, "mma_nvfp4", "mma_sm120a", "mma_sm121a"),
+        cooperative!(Fp16, "fp16", F16, F32, 16, 16, 16),
+        cooperative!(Fp16, "fp16", F16, F32, 8, 16, 16),
+        cooperative!(Fp16, "fp16", F16, F32, 8, 8, 16),
+        cooperative!(Fp16, "fp16", F16, F32, 8, 8, 8),
+        cooperative!(Bf16, "bf16", Bf16, F32, 16, 16, 16),
+        cooperative!(Bf16, "bf16", Bf16, F32, 8, 16, 16),
+        cooperative!(Bf16, "bf16", Bf16, F32, 8, 8, 16),
+        cooperative!(Fp8, "fp8", E4m3, F32, 16, 16, 32),
+        cooperative!(Fp8, "fp8", E4m3, F32, 16, 16, 16),
+        cooperative!(Int8, "int8", I8, I32, 16, 16, 32),
+        cooperative!(Int8, "int8", I8, I32, 16, 16, 16),
+        cooperative!(Int8, "int8", I8, I32, 8, 16, 32),
+        cooperative!(Int8, "int8", I8, I32, 8, 8, 32),
+        cooperative!(Int8, "int8", I8, I32, 8, 8, 8),
+        fma!(Fp32, "fma_fp32", &[]),
+        fma!(Fp64, "fma_fp64", &[ShaderFeature::Float64]),
+    ]
+});
 
 pub fn all() -> Vec<&'static Kernel> {
     VARIANTS.iter().map(|variant| &variant.kernel).collect()

@@ -12,7 +12,7 @@ use burst::Burst;
 use format::Format;
 use kernels::{INSTRUCTIONS, Instruction, VARIANTS, Variant};
 pub use product::Product;
-use product::{LAUNCH_NS, VULKAN_LAUNCH_NS};
+use product::{LAUNCH_NS, peak_launch_ns};
 
 use std::sync::LazyLock;
 
@@ -22,7 +22,7 @@ use crate::base::model::{
 };
 use crate::base::stats;
 use crate::base::units::MIB;
-use crate::measure::backend::{self, Device};
+use crate::measure::backend::{self, Device, Language};
 use crate::measure::harness::{Budget, Harness, Measured, Result, Series, Stop, tags};
 
 pub static PROBE: Probe = Probe {
@@ -111,8 +111,9 @@ fn needs(params: &Params, _: &Room) -> Needs {
 fn available(device: &dyn Device, format: Format, wanted: impl Fn(&str) -> bool) -> Result<Vec<&'static Variant>> {
     let mut found: Vec<&Variant> = Vec::new();
     let mut lacking = format!("no chosen instruction of this API takes {}", format.name());
-    let in_language =
-        |it: &&Variant| if device.info().sm.is_some() { !it.kernel.ptx.is_empty() } else { it.kernel.shader.is_some() };
+    // The host has no matrix kernel, and `prepare` gives the reason for that.
+    let language = device.language();
+    let in_language = |it: &&Variant| language == Language::Host || it.kernel.is_written_in(language);
     let of_format = VARIANTS.iter().filter(|it| it.format == format && wanted(it.instruction.name()));
     for variant in of_format.filter(in_language) {
         if found.iter().all(|known| known.instruction.name() != variant.instruction.name()) {
@@ -123,7 +124,7 @@ fn available(device: &dyn Device, format: Format, wanted: impl Fn(&str) -> bool)
             }
         }
     }
-    if found.is_empty() && device.info().sm.is_none() && (format.is_blackwell() || format == Format::Tf32) {
+    if found.is_empty() && language == Language::Shader && (format.is_blackwell() || format == Format::Tf32) {
         lacking = format!("Vulkan's cooperative matrices have no {}", format.name());
     }
     if found.is_empty() && format.is_blackwell() && matches!(device.info().sm, Some(100..120)) {
@@ -153,8 +154,7 @@ impl Cases<'_> {
     fn measure(&mut self, variant: &'static Variant, window: &str, tags: &Case) -> Result<()> {
         let harness = self.harness;
         let seconds = harness.params().number(if window == "burst" { "burst" } else { "seconds" }).unwrap_or_default();
-        let is_vulkan_gpu = harness.info().sm.is_none() && harness.info().is_gpu();
-        let launch_ns = if is_vulkan_gpu { VULKAN_LAUNCH_NS } else { LAUNCH_NS };
+        let launch_ns = peak_launch_ns(harness.device());
         let product = Product::new(harness.device(), variant, harness.nonce(), launch_ns.min(seconds * 1.6e8))?;
         let series = Series::new("throughput", tags, product.gauge(), seconds);
         let measured = if window == "burst" {

@@ -121,7 +121,7 @@ mod tests {
 
     #[test]
     fn the_history_depends_on_the_amount_of_work() {
-        for variant in &VARIANTS {
+        for variant in VARIANTS.iter() {
             let oracle = Oracle::new(variant, &Operands::random(variant, 7), places(variant));
             let mut histories = [(3, 8), (1, 8), (3, 4), (3, 7), (5, 8)].map(|(r, p)| oracle.history(r, p));
             histories.sort_unstable();

@@ -6,20 +6,20 @@ use super::kernels::{Instruction, Variant};
 use super::oracle::{Operands, Oracle, answer};
 use super::packing::{pack, parameters, places};
 use crate::base::model::DeviceInfo;
-use crate::measure::backend::{Batch, Device, Launch, Memory, Op, Role, Slice, Timing};
+use crate::measure::backend::{Batch, Device, Grid, Language, Launch, Memory, Op, Role, Slice, Timing};
 use crate::measure::harness::{Checked, Gauge, Nonces, Result, Stop, Trial};
 
 /// Long enough that a launch's start and end cost under 0.3% of it.
 pub const LAUNCH_NS: f64 = 4e6;
-/// What so many short blocks need instead.
-pub const VULKAN_LAUNCH_NS: f64 = 24e6;
+/// The same for a grid of many short blocks, whose last few leave most of the device idle.
+const MANY_BLOCKS_LAUNCH_NS: f64 = 24e6;
 /// Odd, as every count of rounds is, and more than one so that half of it is some work.
 const FEWEST_ROUNDS: u32 = 3;
 const MOST_ROUNDS: f64 = 1e6;
 
 /// Stands in where the driver does not count a device's units.
 const USUAL_UNITS: u32 = 64;
-/// Vulkan may place blocks unevenly: with 4 to an SM, an H100 lost a fifth of its rate in some runs. Many even out.
+/// Enough to even out the work, on a device that may place blocks unevenly.
 const BLOCKS_PER_UNIT: u32 = 32;
 
 struct Geometry {
@@ -29,19 +29,31 @@ struct Geometry {
 }
 
 impl Geometry {
-    /// On CUDA every SM gets one block.
-    fn new(variant: &Variant, device: &DeviceInfo) -> Self {
-        if device.sm.is_some() {
-            let threads = if variant.instruction == Instruction::Wgmma { 256 } else { 512 };
-            return Self { blocks: device.units.unwrap_or(1), threads, workers_per_block: threads / 32 };
-        }
-        let blocks = if device.is_gpu() { device.units.unwrap_or(USUAL_UNITS) * BLOCKS_PER_UNIT } else { 8 };
-        Self { blocks, threads: 128, workers_per_block: if variant.instruction == Instruction::Fma { 4 } else { 16 } }
+    fn new(variant: &Variant, device: &dyn Device) -> Self {
+        let info = device.info();
+        let blocks = match (device.places_blocks_evenly(), info.is_gpu()) {
+            (true, _) => info.units.unwrap_or(1),
+            (false, true) => info.units.unwrap_or(USUAL_UNITS) * BLOCKS_PER_UNIT,
+            (false, false) => 8,
+        };
+        // Each source fixes these for itself.
+        let (threads, workers_per_block) = match (device.language(), variant.instruction) {
+            (Language::Ptx, Instruction::Wgmma) => (256, 8),
+            (Language::Ptx, _) => (512, 16),
+            (_, Instruction::Fma) => (128, 4),
+            _ => (128, 16),
+        };
+        Self { blocks, threads, workers_per_block }
     }
 
     fn workers(&self) -> u32 {
         self.blocks * self.workers_per_block
     }
+}
+
+/// How long a launch must be for its rate to be the device's peak.
+pub fn peak_launch_ns(device: &dyn Device) -> f64 {
+    if device.info().is_gpu() && !device.places_blocks_evenly() { MANY_BLOCKS_LAUNCH_NS } else { LAUNCH_NS }
 }
 
 pub struct Product {
@@ -50,7 +62,7 @@ pub struct Product {
     operands: Slice,
     parameters: Vec<u32>,
     answers: Slice,
-    /// Each block's cycles and nanoseconds, from the kernels that can tell them.
+    /// Each block's cycles and nanoseconds, which only the PTX kernels write.
     clocks: Option<Slice>,
     rounds: u32,
     passes: u32,
@@ -63,7 +75,7 @@ impl Product {
     /// Grows the work, launch by checked launch, until one takes about `launch_ns`.
     pub fn new(device: &dyn Device, variant: &'static Variant, seed: u32, launch_ns: f64) -> Result<Self> {
         device.prepare(&variant.kernel)?;
-        let (geometry, operands) = (Geometry::new(variant, device.info()), Operands::random(variant, seed));
+        let (geometry, operands) = (Geometry::new(variant, device), Operands::random(variant, seed));
         let (packed, oracle) = (pack(variant, &operands), Oracle::new(variant, &operands, places(variant)));
         let words = |count: u32| device.alloc(Memory::Device, 4 * u64::from(count)).map(|buffer| buffer.whole());
         let mut product = Self {
@@ -71,7 +83,7 @@ impl Product {
             operands: words(packed.len() as u32)?,
             parameters: parameters(variant, &packed),
             answers: words(geometry.workers())?,
-            clocks: device.info().sm.map(|_| words(2 * geometry.blocks)).transpose()?,
+            clocks: (device.language() == Language::Ptx).then(|| words(2 * geometry.blocks)).transpose()?,
             geometry,
             rounds: FEWEST_ROUNDS,
             passes: 1,
@@ -129,11 +141,13 @@ impl Product {
 
 impl Trial for Product {
     fn batch(&self, nonce: u32) -> Result<Batch> {
-        let mut buffers = vec![(Role::Input, self.operands.clone()), (Role::Output, self.answers.clone())];
-        buffers.extend(self.clocks.clone().map(|clocks| (Role::Report, clocks)));
         let Geometry { blocks, threads, .. } = self.geometry;
-        let args = [&[self.rounds, self.passes, nonce], &self.parameters[..]].concat();
-        let launch = Launch { kernel: &self.variant.kernel, buffers, args, work_arg: 0, blocks, threads };
+        let launch = Launch::new(&self.variant.kernel, Grid::Exact([blocks, 1, 1]), [threads, 1, 1])
+            .with_buffers([(Role::Input, &self.operands), (Role::Output, &self.answers)])
+            .with_buffers(self.clocks.iter().map(|clocks| (Role::Report, clocks)))
+            .with_work(self.rounds)
+            .with_scalars([self.passes, nonce])
+            .with_scalars(self.parameters.iter().copied());
         let before = vec![Op::Fill { to: self.answers.clone(), word: nonce }];
         Ok(Batch { before, timed: vec![Op::Launch(launch)], after: Vec::new() })
     }

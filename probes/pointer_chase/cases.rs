@@ -167,7 +167,7 @@ pub fn run(harness: &Harness) -> Result<()> {
     let params = harness.params();
     let cases = Cases {
         harness,
-        walker: Walker::new(harness.device(), Variant::choose(harness, &kernels::CHASE)?)?,
+        walker: Walker::new(harness.device(), Variant::choose(harness, &*kernels::CHASE)?)?,
         seconds: params.number("seconds").unwrap_or_default(),
         most_bytes: harness.device().max_buffer_bytes().min(sizes::MOST_BYTES),
         is_warm: Cell::new(false),

@@ -49,9 +49,8 @@ pub fn link(device: &dyn Device, chain: &Chain, memory: &Slice) -> Result<()> {
         chain.link(&mut memory.words_mut()?);
         return Ok(());
     }
-    let (buffers, args) = (vec![(Role::Output, memory.clone())], chain.args().to_vec());
-    let blocks = chain.nodes.div_ceil(THREADS);
-    Ok(device.run(vec![Op::Launch(Launch { kernel: &LINK, buffers, args, work_arg: 0, blocks, threads: THREADS })])?)
+    let launch = Launch::linear(&LINK, chain.nodes.div_ceil(THREADS), THREADS).with_buffers([(Role::Output, memory)]);
+    Ok(device.run(vec![Op::Launch(launch.with_scalars(chain.args()))])?)
 }
 
 impl Walker {
@@ -101,15 +100,13 @@ impl Trial for Walk<'_> {
     fn batch(&self, nonce: u32) -> Result<Batch> {
         let Walker { variant, out, record } = self.walker;
         let launch = |swept, legs| {
-            let buffers = [(Role::Output, out), (Role::Input, &self.memory), (Role::Report, record)];
-            Op::Launch(Launch {
-                kernel: variant.kernel,
-                buffers: buffers.map(|(role, slice)| (role, slice.clone())).into(),
-                args: [self.chain.args(), [self.start.get(), swept, legs, nonce]].concat(),
-                work_arg: 6,
-                blocks: 1,
-                threads: THREADS,
-            })
+            let launch = Launch::linear(variant.kernel, 1, THREADS)
+                .with_buffers([(Role::Output, out), (Role::Input, &self.memory), (Role::Report, record)])
+                .with_scalars(self.chain.args())
+                .with_scalars([self.start.get(), swept])
+                .with_work(legs)
+                .with_scalars([nonce]);
+            Op::Launch(launch)
         };
         let poison = Op::Fill { to: out.clone(), word: nonce };
         let (before, timed) = match variant.has_timer {

@@ -4,13 +4,11 @@ use rayon::prelude::*;
 
 use super::field::{LOG, LOGGED, MOST_LOGGED, WRONG};
 use super::pattern::Pattern;
-use crate::measure::backend::{Error, Launch, Result};
+use crate::measure::backend::{Launch, Result};
 use crate::probes::memory::pattern::{TILE_WORDS, counter, mix};
 
 pub fn soak(launch: &Launch) -> Result<()> {
-    let [vectors, first_tile, old_seed, old_kind, new_seed, new_kind, visit, nonce] = launch.args[..] else {
-        return Err(Error::Failed("the soak kernel takes eight words".into()));
-    };
+    let [vectors, first_tile, old_seed, old_kind, new_seed, new_kind, visit, nonce] = launch.words()?;
     let (held, next) = (Pattern { seed: old_seed, kind: old_kind }, Pattern { seed: new_seed, kind: new_kind });
     let renew = |(index, words): (usize, &mut [u32])| {
         let (tile, mut digest, mut differences) = (first_tile + index as u32, 0u32, 0);
@@ -26,9 +24,9 @@ pub fn soak(launch: &Launch) -> Result<()> {
         words.iter_mut().enumerate().for_each(|(place, word)| *word = next.word(tile, place as u32));
         (tile, digest, count, logged)
     };
-    let mut data = launch.buffers[0].1.words_mut()?;
+    let mut data = launch.buffer(0)?.words_mut()?;
     let tiles: Vec<_> = data[..4 * vectors as usize].par_chunks_mut(TILE_WORDS).enumerate().map(renew).collect();
-    let mut report = launch.buffers[1].1.words_mut()?;
+    let mut report = launch.buffer(1)?.words_mut()?;
     for (tile, digest, count, logged) in tiles.into_iter().filter(|_| held != Pattern::UNKNOWN) {
         report[counter(tile)] = report[counter(tile)].wrapping_add(digest.wrapping_mul(mix(tile ^ nonce) | 1));
         report[WRONG + counter(tile)] += count;

@@ -2,21 +2,26 @@
 //! since the last one, and writes the next.
 
 use std::cell::{Cell, RefCell};
+use std::sync::LazyLock;
 
 use super::damage::{Damage, WrongWord};
 use super::pattern::Pattern;
 use crate::base::units::{GIB, MIB};
-use crate::measure::backend::{Batch, Device, Kernel, Launch, Memory, Op, Role, Shader, Slice, Timing};
+use crate::measure::backend::{
+    Batch, Device, Kernel, KernelSource, Launch, Memory, Op, Role, Shader, Slice, Timing, Wgsl,
+};
 use crate::measure::harness::{Checked, Result, Stop, Trial};
 use crate::probes::memory::array::VECTOR_BYTES;
 use crate::probes::memory::pattern::{COUNTERS, TILE_BYTES};
 
-pub static KERNEL: Kernel = Kernel {
-    name: "soak",
-    ptx: &[crate::ptx!("soak")],
-    shader: Some(Shader::Wgsl { parts: &[include_str!("../../shaders/soak.wgsl")], entry: "soak", constants: &[] }),
-    cpu: Some(super::cpu::soak),
-};
+pub static KERNEL: LazyLock<Kernel> = LazyLock::new(|| {
+    Kernel::new(KernelSource {
+        name: "soak".into(),
+        ptx: vec![crate::ptx!("soak")],
+        shader: Some(Shader::Wgsl(Wgsl::built_in(&[include_str!("../../shaders/soak.wgsl")], "soak"))),
+        cpu: Some(super::cpu::soak),
+    })
+});
 /// As the kernels have them.
 const THREADS: u32 = 256;
 const VECTORS_A_THREAD: u32 = 4;
@@ -56,14 +61,11 @@ impl Visit<'_> {
 
     fn launch(&self, report: &Slice, index: u32, nonce: u32) -> Op {
         let (Self { segment, held, next }, vectors) = (self, (self.segment.data.bytes() / VECTOR_BYTES) as u32);
-        Op::Launch(Launch {
-            kernel: &KERNEL,
-            buffers: vec![(Role::Output, segment.data.clone()), (Role::Report, report.clone())],
-            args: vec![vectors, self.tiles().start, held.seed, held.kind, next.seed, next.kind, index, nonce],
-            work_arg: 0,
-            blocks: vectors / (THREADS * VECTORS_A_THREAD),
-            threads: THREADS,
-        })
+        let launch = Launch::linear(&KERNEL, vectors / (THREADS * VECTORS_A_THREAD), THREADS)
+            .with_buffers([(Role::Output, &segment.data), (Role::Report, report)])
+            .with_work(vectors)
+            .with_scalars([self.tiles().start, held.seed, held.kind, next.seed, next.kind, index, nonce]);
+        Op::Launch(launch)
     }
 }
 

@@ -18,7 +18,7 @@ pub static PROBE: Probe = Probe {
     spec: &SPEC,
     run: Run::OnDevice {
         run: work::run,
-        kernels: || vec![&field::KERNEL],
+        kernels: || vec![&*field::KERNEL],
         selftest: &[("size", "192KiB"), ("duration", "10ms")],
     },
 };

@@ -58,7 +58,7 @@ impl Cases<'_> {
     /// The lag in microseconds, and the share of a CPU that the wait took.
     fn wake(&self, tags: &Case, kernel_s: f64, round_ns: f64) -> Result<(f64, f64)> {
         let (harness, device) = (self.harness, self.harness.device());
-        Calibration::best_of(|| device.calibrate())?;
+        Calibration::best_of(|| device.clock_calibration()?.calibrate())?;
         let trial = Submitted::new(self.work.of_rounds(device, (kernel_s * 1e9 / round_ns) as u64), Submit::Stamped);
         let waits = (self.seconds / kernel_s).clamp(FEWEST_WAITS, MOST_WAITS) as usize;
         let budget = Budget::Launches(waits);
@@ -117,7 +117,8 @@ impl Cases<'_> {
 
 pub fn run(harness: &Harness) -> Result<()> {
     let (params, work) = (harness.params(), Work::new(harness.device())?);
-    let all = modes(params, harness.info().backend);
+    let waiting = harness.device().wait_modes()?;
+    let all = modes(params, waiting.has_auto_mode());
     if std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value.trim() == "1") {
         harness.note("CUDA_LAUNCH_BLOCKING=1 is set: a CUDA launch does its own waiting, and calibration is coarser.");
     }
@@ -129,7 +130,7 @@ pub fn run(harness: &Harness) -> Result<()> {
         let cases = Cases { harness, work: work.clone(), seconds: params.number("seconds").unwrap_or_default(), mode };
         let plain = cases.tags(Case::new());
         harness.case(&["wake_lag", "launch"], &plain, || {
-            harness.device().set_wait(wait)?;
+            waiting.set_wait(wait)?;
             let round_ns = harness.case(&["wake_lag"], &plain, || cases.round_ns()).unwrap_or(USUAL_ROUND_NS);
             if params.selects("metrics", "launch") {
                 cases.trip(["launch", "submit"], &plain, &Submitted::new(work.clone(), Submit::Direct));

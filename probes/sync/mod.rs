@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use super::{Probe, Run};
 use crate::base::model::{Backend, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room};
 use crate::base::units::MIB;
-use crate::measure::backend::HANDSHAKE;
+use crate::measure::backend::CALIBRATE_CLOCK;
 
 const MODES: [&str; 4] = ["blocking", "yield", "spin", "auto"];
 const NODES: Kind = Kind::Count(1, 100_000);
@@ -19,7 +19,7 @@ pub static PROBE: Probe = Probe {
     spec: &SPEC,
     run: Run::OnDevice {
         run: cases::run,
-        kernels: || vec![&work::SPIN, &HANDSHAKE],
+        kernels: || vec![&*work::SPIN, &*CALIBRATE_CLOCK],
         selftest: &[("modes", "spin"), ("kernels", "50us"), ("nodes", "10"), ("seconds", "1ms")],
     },
 };
@@ -73,13 +73,13 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
     ],
     case_keys: vec![("mode".into(), Kind::Choice(&MODES)), ("kernel".into(), Kind::Duration), ("nodes".into(), NODES)],
     needs,
-    parts: modes,
+    parts: |params, backend| modes(params, backend != Backend::Wgpu),
     ..ProbeSpec::named("sync")
 });
 
-/// Vulkan has no choice of its own to make: told nothing, it blocks.
-fn modes(params: &Params, backend: Backend) -> Vec<String> {
-    let is_usual = |mode: &str| mode != "auto" || backend != Backend::Wgpu || !params.list("modes").is_empty();
+/// The modes to measure. Where the driver has no `auto` mode of its own, that is measured only if it is asked for.
+fn modes(params: &Params, has_auto: bool) -> Vec<String> {
+    let is_usual = |mode: &str| mode != "auto" || has_auto || !params.list("modes").is_empty();
     MODES.into_iter().filter(|mode| params.selects("modes", mode) && is_usual(mode)).map(String::from).collect()
 }
 
@@ -96,6 +96,6 @@ fn needs(params: &Params, _: &Room) -> Needs {
     let seconds = params.number("seconds").unwrap_or_default();
     let waits: f64 = numbers(params, "kernels").map(|kernel_s| seconds.max(cases::FEWEST_WAITS * kernel_s)).sum();
     let graphs: f64 = numbers(params, "nodes").map(|nodes| seconds + nodes * 1e-4).sum();
-    let processes = modes(params, Backend::Cuda).len() as f64;
+    let processes = modes(params, true).len() as f64;
     Needs { seconds: processes * (0.5 + 2.5 * seconds + waits) + graphs, device_bytes: 64 * MIB, ..Needs::default() }
 }

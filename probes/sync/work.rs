@@ -1,20 +1,20 @@
 //! The work whose submission and completion are timed: launches that each carry a value on, and add to a counter.
 
 use std::cell::RefCell;
+use std::sync::LazyLock;
 
 use crate::base::sys::{now_ns, thread_cpu_ns};
 use crate::measure::backend::{
-    Batch, Calibration, Clock, Device, Kernel, Launch, Memory, Op, Role, Shader, Slice, Submit, Timing,
+    Batch, Calibration, Clock, Device, Kernel, KernelSource, Launch, Memory, Op, Role, Shader, Slice, Submit, Timing,
+    Wgsl,
 };
 use crate::measure::harness::{Checked, Result, Stop, Trial};
 use crate::probes::spin;
 
-pub static SPIN: Kernel = Kernel {
-    name: "spin",
-    ptx: &[crate::ptx!("sync")],
-    shader: Some(Shader::Wgsl { parts: &[include_str!("../../shaders/spin.wgsl")], entry: "spin", constants: &[] }),
-    cpu: None,
-};
+pub static SPIN: LazyLock<Kernel> = LazyLock::new(|| {
+    let shader = Some(Shader::Wgsl(Wgsl::built_in(&[include_str!("../../shaders/spin.wgsl")], "spin")));
+    Kernel::new(KernelSource { name: "spin".into(), ptx: vec![crate::ptx!("sync")], shader, cpu: None })
+});
 
 /// As a trial, it is timed by the device.
 #[derive(Clone)]
@@ -50,9 +50,9 @@ impl Trial for Work {
     fn batch(&self, nonce: u32) -> Result<Batch> {
         // The nonce is in the state and not in the arguments, so one graph serves every launch.
         let launch = |(key, rounds): (u32, &u32)| {
-            let buffers = vec![(Role::Output, self.state.clone()), (Role::Report, self.end.clone())];
-            let args = vec![*rounds, spin::MULTIPLIER, key];
-            Op::Launch(Launch { kernel: &SPIN, buffers, args, work_arg: 0, blocks: 1, threads: 1 })
+            let buffers = [(Role::Output, &self.state), (Role::Report, &self.end)];
+            let launch = Launch::linear(&SPIN, 1, 1).with_buffers(buffers);
+            Op::Launch(launch.with_work(*rounds).with_scalars([spin::MULTIPLIER, key]))
         };
         let timed = (0..).zip(&self.rounds).map(launch).collect();
         Ok(Batch { before: vec![Op::Fill { to: self.state.clone(), word: nonce }], timed, after: Vec::new() })
@@ -103,13 +103,13 @@ impl Trial for Submitted {
 
     fn launch(&self, device: &dyn Device, nonce: u32) -> Result<Timing> {
         let (batch, began_ns, cpu_ns) = (self.batch(nonce)?, now_ns(), thread_cpu_ns());
-        let trip = device.round_trip(batch, self.submit)?;
+        let trip = device.round_trips()?.round_trip(batch, self.submit)?;
         let cpu_share = (thread_cpu_ns() - cpu_ns) as f64 / (now_ns() - began_ns) as f64;
         let mut seen = Seen { submit_ns: (trip.submitted_ns - trip.began_ns) as f64, cpu_share, ..Seen::default() };
         let mut elapsed_ns = (trip.woke_ns - trip.began_ns) as f64;
         if self.submit == Submit::Stamped {
             // Anew for each launch: in 60 ms two clocks drift apart by as much as a spinning thread lags.
-            let calibration = Calibration::best_of(|| device.calibrate())?;
+            let calibration = Calibration::best_of(|| device.clock_calibration()?.calibrate())?;
             let end_ticks = match trip.end_ticks {
                 Some(ticks) => ticks,
                 None => bytemuck::pod_read_unaligned(bytemuck::cast_slice(&device.read(&self.work.end)?)),

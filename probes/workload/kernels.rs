@@ -1,45 +1,39 @@
 //! The saxpy kernels at each width, and their form for the host's cores.
 
+use std::sync::LazyLock;
+
 use rayon::prelude::*;
 
 use super::residence;
 use crate::base::sys::now_ns;
-use crate::measure::backend::{Kernel, Launch, Result, Shader};
+use crate::measure::backend::{Error, Kernel, KernelSource, Launch, Result, Scalar, Shader, Wgsl};
 
 /// A task of 256 KiB outweighs its scheduling.
 const TASK_WORDS: usize = 1 << 16;
 
-macro_rules! plain {
-    ($width:literal, $vector:literal) => {
-        Kernel {
-            name: concat!("saxpy_", $width),
-            ptx: &[crate::ptx!("workload")],
-            shader: Some(Shader::Wgsl {
-                parts: &[concat!("alias Vector = ", $vector, ";\n"), include_str!("../../shaders/workload.wgsl")],
-                entry: "saxpy",
-                constants: &[],
-            }),
-            cpu: Some(on_cpu::<{ $width / 4 }>),
-        }
-    };
+/// The kernel whose accesses are of `LANES` floats, as WGSL's type `vector` is.
+fn of_width<const LANES: usize>(name: &str, vector: Option<&str>) -> Kernel {
+    let parts = |vector| ["alias Vector = ", vector, ";\n", include_str!("../../shaders/workload.wgsl")];
+    Kernel::new(KernelSource {
+        name: format!("{name}_{}", 4 * LANES),
+        ptx: vec![crate::ptx!("workload")],
+        shader: vector.map(|vector| Shader::Wgsl(Wgsl::built_in(&parts(vector), "saxpy"))),
+        cpu: Some(on_cpu::<LANES>),
+    })
 }
 
-macro_rules! watched {
-    ($width:literal) => {
-        Kernel {
-            name: concat!("saxpy_watched_", $width),
-            ptx: &[crate::ptx!("workload")],
-            shader: None,
-            cpu: Some(on_cpu::<{ $width / 4 }>),
-        }
-    };
-}
-
-static PLAIN: [Kernel; 3] = [plain!(4, "f32"), plain!(8, "vec2<f32>"), plain!(16, "vec4<f32>")];
-static WATCHED: [Kernel; 3] = [watched!(4), watched!(8), watched!(16)];
+static PLAIN: LazyLock<[Kernel; 3]> = LazyLock::new(|| {
+    [
+        of_width::<1>("saxpy", Some("f32")),
+        of_width::<2>("saxpy", Some("vec2<f32>")),
+        of_width::<4>("saxpy", Some("vec4<f32>")),
+    ]
+});
+static WATCHED: LazyLock<[Kernel; 3]> =
+    LazyLock::new(|| [of_width::<1>, of_width::<2>, of_width::<4>].map(|kernel| kernel("saxpy_watched", None)));
 
 pub fn all() -> Vec<&'static Kernel> {
-    PLAIN.iter().chain(&WATCHED).collect()
+    PLAIN.iter().chain(&*WATCHED).collect()
 }
 
 /// A `watched` kernel takes a ledger as its third buffer.
@@ -49,12 +43,15 @@ pub fn saxpy(width: u32, watched: bool) -> &'static Kernel {
 
 /// A block is a task with one stretch of the arrays, so a grid of 1 keeps one core busy.
 fn on_cpu<const LANES: usize>(launch: &Launch) -> Result<()> {
-    let (accesses, step) = (launch.args[0] as usize, launch.args[1] as usize * LANES);
-    let a = f32::from_bits(launch.args[2]);
-    let (mut y, x) = (launch.buffers[0].1.words_mut()?, launch.buffers[1].1.words()?);
+    let [accesses, stride] = launch.words()?.map(|word| word as usize);
+    let Some(Scalar::F32(a)) = launch.scalars().nth(2) else {
+        return Err(Error::Failed("the third scalar of saxpy must be f32".into()));
+    };
+    let step = stride * LANES;
+    let (mut y, x) = (launch.buffer(0)?.words_mut()?, launch.buffer(1)?.words()?);
     let (y, x): (&mut [f32], &[f32]) = (bytemuck::cast_slice_mut(&mut y), bytemuck::cast_slice(&x));
     let reach = (accesses * step).min(y.len());
-    let stretch = accesses.div_ceil(launch.blocks as usize).max(TASK_WORDS.div_ceil(step)) * step;
+    let stretch = accesses.div_ceil(launch.grid.dimensions()[0] as usize).max(TASK_WORDS.div_ceil(step)) * step;
     let axpy = |y: &mut [f32], x: &[f32]| y.iter_mut().zip(x).for_each(|(y, x)| *y += a * x);
     let task = |(y, x): (&mut [f32], &[f32])| {
         let arrived = now_ns();
@@ -66,7 +63,7 @@ fn on_cpu<const LANES: usize>(launch: &Launch) -> Result<()> {
         (rayon::current_thread_index().unwrap_or_default(), arrived, now_ns())
     };
     let stays: Vec<_> = y[..reach].par_chunks_mut(stretch).zip(x.par_chunks(stretch)).map(task).collect();
-    if let Some((_, ledger)) = launch.buffers.get(2) {
+    if let Some((_, ledger)) = launch.buffers().nth(2) {
         let mut ledger = ledger.words_mut()?;
         stays.into_iter().for_each(|(core, arrived, left)| residence::sign_out(&mut ledger, core, arrived, left));
     }

@@ -145,8 +145,8 @@ fn capacity(harness: &Harness, knobs: &Knobs) -> Result<(u32, f64)> {
     if harness.info().kind == DeviceKind::Host {
         return Ok((1, 1.0));
     }
-    let known =
-        Limits::of_device(harness.info()).ok().zip(harness.device().registers(kernels::saxpy(knobs.width, false)));
+    let registers = harness.device().kernel_resources().and_then(|it| it.registers(kernels::saxpy(knobs.width, false)));
+    let known = Limits::of_device(harness.info()).ok().zip(registers.ok());
     let (limits, registers) = known.ok_or_else(|| {
         Stop::Unsupported("the API tells neither a kernel's registers nor the warps that a unit holds".into())
     })?;

@@ -66,16 +66,15 @@ impl Saxpy {
 
     fn launch_on(&self, y: &Slice, x: &Slice) -> Op {
         let (knobs, blocks) = (self.knobs, self.knobs.blocks(y.bytes()));
-        let ledger = self.ledger.iter().map(|(ledger, _)| (Role::Report, ledger.clone()));
-        let args = [knobs.accesses(y.bytes()), knobs.stride, (self.a as f32).to_bits(), blocks];
-        Op::Launch(Launch {
-            kernel: kernels::saxpy(knobs.width, self.ledger.is_some()),
-            buffers: [(Role::Output, y.clone()), (Role::Input, x.clone())].into_iter().chain(ledger).collect(),
-            args: args.into_iter().chain(self.ledger.as_ref().map(|(_, every)| *every)).collect(),
-            work_arg: 0,
-            blocks,
-            threads: knobs.block,
-        })
+        let launch = Launch::linear(kernels::saxpy(knobs.width, self.ledger.is_some()), blocks, knobs.block)
+            .with_buffers([(Role::Output, y), (Role::Input, x)])
+            .with_buffers(self.ledger.iter().map(|(ledger, _)| (Role::Report, ledger)))
+            .with_work(knobs.accesses(y.bytes()))
+            .with_scalars([knobs.stride])
+            .with_scalars([self.a as f32])
+            .with_scalars([blocks])
+            .with_scalars(self.ledger.as_ref().map(|(_, every)| *every));
+        Op::Launch(launch)
     }
 }
 

@@ -43,17 +43,17 @@ fn verify(calculator: &Calculator, limits: &Limits, kernel: &'static Kernel) -> 
     let compiled = calculator.load(kernel, limits.shared_bytes_per_block_optin)?;
     let agreement =
         limits.verify(&compiled, barriers(kernel, limits.sm).unwrap_or(1), calculator.blocks_per_sm(kernel)?)?;
-    Ok(Verified { name: kernel.name, compiled, agreement })
+    Ok(Verified { name: &kernel.name, compiled, agreement })
 }
 
 pub fn run(device: &DeviceInfo, format: Format) -> Outcome {
     let limits = Limits::of_device(device).or_exit(Exit::Unavailable)?;
     let calculator = Calculator::open(device).or_exit(Exit::Unavailable)?;
     let (mut kernels, mut unsupported) = (Vec::new(), Vec::new());
-    let ours = PROBES.iter().flat_map(|probe| probe.kernels()).chain([&backend::PAUSE]);
+    let ours = PROBES.iter().flat_map(|probe| probe.kernels()).chain([&*backend::PAUSE]);
     for kernel in ours.filter(|kernel| !kernel.ptx.is_empty()) {
         match verify(&calculator, &limits, kernel) {
-            Err(backend::Error::Unsupported(_)) => unsupported.push(kernel.name),
+            Err(backend::Error::Unsupported(_)) => unsupported.push(kernel.name.as_str()),
             verified => kernels.push(verified.or_exit(Exit::Failed)?),
         }
     }

@@ -1,14 +1,14 @@
-//! The work that a device is handed, and what it says of the time taken.
+//! A batch of launches and copies for a device, and the time that its timed part took.
 
-use super::{Error, Kernel, Memory, Result, Slice};
+use super::{Error, Launch, Memory, Result, Role, Slice};
 
 /// Work in three parts, run in order. Queued together, they leave the device no idle gap before the timed part.
 #[derive(Clone, Default)]
 pub struct Batch {
-    /// Poisons the outputs.
+    /// Poisons the outputs: overwrites them, so that a launch which does nothing cannot pass.
     pub before: Vec<Op>,
     pub timed: Vec<Op>,
-    /// Sums the outputs up for the oracle.
+    /// Takes checksums of the outputs for the oracle.
     pub after: Vec<Op>,
 }
 
@@ -20,9 +20,9 @@ pub enum Op {
         from: Slice,
         to: Slice,
     },
-    /// A copy that runs beside the `Copy`s of the timed part, which then holds nothing else, and shares no buffer with
-    /// them. In any other part it is a plain copy.
-    CopyBeside {
+    /// A copy that runs at the same time as the `Copy`s of the timed part. That part must then hold only copies, and the
+    /// two kinds must share no buffer. In the other parts it is a plain copy.
+    ConcurrentCopy {
         from: Slice,
         to: Slice,
     },
@@ -30,28 +30,6 @@ pub enum Op {
         to: Slice,
         word: u32,
     },
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    Input,
-    /// What the launch exists to produce.
-    Output,
-    /// Written too, but about the work: a tally of the inputs, or timestamps.
-    Report,
-}
-
-/// A kernel takes its buffers in order, then its `args`: as parameters in CUDA, as bindings and immediates in a shader.
-#[derive(Clone)]
-pub struct Launch {
-    pub kernel: &'static Kernel,
-    pub buffers: Vec<(Role, Slice)>,
-    pub args: Vec<u32>,
-    /// Which of `args` is the amount of work: elements, or iterations.
-    pub work_arg: usize,
-    /// Vulkan promises only 65,535 in a row, so a shader may get several rows, and spare blocks in the last.
-    pub blocks: u32,
-    pub threads: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -76,40 +54,40 @@ impl Timing {
 impl Op {
     /// Whether it is a copy that the host must carry through a staging buffer.
     pub(super) fn is_staged(&self) -> bool {
-        let (Self::Copy { from, to } | Self::CopyBeside { from, to }) = self else { return false };
+        let (Self::Copy { from, to } | Self::ConcurrentCopy { from, to }) = self else { return false };
         from.memory() == Memory::Staged || to.memory() == Memory::Staged
     }
 
-    pub(super) fn is_beside(&self) -> bool {
-        matches!(self, Self::CopyBeside { .. })
+    pub(super) fn is_concurrent(&self) -> bool {
+        matches!(self, Self::ConcurrentCopy { .. })
     }
 
     pub(super) fn written(&self) -> Vec<&Slice> {
         match self {
             Self::Launch(launch) => {
-                launch.buffers.iter().filter(|(role, _)| *role != Role::Input).map(|(_, slice)| slice).collect()
+                launch.buffers().filter(|(role, _)| *role != Role::Input).map(|(_, slice)| slice).collect()
             }
-            Self::Copy { to, .. } | Self::CopyBeside { to, .. } | Self::Fill { to, .. } => vec![to],
+            Self::Copy { to, .. } | Self::ConcurrentCopy { to, .. } | Self::Fill { to, .. } => vec![to],
         }
     }
 }
 
-/// The source and destination of each `Copy`, and of each `CopyBeside`.
-pub(super) fn lanes(timed: &[Op]) -> Result<[Vec<(&Slice, &Slice)>; 2]> {
-    let mut lanes = [Vec::new(), Vec::new()];
+/// The source and destination of each `Copy` for queue 0, and of each `ConcurrentCopy` for queue 1.
+pub(super) fn copies_by_queue(timed: &[Op]) -> Result<[Vec<(&Slice, &Slice)>; 2]> {
+    let mut queues = [Vec::new(), Vec::new()];
     for op in timed {
-        let (Op::Copy { from, to } | Op::CopyBeside { from, to }) = op else {
+        let (Op::Copy { from, to } | Op::ConcurrentCopy { from, to }) = op else {
             return Err(Error::Failed("only copies can run beside a copy".into()));
         };
-        lanes[usize::from(op.is_beside())].push((from, to));
+        queues[usize::from(op.is_concurrent())].push((from, to));
     }
-    Ok(lanes)
+    Ok(queues)
 }
 
-/// Drives lanes 0 and 1 from a thread each.
-pub(super) fn abreast(drive: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+/// Calls `drive(0)` and `drive(1)` at the same time.
+pub(super) fn on_two_threads(drive: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
     std::thread::scope(|scope| {
-        let beside = scope.spawn(|| drive(1));
-        drive(0).and(beside.join().unwrap_or_else(|_| Err(Error::Failed("the copying thread crashed".into()))))
+        let second = scope.spawn(|| drive(1));
+        drive(0).and(second.join().unwrap_or_else(|_| Err(Error::Failed("the copying thread crashed".into()))))
     })
 }

@@ -2,11 +2,10 @@
 //! a crash is this process's own.
 
 use std::cell::{Cell, RefCell};
-use std::fs::File;
 use std::time::Duration;
 
-use super::{Batch, Buffer, Device, Error, Kernel, Memory, Op, Result, Role, Route, Slice, Timing};
-use super::{Calibration, Submit, Trip, Wait};
+use super::{Batch, Buffer, Device, Error, Kernel, Language, Memory, Op, Result, Role, Slice, Timing};
+use super::{ClockCalibration, FileMapping, KernelResources, PeerCopies, RoundTrip, RoundTrips, Submit, WaitModes};
 use crate::base::model::{DeviceInfo, Fault};
 
 const BLOCK_BYTES: u64 = 4096;
@@ -24,16 +23,18 @@ pub struct Faulty {
 
 fn slices(ops: &[Op], role: Role) -> impl Iterator<Item = &Slice> {
     ops.iter().filter_map(move |op| match op {
-        Op::Launch(launch) => launch.buffers.iter().find(|(given, _)| *given == role).map(|(_, slice)| slice),
-        Op::Copy { to, .. } | Op::CopyBeside { to, .. } | Op::Fill { to, .. } => (role == Role::Output).then_some(to),
+        Op::Launch(launch) => launch.buffers().find(|(given, _)| *given == role).map(|(_, slice)| slice),
+        Op::Copy { to, .. } | Op::ConcurrentCopy { to, .. } | Op::Fill { to, .. } => {
+            (role == Role::Output).then_some(to)
+        }
     })
 }
 
 fn halve(op: &mut Op) {
     let half = |slice: &mut Slice| *slice = slice.part(0, slice.bytes() / 8 * 4);
     match op {
-        Op::Launch(launch) => launch.args[launch.work_arg] /= 2,
-        Op::Copy { from, to } | Op::CopyBeside { from, to } => [from, to].into_iter().for_each(half),
+        Op::Launch(launch) => launch.halve(),
+        Op::Copy { from, to } | Op::ConcurrentCopy { from, to } => [from, to].into_iter().for_each(half),
         Op::Fill { to, .. } => half(to),
     }
 }
@@ -104,6 +105,14 @@ impl Device for Faulty {
         self.inner.info()
     }
 
+    fn language(&self) -> Language {
+        self.inner.language()
+    }
+
+    fn places_blocks_evenly(&self) -> bool {
+        self.inner.places_blocks_evenly()
+    }
+
     fn max_buffer_bytes(&self) -> u64 {
         self.inner.max_buffer_bytes()
     }
@@ -112,20 +121,8 @@ impl Device for Faulty {
         self.inner.alloc(memory, bytes)
     }
 
-    fn map_file(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer> {
-        self.inner.map_file(file, offset, bytes)
-    }
-
-    fn prepare(&self, kernel: &'static Kernel) -> Result<()> {
+    fn prepare(&self, kernel: &Kernel) -> Result<()> {
         self.inner.prepare(kernel)
-    }
-
-    fn reach(&self, peer: &DeviceInfo) -> Result<Route> {
-        self.inner.reach(peer)
-    }
-
-    fn registers(&self, kernel: &'static Kernel) -> Option<u32> {
-        self.inner.registers(kernel)
     }
 
     fn enqueue(&self, mut batch: Batch) -> Result<()> {
@@ -135,19 +132,6 @@ impl Device for Faulty {
         let timing = self.run_damaged(batch, |timed| self.inner.enqueue(timed).and_then(|()| self.inner.wait()))?;
         self.finished.replace(Some(timing));
         Ok(())
-    }
-
-    fn set_wait(&self, wait: Wait) -> Result<()> {
-        self.inner.set_wait(wait)
-    }
-
-    fn round_trip(&self, mut batch: Batch, submit: Submit) -> Result<Trip> {
-        let run = |batch| self.inner.round_trip(batch, submit);
-        if self.tamper(&mut batch) { self.run_damaged(batch, run) } else { run(batch) }
-    }
-
-    fn calibrate(&self) -> Result<Calibration> {
-        self.inner.calibrate()
     }
 
     fn wait(&self) -> Result<Timing> {
@@ -160,5 +144,37 @@ impl Device for Faulty {
 
     fn read(&self, from: &Slice) -> Result<Vec<u32>> {
         self.inner.read(from)
+    }
+
+    /// The only capability that runs timed work, and so the only one that must not reach the inner device directly.
+    fn round_trips(&self) -> Result<&dyn RoundTrips> {
+        self.inner.round_trips().map(|_| self as _)
+    }
+
+    fn file_mapping(&self) -> Result<&dyn FileMapping> {
+        self.inner.file_mapping()
+    }
+
+    fn peer_copies(&self) -> Result<&dyn PeerCopies> {
+        self.inner.peer_copies()
+    }
+
+    fn kernel_resources(&self) -> Result<&dyn KernelResources> {
+        self.inner.kernel_resources()
+    }
+
+    fn wait_modes(&self) -> Result<&dyn WaitModes> {
+        self.inner.wait_modes()
+    }
+
+    fn clock_calibration(&self) -> Result<&dyn ClockCalibration> {
+        self.inner.clock_calibration()
+    }
+}
+
+impl RoundTrips for Faulty {
+    fn round_trip(&self, mut batch: Batch, submit: Submit) -> Result<RoundTrip> {
+        let run = |batch| self.inner.round_trips()?.round_trip(batch, submit);
+        if self.tamper(&mut batch) { self.run_damaged(batch, run) } else { run(batch) }
     }
 }

@@ -2,24 +2,29 @@
 
 mod batch;
 mod buffer;
+mod calibration;
+mod capability;
 mod cpu;
 mod cuda;
 mod discover;
 mod fault;
 mod kernel;
+mod launch;
 pub mod ptxas;
-mod trip;
+#[cfg(test)]
+mod tests;
 mod wgpu;
 
-use std::fs::File;
-
-pub use batch::{Batch, Clock, Launch, Op, Role, Timing};
+pub use batch::{Batch, Clock, Op, Timing};
 pub use buffer::{Buffer, Memory, Slice};
-pub use cuda::{Calculator, HANDSHAKE, PAUSE};
+pub use calibration::Calibration;
+pub use capability::{ClockCalibration, FileMapping, KernelResources, PeerCopies, Route};
+pub use capability::{RoundTrip, RoundTrips, Submit, Wait, WaitModes};
+pub use cuda::{CALIBRATE_CLOCK, Calculator, PAUSE};
 pub use discover::discover;
 pub use fault::Faulty;
-pub use kernel::{Kernel, Matrices, Needs, Ptx, Scalar, Shader};
-pub use trip::{Calibration, Submit, Trip, Wait};
+pub use kernel::{Element, Kernel, KernelSource, Language, Matrices, Ptx, Shader, ShaderFeature, Wgsl};
+pub use launch::{Arg, Grid, Launch, Role, Scalar};
 
 use crate::base::model::{Backend, DeviceInfo};
 
@@ -37,17 +42,19 @@ pub enum Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// How a copy gets from one device to another.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Route {
-    Direct,
-    /// Through the host's memory.
-    Staged,
+fn lacks<T>(reason: &str) -> Result<T> {
+    Err(Error::Unsupported(reason.into()))
 }
 
 /// An open device. It holds one batch at a time: each `enqueue` is followed by one `wait`.
 pub trait Device {
     fn info(&self) -> &DeviceInfo;
+
+    fn language(&self) -> Language;
+
+    /// Whether a grid of one block for each unit is sure to put one block on each. If not, only many blocks give every
+    /// unit a like share of the work.
+    fn places_blocks_evenly(&self) -> bool;
 
     /// The most that one buffer holds: a power of two. Larger arrays are split.
     fn max_buffer_bytes(&self) -> u64;
@@ -55,22 +62,8 @@ pub trait Device {
     /// `bytes` is a positive multiple of 4. The content is undefined.
     fn alloc(&self, memory: Memory, bytes: u64) -> Result<Buffer>;
 
-    /// Lets kernels read part of a file in place. `offset` and the file's length are multiples of 64 KiB. The
-    /// buffer's memory is [`Memory::File`] or [`Memory::LockedFile`].
-    fn map_file(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer>;
-
     /// Loads a kernel, or says what the device lacks for it. Launching loads it too.
-    fn prepare(&self, kernel: &'static Kernel) -> Result<()>;
-
-    /// Lets this device's copies read the buffers of another open device of its backend, if the API has such copies.
-    fn reach(&self, _peer: &DeviceInfo) -> Result<Route> {
-        Err(Error::Unsupported("the API has no copy from one device to another".into()))
-    }
-
-    /// The registers that a thread of the kernel takes, where the driver says.
-    fn registers(&self, _kernel: &'static Kernel) -> Option<u32> {
-        None
-    }
+    fn prepare(&self, kernel: &Kernel) -> Result<()>;
 
     /// Hands a batch to the device, and returns without waiting for it where the API allows.
     fn enqueue(&self, batch: Batch) -> Result<()>;
@@ -84,19 +77,34 @@ pub trait Device {
     /// Reads a slice as words, while no batch is in flight.
     fn read(&self, from: &Slice) -> Result<Vec<u32>>;
 
-    /// Chooses how `round_trip` waits.
-    fn set_wait(&self, wait: Wait) -> Result<()>;
-
-    /// Runs a batch to its end. Its timed part is submitted to the idle device by itself, as an application would.
-    fn round_trip(&self, batch: Batch, submit: Submit) -> Result<Trip>;
-
-    /// Reads the device's clock and the host's together, once.
-    fn calibrate(&self) -> Result<Calibration>;
-
     /// Runs work that is not timed, and waits for it.
     fn run(&self, ops: Vec<Op>) -> Result<()> {
         self.enqueue(Batch { before: ops, ..Batch::default() })?;
         self.wait().map(drop)
+    }
+
+    fn file_mapping(&self) -> Result<&dyn FileMapping> {
+        lacks("the device cannot read a mapped file")
+    }
+
+    fn peer_copies(&self) -> Result<&dyn PeerCopies> {
+        lacks("the API has no copy from one device to another")
+    }
+
+    fn kernel_resources(&self) -> Result<&dyn KernelResources> {
+        lacks("the API does not tell a kernel's registers")
+    }
+
+    fn round_trips(&self) -> Result<&dyn RoundTrips> {
+        lacks("the device cannot time a submission from the host's side")
+    }
+
+    fn wait_modes(&self) -> Result<&dyn WaitModes> {
+        lacks("the device has only one way of waiting")
+    }
+
+    fn clock_calibration(&self) -> Result<&dyn ClockCalibration> {
+        lacks("the device has no clock of its own")
     }
 }
 

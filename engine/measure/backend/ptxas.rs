@@ -20,7 +20,7 @@ pub fn assemble(ptx: &Ptx, arch: Arch) -> Result<()> {
     let run = || {
         let folder = tempfile::tempdir()?;
         let file = folder.path().join(format!("{}.ptx", ptx.name));
-        fs::write(&file, ptx.text)?;
+        fs::write(&file, &*ptx.text)?;
         let cubin = file.with_extension("cubin");
         Command::new("ptxas").arg(format!("--gpu-name={arch}")).arg("-o").args([cubin, file]).output()
     };

@@ -10,8 +10,8 @@ use rayon::prelude::*;
 
 pub(super) use identity::{device, last_level_cache_bytes};
 
-use super::{Batch, Buffer, Calibration, Device, Error, Kernel, Launch, Memory, Op, Result, Route, Slice};
-use super::{Submit, Timing, Trip, Wait};
+use super::{Batch, Buffer, Device, Error, Kernel, Language, Launch, Memory, Op, Result, Slice, Timing};
+use super::{FileMapping, PeerCopies, RoundTrip, RoundTrips, Route, Submit};
 use crate::base::model::DeviceInfo;
 use crate::base::sys::{cpus, now_ns};
 
@@ -50,8 +50,8 @@ impl Op {
     /// Runs the operation with the host's own cores, on memory that they can reach.
     pub fn run_on_host(&self) -> Result<()> {
         match self {
-            Self::Launch(launch) => return code(launch.kernel)?(launch),
-            Self::Copy { from, to } | Self::CopyBeside { from, to } => {
+            Self::Launch(launch) => return code(&launch.kernel)?(launch),
+            Self::Copy { from, to } | Self::ConcurrentCopy { from, to } => {
                 let (from, mut to) = (from.words()?, to.words_mut()?);
                 let tasks = to.par_chunks_mut(TASK_WORDS).zip(from.par_chunks(TASK_WORDS));
                 tasks.for_each(|(to, from)| to.copy_from_slice(from));
@@ -62,18 +62,26 @@ impl Op {
     }
 }
 
-fn run(batch: &Batch) -> Result<Trip> {
+fn run(batch: &Batch) -> Result<RoundTrip> {
     batch.before.iter().try_for_each(Op::run_on_host)?;
     let began_ns = now_ns();
     batch.timed.iter().try_for_each(Op::run_on_host)?;
     let woke_ns = now_ns();
     batch.after.iter().try_for_each(Op::run_on_host)?;
-    Ok(Trip { began_ns, submitted_ns: began_ns, woke_ns, end_ticks: None })
+    Ok(RoundTrip { began_ns, submitted_ns: began_ns, woke_ns, end_ticks: None })
 }
 
 impl Device for Cpu {
     fn info(&self) -> &DeviceInfo {
         &self.info
+    }
+
+    fn language(&self) -> Language {
+        Language::Host
+    }
+
+    fn places_blocks_evenly(&self) -> bool {
+        false
     }
 
     fn max_buffer_bytes(&self) -> u64 {
@@ -87,16 +95,8 @@ impl Device for Cpu {
         }
     }
 
-    fn map_file(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer> {
-        Buffer::of_file(file, offset, bytes)
-    }
-
-    fn prepare(&self, kernel: &'static Kernel) -> Result<()> {
+    fn prepare(&self, kernel: &Kernel) -> Result<()> {
         code(kernel).map(drop)
-    }
-
-    fn reach(&self, _peer: &DeviceInfo) -> Result<Route> {
-        Ok(Route::Direct)
     }
 
     fn enqueue(&self, batch: Batch) -> Result<()> {
@@ -116,23 +116,41 @@ impl Device for Cpu {
         timing.unwrap_or_else(|| Err(Error::Failed("no batch is in flight".into())))
     }
 
-    fn set_wait(&self, _: Wait) -> Result<()> {
-        Err(no_gpu())
-    }
-
-    fn round_trip(&self, batch: Batch, _: Submit) -> Result<Trip> {
-        run(&batch)
-    }
-
-    fn calibrate(&self) -> Result<Calibration> {
-        Err(no_gpu())
-    }
-
     fn write(&self, to: &Slice, bytes: &[u8]) -> Result<()> {
         to.write_on_host(bytes)
     }
 
     fn read(&self, from: &Slice) -> Result<Vec<u32>> {
         Ok(from.words()?.to_vec())
+    }
+
+    fn file_mapping(&self) -> Result<&dyn FileMapping> {
+        Ok(self)
+    }
+
+    fn peer_copies(&self) -> Result<&dyn PeerCopies> {
+        Ok(self)
+    }
+
+    fn round_trips(&self) -> Result<&dyn RoundTrips> {
+        Ok(self)
+    }
+}
+
+impl FileMapping for Cpu {
+    fn map_file(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer> {
+        Buffer::of_file(file, offset, bytes)
+    }
+}
+
+impl PeerCopies for Cpu {
+    fn enable_peer(&self, _peer: &DeviceInfo) -> Result<Route> {
+        Ok(Route::Direct)
+    }
+}
+
+impl RoundTrips for Cpu {
+    fn round_trip(&self, batch: Batch, _: Submit) -> Result<RoundTrip> {
+        run(&batch)
     }
 }

@@ -1,8 +1,8 @@
 //! The driver's own occupancy calculator. It loads kernels, and launches none.
 
-use cudarc::driver::sys::{self, CUfunction, CUfunction_attribute as Attribute};
+use cudarc::driver::sys::{self, CUfunction_attribute as Attribute};
 
-use super::{Cuda, check};
+use super::{Cuda, check, modules};
 use crate::base::model::{Compiled, DeviceInfo};
 use crate::measure::backend::{Kernel, Result};
 
@@ -13,36 +13,23 @@ impl Calculator {
         Cuda::open(device).map(Self)
     }
 
-    fn function(&self, kernel: &Kernel) -> Result<CUfunction> {
-        self.0.context.bind_to_thread()?;
-        self.0.modules.borrow_mut().function(kernel, &self.0.info)
-    }
-
     /// Compiles a kernel, and lets its blocks have up to `shared_bytes` of shared memory.
     pub fn load(&self, kernel: &Kernel, shared_bytes: u32) -> Result<Compiled> {
-        let function = self.function(kernel)?;
-        let attribute = |which| {
-            let mut value = 0;
-            // SAFETY: the function is loaded, and `value` outlives the call.
-            check("cuFuncGetAttribute", unsafe { sys::cuFuncGetAttribute(&mut value, which, function) })
-                .map(|()| value as u32)
-        };
+        let function = self.0.function(kernel)?;
+        let attribute = |which| modules::attribute(function, which);
         let compiled = Compiled {
             registers: attribute(Attribute::CU_FUNC_ATTRIBUTE_NUM_REGS)?,
             static_shared_bytes: attribute(Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?,
             max_threads: attribute(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
         };
-        let dynamic = shared_bytes.saturating_sub(compiled.static_shared_bytes) as i32;
-        // SAFETY: the function is loaded.
-        check("cuFuncSetAttribute", unsafe {
-            sys::cuFuncSetAttribute(function, Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic)
-        })?;
+        let dynamic = shared_bytes.saturating_sub(compiled.static_shared_bytes);
+        self.0.modules.borrow_mut().allow_shared_bytes(function, dynamic)?;
         Ok(compiled)
     }
 
     /// The driver's blocks per SM, as a function of a block's threads and its dynamic shared bytes.
     pub fn blocks_per_sm(&self, kernel: &Kernel) -> Result<impl Fn(u32, u32) -> Result<u32>> {
-        let function = self.function(kernel)?;
+        let function = self.0.function(kernel)?;
         Ok(move |block: u32, dynamic_bytes: u32| {
             let mut blocks = 0;
             // SAFETY: the function is loaded while `self` lives, and `blocks` outlives the call.

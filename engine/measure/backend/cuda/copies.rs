@@ -1,4 +1,4 @@
-//! Copies: on a second stream beside the first, and from another device.
+//! Copies on two streams at once, and copies from another device.
 
 use cudarc::driver::sys::{self, CUresult};
 use cudarc::driver::{CudaContext, CudaStream};
@@ -6,8 +6,8 @@ use cudarc::driver::{CudaContext, CudaStream};
 use super::memory::address;
 use super::{Cuda, check};
 use crate::base::model::DeviceInfo;
-use crate::measure::backend::batch::{abreast, lanes};
-use crate::measure::backend::{Op, Result, Route, Slice};
+use crate::measure::backend::batch::{copies_by_queue, on_two_threads};
+use crate::measure::backend::{Op, PeerCopies, Result, Route, Slice};
 
 pub(super) fn copy(from: &Slice, to: &Slice, stream: &CudaStream) -> Result<()> {
     // SAFETY: both slices hold this many bytes, and live until the batch has ended.
@@ -18,26 +18,28 @@ pub(super) fn copy(from: &Slice, to: &Slice, stream: &CudaStream) -> Result<()> 
 
 impl Cuda {
     /// The second stream starts with the timed part, which ends when both streams have.
-    pub(super) fn issue_abreast(&self, timed: &[Op]) -> Result<()> {
-        let (lanes, streams) = (lanes(timed)?, [&*self.stream, &*self.second_stream]);
+    pub(super) fn issue_on_two_streams(&self, timed: &[Op]) -> Result<()> {
+        let (queued, streams) = (copies_by_queue(timed)?, [&*self.stream, &*self.second_stream]);
         self.second_stream.wait(&self.start)?;
         let issued = if timed.iter().any(Op::is_staged) {
-            // A copy of pageable memory holds its thread.
-            abreast(|lane| {
-                streams[lane].context().bind_to_thread()?;
-                lanes[lane].iter().try_for_each(|(from, to)| copy(from, to, streams[lane]))
+            // A copy of pageable memory blocks the calling thread.
+            on_two_threads(|stream| {
+                streams[stream].context().bind_to_thread()?;
+                queued[stream].iter().try_for_each(|(from, to)| copy(from, to, streams[stream]))
             })
         } else {
-            let turns = (0..lanes[0].len().max(lanes[1].len())).flat_map(|turn| [(0, turn), (1, turn)]);
-            let mut copies = turns.filter_map(|(lane, turn)| Some((lanes[lane].get(turn)?, streams[lane])));
+            let turns = (0..queued[0].len().max(queued[1].len())).flat_map(|turn| [(0, turn), (1, turn)]);
+            let mut copies = turns.filter_map(|(stream, turn)| Some((queued[stream].get(turn)?, streams[stream])));
             copies.try_for_each(|((from, to), stream)| copy(from, to, stream))
         };
         self.stream.join(&self.second_stream)?;
         issued
     }
+}
 
+impl PeerCopies for Cuda {
     /// Without peer access, the driver carries a copy through the host's memory.
-    pub(super) fn enable_peer(&self, peer: &DeviceInfo) -> Result<Route> {
+    fn enable_peer(&self, peer: &DeviceInfo) -> Result<Route> {
         if peer.index == self.info.index {
             return Ok(Route::Direct);
         }

@@ -10,7 +10,7 @@ use memmap2::MmapRaw;
 
 use super::{Cuda, check, describe};
 use crate::measure::backend::buffer::{map_file_pages, no_memory, not_allocated};
-use crate::measure::backend::{Buffer, Error, Memory, Result, Slice};
+use crate::measure::backend::{Buffer, Error, FileMapping, Memory, Result, Slice};
 
 /// `CU_MEM_ALLOCATION_COMP_GENERIC`.
 const COMPRESSED: u8 = 1;
@@ -93,27 +93,6 @@ impl Cuda {
         }
     }
 
-    pub(super) fn file_buffer(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer> {
-        if self.declares("pageable_memory_access") {
-            return Buffer::of_file(file, offset, bytes);
-        }
-        let pages = map_file_pages(file, offset, bytes)?;
-        let (on_host, mut address) = (pages.as_mut_ptr(), 0);
-        // Linux lets a driver lock a shared mapping of a file only for reading.
-        let flags = sys::CU_MEMHOSTREGISTER_DEVICEMAP | sys::CU_MEMHOSTREGISTER_READ_ONLY;
-        // SAFETY: the context is bound. The allocation owns the pages, and unregisters them before they are unmapped.
-        unsafe {
-            sys::cuMemHostRegister_v2(on_host.cast(), pages.len(), flags).result().map_err(|error| {
-                let cause = describe(error.0);
-                Error::Unsupported(format!("the device cannot reach pageable memory, nor register a file: {cause}"))
-            })?;
-            let found = sys::cuMemHostGetDevicePointer_v2(&mut address, on_host.cast(), 0);
-            let allocation = self.own(address, Kind::Registered(pages));
-            check("cuMemHostGetDevicePointer", found)?;
-            Ok(Buffer::on_host(Memory::LockedFile, bytes, on_host, allocation))
-        }
-    }
-
     fn compressible(&self, bytes: u64) -> Result<Allocation> {
         if !self.declares("compression") {
             return Err(Error::Unsupported("the device has no memory compression".into()));
@@ -145,6 +124,30 @@ impl Cuda {
                 return Err(Error::Unsupported("the driver gave plain memory when asked for compressible".into()));
             }
             Ok(allocation)
+        }
+    }
+}
+
+impl FileMapping for Cuda {
+    fn map_file(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer> {
+        self.context.bind_to_thread()?;
+        if self.declares("pageable_memory_access") {
+            return Buffer::of_file(file, offset, bytes);
+        }
+        let pages = map_file_pages(file, offset, bytes)?;
+        let (on_host, mut address) = (pages.as_mut_ptr(), 0);
+        // Linux lets a driver lock a shared mapping of a file only for reading.
+        let flags = sys::CU_MEMHOSTREGISTER_DEVICEMAP | sys::CU_MEMHOSTREGISTER_READ_ONLY;
+        // SAFETY: the context is bound. The allocation owns the pages, and unregisters them before they are unmapped.
+        unsafe {
+            sys::cuMemHostRegister_v2(on_host.cast(), pages.len(), flags).result().map_err(|error| {
+                let cause = describe(error.0);
+                Error::Unsupported(format!("the device cannot reach pageable memory, nor register a file: {cause}"))
+            })?;
+            let found = sys::cuMemHostGetDevicePointer_v2(&mut address, on_host.cast(), 0);
+            let allocation = self.own(address, Kind::Registered(pages));
+            check("cuMemHostGetDevicePointer", found)?;
+            Ok(Buffer::on_host(Memory::LockedFile, bytes, on_host, allocation))
         }
     }
 }

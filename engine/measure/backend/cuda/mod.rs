@@ -2,41 +2,40 @@
 #![allow(unsafe_code)]
 
 mod calculator;
+mod calibration;
 mod copies;
-mod handshake;
 mod identity;
+mod launch;
 mod memory;
 mod modules;
-mod trip;
+mod round_trip;
 
 use std::cell::RefCell;
-use std::ffi::c_void;
-use std::fs::File;
-use std::ptr::null_mut;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use cudarc::driver::sys::{self, CUevent_flags, CUresult};
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream, DriverError};
 
 pub use calculator::Calculator;
-pub use handshake::HANDSHAKE;
+pub use calibration::CALIBRATE_CLOCK;
 pub(super) use identity::{all_hidden, devices};
 use memory::address;
 
-use super::{Batch, Buffer, Clock, Device, Error, Kernel, Launch, Memory, Op, Result, Route, Slice, Timing};
-use super::{Calibration, Submit, Trip, Wait};
+use super::{Batch, Buffer, Clock, Device, Error, Kernel, Language, Launch, Memory, Op, Result, Slice, Timing};
+use super::{ClockCalibration, FileMapping, KernelResources, PeerCopies, RoundTrips, WaitModes};
 use crate::base::model::DeviceInfo;
 
 /// Keeps the device busy while the host queues the timed work, so that the host's delay is not timed. It ends by
 /// itself: a gate that waits for the host deadlocks under lazy loading or `CUDA_LAUNCH_BLOCKING=1`.
-pub static PAUSE: Kernel = Kernel { name: "pause", ptx: &[crate::ptx!("pause")], shader: None, cpu: None };
+pub static PAUSE: LazyLock<Kernel> = LazyLock::new(|| Kernel::of_ptx("pause", vec![crate::ptx!("pause")]));
 const PAUSE_CYCLES: u32 = 80_000;
 
 pub(super) struct Cuda {
     info: DeviceInfo,
-    /// Before the context, which must outlive it.
-    graph: RefCell<Option<trip::Graph>>,
-    mail: RefCell<Option<Buffer>>,
+    /// Declared before the context, so that it is dropped first.
+    graph: RefCell<Option<round_trip::Graph>>,
+    /// Pinned memory for calibration, allocated at its first use.
+    shared_clocks: RefCell<Option<Buffer>>,
     context: Arc<CudaContext>,
     stream: Arc<CudaStream>,
     second_stream: Arc<CudaStream>,
@@ -80,31 +79,23 @@ impl Cuda {
             end: event()?,
             context,
             graph: RefCell::default(),
-            mail: RefCell::default(),
+            shared_clocks: RefCell::default(),
             modules: RefCell::default(),
             in_flight: RefCell::default(),
         })
     }
 
-    fn launch(&self, launch: &Launch) -> Result<()> {
-        let function = self.modules.borrow_mut().function(launch.kernel, &self.info)?;
-        let addresses = launch.buffers.iter().map(|(_, slice)| address(slice)).collect::<Result<Vec<_>>>()?;
-        let pointers = addresses.iter().map(|address| std::ptr::from_ref(address).cast::<c_void>());
-        let args = launch.args.iter().map(|arg| std::ptr::from_ref(arg).cast());
-        let mut params: Vec<_> = pointers.chain(args).map(<*const c_void>::cast_mut).collect();
-        let (blocks, threads, stream) = (launch.blocks, launch.threads, self.stream.cu_stream());
-        // SAFETY: the driver copies the parameters during the call. Each kernel takes its pointers, then its words,
-        // and stays inside the lengths that they give.
-        check(launch.kernel.name, unsafe {
-            sys::cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, params.as_mut_ptr(), null_mut())
-        })
+    /// Does what a kernel's first launch would, so that it is not timed.
+    fn prepare_launches(&self, ops: &[Op]) -> Result<()> {
+        ops.iter()
+            .try_for_each(|op| if let Op::Launch(launch) = op { self.function_for(launch).map(drop) } else { Ok(()) })
     }
 
     fn issue(&self, op: &Op) -> Result<()> {
         let stream = self.stream.cu_stream();
         match op {
             Op::Launch(launch) => self.launch(launch),
-            Op::Copy { from, to } | Op::CopyBeside { from, to } => copies::copy(from, to, &self.stream),
+            Op::Copy { from, to } | Op::ConcurrentCopy { from, to } => copies::copy(from, to, &self.stream),
             // SAFETY: the slice holds this many words, and lives until the batch has ended.
             Op::Fill { to, word } => check("cuMemsetD32Async", unsafe {
                 sys::cuMemsetD32Async(address(to)?, *word, to.bytes() as usize / 4, stream)
@@ -113,22 +104,17 @@ impl Cuda {
     }
 
     fn issue_all(&self, batch: &Batch) -> Result<()> {
-        for op in &batch.timed {
-            if let Op::Launch(launch) = op {
-                self.prepare(launch.kernel)?;
-            }
-        }
+        self.prepare_launches(&batch.timed)?;
         batch.before.iter().try_for_each(|op| self.issue(op))?;
         if batch.timed.iter().any(Op::is_staged) {
             // The host does the staging, and would get a head start while the device is still busy.
             self.stream.synchronize()?;
         } else if !batch.timed.is_empty() {
-            let args = vec![PAUSE_CYCLES];
-            self.launch(&Launch { kernel: &PAUSE, buffers: Vec::new(), args, work_arg: 0, blocks: 1, threads: 1 })?;
+            self.launch(&Launch::linear(&PAUSE, 1, 1).with_work(PAUSE_CYCLES))?;
         }
         self.start.record(&self.stream)?;
-        match batch.timed.iter().any(Op::is_beside) {
-            true => self.issue_abreast(&batch.timed)?,
+        match batch.timed.iter().any(Op::is_concurrent) {
+            true => self.issue_on_two_streams(&batch.timed)?,
             false => batch.timed.iter().try_for_each(|op| self.issue(op))?,
         }
         self.end.record(&self.stream)?;
@@ -141,6 +127,14 @@ impl Device for Cuda {
         &self.info
     }
 
+    fn language(&self) -> Language {
+        Language::Ptx
+    }
+
+    fn places_blocks_evenly(&self) -> bool {
+        true
+    }
+
     fn max_buffer_bytes(&self) -> u64 {
         // Kernels count 16-byte vectors in 32 bits.
         1 << 35
@@ -151,27 +145,8 @@ impl Device for Cuda {
         self.allocate(memory, bytes)
     }
 
-    fn map_file(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer> {
-        self.context.bind_to_thread()?;
-        self.file_buffer(file, offset, bytes)
-    }
-
-    fn prepare(&self, kernel: &'static Kernel) -> Result<()> {
-        self.context.bind_to_thread()?;
-        self.modules.borrow_mut().function(kernel, &self.info).map(drop)
-    }
-
-    fn reach(&self, peer: &DeviceInfo) -> Result<Route> {
-        self.enable_peer(peer)
-    }
-
-    fn registers(&self, kernel: &'static Kernel) -> Option<u32> {
-        self.context.bind_to_thread().ok()?;
-        let function = self.modules.borrow_mut().function(kernel, &self.info).ok()?;
-        let (mut count, attribute) = (0, sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_NUM_REGS);
-        // SAFETY: the function is loaded, and `count` outlives the call.
-        unsafe { sys::cuFuncGetAttribute(&mut count, attribute, function) }.result().ok()?;
-        u32::try_from(count).ok()
+    fn prepare(&self, kernel: &Kernel) -> Result<()> {
+        self.function(kernel).map(drop)
     }
 
     fn enqueue(&self, batch: Batch) -> Result<()> {
@@ -186,20 +161,6 @@ impl Device for Cuda {
         self.stream.synchronize()?;
         self.in_flight.take();
         Ok(Timing { elapsed_ns: f64::from(self.start.elapsed_ms(&self.end)?) * 1e6, clock: Clock::Device })
-    }
-
-    fn set_wait(&self, wait: Wait) -> Result<()> {
-        self.schedule(wait)
-    }
-
-    fn round_trip(&self, batch: Batch, submit: Submit) -> Result<Trip> {
-        self.context.bind_to_thread()?;
-        self.trip(&batch, submit).inspect_err(|_| _ = self.stream.synchronize())
-    }
-
-    fn calibrate(&self) -> Result<Calibration> {
-        self.prepare(&HANDSHAKE)?;
-        self.handshake()
     }
 
     fn write(&self, to: &Slice, bytes: &[u8]) -> Result<()> {
@@ -227,5 +188,29 @@ impl Device for Cuda {
         })?;
         self.stream.synchronize()?;
         Ok(words)
+    }
+
+    fn file_mapping(&self) -> Result<&dyn FileMapping> {
+        Ok(self)
+    }
+
+    fn peer_copies(&self) -> Result<&dyn PeerCopies> {
+        Ok(self)
+    }
+
+    fn kernel_resources(&self) -> Result<&dyn KernelResources> {
+        Ok(self)
+    }
+
+    fn round_trips(&self) -> Result<&dyn RoundTrips> {
+        Ok(self)
+    }
+
+    fn wait_modes(&self) -> Result<&dyn WaitModes> {
+        Ok(self)
+    }
+
+    fn clock_calibration(&self) -> Result<&dyn ClockCalibration> {
+        Ok(self)
     }
 }

@@ -1,21 +1,25 @@
 //! Loading PTX, which the driver compiles. A module is loaded when it is first needed, so one that is too new for
 //! the driver costs only its own kernels.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{self, CUfunction, CUmodule, CUresult};
+use cudarc::driver::sys::{self, CUfunction, CUfunction_attribute as Attribute, CUmodule, CUresult};
 
-use super::{check, describe};
+use super::{Cuda, check, describe};
 use crate::base::model::DeviceInfo;
-use crate::measure::backend::{Error, Kernel, Ptx, Result};
+use crate::measure::backend::{Error, Kernel, KernelResources, Ptx, Result};
 
 /// Modules live as long as their context.
 #[derive(Default)]
 pub(super) struct Modules {
-    modules: HashMap<&'static str, CUmodule>,
-    functions: HashMap<&'static str, CUfunction>,
+    /// By their text, since two modules may have one name.
+    modules: HashMap<Cow<'static, str>, CUmodule>,
+    functions: HashMap<Kernel, CUfunction>,
+    /// The limit of dynamic shared memory, for each function that has had it set.
+    shared_bytes: HashMap<CUfunction, u32>,
 }
 
 fn c_text(text: &str) -> Result<CString> {
@@ -23,7 +27,7 @@ fn c_text(text: &str) -> Result<CString> {
 }
 
 fn load(ptx: &Ptx, device: &DeviceInfo) -> Result<CUmodule> {
-    let (text, mut module) = (c_text(ptx.text)?, null_mut());
+    let (text, mut module) = (c_text(&ptx.text)?, null_mut());
     // SAFETY: the context is bound, and the text ends in NUL.
     match unsafe { sys::cuModuleLoadData(&mut module, text.as_ptr().cast()) } {
         CUresult::CUDA_SUCCESS => Ok(module),
@@ -41,19 +45,52 @@ fn load(ptx: &Ptx, device: &DeviceInfo) -> Result<CUmodule> {
 
 impl Modules {
     pub(super) fn function(&mut self, kernel: &Kernel, device: &DeviceInfo) -> Result<CUfunction> {
-        if let Some(function) = self.functions.get(kernel.name) {
+        if let Some(function) = self.functions.get(kernel) {
             return Ok(*function);
         }
         let ptx = kernel.ptx_for(device.sm.unwrap_or_default()).map_err(Error::Unsupported)?;
-        let module = match self.modules.get(ptx.name) {
+        let module = match self.modules.get(&ptx.text) {
             Some(module) => *module,
-            None => *self.modules.entry(ptx.name).or_insert(load(ptx, device)?),
+            None => *self.modules.entry(ptx.text.clone()).or_insert(load(ptx, device)?),
         };
-        let (name, mut function) = (c_text(kernel.name)?, null_mut());
+        let (name, mut function) = (c_text(&kernel.name)?, null_mut());
         // SAFETY: the module is loaded, and the name ends in NUL. Asking for the function also ends lazy loading,
         // which would otherwise fall inside its first launch.
-        check(kernel.name, unsafe { sys::cuModuleGetFunction(&mut function, module, name.as_ptr()) })?;
-        self.functions.insert(kernel.name, function);
+        check(&kernel.name, unsafe { sys::cuModuleGetFunction(&mut function, module, name.as_ptr()) })?;
+        self.functions.insert(kernel.clone(), function);
         Ok(function)
+    }
+
+    /// The limit is only ever raised, so that every launch which was prepared earlier can still run.
+    pub(super) fn allow_shared_bytes(&mut self, function: CUfunction, bytes: u32) -> Result<()> {
+        if self.shared_bytes.get(&function).is_some_and(|allowed| *allowed >= bytes) {
+            return Ok(());
+        }
+        // SAFETY: the function is loaded.
+        check("cuFuncSetAttribute", unsafe {
+            sys::cuFuncSetAttribute(function, Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes as i32)
+        })?;
+        self.shared_bytes.insert(function, bytes);
+        Ok(())
+    }
+}
+
+pub(super) fn attribute(function: CUfunction, which: Attribute) -> Result<u32> {
+    let mut value = 0;
+    // SAFETY: the function is loaded, and `value` outlives the call.
+    check("cuFuncGetAttribute", unsafe { sys::cuFuncGetAttribute(&mut value, which, function) })?;
+    Ok(value as u32)
+}
+
+impl Cuda {
+    pub(super) fn function(&self, kernel: &Kernel) -> Result<CUfunction> {
+        self.context.bind_to_thread()?;
+        self.modules.borrow_mut().function(kernel, &self.info)
+    }
+}
+
+impl KernelResources for Cuda {
+    fn registers(&self, kernel: &Kernel) -> Result<u32> {
+        attribute(self.function(kernel)?, Attribute::CU_FUNC_ATTRIBUTE_NUM_REGS)
     }
 }

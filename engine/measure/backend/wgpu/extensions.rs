@@ -6,8 +6,8 @@ use ash::vk;
 use wgpu::hal::api::Vulkan;
 
 use super::failed;
-use super::lanes::copy_family;
-use crate::measure::backend::{Error, Matrices, Needs, Result, Scalar};
+use super::transfer_queue::copy_family;
+use crate::measure::backend::{Element, Error, Matrices, Result, ShaderFeature};
 
 /// The features structure of `VK_KHR_shader_bfloat16` or `VK_EXT_shader_float8`, which ash 0.38 lacks. Each is a
 /// run of flags, with the type first and its use in cooperative matrices last.
@@ -26,36 +26,36 @@ unsafe impl vk::ExtendsPhysicalDeviceFeatures2 for TypeFeatures {}
 const NEWER_TYPES: [(&CStr, i32); 2] =
     [(c"VK_KHR_shader_bfloat16", 1_000_141_000), (c"VK_EXT_shader_float8", 1_000_567_000)];
 
-fn scalar(component: vk::ComponentTypeKHR) -> Option<Scalar> {
+fn scalar(component: vk::ComponentTypeKHR) -> Option<Element> {
     match component {
-        vk::ComponentTypeKHR::FLOAT16 => Some(Scalar::F16),
-        vk::ComponentTypeKHR::FLOAT32 => Some(Scalar::F32),
-        vk::ComponentTypeKHR::SINT8 => Some(Scalar::I8),
-        vk::ComponentTypeKHR::SINT32 => Some(Scalar::I32),
-        _ if component.as_raw() == 1_000_141_000 => Some(Scalar::Bf16),
-        _ if component.as_raw() == 1_000_491_002 => Some(Scalar::E4m3),
+        vk::ComponentTypeKHR::FLOAT16 => Some(Element::F16),
+        vk::ComponentTypeKHR::FLOAT32 => Some(Element::F32),
+        vk::ComponentTypeKHR::SINT8 => Some(Element::I8),
+        vk::ComponentTypeKHR::SINT32 => Some(Element::I32),
+        _ if component.as_raw() == 1_000_141_000 => Some(Element::Bf16),
+        _ if component.as_raw() == 1_000_491_002 => Some(Element::E4m3),
         _ => None,
     }
 }
 
 #[derive(Default)]
 pub(super) struct Extensions {
-    granted: Vec<Needs>,
+    granted: Vec<ShaderFeature>,
     /// The alignment of imported host memory, where it can be imported.
     pub(super) import_alignment: Option<u64>,
     pub(super) copy_family: Option<u32>,
 }
 
 impl Extensions {
-    pub(super) fn require(&self, needs: Needs) -> Result<()> {
+    pub(super) fn require(&self, needs: ShaderFeature) -> Result<()> {
         if self.granted.contains(&needs) {
             return Ok(());
         }
         Err(Error::Unsupported(match needs {
-            Needs::Float64 => "the Vulkan driver lacks shaderFloat64".into(),
-            Needs::SubgroupClock => "the Vulkan driver lacks shaderSubgroupClock (VK_KHR_shader_clock)".into(),
-            Needs::DeviceClock => "the Vulkan driver lacks shaderDeviceClock (VK_KHR_shader_clock)".into(),
-            Needs::Matrices(Matrices { operand, accumulator, .. }) => format!(
+            ShaderFeature::Float64 => "the Vulkan driver lacks shaderFloat64".into(),
+            ShaderFeature::SubgroupClock => "the Vulkan driver lacks shaderSubgroupClock (VK_KHR_shader_clock)".into(),
+            ShaderFeature::DeviceClock => "the Vulkan driver lacks shaderDeviceClock (VK_KHR_shader_clock)".into(),
+            ShaderFeature::Matrices(Matrices { operand, accumulator, .. }) => format!(
                 "the Vulkan driver lists no {operand:?} matrices with {accumulator:?} sums in a shape that echolock has \
                  (VK_KHR_cooperative_matrix)"
             ),
@@ -63,7 +63,7 @@ impl Extensions {
     }
 }
 
-fn matrices(hal: &wgpu::hal::vulkan::Adapter) -> Vec<Needs> {
+fn matrices(hal: &wgpu::hal::vulkan::Adapter) -> Vec<ShaderFeature> {
     let shared = hal.shared_instance();
     let extension = ash::khr::cooperative_matrix::Instance::new(shared.entry(), shared.raw_instance());
     // SAFETY: the caller has seen that the device has the extension.
@@ -72,7 +72,11 @@ fn matrices(hal: &wgpu::hal::vulkan::Adapter) -> Vec<Needs> {
         let plain = listed.scope == vk::ScopeKHR::SUBGROUP && listed.saturating_accumulation == vk::FALSE;
         (plain && listed.a_type == listed.b_type && listed.c_type == listed.result_type).then_some(())?;
         let shape = [listed.m_size, listed.n_size, listed.k_size];
-        Some(Needs::Matrices(Matrices { shape, operand: scalar(listed.a_type)?, accumulator: scalar(listed.c_type)? }))
+        Some(ShaderFeature::Matrices(Matrices {
+            shape,
+            operand: scalar(listed.a_type)?,
+            accumulator: scalar(listed.c_type)?,
+        }))
     };
     listed.unwrap_or_default().iter().filter_map(usable).collect()
 }
@@ -136,11 +140,11 @@ pub(super) fn open(adapter: &wgpu::Adapter) -> Result<(wgpu::Device, wgpu::Queue
             names.push(name);
         }
     }
-    names.extend(super::trip::can_calibrate(&hal).then_some(ash::ext::calibrated_timestamps::NAME));
+    names.extend(super::round_trip::can_calibrate(&hal).then_some(ash::ext::calibrated_timestamps::NAME));
     let flags = [
-        (clock.shader_subgroup_clock == vk::TRUE, Needs::SubgroupClock),
-        (clock.shader_device_clock == vk::TRUE, Needs::DeviceClock),
-        (features.contains(Features::SHADER_F64), Needs::Float64),
+        (clock.shader_subgroup_clock == vk::TRUE, ShaderFeature::SubgroupClock),
+        (clock.shader_device_clock == vk::TRUE, ShaderFeature::DeviceClock),
+        (features.contains(Features::SHADER_F64), ShaderFeature::Float64),
     ];
     extensions.granted.extend(flags.into_iter().filter_map(|(granted, needs)| granted.then_some(needs)));
     if features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX) {

@@ -9,7 +9,7 @@ use wgpu::hal::api::Vulkan;
 
 use super::{Wgpu, failed};
 use crate::measure::backend::buffer::{map_file_pages, map_pages, no_memory, not_allocated};
-use crate::measure::backend::{Buffer, Error, Memory, Result, Slice};
+use crate::measure::backend::{Buffer, Error, FileMapping, Memory, Result, Slice};
 
 const USAGE: wgpu::BufferUsages =
     wgpu::BufferUsages::STORAGE.union(wgpu::BufferUsages::COPY_SRC).union(wgpu::BufferUsages::COPY_DST);
@@ -70,17 +70,6 @@ impl Wgpu {
             Memory::Staged => Buffer::of_pages(memory, bytes),
             Memory::File | Memory::LockedFile => Err(not_allocated()),
         }
-    }
-
-    /// Vulkan has no faults: a driver may lock what it imports.
-    pub(super) fn file_buffer(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer> {
-        self.import_alignment()?;
-        // Asking is not harmless: after refusing a small import, driver 580 also fails the next allocation.
-        if self.device.adapter_info().vendor == NVIDIA {
-            let lacking = "NVIDIA's Vulkan driver cannot import a read-only mapping of a file, as its CUDA driver can";
-            return Err(Error::Unsupported(lacking.into()));
-        }
-        self.host_buffer(Memory::LockedFile, bytes, Some(Arc::new(map_file_pages(file, offset, bytes)?)))
     }
 
     fn import_alignment(&self) -> Result<u64> {
@@ -145,5 +134,18 @@ impl Wgpu {
                 self.own(self.device.create_buffer_from_hal::<Vulkan>(managed, &descriptor(bytes)), pages.clone());
             Ok(Buffer::on_host(memory, bytes, address.map_err(refused)?, owner))
         }
+    }
+}
+
+impl FileMapping for Wgpu {
+    /// A Vulkan device cannot take page faults, so the driver may read and lock all that it imports.
+    fn map_file(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer> {
+        self.import_alignment()?;
+        // Asking is not harmless: after refusing a small import, driver 580 also fails the next allocation.
+        if self.device.adapter_info().vendor == NVIDIA {
+            let lacking = "NVIDIA's Vulkan driver cannot import a read-only mapping of a file, as its CUDA driver can";
+            return Err(Error::Unsupported(lacking.into()));
+        }
+        self.host_buffer(Memory::LockedFile, bytes, Some(Arc::new(map_file_pages(file, offset, bytes)?)))
     }
 }

@@ -4,50 +4,44 @@
 
 mod extensions;
 mod identity;
-mod lanes;
 mod memory;
 mod pipelines;
+mod round_trip;
+mod shaders;
 mod staging;
 mod timer;
-mod trip;
+mod transfer_queue;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::fs::File;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 pub(super) use identity::devices;
 use memory::raw;
 use timer::Timer;
 
-use super::batch::{abreast, lanes};
-use super::{Batch, Buffer, Device, Error, Kernel, Launch, Memory, Op, Result, Role, Shader, Slice, Timing};
-use super::{Calibration, Submit, Trip, Wait};
+use super::batch::{copies_by_queue, on_two_threads};
+use super::{Batch, Buffer, Device, Error, Kernel, Language, Launch, Memory, Op, Result, Role, Shader, Slice, Timing};
+use super::{ClockCalibration, FileMapping, RoundTrips, Wait, WaitModes, Wgsl};
 use crate::base::model::DeviceInfo;
 use crate::base::sys::now_ns;
 
 /// wgpu can only clear a buffer to zero.
-static FILL: Kernel = Kernel {
-    name: "fill",
-    ptx: &[],
-    shader: Some(Shader::Wgsl {
-        parts: &[include_str!("../../../../shaders/fill.wgsl")],
-        entry: "fill",
-        constants: &[],
-    }),
-    cpu: None,
-};
+static FILL: LazyLock<Kernel> = LazyLock::new(|| {
+    Kernel::of_shader("fill", Shader::Wgsl(Wgsl::built_in(&[include_str!("../../../../shaders/fill.wgsl")], "fill")))
+});
 
 pub(super) struct Wgpu {
     info: DeviceInfo,
     stages: RefCell<Vec<Buffer>>,
     in_flight: RefCell<Option<InFlight>>,
-    modules: RefCell<HashMap<&'static str, wgpu::ShaderModule>>,
-    pipelines: RefCell<HashMap<(&'static str, u32), wgpu::ComputePipeline>>,
+    modules: RefCell<HashMap<Kernel, Rc<shaders::Module>>>,
+    pipelines: RefCell<HashMap<pipelines::Key, wgpu::ComputePipeline>>,
     timer: Option<Timer>,
     waiting: Cell<Wait>,
     extensions: extensions::Extensions,
-    /// The first that wgpu has reported. Its default is to panic.
+    /// The first error that wgpu has reported. Without a handler it would panic.
     error: Arc<Mutex<Option<String>>>,
     queue: wgpu::Queue,
     device: wgpu::Device,
@@ -103,16 +97,13 @@ impl Wgpu {
         for op in ops {
             match op {
                 Op::Launch(launch) => self.dispatch(encoder, &[launch])?,
-                Op::Copy { from, to } | Op::CopyBeside { from, to } => {
+                Op::Copy { from, to } | Op::ConcurrentCopy { from, to } => {
                     encoder.copy_buffer_to_buffer(raw(from)?, from.offset(), raw(to)?, to.offset(), from.bytes());
                 }
                 Op::Fill { to, word } => {
-                    let (words, buffers) = ((to.bytes() / 4) as u32, vec![(Role::Output, to.clone())]);
-                    let (args, blocks) = (vec![words, *word], words.div_ceil(1024));
-                    self.dispatch(
-                        encoder,
-                        &[&Launch { kernel: &FILL, buffers, args, work_arg: 0, blocks, threads: 128 }],
-                    )?;
+                    let words = (to.bytes() / 4) as u32;
+                    let launch = Launch::linear(&FILL, words.div_ceil(1024), 128).with_buffers([(Role::Output, to)]);
+                    self.dispatch(encoder, &[&launch.with_work(words).with_scalars([*word])])?;
                 }
             }
         }
@@ -148,12 +139,13 @@ impl Wgpu {
     fn run_timed_by_host(&self, batch: &Batch) -> Result<Timing> {
         self.submit(&batch.before)?;
         self.finish(None)?;
-        let timing = match (batch.timed.iter().any(Op::is_beside), batch.timed.iter().any(Op::is_staged)) {
-            (true, false) => self.copy_abreast(lanes(&batch.timed)?)?,
+        let timing = match (batch.timed.iter().any(Op::is_concurrent), batch.timed.iter().any(Op::is_staged)) {
+            (true, false) => self.copy_on_two_queues(copies_by_queue(&batch.timed)?)?,
             (true, true) => {
-                let (lanes, stagers) = (lanes(&batch.timed)?, [self.stager(0)?, self.stager(1)?]);
-                let drive = |lane: usize| lanes[lane].iter().try_for_each(|(from, to)| stagers[lane].copy(from, to));
-                self.time_on_host(|| abreast(drive))?
+                let (copies, stagers) = (copies_by_queue(&batch.timed)?, [self.stager(0)?, self.stager(1)?]);
+                let drive =
+                    |thread: usize| copies[thread].iter().try_for_each(|(from, to)| stagers[thread].copy(from, to));
+                self.time_on_host(|| on_two_threads(drive))?
             }
             (false, _) => self.time_on_host(|| {
                 batch.timed.iter().try_for_each(|op| match op {
@@ -179,6 +171,15 @@ impl Device for Wgpu {
         &self.info
     }
 
+    fn language(&self) -> Language {
+        Language::Shader
+    }
+
+    /// With 4 workgroups for each SM, an H100 lost a fifth of its matrix rate in some runs.
+    fn places_blocks_evenly(&self) -> bool {
+        false
+    }
+
     fn max_buffer_bytes(&self) -> u64 {
         let limits = self.device.limits();
         1 << limits.max_buffer_size.min(limits.max_storage_buffer_binding_size).ilog2()
@@ -188,17 +189,13 @@ impl Device for Wgpu {
         self.allocate(memory, bytes)
     }
 
-    fn map_file(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer> {
-        self.file_buffer(file, offset, bytes)
-    }
-
-    fn prepare(&self, kernel: &'static Kernel) -> Result<()> {
+    fn prepare(&self, kernel: &Kernel) -> Result<()> {
         self.module(kernel).map(drop)
     }
 
     fn enqueue(&self, batch: Batch) -> Result<()> {
         let host_timing = match &self.timer {
-            Some(timer) if !batch.timed.iter().any(|op| op.is_staged() || op.is_beside()) => {
+            Some(timer) if !batch.timed.iter().any(|op| op.is_staged() || op.is_concurrent()) => {
                 let mut encoder = self.encoder();
                 self.encode(&mut encoder, &batch.before)?;
                 timer.start(&mut encoder);
@@ -223,19 +220,6 @@ impl Device for Wgpu {
         }
     }
 
-    fn set_wait(&self, wait: Wait) -> Result<()> {
-        self.waiting.set(wait);
-        Ok(())
-    }
-
-    fn round_trip(&self, batch: Batch, submit: Submit) -> Result<Trip> {
-        self.trip(&batch, submit)
-    }
-
-    fn calibrate(&self) -> Result<Calibration> {
-        self.read_both_clocks()
-    }
-
     fn write(&self, to: &Slice, bytes: &[u8]) -> Result<()> {
         if to.is_on_host() { to.write_on_host(bytes) } else { self.upload(bytes, to) }
     }
@@ -247,5 +231,21 @@ impl Device for Wgpu {
         let mut words = vec![0; from.bytes() as usize / 4];
         self.download(from, &mut words)?;
         Ok(words)
+    }
+
+    fn file_mapping(&self) -> Result<&dyn FileMapping> {
+        Ok(self)
+    }
+
+    fn round_trips(&self) -> Result<&dyn RoundTrips> {
+        Ok(self)
+    }
+
+    fn wait_modes(&self) -> Result<&dyn WaitModes> {
+        Ok(self)
+    }
+
+    fn clock_calibration(&self) -> Result<&dyn ClockCalibration> {
+        Ok(self)
     }
 }

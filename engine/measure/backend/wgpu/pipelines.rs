@@ -1,90 +1,129 @@
-//! Shaders as pipelines, each built when it is first launched.
-
-use std::borrow::Cow;
+//! Turns a launch into a dispatch. Each pipeline is built when it is first needed.
 
 use super::Wgpu;
 use super::memory::raw;
-use crate::measure::backend::{Error, Kernel, Launch, Result, Shader};
+use super::shaders::Module;
+use crate::measure::backend::{Error, Grid, Kernel, Launch, Result, Scalar};
 
-/// The most that every Vulkan device allows is 65,535.
+/// The length of each row of a linear grid. Every Vulkan device allows 65,535.
 const BLOCKS_PER_ROW: u32 = 1 << 15;
 
-pub(super) fn shader(kernel: &Kernel) -> Result<&Shader> {
-    kernel.shader.as_ref().ok_or_else(|| Error::Unsupported("Vulkan has no such instruction".into()))
+/// All of a launch that its pipeline depends on.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Key {
+    kernel: Kernel,
+    block: [u32; 3],
+    shared_bytes: u32,
+    buffers: u32,
+    immediate_bytes: u32,
+}
+
+/// The scalars, laid out as the members of a WGSL struct. Immediates have no type under 32 bits, so those are widened.
+fn immediates(launch: &Launch) -> Vec<u8> {
+    let mut packed = Vec::new();
+    for scalar in launch.scalars() {
+        let widened = match scalar {
+            Scalar::U8(value) => Scalar::U32(value.into()),
+            Scalar::U16(value) => Scalar::U32(value.into()),
+            Scalar::I8(value) => Scalar::I32(value.into()),
+            Scalar::I16(value) => Scalar::I32(value.into()),
+            Scalar::F16(value) => Scalar::F32(value.into()),
+            Scalar::Bf16(value) => Scalar::F32(value.into()),
+            wide => wide,
+        };
+        let (bytes, size) = widened.to_bytes();
+        packed.resize(packed.len().next_multiple_of(size), 0);
+        packed.extend(&bytes[..size]);
+    }
+    // A struct's size is a multiple of its widest member's.
+    let widest = launch.scalars().map(|scalar| scalar.to_bytes().1).max().unwrap_or(4);
+    packed.resize(packed.len().next_multiple_of(widest), 0);
+    packed
+}
+
+/// The values of a shader's overrides: the kernel's own, and the block and the shared memory of this launch.
+fn constants<'a>(module: &'a Module, key: &Key) -> Result<Vec<(&'a str, f64)>> {
+    let mut constants: Vec<_> = module.constants.iter().map(|(name, value)| (name.as_str(), *value)).collect();
+    let declares = |name: &str| module.overrides.iter().any(|declared| declared == name);
+    let ([x, y, z], takes_block) = (key.block, declares("threads"));
+    for (name, value, is_needed) in [
+        ("threads", x, false),
+        ("threads_y", y, takes_block && y != 1),
+        ("threads_z", z, takes_block && z != 1),
+        ("shared_bytes", key.shared_bytes, key.shared_bytes > 0),
+    ] {
+        if declares(name) {
+            constants.push((name, value.into()));
+        } else if is_needed {
+            let kernel = &key.kernel.name;
+            return Err(Error::Failed(format!("the launch sets {name}, and {kernel} declares no `override {name}`")));
+        }
+    }
+    Ok(constants)
 }
 
 impl Wgpu {
-    pub(super) fn module(&self, kernel: &'static Kernel) -> Result<wgpu::ShaderModule> {
-        if let Some(module) = self.modules.borrow().get(kernel.name) {
-            return Ok(module.clone());
-        }
-        let label = Some(kernel.name);
-        let module = match shader(kernel)? {
-            Shader::Wgsl { parts, .. } => {
-                let descriptor =
-                    wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(parts.concat().into()) };
-                // SAFETY: our shaders check their own bounds and end their loops. naga's checks would be timed.
-                unsafe { self.device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked()) }
-            }
-            Shader::Spirv { bytes, needs } => {
-                needs.iter().try_for_each(|needs| self.extensions.require(*needs))?;
-                // The workgroup size is for Metal alone.
-                let main = wgpu::PassthroughShaderEntryPoint { name: "main".into(), workgroup_size: (0, 0, 0) };
-                let descriptor = wgpu::ShaderModuleDescriptorPassthrough {
-                    label,
-                    entry_points: Cow::Owned(vec![main]),
-                    spirv: Some(wgpu::util::make_spirv_raw(bytes)),
-                    ..Default::default()
-                };
-                // SAFETY: glslang made it from our source, and the device has what it needs.
-                unsafe { self.device.create_shader_module_passthrough(descriptor) }
-            }
+    fn check_limits(&self, key: &Key) -> Result<()> {
+        let limits = self.device.limits();
+        let sides = [
+            limits.max_compute_workgroup_size_x,
+            limits.max_compute_workgroup_size_y,
+            limits.max_compute_workgroup_size_z,
+        ];
+        let (threads, shared) =
+            (limits.max_compute_invocations_per_workgroup, limits.max_compute_workgroup_storage_size);
+        let reason = if key.block.into_iter().fold(1, u32::saturating_mul) > threads {
+            format!("a workgroup holds at most {threads} threads here")
+        } else if key.block.iter().zip(sides).any(|(side, most)| *side > most) {
+            format!("a workgroup is at most {} × {} × {} threads here", sides[0], sides[1], sides[2])
+        } else if key.shared_bytes > shared {
+            format!("a workgroup has at most {shared} bytes of shared memory here")
+        } else {
+            return Ok(());
         };
-        self.errors()?;
-        self.modules.borrow_mut().insert(kernel.name, module.clone());
-        Ok(module)
+        Err(Error::Unsupported(reason))
     }
 
-    fn pipeline(&self, launch: &Launch) -> Result<wgpu::ComputePipeline> {
-        let key = (launch.kernel.name, launch.threads);
+    fn workgroups(&self, grid: Grid) -> Result<[u32; 3]> {
+        match grid {
+            Grid::Linear(blocks) => Ok([blocks.min(BLOCKS_PER_ROW), blocks.div_ceil(BLOCKS_PER_ROW), 1]),
+            Grid::Exact(sides) => match self.device.limits().max_compute_workgroups_per_dimension {
+                most if sides.iter().all(|side| *side <= most) => Ok(sides),
+                most => Err(Error::Unsupported(format!("a grid has at most {most} workgroups along each side here"))),
+            },
+        }
+    }
+
+    fn pipeline(&self, key: Key) -> Result<wgpu::ComputePipeline> {
         if let Some(pipeline) = self.pipelines.borrow().get(&key) {
             return Ok(pipeline.clone());
         }
-        let limits = self.device.limits();
-        let most = limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
-        if launch.threads > most {
-            return Err(Error::Unsupported(format!("a workgroup holds at most {most} threads here")));
-        }
-        // Every buffer is bound as writable, so that the entry points of one source can share their bindings.
+        self.check_limits(&key)?;
+        let module = self.module(&key.kernel)?;
         let binding = |binding| wgpu::BindGroupLayoutEntry {
             binding,
             visibility: wgpu::ShaderStages::COMPUTE,
             ty: wgpu::BindingType::Buffer {
-                ty: wgpu::BufferBindingType::Storage { read_only: false },
+                ty: wgpu::BufferBindingType::Storage { read_only: module.read_only.contains(&binding) },
                 has_dynamic_offset: false,
                 min_binding_size: None,
             },
             count: None,
         };
-        let entries: Vec<_> = (0..launch.buffers.len() as u32).map(binding).collect();
+        let entries: Vec<_> = (0..key.buffers).map(binding).collect();
         let group =
             self.device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
         let layout = self.device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
             label: None,
             bind_group_layouts: &[Some(&group)],
-            immediate_size: 4 * launch.args.len() as u32,
+            immediate_size: key.immediate_bytes,
         });
-        let (entry, constants) = match shader(launch.kernel)? {
-            Shader::Wgsl { entry, constants, .. } => {
-                (*entry, [constants, &[("threads", f64::from(launch.threads))][..]].concat())
-            }
-            Shader::Spirv { .. } => ("main", Vec::new()),
-        };
+        let constants = constants(&module, &key)?;
         let pipeline = self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-            label: Some(launch.kernel.name),
+            label: Some(&key.kernel.name),
             layout: Some(&layout),
-            module: &self.module(launch.kernel)?,
-            entry_point: Some(entry),
+            module: &module.compiled,
+            entry_point: Some(&module.entry),
             compilation_options: wgpu::PipelineCompilationOptions { constants: &constants, ..Default::default() },
             cache: None,
         });
@@ -100,9 +139,16 @@ impl Wgpu {
     }
 
     fn add_to(&self, pass: &mut wgpu::ComputePass, launch: &Launch) -> Result<()> {
-        let pipeline = self.pipeline(launch)?;
+        let (immediates, [x, y, z]) = (immediates(launch), self.workgroups(launch.grid)?);
+        let pipeline = self.pipeline(Key {
+            kernel: launch.kernel.clone(),
+            block: launch.block,
+            shared_bytes: launch.shared_bytes,
+            buffers: launch.buffers().count() as u32,
+            immediate_bytes: immediates.len() as u32,
+        })?;
         let mut entries = Vec::new();
-        for (binding, (_, slice)) in (0..).zip(&launch.buffers) {
+        for (binding, (_, slice)) in (0..).zip(launch.buffers()) {
             let range = wgpu::BufferBinding {
                 buffer: raw(slice)?,
                 offset: slice.offset(),
@@ -118,8 +164,8 @@ impl Wgpu {
         });
         pass.set_pipeline(&pipeline);
         pass.set_bind_group(0, &group, &[]);
-        pass.set_immediates(0, bytemuck::cast_slice(&launch.args));
-        pass.dispatch_workgroups(launch.blocks.min(BLOCKS_PER_ROW), launch.blocks.div_ceil(BLOCKS_PER_ROW), 1);
+        pass.set_immediates(0, &immediates);
+        pass.dispatch_workgroups(x, y, z);
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use crate::measure::backend::{Memory, Result, Slice};
 
 const STAGE_BYTES: u64 = 8 << 20;
 
-/// One lane of staged copies, which a thread of its own may drive.
+/// A pair of staging buffers. Two threads that copy at once each need their own.
 pub(super) struct Stager<'a> {
     device: &'a wgpu::Device,
     queue: &'a wgpu::Queue,
@@ -15,12 +15,12 @@ pub(super) struct Stager<'a> {
 }
 
 impl Wgpu {
-    pub(super) fn stager(&self, lane: usize) -> Result<Stager<'_>> {
+    pub(super) fn stager(&self, thread: usize) -> Result<Stager<'_>> {
         let mut stages = self.stages.borrow_mut();
-        while stages.len() < 2 * (lane + 1) {
+        while stages.len() < 2 * (thread + 1) {
             stages.push(self.allocate(Memory::Pinned, STAGE_BYTES)?);
         }
-        let stages = [0, 1].map(|turn| stages[2 * lane + turn].whole());
+        let stages = [0, 1].map(|turn| stages[2 * thread + turn].whole());
         Ok(Stager { device: &self.device, queue: &self.queue, stages })
     }
 

@@ -3,13 +3,14 @@
 //!
 //! Neither side waits for the other, so a launch that blocks or loads lazily only widens the bounds.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use super::Cuda;
 use crate::base::sys::now_ns;
-use crate::measure::backend::{Calibration, Error, Kernel, Launch, Memory, Result, Role};
+use crate::measure::backend::{Calibration, ClockCalibration, Device, Error, Kernel, Launch, Memory, Result, Role};
 
-pub static HANDSHAKE: Kernel = Kernel { name: "handshake", ptx: &[crate::ptx!("sync")], shader: None, cpu: None };
+pub static CALIBRATE_CLOCK: LazyLock<Kernel> = LazyLock::new(|| Kernel::of_ptx("handshake", vec![crate::ptx!("sync")]));
 const CYCLES: u32 = 60_000;
 /// How long the host watches for a kernel that another process keeps off the device.
 const WATCH_NS: u64 = 20_000_000;
@@ -17,7 +18,7 @@ const WATCH_NS: u64 = 20_000_000;
 /// As in `kernels/sync.cu`. Each side writes a cache line of its own.
 #[repr(C)]
 #[derive(Default)]
-struct Mail {
+struct SharedClocks {
     host_ns: AtomicU64,
     _rest_of_line: [u64; 15],
     device_ns: AtomicU64,
@@ -27,7 +28,7 @@ struct Mail {
     done: AtomicU64,
 }
 
-impl Mail {
+impl SharedClocks {
     fn exchange(&self, launch: impl FnOnce() -> Result<()>, wait: impl FnOnce() -> Result<()>) -> Result<Calibration> {
         self.device_ns.store(0, SeqCst);
         self.done.store(0, SeqCst);
@@ -57,18 +58,20 @@ impl Mail {
     }
 }
 
-impl Cuda {
-    pub(super) fn handshake(&self) -> Result<Calibration> {
-        let buffer = match self.mail.take() {
+impl ClockCalibration for Cuda {
+    fn calibrate(&self) -> Result<Calibration> {
+        self.prepare(&CALIBRATE_CLOCK)?;
+        let buffer = match self.shared_clocks.take() {
             Some(buffer) => buffer,
-            None => self.allocate(Memory::Pinned, size_of::<Mail>() as u64)?,
+            None => self.allocate(Memory::Pinned, size_of::<SharedClocks>() as u64)?,
         };
-        self.mail.replace(Some(buffer.clone()));
+        self.shared_clocks.replace(Some(buffer.clone()));
         // SAFETY: the buffer is page-aligned, outlives the reference, and is reached only through these atomics.
-        let mail: &Mail = unsafe { &*std::ptr::with_exposed_provenance(super::address(&buffer.whole())? as usize) };
-        let buffers = vec![(Role::Report, buffer.whole())];
-        let launch = Launch { kernel: &HANDSHAKE, buffers, args: vec![CYCLES], work_arg: 0, blocks: 1, threads: 1 };
-        mail.exchange(|| self.launch(&launch), || Ok(self.stream.synchronize()?))
+        let clocks: &SharedClocks =
+            unsafe { &*std::ptr::with_exposed_provenance(super::address(&buffer.whole())? as usize) };
+        let launch =
+            Launch::linear(&CALIBRATE_CLOCK, 1, 1).with_buffers([(Role::Report, &buffer.whole())]).with_work(CYCLES);
+        clocks.exchange(|| self.launch(&launch), || Ok(self.stream.synchronize()?))
     }
 }
 
@@ -80,14 +83,14 @@ mod tests {
     const AHEAD_NS: u64 = 1_800_000_000_000_000_000;
 
     /// What the kernel does, with a timer that leaps by `jump_ns` when it is read for the host.
-    fn kernel(mail: &Mail, jump_ns: u64) {
+    fn kernel(clocks: &SharedClocks, jump_ns: u64) {
         let mut lead = i64::MIN;
         for _ in 0..2000 {
-            lead = lead.max(mail.host_ns.load(SeqCst).wrapping_sub(now_ns() + AHEAD_NS) as i64);
-            mail.device_ns.store(now_ns() + AHEAD_NS + jump_ns, SeqCst);
+            lead = lead.max(clocks.host_ns.load(SeqCst).wrapping_sub(now_ns() + AHEAD_NS) as i64);
+            clocks.device_ns.store(now_ns() + AHEAD_NS + jump_ns, SeqCst);
         }
-        mail.lead_ns.store(lead as u64, SeqCst);
-        mail.done.store(1, SeqCst);
+        clocks.lead_ns.store(lead as u64, SeqCst);
+        clocks.done.store(1, SeqCst);
     }
 
     fn holds_the_truth(calibration: Result<Calibration>) -> bool {
@@ -97,36 +100,36 @@ mod tests {
 
     #[test]
     fn the_offset_lies_within_the_stated_error() {
-        let mail = Mail::default();
+        let clocks = SharedClocks::default();
         std::thread::scope(|scope| {
             let running = std::cell::Cell::new(None);
             let launch = || {
-                running.set(Some(scope.spawn(|| kernel(&mail, 0))));
+                running.set(Some(scope.spawn(|| kernel(&clocks, 0))));
                 Ok(())
             };
             let wait = || running.take().unwrap().join().map_err(|_| Error::Failed(String::new()));
-            assert!(holds_the_truth(mail.exchange(launch, wait)));
+            assert!(holds_the_truth(clocks.exchange(launch, wait)));
         });
     }
 
     #[test]
     fn a_launch_that_blocks_or_starts_only_when_waited_for_does_not_deadlock() {
-        let mail = Mail::default();
+        let clocks = SharedClocks::default();
         let run = || {
-            kernel(&mail, 0);
+            kernel(&clocks, 0);
             Ok(())
         };
-        assert!(holds_the_truth(mail.exchange(run, || Ok(()))));
-        assert!(holds_the_truth(mail.exchange(|| Ok(()), run)));
+        assert!(holds_the_truth(clocks.exchange(run, || Ok(()))));
+        assert!(holds_the_truth(clocks.exchange(|| Ok(()), run)));
     }
 
     #[test]
     fn a_timer_that_jumps_is_a_failure() {
-        let mail = Mail::default();
+        let clocks = SharedClocks::default();
         let run = || {
-            kernel(&mail, 3_600_000_000_000);
+            kernel(&clocks, 3_600_000_000_000);
             Ok(())
         };
-        assert!(mail.exchange(run, || Ok(())).unwrap_err().to_string().contains("jumped"));
+        assert!(clocks.exchange(run, || Ok(())).unwrap_err().to_string().contains("jumped"));
     }
 }

@@ -1,4 +1,4 @@
-//! Work as an application submits it, timed from the host's side, and the link between a device's clock and the host's.
+//! Converts times on a device's clock to the host's clock.
 
 use super::{Error, Result};
 
@@ -7,40 +7,6 @@ const TICK_BITS: u32 = 36;
 const CALIBRATION_TRIES: usize = 8;
 /// A reading this close was not interrupted, so another would be no better.
 const CLOSE_NS: f64 = 1500.0;
-
-/// How the host waits for the device.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Wait {
-    /// As the API does when it is told nothing.
-    #[default]
-    Auto,
-    /// Sleeps until an interrupt.
-    Blocking,
-    /// Polls, and offers its CPU to others in between.
-    Yield,
-    Spin,
-}
-
-/// How the timed part of a batch reaches the device.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Submit {
-    /// One call after another.
-    Direct,
-    /// As `Direct`, and its end is stamped, where the API has a stamp that can be calibrated.
-    Stamped,
-    /// Recorded beforehand, and handed over in one call.
-    Graph,
-}
-
-/// The host's times around the timed part of a batch, on an idle device.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Trip {
-    pub began_ns: u64,
-    pub submitted_ns: u64,
-    pub woke_ns: u64,
-    /// When the work ended, on the device's clock. Without it, the work must read that clock itself.
-    pub end_ticks: Option<u64>,
-}
 
 /// One moment on both clocks. They drift apart by microseconds a second, so it is good only for moments near it.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -1,12 +1,14 @@
-//! Submissions with nothing around them. The host waits on a timeline semaphore of its own, which is the fence that
-//! wgpu waits on too, so that wgpu's clearing up afterwards is not taken for the driver's lag.
+//! Submissions that the host times up to its wake-up, and the calibration of the device's timestamps. The host waits on
+//! a timeline semaphore of its own, since wgpu's wait also frees resources, which would count as the driver's lag.
 
 use ash::vk;
 use wgpu::hal::api::Vulkan;
 
 use super::{Wgpu, failed};
 use crate::base::sys::now_ns;
-use crate::measure::backend::{Batch, Calibration, Error, Op, Result, Submit, Trip, Wait};
+use crate::measure::backend::{
+    Batch, Calibration, ClockCalibration, Error, Op, Result, RoundTrip, RoundTrips, Submit, Wait, WaitModes,
+};
 
 impl Wgpu {
     /// Submits the commands and waits for them. Gives the host's time before, in between and after.
@@ -43,8 +45,21 @@ impl Wgpu {
             Ok([began_ns, submitted_ns, woke_ns])
         }
     }
+}
 
-    pub(super) fn trip(&self, batch: &Batch, submit: Submit) -> Result<Trip> {
+impl WaitModes for Wgpu {
+    fn set_wait(&self, wait: Wait) -> Result<()> {
+        self.waiting.set(wait);
+        Ok(())
+    }
+
+    fn has_auto_mode(&self) -> bool {
+        false
+    }
+}
+
+impl RoundTrips for Wgpu {
+    fn round_trip(&self, batch: Batch, submit: Submit) -> Result<RoundTrip> {
         if !batch.before.is_empty() {
             self.submit(&batch.before)?;
             self.finish(None)?;
@@ -64,10 +79,12 @@ impl Wgpu {
         self.send(encoder, batch.timed.iter().chain(&batch.after))?;
         self.finish(None)?;
         let end_ticks = timer.map(|timer| timer.ticks()).transpose()?.map(|[end_of_work, _]| end_of_work);
-        Ok(Trip { began_ns, submitted_ns, woke_ns, end_ticks })
+        Ok(RoundTrip { began_ns, submitted_ns, woke_ns, end_ticks })
     }
+}
 
-    pub(super) fn read_both_clocks(&self) -> Result<Calibration> {
+impl ClockCalibration for Wgpu {
+    fn calibrate(&self) -> Result<Calibration> {
         // SAFETY: the handle is only asked for the time.
         let hal = unsafe { self.device.as_hal::<Vulkan>() }.ok_or_else(|| failed("the device is not Vulkan's"))?;
         if self.timer.is_none() || !hal.enabled_device_extensions().contains(&ash::ext::calibrated_timestamps::NAME) {

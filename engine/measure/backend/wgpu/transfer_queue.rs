@@ -1,5 +1,5 @@
-//! Two runs of copies at once. wgpu drives one queue, which is one copy engine, so the second run goes to Vulkan's own
-//! transfer queue. A device without one has both runs on wgpu's queue.
+//! Copies on two queues at once. wgpu drives one queue, which is one copy engine, so the second set of copies goes to
+//! Vulkan's transfer queue. A device without one has both sets on wgpu's queue.
 
 use ash::vk;
 use wgpu::hal::api::Vulkan;
@@ -70,7 +70,7 @@ impl<'a> Commands<'a> {
 }
 
 /// Passes buffers from one queue to another, which must each run the same barrier. The host sees them afterwards too.
-fn hand_over(device: &ash::Device, buffers: &[vk::Buffer], from: Queue, to: Queue) -> Result<()> {
+fn transfer_ownership(device: &ash::Device, buffers: &[vk::Buffer], from: Queue, to: Queue) -> Result<()> {
     let barrier = |buffer: &vk::Buffer| {
         vk::BufferMemoryBarrier::default()
             .buffer(*buffer)
@@ -102,25 +102,25 @@ fn handle(slice: &Slice) -> Result<vk::Buffer> {
 }
 
 impl Wgpu {
-    /// Runs each lane's copies on a queue of its own, while wgpu has nothing in flight. The lanes share no buffer.
-    pub(super) fn copy_abreast(&self, lanes: [Vec<(&Slice, &Slice)>; 2]) -> Result<Timing> {
+    /// Runs each set of copies on a queue of its own, while wgpu has nothing in flight. The sets share no buffer.
+    pub(super) fn copy_on_two_queues(&self, sets: [Vec<(&Slice, &Slice)>; 2]) -> Result<Timing> {
         // SAFETY: the handle only makes new objects, and nothing of the device is destroyed through it.
         let hal = unsafe { self.device.as_hal::<Vulkan>() }.ok_or_else(|| failed("the device is not Vulkan's"))?;
         let (device, own) = (hal.raw_device(), Queue { raw: hal.raw_queue(), family: hal.queue_family_index() });
         // SAFETY: the device was opened with one queue of this family.
         let first_of = |family| Queue { raw: unsafe { device.get_device_queue(family, 0) }, family };
-        let beside = self.extensions.copy_family.map_or(own, first_of);
+        let second = self.extensions.copy_family.map_or(own, first_of);
         let mut recorded = Vec::new();
-        for (lane, queue) in lanes.iter().zip([own, beside]) {
+        for (set, queue) in sets.iter().zip([own, second]) {
             let copy = |(from, to): &(&Slice, &Slice)| {
                 let region = vk::BufferCopy { src_offset: from.offset(), dst_offset: to.offset(), size: from.bytes() };
                 Ok((handle(from)?, handle(to)?, region))
             };
-            let copies = lane.iter().map(copy).collect::<Result<Vec<_>>>()?;
+            let copies = set.iter().map(copy).collect::<Result<Vec<_>>>()?;
             let mut buffers: Vec<_> = copies.iter().flat_map(|(from, to, _)| [*from, *to]).collect();
             buffers.sort();
             buffers.dedup();
-            hand_over(device, &buffers, own, queue)?;
+            transfer_ownership(device, &buffers, own, queue)?;
             // SAFETY: the buffer is recording, each region lies in both of its slices, and the batch keeps them alive.
             let commands = Commands::record(device, queue, |commands| unsafe {
                 copies.iter().for_each(|(from, to, region)| device.cmd_copy_buffer(commands, *from, *to, &[*region]));
@@ -131,7 +131,7 @@ impl Wgpu {
         recorded.iter().try_for_each(|(commands, _)| commands.submit())?;
         recorded.iter().try_for_each(|(commands, _)| commands.wait())?;
         let timing = Timing::on_host(start_ns, now_ns());
-        recorded.iter().try_for_each(|(commands, buffers)| hand_over(device, buffers, commands.queue, own))?;
+        recorded.iter().try_for_each(|(commands, buffers)| transfer_ownership(device, buffers, commands.queue, own))?;
         Ok(timing)
     }
 }

@@ -1,19 +1,17 @@
-//! Launches and graphs with nothing around them, and the context's way of waiting.
+//! Launches and graphs that the host times from submission to wake-up, and the context's way of waiting.
 
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::{self, CUctx_flags, CUgraphExec, CUstreamCaptureMode};
 
-use super::{Cuda, address, check};
+use super::launch::RawLaunch;
+use super::{Cuda, check};
 use crate::base::sys::now_ns;
-use crate::measure::backend::{Batch, Device, Error, Op, Result, Submit, Trip, Wait};
-
-/// All that a graph keeps of a launch: its kernel, addresses, arguments and geometry.
-type Node = (&'static str, Vec<u64>, Vec<u32>, [u32; 2]);
+use crate::measure::backend::{Batch, Error, Op, Result, RoundTrip, RoundTrips, Submit, Wait, WaitModes};
 
 /// The last graph is kept, since building one takes far longer than running it.
 pub(super) struct Graph {
-    nodes: Vec<Node>,
+    nodes: Vec<RawLaunch>,
     executable: CUgraphExec,
 }
 
@@ -24,14 +22,12 @@ impl Drop for Graph {
     }
 }
 
-fn node(op: &Op) -> Result<Node> {
-    let Op::Launch(launch) = op else { return Err(Error::Failed("a graph holds only launches".into())) };
-    let addresses = launch.buffers.iter().map(|(_, slice)| address(slice)).collect::<Result<_>>()?;
-    Ok((launch.kernel.name, addresses, launch.args.clone(), [launch.blocks, launch.threads]))
-}
+impl WaitModes for Cuda {
+    fn has_auto_mode(&self) -> bool {
+        true
+    }
 
-impl Cuda {
-    pub(super) fn schedule(&self, wait: Wait) -> Result<()> {
+    fn set_wait(&self, wait: Wait) -> Result<()> {
         let wanted = match wait {
             Wait::Auto => CUctx_flags::CU_CTX_SCHED_AUTO,
             Wait::Blocking => CUctx_flags::CU_CTX_SCHED_BLOCKING_SYNC,
@@ -48,8 +44,22 @@ impl Cuda {
             false => Err(Error::Unsupported(format!("the driver did not take {wanted:?}: its flags are {flags:#x}"))),
         }
     }
+}
 
+impl RoundTrips for Cuda {
+    fn round_trip(&self, batch: Batch, submit: Submit) -> Result<RoundTrip> {
+        self.context.bind_to_thread()?;
+        // What was queued before a failure must end before its buffers are freed.
+        self.submit_and_wait(&batch, submit).inspect_err(|_| _ = self.stream.synchronize())
+    }
+}
+
+impl Cuda {
     fn graph(&self, ops: &[Op]) -> Result<CUgraphExec> {
+        let node = |op: &Op| match op {
+            Op::Launch(launch) => self.raw_launch(launch),
+            _ => Err(Error::Failed("a graph holds only launches".into())),
+        };
         let nodes = ops.iter().map(node).collect::<Result<Vec<_>>>()?;
         if let Some(graph) = self.graph.borrow().as_ref().filter(|graph| graph.nodes == nodes) {
             return Ok(graph.executable);
@@ -72,13 +82,9 @@ impl Cuda {
         Ok(executable)
     }
 
-    pub(super) fn trip(&self, batch: &Batch, submit: Submit) -> Result<Trip> {
+    fn submit_and_wait(&self, batch: &Batch, submit: Submit) -> Result<RoundTrip> {
         // Loading a module is not allowed during a capture, and is not what a launch costs.
-        for op in &batch.timed {
-            if let Op::Launch(launch) = op {
-                self.prepare(launch.kernel)?;
-            }
-        }
+        self.prepare_launches(&batch.timed)?;
         let graph = (submit == Submit::Graph && !batch.timed.is_empty()).then(|| self.graph(&batch.timed));
         let (graph, stream) = (graph.transpose()?, self.stream.cu_stream());
         // SAFETY: the stream is alive, and its context is bound.
@@ -96,6 +102,6 @@ impl Cuda {
         let woke_ns = now_ns();
         batch.after.iter().try_for_each(|op| self.issue(op))?;
         wait()?;
-        Ok(Trip { began_ns, submitted_ns, woke_ns, end_ticks: None })
+        Ok(RoundTrip { began_ns, submitted_ns, woke_ns, end_ticks: None })
     }
 }

@@ -1,0 +1,83 @@
+//! What only some devices can do, or only some probes need. A probe asks its [`super::Device`] for each, and a device
+//! that lacks one refuses with the reason.
+
+use std::fs::File;
+
+use super::{Batch, Buffer, Calibration, Kernel, Result};
+use crate::base::model::DeviceInfo;
+
+pub trait FileMapping {
+    /// Lets kernels read part of a file in place. `offset` and the file's length are multiples of 64 KiB. The
+    /// buffer's memory is `Memory::File` or `Memory::LockedFile`.
+    fn map_file(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer>;
+}
+
+/// How a copy gets from one device to another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    Direct,
+    /// Through the host's memory.
+    Staged,
+}
+
+pub trait PeerCopies {
+    /// Lets this device's copies read the buffers of another open device of the same backend.
+    fn enable_peer(&self, peer: &DeviceInfo) -> Result<Route>;
+}
+
+pub trait KernelResources {
+    /// The registers that one thread of the kernel takes.
+    fn registers(&self, kernel: &Kernel) -> Result<u32>;
+}
+
+/// How the timed part of a batch reaches the device.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Submit {
+    /// One call after another.
+    Direct,
+    /// As `Direct`, with a timestamp at its end where the API has one that can be calibrated.
+    Stamped,
+    /// Recorded beforehand, and submitted in one call.
+    Graph,
+}
+
+/// The host's clock before the timed part of a batch was submitted, after that call, and after the wait for it.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct RoundTrip {
+    pub began_ns: u64,
+    pub submitted_ns: u64,
+    pub woke_ns: u64,
+    /// When the work ended, on the device's clock. Without it, the kernel must read that clock itself.
+    pub end_ticks: Option<u64>,
+}
+
+pub trait RoundTrips {
+    /// Runs a batch to its end. The timed part is submitted alone to the idle device, as an application would do it.
+    fn round_trip(&self, batch: Batch, submit: Submit) -> Result<RoundTrip>;
+}
+
+/// How the host waits for the device.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Wait {
+    /// The API's default.
+    #[default]
+    Auto,
+    /// Sleeps until an interrupt.
+    Blocking,
+    /// Polls, and offers its CPU to others in between.
+    Yield,
+    Spin,
+}
+
+pub trait WaitModes {
+    /// Chooses how [`RoundTrips::round_trip`] waits.
+    fn set_wait(&self, wait: Wait) -> Result<()>;
+
+    /// Whether the driver chooses a mode by itself under [`Wait::Auto`]. If not, that is only `Blocking` again.
+    fn has_auto_mode(&self) -> bool;
+}
+
+pub trait ClockCalibration {
+    /// Reads the device's clock and the host's together, once.
+    fn calibrate(&self) -> Result<Calibration>;
+}
