@@ -1,4 +1,4 @@
-//! `plan --ssh`, `plan --slurm` and their `resume`: the flags, the progress, and the way to an exit code.
+//! `plan --ssh`, `plan --slurm` and their `resume`: the flags, the progress, and the exit code.
 
 use camino::Utf8PathBuf;
 
@@ -9,8 +9,8 @@ use crate::results::record::{self, Host, HostStatus};
 use crate::run::remote::{Finished, Notice, Observer, Target};
 use crate::run::runner::{Error, Stop};
 
-/// With more hosts, only a change of status gets a line.
-const MOST_HEARD: usize = 16;
+/// With more hosts than this, their output is hidden and only changes of status are shown.
+const MAX_HOSTS_WITH_OUTPUT: usize = 16;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Many machines")]
@@ -58,16 +58,18 @@ fn status(host: &Host) -> String {
 
 pub fn supervise(run: impl FnOnce(&Stop, Observer) -> Result<Finished, Error>) -> Outcome {
     let stop = Stop::on_signals().or_exit(Exit::Unavailable)?;
-    let mut heard = true;
+    let mut show_output = true;
     let ended = run(&stop, &mut |notice| match notice {
         Notice::Started { hosts: 0, .. } => output::progress("note: no host is left to run"),
         Notice::Started { dir, hosts } => {
-            heard = hosts <= MOST_HEARD;
+            show_output = hosts <= MAX_HOSTS_WITH_OUTPUT;
             output::progress(format_args!("{}, into {}", counted(hosts, "host"), printable(dir.as_str())));
         }
         Notice::Host(host) => output::progress(format_args!("{}: {}", host.name, status(host))),
-        Notice::Said { host, line } if heard => output::progress(format_args!("{}: {}", host.name, printable(line))),
-        Notice::Said { .. } => {}
+        Notice::Output { host, line } if show_output => {
+            output::progress(format_args!("{}: {}", host.name, printable(line)))
+        }
+        Notice::Output { .. } => {}
         Notice::Warning(text) => output::warning(printable(text)),
     });
     let Finished { dir, hosts } = ended.map_err(supervise::refusal)?;

@@ -1,4 +1,4 @@
-//! Fits a plan that was resolved on another machine to this one, and finds the programs that it names.
+//! Adapts the paths of a plan that was resolved on the controller to this host, and checks that its programs exist.
 
 use std::collections::BTreeSet;
 
@@ -13,14 +13,14 @@ pub fn home() -> Option<Utf8PathBuf> {
 }
 
 /// The error names every program that is missing.
-pub fn localise(plan: &mut Plan, their_home: Option<&Utf8Path>, home: &Utf8Path) -> Result<(), String> {
+pub fn localise(plan: &mut Plan, controller_home: Option<&Utf8Path>, home: &Utf8Path) -> Result<(), String> {
     // Boards come with a user of their own, so the home folder is the one part of a path that often differs.
     let moved = |path: &Utf8Path| {
-        let below = their_home.and_then(|theirs| path.strip_prefix(theirs).ok()).filter(|_| !path.exists());
+        let below = controller_home.and_then(|old_home| path.strip_prefix(old_home).ok()).filter(|_| !path.exists());
         below.map_or(path.to_owned(), |below| home.join(below))
     };
     let mut missing = BTreeSet::new();
-    let mut place = |program: &mut Program| {
+    let mut localise_program = |program: &mut Program| {
         program.dir = moved(&program.dir);
         missing.extend(find(program).err());
         if !program.dir.is_dir() {
@@ -33,7 +33,7 @@ pub fn localise(plan: &mut Plan, their_home: Option<&Utf8Path>, home: &Utf8Path)
         let params = entry.spec.params.iter();
         let paths: Vec<_> = params.filter(|param| param.kind == Kind::Path).map(|param| param.name).collect();
         for point in &mut entry.points {
-            point.work.program_mut().into_iter().for_each(&mut place);
+            point.work.program_mut().into_iter().for_each(&mut localise_program);
             for name in &paths {
                 if let Some(Value::Text(path)) = point.params.0.get_mut(*name) {
                     *path = moved(Utf8Path::new(path)).into();
@@ -42,7 +42,7 @@ pub fn localise(plan: &mut Plan, their_home: Option<&Utf8Path>, home: &Utf8Path)
         }
     }
     let loads = plan.conditions.values_mut().flat_map(|condition| &mut condition.loads);
-    loads.filter_map(|load| load.kind.program_mut()).for_each(place);
+    loads.filter_map(|load| load.kind.program_mut()).for_each(localise_program);
     match Vec::from_iter(missing).join(", ") {
         none if none.is_empty() => Ok(()),
         names => {
@@ -51,7 +51,7 @@ pub fn localise(plan: &mut Plan, their_home: Option<&Utf8Path>, home: &Utf8Path)
     }
 }
 
-/// Looks where starting it would.
+/// Checks that the program exists, searching for it as `exec` would.
 fn find(program: &Program) -> Result<(), String> {
     let name = program.run.first().map_or("", String::as_str);
     let runs = |path: &Utf8Path| path.is_file() && access(path.as_str(), Access::EXEC_OK).is_ok();

@@ -1,22 +1,25 @@
 //! One plan on many machines, through the system's OpenSSH or Slurm. There is no daemon and no scheduler here.
 //!
-//! Each host runs the plan with its own supervisor, in a folder that it keeps until the whole run has come back. What
-//! goes wrong with a host is that host's status, and never fails the call.
+//! The echolock that the user started is the controller. It starts an [`agent`] on each host, which runs the plan with
+//! its own supervisor, in a folder that it keeps until the whole run has come back. A failure on one host becomes that
+//! host's status, and never fails the call.
 
-mod far;
+mod agent;
+mod invocation;
 mod launch;
 mod localise;
+mod outcome;
 mod protocol;
-mod roster;
 mod slurm;
 mod ssh;
+mod tracker;
 
 use std::collections::HashSet;
 
+pub use agent::serve;
 use camino::{Utf8Path, Utf8PathBuf};
-pub use far::serve;
 pub use launch::HOST_COMMAND;
-use roster::Roster;
+use tracker::HostTracker;
 
 use crate::base::model::Plan;
 use crate::results::record::{self, Host, HostFlags, HostStatus, Hosts, Via};
@@ -38,8 +41,8 @@ pub enum Notice<'a> {
     },
     /// Its status or its reason has changed.
     Host(&'a Host),
-    /// A line of a host's own progress.
-    Said {
+    /// A line that a host printed.
+    Output {
         host: &'a Host,
         line: &'a str,
     },
@@ -89,7 +92,7 @@ pub fn run(
     let dir = HostsDir::create(out, &mut hosts)?;
     dir.link_as_latest().unwrap_or_else(|error| observer(Notice::Warning(&error.to_string())));
     let how = Resume { retry: false, deadline_s: hosts.plan.policy.deadline_s };
-    Ok(drive(Roster::new(dir, hosts, flags, how, observer), stop))
+    Ok(drive(HostTracker::new(dir, hosts, flags, how, observer), stop))
 }
 
 /// Finishes the hosts of the folder `path` that are not finished. `more` adds to the flags that the run began with.
@@ -114,19 +117,19 @@ pub fn resume(
         kmsg: more.kmsg.or(began.kmsg),
         sysroot: more.sysroot.or(began.sysroot),
     };
-    Ok(drive(Roster::new(dir, hosts, flags, how, observer), stop))
+    Ok(drive(HostTracker::new(dir, hosts, flags, how, observer), stop))
 }
 
-fn drive(mut roster: Roster, stop: &Stop) -> Finished {
-    let due = roster.begin();
-    match roster.sitting.via.clone() {
-        _ if due.is_empty() => {}
-        Via::Ssh { config } => ssh::drive(&mut roster, &due, config.as_deref(), stop),
+fn drive(mut tracker: HostTracker, stop: &Stop) -> Finished {
+    let pending = tracker.begin();
+    match tracker.invocation.via.clone() {
+        _ if pending.is_empty() => {}
+        Via::Ssh { config } => ssh::drive(&mut tracker, &pending, config.as_deref(), stop),
         Via::Slurm { partition, sbatch_args } => {
-            slurm::drive(&mut roster, &due, partition.as_deref(), &sbatch_args, stop);
+            slurm::drive(&mut tracker, &pending, partition.as_deref(), &sbatch_args, stop);
         }
     }
-    roster.finish()
+    tracker.finish()
 }
 
 fn folder_of(name: &str) -> String {
@@ -134,15 +137,15 @@ fn folder_of(name: &str) -> String {
     name.rsplit('@').next().unwrap_or(name).replace([':', '%', '[', ']'], "_")
 }
 
-/// All that can refuse the whole run. ssh hands a host's name to the shell of a `ProxyCommand`, so a name holds nothing
-/// that a shell would act on.
+/// The checks that can refuse the whole run. ssh passes a host's name to the shell of a `ProxyCommand`, so a name may
+/// hold no character that a shell would act on.
 fn check(hosts: &Hosts) -> Result<(), Error> {
     let mut folders = HashSet::new();
     for Host { name, folder, .. } in &hosts.hosts {
         let bare = name.strip_prefix("ssh://").unwrap_or(name);
         let plain = bare.chars().all(|c| c.is_alphanumeric() || "._-+@:%[]".contains(c)) && !bare.starts_with('-');
-        let own = folder.starts_with(|c: char| c.is_alphanumeric() || c == '_') && folder != record::HOSTS_FILE;
-        if !plain || !own || *folder != folder_of(name) {
+        let safe_folder = folder.starts_with(|c: char| c.is_alphanumeric() || c == '_') && folder != record::HOSTS_FILE;
+        if !plain || !safe_folder || *folder != folder_of(name) {
             let forms = "write HOST, USER@HOST or ssh://HOST:PORT, with commas between";
             return Err(Error::Invalid(format!("{name:?} is not a host name; {forms}")));
         } else if !folders.insert(folder) {

@@ -1,27 +1,25 @@
-//! What passes between echolock here and echolock on a host. All of the user's text travels in the [`Order`], as JSON
-//! on stdin, so no shell ever reads it.
+//! The messages between the controller, which the user started, and the agent on a host. All of the user's text travels
+//! in the [`AgentRequest`], as JSON on stdin, so no shell ever reads it.
+//!
+//! The two ends may be different builds of one version, so nothing here may change how it is serialised.
 
 use std::io::{self, BufRead, Read, Write};
 
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
-use crate::base::model::{Plan, Severity, StepStatus};
-use crate::results::record::{self, HostFlags, HostStatus, StepState, Summary};
-use crate::results::store;
-use crate::run::runner::DID_NOT_FIT;
+use super::outcome::HostOutcome;
+use crate::base::model::Plan;
+use crate::results::record::{self, HostFlags};
 
-/// Tells a message from whatever a login script prints.
+/// Begins each message, to tell it from whatever a login script prints.
 const MARK: &str = "@echolock ";
 
 /// A longer line is read in pieces.
 const LINE_LIMIT: u64 = 64 << 10;
 
-/// The lines that may follow an order over ssh. The end of stdin stops a run too.
-pub const STOP: &str = "stop";
-pub const RECEIVED: &str = "received";
-
-/// What comes back; the rest is derived again here. The manifest is last, so it is never ahead of its records.
+/// The files that a host returns. The controller makes the summary and the reports from them. The manifest is last, so
+/// that it never lists a step whose records have not arrived.
 pub const RUN_FILES: [&str; 6] = [
     record::PROBE_FILE,
     record::SAMPLES_FILE,
@@ -31,42 +29,63 @@ pub const RUN_FILES: [&str; 6] = [
     record::MANIFEST_FILE,
 ];
 
+/// What the controller asks a host to run.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Order {
+pub struct AgentRequest {
     pub plan: Plan,
     pub flags: HostFlags,
     pub retry: bool,
-    /// The sender's home folder.
+    /// The controller's home folder.
     pub home: Option<Utf8PathBuf>,
-    pub place: Place,
+    #[serde(rename = "place")]
+    pub location: RunLocation,
     /// Part of this run has come back already, so it must not start over.
     pub begun: bool,
 }
 
 /// Where a host keeps its run.
 #[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Place {
+pub enum RunLocation {
     /// Under this name in the user's state folder. The files are sent on stdout.
-    Own(String),
-    /// In a folder that the sender reads for itself.
-    Shared(Utf8PathBuf),
+    #[serde(rename = "own")]
+    StateFolder(String),
+    /// In this folder, which the controller can read directly.
+    #[serde(rename = "shared")]
+    SharedFolder(Utf8PathBuf),
 }
 
+/// A line that the controller may send over ssh after its request.
+#[derive(Debug, Clone, Copy, PartialEq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum Control {
+    /// Stop the run. Closing stdin does that too.
+    Stop,
+    /// Every file has arrived, so the host may remove its copy.
+    Received,
+}
+
+impl Control {
+    pub fn send(self, mut to: impl Write) -> io::Result<()> {
+        to.write_all(format!("{self}\n").as_bytes())
+    }
+}
+
+/// A line that a host sends to the controller.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Message {
-    /// The start script runs.
+    /// The start script is running.
     Reached,
+    /// The host has no echolock of this version, and waits for a copy on stdin.
     SendBinary,
-    /// echolock runs, and reads its order.
+    /// The agent is running, and waits for its request.
     Ready,
-    /// So many bytes follow the line.
+    /// The contents of one of the [`RUN_FILES`] follow this line.
     File {
         name: String,
         bytes: u64,
     },
-    Ended(Ending),
+    Ended(HostOutcome),
 }
 
 impl Message {
@@ -80,66 +99,41 @@ impl Message {
     }
 }
 
-/// The next line with its newline, if it has one, and the bytes that it took. `None` at the end.
+/// The next line with its newline, if it has one, and its length in bytes. `None` at the end.
 pub fn read_line(from: &mut impl BufRead) -> Option<(String, u64)> {
     let mut line = Vec::new();
     let count = from.take(LINE_LIMIT).read_until(b'\n', &mut line).ok().filter(|&count| count > 0)?;
     Some((String::from_utf8_lossy(&line).into_owned(), count as u64))
 }
 
-/// The last things that a host said, which are the reason if it then falls silent.
-#[derive(Debug, Default)]
-pub struct LastWords(Vec<String>);
-
-impl LastWords {
-    pub fn hear(&mut self, line: &str) {
-        self.0.drain(..self.0.len().saturating_sub(1));
-        self.0.push(line.to_owned());
-    }
-
-    pub fn or(&self, silence: &str) -> String {
-        if self.0.is_empty() { silence.into() } else { self.0.join("; ") }
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Ending {
-    pub status: HostStatus,
-    pub reason: Option<String>,
-}
-
-impl Ending {
-    /// A reason is cut to what one message can hold.
-    pub fn new(status: HostStatus, reason: impl std::fmt::Display) -> Self {
-        Self { status, reason: Some(reason.to_string().chars().take(2000).collect()) }
-    }
-
-    /// Of a run that no supervisor is writing.
-    pub fn of_run(dir: &Utf8Path, summary: &Summary) -> Self {
-        let did_not_fit = |state: &StepState| state.reason.as_deref().is_some_and(|why| why.starts_with(DID_NOT_FIT));
-        let is_open =
-            |state: &StepState| matches!(state.status, None | Some(StepStatus::Incomplete)) || did_not_fit(state);
-        let open = store::read_manifest(dir, crate::probes::registry())
-            .map(|manifest| manifest.steps.into_iter().find(is_open));
-        let first = |severity| summary.findings.iter().find(|finding| finding.severity == severity);
-        match (open, first(Severity::Fail)) {
-            (Err(error), _) => Self::new(HostStatus::Interrupted, error),
-            (Ok(Some(state)), _) => {
-                let why = state.reason.as_deref().unwrap_or("it was not reached");
-                let status = if did_not_fit(&state) { HostStatus::Busy } else { HostStatus::Interrupted };
-                Self::new(status, format!("{} is left: {why}", state.step.id))
-            }
-            (_, Some(finding)) => Self::new(HostStatus::Failed, &finding.message),
-            (_, None) => match first(Severity::Warn) {
-                Some(warning) => Self::new(HostStatus::Ok, &warning.message),
-                None => Self { status: HostStatus::Ok, reason: None },
-            },
-        }
-    }
-}
-
-/// The run directory in a host's folder, if it has come as far as one.
+/// The run directory in a host's folder, if one has been made yet.
 pub fn run_in(folder: &Utf8Path) -> Option<Utf8PathBuf> {
     let entries = folder.read_dir_utf8().ok()?.flatten().filter(|entry| !entry.file_name().starts_with('.'));
     entries.map(|entry| entry.into_path()).find(|path| !path.is_symlink() && path.join(record::MANIFEST_FILE).is_file())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::results::record::HostStatus;
+
+    /// A host may run any build that has the same version number, so these spellings cannot change.
+    #[test]
+    fn messages_are_spelt_as_released() {
+        let ended = Message::Ended(HostOutcome::new(HostStatus::CutOff, "why"));
+        for (message, text) in [
+            (Message::Reached, r#""reached""#),
+            (Message::SendBinary, r#""send_binary""#),
+            (Message::Ready, r#""ready""#),
+            (Message::File { name: "env.json".into(), bytes: 7 }, r#"{"file":{"name":"env.json","bytes":7}}"#),
+            (ended, r#"{"ended":{"status":"cut_off","reason":"why"}}"#),
+        ] {
+            let mut sent = Vec::new();
+            message.send(&mut sent).unwrap();
+            assert_eq!(String::from_utf8(sent).unwrap(), format!("\n@echolock {text}\n"));
+        }
+        assert_eq!(["stop", "received"].map(str::parse), [Ok(Control::Stop), Ok(Control::Received)]);
+        let locations = [RunLocation::StateFolder("a".into()), RunLocation::SharedFolder("/b".into())];
+        assert_eq!(serde_json::to_string(&locations).unwrap(), r#"[{"own":"a"},{"shared":"/b"}]"#);
+    }
 }

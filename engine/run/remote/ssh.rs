@@ -1,5 +1,5 @@
-//! Hosts over OpenSSH, one connection each. It carries the start script, the binary if need be, the order, and then the
-//! records back; when it ends, so does the run.
+//! Hosts over OpenSSH, one connection each. It carries the start script, the binary if needed and the request to
+//! the host, and then the records back. When it closes, the run on the host stops.
 
 use std::io::{self, BufReader, Write};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
@@ -11,33 +11,43 @@ use std::time::{Duration, Instant};
 use camino::Utf8Path;
 use rustix::process::{Pid, Signal, kill_process_group};
 
+use super::invocation::Invocation;
 use super::launch;
-use super::protocol::{self, Ending, LastWords, Message, Place};
-use super::roster::{Roster, Sitting};
+use super::outcome::{HostOutcome, RecentOutput};
+use super::protocol::{self, Control, Message, RunLocation};
+use super::tracker::HostTracker;
 use crate::results::record::{Host, HostStatus};
 use crate::run::runner::{Error, Stop};
 
-/// Each takes three descriptors, of the usual 1,024.
-const MOST_AT_ONCE: usize = 200;
+/// Each connection takes three file descriptors, and the usual limit is 1,024.
+const MAX_CONNECTIONS: usize = 200;
 
-/// A jump host drops connections when more than ten are logging in at once.
+/// The delay between two logins. A jump host drops connections when more than ten are logging in at once.
 const STAGGER: Duration = Duration::from_millis(50);
 
-const TURN: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// From starting ssh to hearing from the start script. A login hangs on a home folder that does not answer.
+/// From starting ssh to the start script's first message. A login can hang, as on an NFS home folder that is down.
 const LOGIN_LIMIT: Duration = Duration::from_secs(180);
 
-/// For a host to stop its step and send what it has, or to hang up when all is said.
-const PARTING_LIMIT: Duration = Duration::from_secs(60);
+/// How long a host may take to send its records after a stop, or to disconnect after its last message.
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(60);
 
 /// What a run of many hosts needs whatever the user's config says: no prompt, no terminal, and none of the extras of
 /// an interactive login.
-const FIXED: [&str; 4] = ["BatchMode=yes", "RemoteCommand=none", "ClearAllForwardings=yes", "PermitLocalCommand=no"];
+const FIXED_OPTIONS: [&str; 4] =
+    ["BatchMode=yes", "RemoteCommand=none", "ClearAllForwardings=yes", "PermitLocalCommand=no"];
 
-/// Limits that OpenSSH lacks by default: how `ssh -G` shows each when it is not set, and what is used then.
-const UNLESS_SET: [(&str, &str); 2] =
+/// Timeouts that OpenSSH lacks by default: the line of `ssh -G` that shows each as unset, and the option that we then
+/// add.
+const DEFAULT_TIMEOUTS: [(&str, &str); 2] =
     [("connecttimeout none", "ConnectTimeout=30"), ("serveraliveinterval 0", "ServerAliveInterval=20")];
+
+/// ssh exits with this if it fails itself, and otherwise with the remote command's code.
+const SSH_FAILED: i32 = 255;
+
+/// ssh's message is the only way to tell this failure from others.
+const UNKNOWN_HOST_KEY: &str = "Host key verification failed";
 
 fn ssh(config: Option<&Utf8Path>) -> Command {
     let mut command = launch::tool("ssh");
@@ -47,65 +57,70 @@ fn ssh(config: Option<&Utf8Path>) -> Command {
 
 /// The user's settings for a host. No connection is made.
 pub fn settings(config: Option<&Utf8Path>, host: &str) -> Result<String, Error> {
-    launch::ask(ssh(config).args(["-T", "-G", "--", host]))
+    launch::stdout_of(ssh(config).args(["-T", "-G", "--", host]), "OpenSSH's client")
 }
 
-enum News {
+/// What a connection's thread tells the main thread.
+enum Update {
     Running,
-    Said(String),
-    Ended(Ending),
+    Output(String),
+    Ended(HostOutcome),
 }
 
-pub fn drive(roster: &mut Roster, due: &[usize], config: Option<&Utf8Path>, stop: &Stop) {
-    let hosts: Vec<_> = due.iter().map(|&at| (at, roster.host(at).clone())).collect();
-    let (sitting, next) = (roster.sitting.clone(), AtomicUsize::new(0));
-    let (tell, news) = mpsc::channel();
+pub fn drive(tracker: &mut HostTracker, pending: &[usize], config: Option<&Utf8Path>, stop: &Stop) {
+    let hosts: Vec<_> = pending.iter().map(|&index| (index, tracker.host(index).clone())).collect();
+    let (invocation, next) = (tracker.invocation.clone(), AtomicUsize::new(0));
+    let (updates, receiver) = mpsc::channel();
     thread::scope(|scope| {
-        for lane in 0..hosts.len().min(MOST_AT_ONCE) {
-            let (tell, hosts, next, sitting) = (tell.clone(), &hosts, &next, &*sitting);
+        for thread_index in 0..hosts.len().min(MAX_CONNECTIONS) {
+            let (updates, hosts, next, invocation) = (updates.clone(), &hosts, &next, &*invocation);
             scope.spawn(move || {
-                thread::sleep(STAGGER * lane as u32);
-                while let Some((at, host)) = hosts.get(next.fetch_add(1, SeqCst)) {
-                    let (reached, ordered) = Default::default();
-                    let visit = Visit { at: *at, host, sitting, tell: &tell, reached, ordered };
-                    let ending = visit.make(config, stop).unwrap_or_else(|why| Ending::new(HostStatus::Down, why));
-                    visit.tell(News::Ended(ending));
+                thread::sleep(STAGGER * thread_index as u32);
+                while let Some((index, host)) = hosts.get(next.fetch_add(1, SeqCst)) {
+                    let (reached, request_sent) = Default::default();
+                    let connection =
+                        Connection { index: *index, host, invocation, updates: &updates, reached, request_sent };
+                    let outcome =
+                        connection.run(config, stop).unwrap_or_else(|why| HostOutcome::new(HostStatus::Down, why));
+                    connection.notify(Update::Ended(outcome));
                 }
             });
         }
-        drop(tell);
+        drop(updates);
         loop {
-            match news.recv_timeout(TURN) {
-                Ok((at, News::Running)) => roster.set(at, HostStatus::Running, None),
-                Ok((at, News::Said(line))) => roster.said(at, &line),
-                Ok((at, News::Ended(ending))) => roster.end(at, ending),
+            match receiver.recv_timeout(POLL_INTERVAL) {
+                Ok((index, Update::Running)) => tracker.set(index, HostStatus::Running, None),
+                Ok((index, Update::Output(line))) => tracker.relay_output(index, &line),
+                Ok((index, Update::Ended(outcome))) => tracker.end(index, outcome),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => break,
             }
-            roster.save_when_due();
+            tracker.save_when_due();
         }
     });
 }
 
-struct Visit<'a> {
-    at: usize,
+/// The ssh connection to one host.
+struct Connection<'a> {
+    index: usize,
     host: &'a Host,
-    sitting: &'a Sitting,
-    tell: &'a Sender<(usize, News)>,
+    invocation: &'a Invocation,
+    updates: &'a Sender<(usize, Update)>,
+    /// The start script has sent its first message.
     reached: AtomicBool,
-    /// The whole order has been sent.
-    ordered: AtomicBool,
+    /// The whole request has been sent.
+    request_sent: AtomicBool,
 }
 
-impl Visit<'_> {
-    fn tell(&self, news: News) {
-        let _ = self.tell.send((self.at, news));
+impl Connection<'_> {
+    fn notify(&self, update: Update) {
+        let _ = self.updates.send((self.index, update));
     }
 
     fn connect(&self, config: Option<&Utf8Path>) -> Result<Child, String> {
         let settings = settings(config, &self.host.name).map_err(|error| error.to_string())?;
-        let unset = UNLESS_SET.iter().filter(|(unset, _)| settings.lines().any(|line| line == *unset));
-        let options = FIXED.into_iter().chain(unset.map(|(_, option)| *option));
+        let unset = DEFAULT_TIMEOUTS.iter().filter(|(unset, _)| settings.lines().any(|line| line == *unset));
+        let options = FIXED_OPTIONS.into_iter().chain(unset.map(|(_, option)| *option));
         // Every login shell reads this line alike, fish and csh too.
         let start = format!("exec sh -s -- '{}'", launch::arguments().join("' '"));
         let mut command = ssh(config);
@@ -114,117 +129,129 @@ impl Visit<'_> {
         started.map_err(|error| format!("cannot run ssh: {error}"))
     }
 
-    fn make(&self, config: Option<&Utf8Path>, stop: &Stop) -> Result<Ending, String> {
+    fn run(&self, config: Option<&Utf8Path>, stop: &Stop) -> Result<HostOutcome, String> {
         if stop.signal().is_some() {
-            return Ok(Ending::new(HostStatus::Interrupted, "it was not begun"));
+            return Ok(HostOutcome::new(HostStatus::Interrupted, "it was not begun"));
         }
         let mut ssh = self.connect(config)?;
         let pipes = (ssh.stdin.take(), ssh.stdout.take(), ssh.stderr.take());
         let (Some(input), Some(output), Some(errors)) = pipes else { return Err("ssh has no pipes".into()) };
-        let (hear, heard) = mpsc::channel();
+        let (stderr_sender, stderr_lines) = mpsc::channel();
         // It is never joined: a connection that ssh keeps for reuse may hold this pipe for hours.
         thread::spawn(move || {
             let mut errors = BufReader::new(errors);
-            std::iter::from_fn(|| protocol::read_line(&mut errors)).try_for_each(|(line, _)| hear.send(line))
+            std::iter::from_fn(|| protocol::read_line(&mut errors)).try_for_each(|(line, _)| stderr_sender.send(line))
         });
-        let mut words = LastWords::default();
-        let (told, code) = thread::scope(|scope| {
-            let talk = scope.spawn(|| self.converse(&input, output));
-            let code = self.attend(
+        let mut recent = RecentOutput::default();
+        let (reported, code) = thread::scope(|scope| {
+            let exchange = scope.spawn(|| self.exchange_messages(&input, output));
+            let code = self.wait_for_exit(
                 &mut ssh,
                 &input,
                 stop,
-                || talk.is_finished(),
-                |limit| self.relay(&heard, &mut words, limit),
+                || exchange.is_finished(),
+                |limit| self.relay_stderr(&stderr_lines, &mut recent, limit),
             );
-            (talk.join().unwrap_or(Ok(None)), code)
+            (exchange.join().unwrap_or(Ok(None)), code)
         });
-        self.relay(&heard, &mut words, 5 * TURN);
-        self.sitting.report(self.host);
+        self.relay_stderr(&stderr_lines, &mut recent, 5 * POLL_INTERVAL);
+        self.invocation.report(self.host);
 
-        let (reached, ordered) = (self.reached.load(SeqCst), self.ordered.load(SeqCst));
-        let words = words.or("it ended without a word");
-        Ok(match (told, code) {
-            (Ok(Some(ending)), _) => ending,
-            (Err(why), _) => Ending::new(HostStatus::CutOff, why),
-            _ if stop.signal().is_some() => Ending::new(HostStatus::Interrupted, "the connection was closed"),
-            (_, None) if !reached => Ending::new(HostStatus::Down, "its login did not finish"),
-            (_, Some(255)) if !reached && words.contains("Host key verification failed") => {
-                Ending::new(HostStatus::Down, format!("{words} Check its key with `ssh {}`", self.host.name))
+        let (reached, request_sent) = (self.reached.load(SeqCst), self.request_sent.load(SeqCst));
+        let recent = recent.text_or("it ended without a word");
+        Ok(match (reported, code) {
+            (Ok(Some(outcome)), _) => outcome,
+            (Err(why), _) => HostOutcome::new(HostStatus::CutOff, why),
+            _ if stop.signal().is_some() => HostOutcome::new(HostStatus::Interrupted, "the connection was closed"),
+            (_, None) if !reached => HostOutcome::new(HostStatus::Down, "its login did not finish"),
+            (_, Some(SSH_FAILED)) if !reached && recent.contains(UNKNOWN_HOST_KEY) => {
+                HostOutcome::new(HostStatus::Down, format!("{recent} Check its key with `ssh {}`", self.host.name))
             }
-            (_, Some(255)) if !reached => Ending::new(HostStatus::Down, words),
-            (_, Some(255) | None) => Ending::new(HostStatus::CutOff, format!("the connection was lost: {words}")),
-            _ if ordered => {
-                Ending::new(HostStatus::CutOff, format!("echolock ended there before its run did: {words}"))
+            (_, Some(SSH_FAILED)) if !reached => HostOutcome::new(HostStatus::Down, recent),
+            (_, Some(SSH_FAILED) | None) => {
+                HostOutcome::new(HostStatus::CutOff, format!("the connection was lost: {recent}"))
             }
-            _ => Ending::new(HostStatus::Unusable, words),
+            _ if request_sent => {
+                HostOutcome::new(HostStatus::CutOff, format!("echolock ended there before its run did: {recent}"))
+            }
+            _ => HostOutcome::new(HostStatus::Unusable, recent),
         })
     }
 
     /// Passes on the host's stderr until it closes, or `limit` has passed.
-    fn relay(&self, heard: &Receiver<String>, words: &mut LastWords, limit: Duration) {
+    fn relay_stderr(&self, stderr_lines: &Receiver<String>, recent: &mut RecentOutput, limit: Duration) {
         let until = Instant::now() + limit;
-        while let Some(Ok(line)) = until.checked_duration_since(Instant::now()).map(|left| heard.recv_timeout(left)) {
+        while let Some(Ok(line)) =
+            until.checked_duration_since(Instant::now()).map(|left| stderr_lines.recv_timeout(left))
+        {
             let Some(line) = Some(line.trim()).filter(|line| !line.is_empty()) else { continue };
-            words.hear(line);
-            // What comes earlier is a banner, or else will be the reason.
-            if self.ordered.load(SeqCst) {
-                self.tell(News::Said(line.into()));
+            recent.push(line);
+            // Earlier lines are not shown: they are a login banner, or an error that will become the host's reason.
+            if self.request_sent.load(SeqCst) {
+                self.notify(Update::Output(line.into()));
             }
         }
     }
 
     /// Waits for ssh to end, and gives its exit code. It has none if it had to be killed.
-    fn attend(
+    fn wait_for_exit(
         &self,
         ssh: &mut Child,
-        mut input: &ChildStdin,
+        input: &ChildStdin,
         stop: &Stop,
-        all_said: impl Fn() -> bool,
+        exchange_ended: impl Fn() -> bool,
         mut relay: impl FnMut(Duration),
     ) -> Option<i32> {
-        let (began, mut parting) = (Instant::now(), None);
+        let (began, mut shutdown_began) = (Instant::now(), None);
         loop {
-            let turn = Instant::now();
-            relay(TURN);
-            thread::sleep(TURN.saturating_sub(turn.elapsed()));
+            let poll_began = Instant::now();
+            relay(POLL_INTERVAL);
+            thread::sleep(POLL_INTERVAL.saturating_sub(poll_began.elapsed()));
             if let Some(ended) = ssh.try_wait().transpose() {
                 return ended.ok()?.code();
             }
-            let (stopped, ordered) = (stop.signal().is_some(), self.ordered.load(SeqCst));
-            if parting.is_none() && (stopped && ordered || all_said()) {
-                let _ = input.write_all(format!("{}\n", protocol::STOP).as_bytes());
-                parting = Some(Instant::now());
+            let (stopped, request_sent) = (stop.signal().is_some(), self.request_sent.load(SeqCst));
+            if shutdown_began.is_none() && (stopped && request_sent || exchange_ended()) {
+                let _ = Control::Stop.send(input);
+                shutdown_began = Some(Instant::now());
             }
             let stuck = !self.reached.load(SeqCst) && began.elapsed() > LOGIN_LIMIT;
-            if stopped && !ordered || stuck || parting.is_some_and(|since| since.elapsed() > PARTING_LIMIT) {
+            if stopped && !request_sent || stuck || shutdown_began.is_some_and(|since| since.elapsed() > SHUTDOWN_LIMIT)
+            {
                 let _ = kill_process_group(Pid::from_child(ssh), Signal::KILL);
             }
         }
     }
 
-    /// Answers the host until it says how it ended. A write that fails shows as its silence.
-    fn converse(&self, mut input: &ChildStdin, output: ChildStdout) -> Result<Option<Ending>, String> {
+    /// Answers the host's messages until it reports its outcome. Failed writes are ignored: the host then ends without
+    /// an outcome, and that is reported.
+    fn exchange_messages(&self, mut input: &ChildStdin, output: ChildStdout) -> Result<Option<HostOutcome>, String> {
         let _ = input.write_all(launch::SCRIPT.as_bytes());
         let mut output = BufReader::new(output);
         while let Some((line, _)) = protocol::read_line(&mut output) {
             match Message::parse(&line) {
                 Some(Message::Reached) => self.reached.store(true, SeqCst),
                 Some(Message::SendBinary) => {
-                    self.tell(News::Said(format!("it has no echolock {}, so this one is copied", launch::VERSION)));
+                    self.notify(Update::Output(format!(
+                        "it has no echolock {}, so this one is copied",
+                        launch::VERSION
+                    )));
                     let mut binary = launch::own_binary().map_err(|error| format!("cannot read echolock: {error}"))?;
                     let _ = io::copy(&mut binary, &mut input);
                 }
                 Some(Message::Ready) => {
-                    let place = Place::Own(format!("{}-{}", self.sitting.token, self.host.folder));
-                    let _ = self.sitting.order(self.host, place).and_then(|order| input.write_all(&order));
-                    self.ordered.store(true, SeqCst);
-                    self.tell(News::Running);
+                    let location = RunLocation::StateFolder(format!("{}-{}", self.invocation.token, self.host.folder));
+                    let _ =
+                        self.invocation.request_line(self.host, location).and_then(|request| input.write_all(&request));
+                    self.request_sent.store(true, SeqCst);
+                    self.notify(Update::Running);
                 }
-                Some(Message::File { name, bytes }) => self.sitting.take_file(self.host, &name, bytes, &mut output)?,
-                Some(Message::Ended(ending)) => {
-                    let _ = input.write_all(format!("{}\n", protocol::RECEIVED).as_bytes());
-                    return Ok(Some(ending));
+                Some(Message::File { name, bytes }) => {
+                    self.invocation.store_file(self.host, &name, bytes, &mut output)?
+                }
+                Some(Message::Ended(outcome)) => {
+                    let _ = Control::Received.send(input);
+                    return Ok(Some(outcome));
                 }
                 None => {}
             }

@@ -1,5 +1,5 @@
-//! What Slurm's own commands say of its nodes and of our jobs. Only formats that are the same from 20.02 on are read,
-//! and no accounting is needed.
+//! Queries Slurm for its nodes and our jobs. Only output formats that are the same from Slurm 20.02 on are read, and
+//! no accounting is needed.
 
 use std::collections::{HashMap, HashSet};
 use std::process::Command;
@@ -26,7 +26,13 @@ pub struct Queued {
     pub node: String,
 }
 
-/// Without the user's own filters, which would hide jobs and nodes.
+/// Runs one of Slurm's commands, and gives its stdout.
+pub fn stdout_of(command: &mut Command) -> Result<String, Error> {
+    launch::stdout_of(command, "Slurm's commands, as a login node has them")
+}
+
+/// A Slurm command without the user's environment variables for it, such as `SQUEUE_PARTITION`, which would hide jobs
+/// and nodes.
 fn query(name: &str) -> Command {
     let mut command = launch::tool(name);
     let prefix = format!("{}_", name.to_uppercase());
@@ -36,16 +42,16 @@ fn query(name: &str) -> Command {
     command
 }
 
-/// In `partition`, or else in any.
+/// The nodes of `partition`, or else of every partition.
 pub fn nodes(partition: Option<&str>) -> Result<Vec<Node>, Error> {
     let mut sinfo = query("sinfo");
     sinfo.args(["--noheader", "--Node", "--format=%N|%P|%T|%G|%l|%E"]);
     sinfo.args(partition.map(|partition| format!("--partition={partition}")));
-    let listing = launch::ask(&mut sinfo).map_err(|why| Error::Unavailable(why.to_string()))?;
+    let listing = stdout_of(&mut sinfo).map_err(|why| Error::Unavailable(why.to_string()))?;
     Ok(listing.lines().filter_map(parse_node).collect())
 }
 
-/// Each node once, in the default partition if it is in that.
+/// One entry for each node. For a node in several partitions, the default partition is preferred.
 pub fn by_name(mut nodes: Vec<Node>) -> HashMap<String, Node> {
     nodes.reverse();
     nodes.sort_by_key(|node| node.in_default);
@@ -55,11 +61,11 @@ pub fn by_name(mut nodes: Vec<Node>) -> HashMap<String, Node> {
 /// The nodes of `nodelist`, or else all of the partition's, or else of the default partition.
 pub fn choose(nodelist: Option<&str>, partition: Option<&str>) -> Result<Vec<String>, Error> {
     let all = nodes(partition)?;
-    let place = partition.map_or("Slurm".into(), |partition| format!("the partition {partition}"));
+    let scope = partition.map_or("Slurm".into(), |partition| format!("the partition {partition}"));
     let mut names: Vec<String> = match nodelist {
         Some(list) if list.starts_with('-') => return Err(Error::Invalid(format!("{list:?} is not a list of nodes"))),
         Some(list) => {
-            launch::ask(query("scontrol").args(["show", "hostnames", list]))?.lines().map(String::from).collect()
+            stdout_of(query("scontrol").args(["show", "hostnames", list]))?.lines().map(String::from).collect()
         }
         None => {
             all.iter().filter(|node| partition.is_some() || node.in_default).map(|node| node.name.clone()).collect()
@@ -68,9 +74,9 @@ pub fn choose(nodelist: Option<&str>, partition: Option<&str>) -> Result<Vec<Str
     let (known, mut seen) = (by_name(all), HashSet::new());
     names.retain(|name| seen.insert(name.clone()));
     match names.iter().find(|name| !known.contains_key(*name)) {
-        Some(name) => Err(Error::Invalid(format!("{place} has no node {name}; `sinfo --Node` lists them"))),
+        Some(name) => Err(Error::Invalid(format!("{scope} has no node {name}; `sinfo --Node` lists them"))),
         None if names.is_empty() => {
-            Err(Error::Invalid(format!("{place} gives no nodes; name some with --nodelist or --partition")))
+            Err(Error::Invalid(format!("{scope} gives no nodes; name some with --nodelist or --partition")))
         }
         None => Ok(names),
     }
@@ -90,13 +96,13 @@ fn parse_node(line: &str) -> Option<Node> {
     })
 }
 
-/// Of `gpu:h100:8(S:0,1),shard:16`.
+/// The number of GPUs in a GRES list such as `gpu:h100:8(S:0,1),shard:16`.
 fn gpus(gres: &str) -> usize {
     let count = |item: &str| item.split('(').next()?.strip_prefix("gpu:")?.rsplit(':').next()?.parse::<usize>().ok();
     gres.split(',').filter_map(count).sum()
 }
 
-/// Of `[[days-]hours:]minutes:seconds`; `None` for `infinite`.
+/// The minutes in a time limit written as `[[days-]hours:]minutes:seconds`; `None` for `infinite`.
 fn minutes(limit: &str) -> Option<u64> {
     let fields = limit.rsplit([':', '-']).skip(1).zip([1, 60, 24 * 60]);
     fields.map(|(field, worth)| Some(field.parse::<u64>().ok()? * worth)).sum::<Option<u64>>().filter(|&sum| sum > 0)
@@ -109,15 +115,15 @@ pub fn jobs(name: &str) -> Result<HashMap<u64, Queued>, Error> {
         let [id, state, node, reason] = line.splitn(4, '|').collect::<Vec<_>>()[..] else { return None };
         Some((id.parse().ok()?, Queued { state: state.parse().ok()?, reason: reason.into(), node: node.into() }))
     };
-    Ok(launch::ask(query("squeue").args(flags).arg(format!("--name={name}")))?.lines().filter_map(parse).collect())
+    Ok(stdout_of(query("squeue").args(flags).arg(format!("--name={name}")))?.lines().filter_map(parse).collect())
 }
 
-/// Ids come round again, so a job is cancelled only if it has the name too.
+/// Slurm reuses job ids, so a job is cancelled only if it has the name too.
 pub fn cancel(name: &str, ids: &[u64]) -> Result<(), Error> {
     if ids.is_empty() {
         return Ok(());
     }
-    launch::ask(query("scancel").arg(format!("--name={name}")).args(ids.iter().map(u64::to_string))).map(drop)
+    stdout_of(query("scancel").arg(format!("--name={name}")).args(ids.iter().map(u64::to_string))).map(drop)
 }
 
 #[cfg(test)]

@@ -5,54 +5,56 @@ use std::io::{BufReader, Seek, SeekFrom};
 
 use camino::Utf8PathBuf;
 
-use super::super::protocol::{self, Ending, LastWords, Message, RUN_FILES};
-use super::super::roster::Roster;
+use super::super::outcome::{HostOutcome, RecentOutput};
+use super::super::protocol::{self, Message, RUN_FILES};
+use super::super::tracker::HostTracker;
 use super::state::{JobState, NodeWait};
 use crate::results::record::HostStatus;
 
 /// The start script knows these two by name.
-pub const ORDER_FILE: &str = "order.json";
+pub const REQUEST_FILE: &str = "order.json";
 pub const LOG_FILE: &str = "job.log";
 
 pub struct Job {
-    pub at: usize,
+    /// Its host's index in the tracker.
+    pub index: usize,
     pub id: u64,
     pub node_wait: NodeWait,
     folder: Utf8PathBuf,
     read_bytes: u64,
     reached: bool,
     ready: bool,
-    told: Option<Ending>,
-    words: LastWords,
+    reported: Option<HostOutcome>,
+    recent: RecentOutput,
 }
 
 impl Job {
-    pub fn new(at: usize, id: u64, folder: Utf8PathBuf) -> Self {
-        let (node_wait, read_bytes, reached, ready, told, words) = Default::default();
-        Self { at, id, node_wait, folder, read_bytes, reached, ready, told, words }
+    pub fn new(index: usize, id: u64, folder: Utf8PathBuf) -> Self {
+        let (node_wait, read_bytes, reached, ready, reported, recent) = Default::default();
+        Self { index, id, node_wait, folder, read_bytes, reached, ready, reported, recent }
     }
 
     /// The log is opened afresh each time, since only that makes NFS look for what another host has written.
-    pub fn read_log(&mut self, roster: &mut Roster) {
+    pub fn read_log(&mut self, tracker: &mut HostTracker) {
         let opened = File::open(self.folder.join(LOG_FILE)).map(BufReader::new);
         let Ok(mut log) = opened.and_then(|mut log| log.seek(SeekFrom::Start(self.read_bytes)).map(|_| log)) else {
             return;
         };
-        let mut unended = 0;
+        let mut unterminated = 0;
         while let Some((line, bytes)) = protocol::read_line(&mut log) {
-            unended += bytes;
+            unterminated += bytes;
             if !line.ends_with('\n') {
                 continue;
             }
-            self.read_bytes += std::mem::take(&mut unended);
+            self.read_bytes += std::mem::take(&mut unterminated);
             match Message::parse(&line) {
                 Some(Message::Reached) => self.reached = true,
                 Some(Message::Ready) => self.ready = true,
-                Some(Message::Ended(ending)) => self.told = Some(ending),
+                Some(Message::Ended(outcome)) => self.reported = Some(outcome),
                 None if !line.trim().is_empty() => {
-                    self.words.hear(line.trim());
+                    self.recent.push(line.trim());
                     if self.ready {
-                        roster.said(self.at, line.trim());
+                        tracker.relay_output(self.index, line.trim());
                     }
                 }
                 _ => {}
@@ -60,12 +62,13 @@ impl Job {
         }
     }
 
-    /// Of a job that is over, or that Slurm has forgotten. A run sees only SIGTERM; Slurm knows why it was sent.
-    pub fn ending(&self, state: Option<&JobState>) -> Ending {
+    /// The outcome of a job that is over; `state` is `None` if Slurm has forgotten it. For an unfinished run Slurm's
+    /// state is preferred to the agent's report, since the agent sees only a SIGTERM and not its cause.
+    pub fn outcome(&self, state: Option<&JobState>) -> HostOutcome {
         let id = self.id;
-        let because = |status, what: &str| Ending::new(status, format!("job {id} {what}"));
-        match (&self.told, state) {
-            (Some(told), _) if told.status.is_finished() => told.clone(),
+        let because = |status, what: &str| HostOutcome::new(status, format!("job {id} {what}"));
+        match (&self.reported, state) {
+            (Some(reported), _) if reported.status.is_finished() => reported.clone(),
             (_, Some(JobState::Preempted)) => because(HostStatus::Preempted, "gave way to another"),
             (_, Some(JobState::NodeFail)) => because(HostStatus::CutOff, "lost its node"),
             (_, Some(JobState::BootFail)) => because(HostStatus::Down, "ended, as its node did not boot"),
@@ -74,12 +77,12 @@ impl Job {
             }
             (_, Some(JobState::Cancelled)) => because(HostStatus::Interrupted, "was cancelled"),
             (_, Some(JobState::OutOfMemory)) => because(HostStatus::Interrupted, "used more memory than Slurm gave it"),
-            (Some(told), _) => told.clone(),
+            (Some(reported), _) => reported.clone(),
             _ if self.ready => {
                 let state = state.map_or("gone".into(), JobState::to_string);
-                because(HostStatus::CutOff, &format!("ended before its run did: {}", self.words.or(&state)))
+                because(HostStatus::CutOff, &format!("ended before its run did: {}", self.recent.text_or(&state)))
             }
-            _ if self.reached => Ending::new(HostStatus::Unusable, self.words.or("echolock did not start")),
+            _ if self.reached => HostOutcome::new(HostStatus::Unusable, self.recent.text_or("echolock did not start")),
             _ => {
                 let remedy = "--out must be on a file system that the nodes share with this host";
                 because(HostStatus::Unusable, &format!("left no word in {}; {remedy}", self.folder))
@@ -87,24 +90,24 @@ impl Job {
         }
     }
 
-    /// Copies the run out, however far it came, and notes how the host ended.
-    pub fn conclude(self, ending: Ending, roster: &mut Roster) {
-        let (sitting, host) = (&roster.sitting, roster.host(self.at));
+    /// Copies the run from the job's folder, even if it is unfinished, and records the host's outcome.
+    pub fn conclude(self, outcome: HostOutcome, tracker: &mut HostTracker) {
+        let (invocation, host) = (&tracker.invocation, tracker.host(self.index));
         let copied = protocol::run_in(&self.folder).iter().try_for_each(|run| {
             RUN_FILES.into_iter().filter(|name| run.join(name).exists()).try_for_each(|name| {
                 let opened = File::open(run.join(name)).and_then(|file| Ok((file.metadata()?.len(), file)));
                 let (bytes, file) = opened.map_err(|error| format!("cannot read {run}/{name}: {error}"))?;
-                sitting.take_file(host, name, bytes, file)
+                invocation.store_file(host, name, bytes, file)
             })
         });
-        let ending = match (copied, sitting.report(host)) {
-            (Err(why), _) => Ending::new(HostStatus::CutOff, why),
-            (_, Some(whole)) if whole.status.is_finished() => whole,
-            _ if ending.status.is_finished() => {
-                Ending::new(HostStatus::CutOff, "its records cannot be seen from here yet")
+        let outcome = match (copied, invocation.report(host)) {
+            (Err(why), _) => HostOutcome::new(HostStatus::CutOff, why),
+            (_, Some(of_records)) if of_records.status.is_finished() => of_records,
+            _ if outcome.status.is_finished() => {
+                HostOutcome::new(HostStatus::CutOff, "its records cannot be seen from here yet")
             }
-            _ => ending,
+            _ => outcome,
         };
-        roster.end(self.at, ending);
+        tracker.end(self.index, outcome);
     }
 }

@@ -1,6 +1,7 @@
 //! Hosts under Slurm: a job for each node, which works in a folder that the node shares with this host.
 //!
-//! Jobs are known by the run's name for them. So they outlive a crash here, and `resume` takes them up again.
+//! Every job of a run has the same name, made from the run's token. The jobs survive a crash of echolock here, and
+//! `resume` finds them again by that name.
 
 mod cluster;
 mod job;
@@ -21,22 +22,23 @@ pub use request::check_args;
 use state::{Availability, JobState};
 
 use super::launch;
-use super::protocol::{Ending, Place};
-use super::roster::Roster;
+use super::outcome::HostOutcome;
+use super::protocol::RunLocation;
+use super::tracker::HostTracker;
 use crate::results::record::HostStatus;
 use crate::results::store;
 use crate::run::runner::{Error, Stop};
 
 const SCRIPT_FILE: &str = "start.sh";
-const TURN: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Every question is load on the controller, so the gaps grow from the first of these to the second.
-const GAPS: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(15)];
+/// Each query is load on slurmctld, so the interval between them grows from the first of these to the second.
+const QUERY_INTERVALS: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(15)];
 
-/// How long the controller may be silent before its jobs are left to `resume`.
+/// How long slurmctld may be unreachable before the jobs are left for `resume` to find.
 const OUTAGE_LIMIT: Duration = Duration::from_secs(15 * 60);
 
-/// For cancelled jobs to end. Slurm's own `KillWait` is 30 s by default.
+/// How long cancelled jobs may take to end. Slurm's own `KillWait` is 30 s by default.
 const CANCEL_LIMIT: Duration = Duration::from_secs(60);
 
 pub fn check_reachable() -> Result<(), Error> {
@@ -44,143 +46,155 @@ pub fn check_reachable() -> Result<(), Error> {
 }
 
 struct Jobs<'a, 'b> {
-    roster: &'a mut Roster<'b>,
+    tracker: &'a mut HostTracker<'b>,
     name: String,
     partition: Option<&'a str>,
     live: Vec<Job>,
 }
 
-pub fn drive(roster: &mut Roster, due: &[usize], partition: Option<&str>, sbatch_args: &[String], stop: &Stop) {
-    let name = format!("echolock-{}", roster.sitting.token);
-    let mut jobs = Jobs { roster, name, partition, live: Vec::new() };
-    match jobs.submit_all(due, sbatch_args, stop) {
+pub fn drive(
+    tracker: &mut HostTracker,
+    pending: &[usize],
+    partition: Option<&str>,
+    sbatch_args: &[String],
+    stop: &Stop,
+) {
+    let name = format!("echolock-{}", tracker.invocation.token);
+    let mut jobs = Jobs { tracker, name, partition, live: Vec::new() };
+    match jobs.submit_all(pending, sbatch_args, stop) {
         Ok(()) => jobs.follow(stop),
-        Err(why) => due.iter().for_each(|&at| jobs.roster.end(at, Ending::new(HostStatus::Unusable, &why))),
+        Err(why) => {
+            pending.iter().for_each(|&index| jobs.tracker.end(index, HostOutcome::new(HostStatus::Unusable, &why)))
+        }
     }
 }
 
 impl Jobs<'_, '_> {
-    fn submit_all(&mut self, due: &[usize], sbatch_args: &[String], stop: &Stop) -> anyhow::Result<()> {
+    fn submit_all(&mut self, pending: &[usize], sbatch_args: &[String], stop: &Stop) -> anyhow::Result<()> {
         let nodes = cluster::by_name(cluster::nodes(self.partition)?);
         let earlier = cluster::jobs(&self.name)?.into_iter().filter(|(_, queued)| !queued.state.is_over());
         let earlier: HashMap<String, u64> = earlier.map(|(id, queued)| (queued.node, id)).collect();
-        self.lay_out()?;
-        let request = Request::of(&self.roster.sitting.plan);
-        for &at in due {
-            let host = self.roster.host(at);
-            let folder = self.roster.sitting.work().join(&host.folder);
+        self.install_files()?;
+        let request = Request::of(&self.tracker.invocation.plan);
+        for &index in pending {
+            let host = self.tracker.host(index);
+            let folder = self.tracker.invocation.work_dir().join(&host.folder);
             let id = match (earlier.get(&host.name), nodes.get(&host.name)) {
                 (Some(&id), _) => Ok(id),
-                _ if stop.signal().is_some() => Err(Ending::new(HostStatus::Interrupted, "it was not begun")),
-                (_, None) => Err(Ending::new(HostStatus::Down, "Slurm no longer lists it")),
+                _ if stop.signal().is_some() => Err(HostOutcome::new(HostStatus::Interrupted, "it was not begun")),
+                (_, None) => Err(HostOutcome::new(HostStatus::Down, "Slurm no longer lists it")),
                 (_, Some(Node { availability: Availability::OutOfService(why), .. })) => {
-                    Err(Ending::new(HostStatus::Down, why))
+                    Err(HostOutcome::new(HostStatus::Down, why))
                 }
-                // A node that is only not responding gets its job, which waits a limited time for it in `review`.
+                // A node that is only not responding gets its job, which waits a limited time for it in `update_jobs`.
                 (_, Some(node)) => {
                     let options = request.options(&self.name, node, self.partition.is_some(), sbatch_args);
-                    self.submit(at, options).map_err(|why| Ending::new(HostStatus::Unusable, why))
+                    self.submit(index, options).map_err(|why| HostOutcome::new(HostStatus::Unusable, why))
                 }
             };
             match id {
                 Ok(id) => {
-                    self.roster.set_job(at, id);
-                    self.live.push(Job::new(at, id, folder));
+                    self.tracker.set_job(index, id);
+                    self.live.push(Job::new(index, id, folder));
                 }
-                Err(ending) => self.roster.end(at, ending),
+                Err(outcome) => self.tracker.end(index, outcome),
             }
-            self.roster.save_when_due();
+            self.tracker.save_when_due();
         }
         Ok(())
     }
 
     /// Puts the start script and this binary where the nodes see them.
-    fn lay_out(&self) -> anyhow::Result<()> {
-        let work = self.roster.sitting.work();
+    fn install_files(&self) -> anyhow::Result<()> {
+        let work = self.tracker.invocation.work_dir();
         fs::create_dir_all(&work)?;
         store::replace_file(&work.join(SCRIPT_FILE), |file| file.write_all(launch::SCRIPT.as_bytes()))?;
-        let copy = work.join(launch::copy().0);
+        let copy = work.join(launch::copy_name_and_size().0);
         if !copy.exists() {
             store::replace_file(&copy, |file| io::copy(&mut launch::own_binary()?, file).map(drop))?;
         }
         Ok(fs::set_permissions(copy, Permissions::from_mode(0o755))?)
     }
 
-    fn submit(&self, at: usize, options: Vec<String>) -> anyhow::Result<u64> {
-        let (sitting, host) = (&self.roster.sitting, self.roster.host(at));
-        let folder = sitting.work().join(&host.folder);
+    fn submit(&self, index: usize, options: Vec<String>) -> anyhow::Result<u64> {
+        let (invocation, host) = (&self.tracker.invocation, self.tracker.host(index));
+        let folder = invocation.work_dir().join(&host.folder);
         fs::create_dir_all(&folder)?;
-        fs::write(folder.join(job::ORDER_FILE), sitting.order(host, Place::Shared(folder.clone()))?)?;
-        // Made here, since NFS remembers for a while that a file was missing.
+        fs::write(
+            folder.join(job::REQUEST_FILE),
+            invocation.request_line(host, RunLocation::SharedFolder(folder.clone()))?,
+        )?;
+        // The log is created now, since NFS caches for a while that a file was missing.
         fs::write(folder.join(job::LOG_FILE), "")?;
         let mut sbatch = launch::tool("sbatch");
-        sbatch.env_remove("SBATCH_WAIT").args(options).arg(sitting.work().join(SCRIPT_FILE));
-        let said = launch::ask(sbatch.args(launch::arguments()).arg(folder))?;
+        sbatch.env_remove("SBATCH_WAIT").args(options).arg(invocation.work_dir().join(SCRIPT_FILE));
+        let stdout = cluster::stdout_of(sbatch.args(launch::arguments()).arg(folder))?;
         // `id` or `id;cluster`, after whatever a site's filter prints.
-        let id = said.lines().rev().find_map(|line| line.split(';').next()?.trim().parse().ok());
-        id.ok_or_else(|| anyhow::anyhow!("sbatch gave no job id: {}", said.trim()))
+        let id = stdout.lines().rev().find_map(|line| line.split(';').next()?.trim().parse().ok());
+        id.ok_or_else(|| anyhow::anyhow!("sbatch gave no job id: {}", stdout.trim()))
     }
 
     fn follow(&mut self, stop: &Stop) {
-        let (mut gap, mut answered, mut stopped, mut cancelled) = (GAPS[0], Instant::now(), None, false);
+        let (mut interval, mut last_reply, mut stopped, mut cancelled) =
+            (QUERY_INTERVALS[0], Instant::now(), None, false);
         while !self.live.is_empty() {
             if stop.signal().is_some() {
                 let ids: Vec<_> = self.live.iter().map(|job| job.id).collect();
                 if stopped.get_or_insert_with(Instant::now).elapsed() > CANCEL_LIMIT {
                     return self.abandon(HostStatus::Interrupted, "had not ended a minute after it was cancelled");
                 }
-                let failed = |why: &Error| self.roster.warn(&format!("cannot cancel the jobs {}: {why}", self.name));
+                let failed = |why: &Error| self.tracker.warn(&format!("cannot cancel the jobs {}: {why}", self.name));
                 cancelled = cancelled || cluster::cancel(&self.name, &ids).inspect_err(failed).is_ok();
-                gap = GAPS[0];
+                interval = QUERY_INTERVALS[0];
             }
             match cluster::jobs(&self.name) {
                 Ok(queue) => {
-                    answered = Instant::now();
-                    self.review(&queue);
+                    last_reply = Instant::now();
+                    self.update_jobs(&queue);
                 }
-                Err(why) if answered.elapsed() > OUTAGE_LIMIT => {
+                Err(why) if last_reply.elapsed() > OUTAGE_LIMIT => {
                     return self.abandon(HostStatus::CutOff, &format!("may still be running: {why}"));
                 }
-                Err(why) => self.roster.warn(&format!("{why}; asking again")),
+                Err(why) => self.tracker.warn(&format!("{why}; asking again")),
             }
-            let until = Instant::now() + gap;
+            let until = Instant::now() + interval;
             while !self.live.is_empty() && Instant::now() < until && stop.signal().is_some() == stopped.is_some() {
-                thread::sleep(TURN);
-                self.roster.save_when_due();
+                thread::sleep(POLL_INTERVAL);
+                self.tracker.save_when_due();
             }
-            gap = gap.mul_f64(1.1).min(GAPS[1]);
+            interval = interval.mul_f64(1.1).min(QUERY_INTERVALS[1]);
         }
     }
 
-    fn review(&mut self, queue: &HashMap<u64, Queued>) {
+    fn update_jobs(&mut self, queue: &HashMap<u64, Queued>) {
         let any_waits = queue.values().any(|queued| queued.state.waits_for_node());
         let nodes = any_waits.then(|| cluster::nodes(self.partition).ok()).flatten();
         let nodes = cluster::by_name(nodes.unwrap_or_default());
         for mut job in std::mem::take(&mut self.live) {
-            job.read_log(self.roster);
+            job.read_log(self.tracker);
             let queued = queue.get(&job.id);
             let Some(queued) = queued.filter(|queued| !queued.state.is_over()) else {
-                let ending = job.ending(queued.map(|queued| &queued.state));
-                job.conclude(ending, self.roster);
+                let outcome = job.outcome(queued.map(|queued| &queued.state));
+                job.conclude(outcome, self.tracker);
                 continue;
             };
             let availability = match queued.state.waits_for_node() {
-                true => nodes.get(&self.roster.host(job.at).name).map(|node| &node.availability),
+                true => nodes.get(&self.tracker.host(job.index).name).map(|node| &node.availability),
                 false => Some(&Availability::Available),
             };
             match (availability.and_then(|node| job.node_wait.give_up(node, Instant::now())), &queued.state) {
                 // Slurm would keep the job until someone repairs the node.
                 (Some(why), _) if cluster::cancel(&self.name, &[job.id]).is_ok() => {
                     let status = if queued.state == JobState::Pending { HostStatus::Down } else { HostStatus::CutOff };
-                    job.conclude(Ending::new(status, why), self.roster);
+                    job.conclude(HostOutcome::new(status, why), self.tracker);
                     continue;
                 }
                 (_, JobState::Pending) => {
                     let why = Some(&queued.reason).filter(|why| *why != "None").map(|why| format!(" ({why})"));
                     let reason = format!("job {} is queued{}", job.id, why.unwrap_or_default());
-                    self.roster.set(job.at, HostStatus::Waiting, Some(reason));
+                    self.tracker.set(job.index, HostStatus::Waiting, Some(reason));
                 }
-                (_, JobState::Running) => self.roster.set(job.at, HostStatus::Running, None),
+                (_, JobState::Running) => self.tracker.set(job.index, HostStatus::Running, None),
                 _ => {}
             }
             self.live.push(job);
@@ -189,8 +203,8 @@ impl Jobs<'_, '_> {
 
     fn abandon(&mut self, status: HostStatus, why: &str) {
         for job in std::mem::take(&mut self.live) {
-            let ending = Ending::new(status, format!("job {} {why}", job.id));
-            job.conclude(ending, self.roster);
+            let outcome = HostOutcome::new(status, format!("job {} {why}", job.id));
+            job.conclude(outcome, self.tracker);
         }
     }
 }

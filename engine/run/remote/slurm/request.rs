@@ -5,11 +5,11 @@ use crate::base::model::{Backend, DeviceSelector, Entry, Plan, Room, Settings, S
 use crate::plan::{self, Estimator};
 use crate::run::runner::Error;
 
-/// For starting, the report, and the margin that Slurm takes off a limit.
+/// Extra time for starting, for the report, and for the margin that Slurm takes off a time limit.
 const MARGIN_S: f64 = 120.0;
 
 /// Options that would make something other than one job on one node, or keep sbatch from returning.
-const TAKEN: [&str; 10] =
+const FORBIDDEN: [&str; 10] =
     ["--wait", "-W", "--array", "-a", "--wrap", "--clusters", "-M", "--nodelist", "-w", "--test-only"];
 
 /// With any of these, the user has said how much of a node to take.
@@ -21,7 +21,7 @@ pub fn check_args(args: &[String]) -> Result<(), Error> {
         if !arg.starts_with('-') || option.len() < 2 || option == "--" || option.contains(' ') {
             let form = "give each as one word, as in --sbatch-arg=--account=lab";
             return Err(Error::Invalid(format!("{arg:?} is not an option of sbatch; {form}")));
-        } else if TAKEN.contains(&option) {
+        } else if FORBIDDEN.contains(&option) {
             return Err(Error::Invalid(format!("sbatch's {option} cannot be used, as each node gets one plain job")));
         }
     }
@@ -63,10 +63,12 @@ impl Request {
         Self { gpus, minutes: (seconds / 60.0).ceil() as u64 }
     }
 
-    /// sbatch takes the last of two equal options, so the user's override those before them and none after.
+    /// sbatch takes the last of two equal options, so `users` come after the options that they may override, and
+    /// before those that they may not.
     pub fn options(&self, name: &str, node: &Node, partition_named: bool, users: &[String]) -> Vec<String> {
         let given = |starts: &[&str]| users.iter().any(|arg| starts.iter().any(|start| arg.starts_with(start)));
-        // Over the partition's limit a job would be queued for ever. Cut short by it, it can be resumed.
+        // A job that asks for more than the partition's limit is queued for ever. One that the limit stops can be
+        // resumed.
         let mut options = vec![format!("--time={}", self.minutes.min(node.limit_minutes.unwrap_or(365 * 24 * 60)))];
         let gpus = self.gpus.unwrap_or(node.gpus).min(node.gpus);
         options.extend((gpus > 0 && !given(&["--gres=", "--gpus", "-G"])).then(|| format!("--gres=gpu:{gpus}")));

@@ -1,4 +1,4 @@
-//! A host's side: runs or resumes the plan of an order, and hands the records back.
+//! Runs on a remote host: executes the plan that the controller sent, and returns its records.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -9,47 +9,48 @@ use camino::{Utf8Path, Utf8PathBuf};
 use signal_hook::consts::{SIGHUP, SIGINT};
 
 use super::localise::{home, localise};
-use super::protocol::{self, Ending, Message, Order, Place};
+use super::outcome::HostOutcome;
+use super::protocol::{self, AgentRequest, Control, Message, RunLocation};
 use crate::measure::host::Root;
 use crate::results::record::HostStatus;
 use crate::results::store;
 use crate::run::runner::{self, Error, Finished, Halt, NewRun, Observer, Options, Resume, Stop};
 
-/// The whole life of echolock on a host.
+/// The main function of the agent.
 pub fn serve(stop: Stop, observer: Observer) -> io::Result<()> {
     let out = &mut io::stdout();
     Message::Ready.send(out)?;
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
-    let order: Order = serde_json::from_str(&line)?;
+    let request: AgentRequest = serde_json::from_str(&line)?;
     let home = home().unwrap_or("/".into());
     // A user with no home on a compute node can still measure it.
     let _ = std::env::set_current_dir(&home);
-    let (folder, received) = match &order.place {
-        Place::Shared(folder) => (folder.clone(), None),
-        Place::Own(name) => {
+    let (folder, received) = match &request.location {
+        RunLocation::SharedFolder(folder) => (folder.clone(), None),
+        RunLocation::StateFolder(name) => {
             let state = std::env::var("XDG_STATE_HOME").ok().map(Utf8PathBuf::from).filter(|path| path.is_absolute());
-            (state.unwrap_or(home.join(".local/state")).join("echolock").join(name), Some(listen(stop.clone())))
+            (state.unwrap_or(home.join(".local/state")).join("echolock").join(name), Some(read_controls(stop.clone())))
         }
     };
-    let ending = ending(carry_out(order, &folder, &home, stop, observer));
-    let Some(received) = received else { return Message::Ended(ending).send(out) };
+    let outcome = outcome_of(run_or_resume(request, &folder, &home, stop, observer));
+    let Some(received) = received else { return Message::Ended(outcome).send(out) };
 
     protocol::run_in(&folder).iter().try_for_each(|run| send_files(run, out))?;
-    let finished = ending.status.is_finished();
-    Message::Ended(ending).send(out)?;
+    let finished = outcome.status.is_finished();
+    Message::Ended(outcome).send(out)?;
     if finished && received.recv().is_ok() { fs::remove_dir_all(folder) } else { Ok(()) }
 }
 
-/// Stops the run when the sender asks, or is gone. The channel tells that the sender has all the files.
-fn listen(stop: Stop) -> Receiver<()> {
-    let (tell, received) = mpsc::channel();
+/// Stops the run when the controller asks, or closes stdin. The channel gets a message once it has every file.
+fn read_controls(stop: Stop) -> Receiver<()> {
+    let (sender, received) = mpsc::channel();
     thread::spawn(move || {
         for line in io::stdin().lines().map_while(Result::ok) {
-            match line.as_str() {
-                protocol::STOP => stop.request(SIGINT),
-                protocol::RECEIVED => _ = tell.send(()),
-                _ => {}
+            match line.parse() {
+                Ok(Control::Stop) => stop.request(SIGINT),
+                Ok(Control::Received) => _ = sender.send(()),
+                Err(_) => {}
             }
         }
         stop.request(SIGHUP);
@@ -57,14 +58,14 @@ fn listen(stop: Stop) -> Receiver<()> {
     received
 }
 
-fn carry_out(
-    order: Order,
+fn run_or_resume(
+    request: AgentRequest,
     folder: &Utf8Path,
     home: &Utf8Path,
     stop: Stop,
     observer: Observer,
 ) -> Result<Finished, Error> {
-    let Order { mut plan, flags, retry, begun, .. } = order;
+    let AgentRequest { mut plan, flags, retry, begun, .. } = request;
     let root = Root::new(flags.sysroot.as_deref().map(AsRef::as_ref)).map_err(|why| Error::Invalid(why.to_string()))?;
     let options = Options {
         root,
@@ -80,19 +81,23 @@ fn carry_out(
         let remedy = "to start it over, remove the part that came back";
         return Err(Error::Invalid(format!("its unfinished run is no longer in {folder}; {remedy}")));
     }
-    localise(&mut plan, order.home.as_deref(), home).map_err(Error::Unavailable)?;
+    localise(&mut plan, request.home.as_deref(), home).map_err(Error::Unavailable)?;
     runner::run(plan, &NewRun { out: folder.into(), condition: None, any_board: flags.any_board }, &options, observer)
 }
 
-fn ending(outcome: Result<Finished, Error>) -> Ending {
-    match outcome {
-        Ok(Finished { halt: Some(halt @ (Halt::Busy(_) | Halt::Disk(_))), .. }) => Ending::new(HostStatus::Busy, halt),
-        Ok(Finished { halt: Some(halt), .. }) => Ending::new(HostStatus::Interrupted, halt),
-        Ok(Finished { summary: Err(why), .. }) => Ending::new(HostStatus::Interrupted, why),
-        Ok(Finished { dir, summary: Ok(summary), .. }) => Ending::of_run(&dir, &summary),
-        Err(why @ (Error::Refused(_) | Error::Store(store::Error::InUse(_)))) => Ending::new(HostStatus::Busy, why),
-        Err(why @ Error::Interrupted(_)) => Ending::new(HostStatus::Interrupted, why),
-        Err(why) => Ending::new(HostStatus::Unusable, why),
+fn outcome_of(result: Result<Finished, Error>) -> HostOutcome {
+    match result {
+        Ok(Finished { halt: Some(halt @ (Halt::Busy(_) | Halt::Disk(_))), .. }) => {
+            HostOutcome::new(HostStatus::Busy, halt)
+        }
+        Ok(Finished { halt: Some(halt), .. }) => HostOutcome::new(HostStatus::Interrupted, halt),
+        Ok(Finished { summary: Err(why), .. }) => HostOutcome::new(HostStatus::Interrupted, why),
+        Ok(Finished { dir, summary: Ok(summary), .. }) => HostOutcome::of_run(&dir, &summary),
+        Err(why @ (Error::Refused(_) | Error::Store(store::Error::InUse(_)))) => {
+            HostOutcome::new(HostStatus::Busy, why)
+        }
+        Err(why @ Error::Interrupted(_)) => HostOutcome::new(HostStatus::Interrupted, why),
+        Err(why) => HostOutcome::new(HostStatus::Unusable, why),
     }
 }
 
