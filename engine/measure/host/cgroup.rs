@@ -1,8 +1,8 @@
-//! This process's cgroup limits, v1 or v2. A limit on any ancestor binds as well, so the tightest is taken.
+//! This process's cgroup limits, v1 or v2. A limit on any ancestor applies as well, so the tightest is taken.
 
 use std::path::{Path, PathBuf};
 
-use super::root::{Root, text, whole, whole_field};
+use super::root::{Root, integer, integer_field, text};
 use crate::results::record::CgroupEnv;
 
 /// v1 spells "no limit" as a number near 2^63 that depends on the page size.
@@ -10,8 +10,8 @@ const UNLIMITED: u64 = 1 << 60;
 
 /// The folders of our cgroup and its ancestors that may hold `controller`'s files.
 ///
-/// A container without a cgroup namespace sees the host's path, while its own group is mounted at the top. Walking up
-/// through folders that do not exist arrives there.
+/// A container without a cgroup namespace sees the host's path, while its own group is mounted at the top. Listing
+/// every ancestor, even those that do not exist, therefore finds it.
 fn folders(root: &Root, controller: &str) -> Vec<PathBuf> {
     let listed = root.text("proc/self/cgroup").unwrap_or_else(|| "0::/".into());
     let mut all = Vec::new();
@@ -33,11 +33,11 @@ fn folders(root: &Root, controller: &str) -> Vec<PathBuf> {
 pub(super) fn memory(root: &Root) -> Option<(u64, u64)> {
     let of = |dir: PathBuf| {
         // Past `memory.high` a process is throttled almost to a halt, which is as bad as a limit.
-        let limits = ["memory.max", "memory.high", "memory.limit_in_bytes"].map(|name| whole(dir.join(name)));
+        let limits = ["memory.max", "memory.high", "memory.limit_in_bytes"].map(|name| integer(dir.join(name)));
         let limit = limits.into_iter().flatten().min().filter(|&limit| limit < UNLIMITED)?;
-        let used = whole(dir.join("memory.current")).or_else(|| whole(dir.join("memory.usage_in_bytes")));
+        let used = integer(dir.join("memory.current")).or_else(|| integer(dir.join("memory.usage_in_bytes")));
         let stat = text(dir.join("memory.stat")).unwrap_or_default();
-        let cached = |key| whole_field(&stat, &format!("total_{key}")).or(whole_field(&stat, key)).unwrap_or(0);
+        let cached = |key| integer_field(&stat, &format!("total_{key}")).or(integer_field(&stat, key)).unwrap_or(0);
         let held = used.unwrap_or(0).saturating_sub(cached("inactive_file")).saturating_sub(cached("active_file"));
         Some((limit, limit.saturating_sub(held)))
     };
@@ -55,7 +55,7 @@ pub fn limits(root: &Root) -> CgroupEnv {
     CgroupEnv {
         memory_limit_bytes: memory(root).map(|(limit, _)| limit),
         cpu_limit_cores: folders(root, "cpu").into_iter().filter_map(cores).reduce(f64::min),
-        pids_limit: folders(root, "pids").into_iter().filter_map(|dir| whole(dir.join("pids.max"))).min(),
+        pids_limit: folders(root, "pids").into_iter().filter_map(|dir| integer(dir.join("pids.max"))).min(),
     }
 }
 

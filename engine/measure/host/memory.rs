@@ -1,10 +1,10 @@
 //! How much of the host's memory may be taken.
 //!
-//! `MemAvailable` is the measure on unified memory too: CUDA's own figure leaves out page cache that would be
+//! `MemAvailable` is used on unified memory too: CUDA's own figure leaves out page cache that would be
 //! reclaimed, and a cgroup does not see CUDA's allocations.
 
 use super::cgroup;
-use super::root::{self, Root, whole_field};
+use super::root::{self, Root, integer_field};
 use crate::base::model::Amount;
 use crate::base::units::{GIB, KIB};
 
@@ -18,7 +18,7 @@ pub struct Memory {
     pub total_bytes: u64,
     /// What can be taken without swapping or passing a cgroup limit.
     pub available_bytes: u64,
-    /// Set where it is under the RAM.
+    /// Set only if the limit is smaller than the RAM.
     pub cgroup_limit_bytes: Option<u64>,
     /// The whole host's page cache.
     pub page_cache_bytes: u64,
@@ -27,7 +27,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// What the host always keeps: `setting`, or else 10% and at least 1 GiB.
+    /// The memory that a run must leave to the host: `setting`, or else 10% and at least 1 GiB.
     pub fn floor_bytes(&self, setting: Option<Amount>) -> u64 {
         match setting {
             Some(Amount::Bytes(bytes)) => bytes,
@@ -52,7 +52,7 @@ pub fn read(root: &Root) -> Result<Memory, MemoryError> {
 pub fn whole_host(root: &Root) -> Result<Memory, MemoryError> {
     let path = root.join("proc/meminfo");
     let info = root::read(&path).map_err(MemoryError)?;
-    let bytes = |key| whole_field(&info, key).map(|kib| kib.saturating_mul(KIB));
+    let bytes = |key| integer_field(&info, key).map(|kib| kib.saturating_mul(KIB));
     let needed = |key| bytes(key).ok_or_else(|| MemoryError(format!("{} has no {key}", path.display())));
     let swap_total_bytes = bytes("SwapTotal").unwrap_or(0);
     Ok(Memory {

@@ -12,7 +12,7 @@ use crate::results::record::is_throttling;
 /// Thermal zones are the sensors that have been seen to hang.
 const TEMPERATURE_LIMIT: Duration = Duration::from_millis(500);
 
-/// For a device that is not a GPU, only the temperature reads, and it is the CPU's.
+/// For a device that is not a GPU, the only reading is the temperature, which is the CPU's.
 pub struct Meter {
     gpu: Gpu,
     temp_c: Sensor,
@@ -28,7 +28,7 @@ impl Meter {
         let watched = gpu::watched(root, device);
         let gpu = Gpu::open(root, watched.as_ref().unwrap_or(device));
         let temp_c = if watched.is_some() { gpu.temp_c.clone() } else { thermal::cpu(root) };
-        Self { gpu, temp_c: temp_c.within(TEMPERATURE_LIMIT) }
+        Self { gpu, temp_c: temp_c.with_timeout(TEMPERATURE_LIMIT) }
     }
 
     /// The cheapest reading, for a loop that waits on the clock.

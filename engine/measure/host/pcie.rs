@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::gpu::nvidia;
 use super::nvml::Query;
-use super::root::{Root, cpu_list, entries, text, whole, whole_field};
+use super::root::{Root, cpu_list, entries, integer, integer_field, text};
 use super::sensor::Sensor;
 use crate::base::model::{DeviceInfo, DeviceKind, PciAddress};
 use crate::results::record::{AerCounts, LinkRate, Pcie, PcieLink};
@@ -31,7 +31,7 @@ pub enum NoLink {
     Hidden(PciAddress),
 }
 
-/// One function on the way to the root.
+/// One PCI function on the path from the GPU to the root complex.
 struct Node(PathBuf);
 
 impl Node {
@@ -47,12 +47,12 @@ impl Node {
     fn rate(&self, which: &str) -> Option<LinkRate> {
         let speed: f64 = text(self.0.join(format!("{which}_link_speed")))?.split(' ').next()?.parse().ok()?;
         let generation = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0, 128.0].iter().position(|known| *known == speed)? as u32 + 1;
-        let width = whole(self.0.join(format!("{which}_link_width"))).filter(|width| (1..=32).contains(width))?;
+        let width = integer(self.0.join(format!("{which}_link_width"))).filter(|width| (1..=32).contains(width))?;
         Some(LinkRate { generation, width: width as u32 })
     }
 
     fn aer(&self) -> Option<AerCounts> {
-        let total = |kind, key| whole_field(&text(self.0.join(format!("aer_dev_{kind}")))?, key);
+        let total = |kind, key| integer_field(&text(self.0.join(format!("aer_dev_{kind}")))?, key);
         Some(AerCounts {
             correctable: total("correctable", "TOTAL_ERR_COR")?,
             nonfatal: total("nonfatal", "TOTAL_ERR_NONFATAL")?,
@@ -68,7 +68,7 @@ fn chain(device: &Path) -> Vec<Node> {
     nodes.take_while(|node| node.name().contains('.') && node.name().parse::<PciAddress>().is_ok()).collect()
 }
 
-/// Drops the GPU function and the port above it where a switch inside the card makes their link a fiction: always
+/// Drops the GPU function and the port above it where a switch inside the card makes their link meaningless: always
 /// full speed on AMD's Navi, always Gen1 x1 on Intel's Arc. The switch's upstream port then stands for the card.
 fn from_card_edge(chain: &[Node]) -> &[Node] {
     let [gpu, inner, outer, ..] = chain else { return chain };
@@ -79,7 +79,8 @@ fn from_card_edge(chain: &[Node]) -> &[Node] {
     if all_by(AMD) || arc { &chain[2..] } else { chain }
 }
 
-/// A link joins a device to the port above it. A switch's own two ports have none between them, hence the pairs.
+/// A link joins a device to the port above it. A switch's own two ports have none between them, so the chain is
+/// taken two nodes at a time.
 fn link(ends: &[Node]) -> PcieLink {
     let both =
         |a: LinkRate, b: LinkRate| LinkRate { generation: a.generation.min(b.generation), width: a.width.min(b.width) };
@@ -129,11 +130,11 @@ pub fn read(root: &Root, device: &DeviceInfo) -> Result<Pcie, NoLink> {
     // A virtual machine hides the real port, or shows an emulated one. The GPU itself still knows its link.
     if pcie.trained.is_none() || pcie.wired.is_none() {
         let (root, device) = (root.clone(), device.clone());
-        let ask = Sensor::new(move || {
+        let nvml = Sensor::new(move || {
             let (board, _) = nvidia::find(&root, &device)?;
-            Ok([Query::Link, Query::MaxLink].map(|query| board.ask::<LinkRate>(query).ok()))
+            Ok([Query::Link, Query::MaxLink].map(|query| board.query::<LinkRate>(query).ok()))
         });
-        let rates = ask.within(NVML_LIMIT).read().unwrap_or_default();
+        let rates = nvml.with_timeout(NVML_LIMIT).read().unwrap_or_default();
         let [trained, wired] = rates.map(|rate| rate.filter(|rate| rate.bytes_per_s() > 0.0));
         (pcie.trained, pcie.wired) = (pcie.trained.or(trained), pcie.wired.or(wired));
     }

@@ -1,8 +1,8 @@
-//! Whose each of a GPU's processes is: ours, or a stranger's.
+//! Decides which of the processes that a driver lists on a GPU are ours.
 //!
-//! Ancestry settles it wherever the driver's pids are our own. Inside a container a driver may give the host's, and
-//! then our workers are known only by count: as many new pids are ours as we have descendants holding a GPU. Whatever
-//! was there at the first look, before we had any, stays a stranger.
+//! Normally a process is ours if it descends from this one. Inside a container the driver may list the host's pids,
+//! which cannot be matched to ours. Our workers are then recognised by count: if N of our descendants have a GPU open,
+//! N newly listed pids are taken to be ours. A pid that was listed before we had any worker is never ours.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -18,84 +18,86 @@ use super::root::{Root, numbered, text};
 use super::sensor::{Sensor, lock};
 use crate::results::record::GpuProcess;
 
-/// A worker that is exiting has closed its files, and the driver lists it for a moment longer.
-const DOUBT: Duration = Duration::from_millis(900);
+/// How long a new pid in a container is left undecided. It may be a worker of ours that is exiting: that has closed its
+/// files, but the driver lists it for a moment longer.
+const UNDECIDED_LIMIT: Duration = Duration::from_millis(900);
 const DEVICE_FILES: [&str; 3] = ["/dev/nvidia", "/dev/kfd", "/dev/dri/"];
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Whose {
+enum Owner {
     Ours,
-    /// Ours by count, under a pid that is not of our namespace.
-    Alias,
-    Stranger,
-    Unsure(Instant),
+    /// Taken to be ours by count. The pid is the host's, from outside our namespace.
+    OursByCount,
+    Other,
+    Undecided(Instant),
 }
 
 /// What can be seen of our own process tree.
-trait Family {
+trait ProcessTree {
     fn includes(&self, pid: u32) -> bool;
     fn has_exited(&self, pid: u32) -> bool;
-    /// In a pid namespace, those of us that hold a GPU; otherwise `None`.
-    fn hidden_holders(&self) -> Option<Vec<u32>>;
+    /// Our descendants that have a GPU open. `None` outside a container, where ancestry is enough.
+    fn gpu_users_in_container(&self) -> Option<Vec<u32>>;
 }
 
+/// The owner of each pid that was listed last time. `None` before the first listing.
 #[derive(Default)]
-struct Ledger(Option<BTreeMap<u32, Whose>>);
+struct KnownOwners(Option<BTreeMap<u32, Owner>>);
 
-impl Ledger {
-    /// Whether each pid is ours. One that has exited, or is still in doubt, is left out.
-    fn sort(&mut self, pids: &BTreeSet<u32>, family: &impl Family, now: Instant) -> BTreeMap<u32, bool> {
+impl KnownOwners {
+    /// Whether each pid is ours. One that has exited, or is still undecided, is left out.
+    fn classify(&mut self, pids: &BTreeSet<u32>, tree: &impl ProcessTree, now: Instant) -> BTreeMap<u32, bool> {
         let first = self.0.is_none();
         let known = self.0.get_or_insert_default();
         known.retain(|pid, _| pids.contains(pid));
         for &pid in pids {
             let since = match known.get(&pid) {
                 None => now,
-                Some(Whose::Unsure(since)) => *since,
+                Some(Owner::Undecided(since)) => *since,
                 Some(_) => continue,
             };
-            let whose = if family.includes(pid) {
-                Whose::Ours
-            } else if let Some(holders) = family.hidden_holders() {
-                let aliases = known.values().filter(|whose| **whose == Whose::Alias).count();
-                match holders.iter().filter(|holder| !pids.contains(holder)).count() {
-                    unlisted if unlisted > aliases => Whose::Alias,
-                    _ if first || now - since >= DOUBT => Whose::Stranger,
-                    _ => Whose::Unsure(since),
+            let owner = if tree.includes(pid) {
+                Owner::Ours
+            } else if let Some(users) = tree.gpu_users_in_container() {
+                let counted = known.values().filter(|owner| **owner == Owner::OursByCount).count();
+                match users.iter().filter(|gpu_user| !pids.contains(gpu_user)).count() {
+                    unlisted if unlisted > counted => Owner::OursByCount,
+                    _ if first || now - since >= UNDECIDED_LIMIT => Owner::Other,
+                    _ => Owner::Undecided(since),
                 }
-            } else if family.has_exited(pid) {
+            } else if tree.has_exited(pid) {
                 continue;
             } else {
-                Whose::Stranger
+                Owner::Other
             };
-            known.insert(pid, whose);
+            known.insert(pid, owner);
         }
-        let sure = known.iter().filter(|(_, whose)| !matches!(whose, Whose::Unsure(_)));
-        sure.map(|(pid, whose)| (*pid, *whose != Whose::Stranger)).collect()
+        let decided = known.iter().filter(|(_, owner)| !matches!(owner, Owner::Undecided(_)));
+        decided.map(|(pid, owner)| (*pid, *owner != Owner::Other)).collect()
     }
 }
 
 struct Proc {
     root: Root,
-    contained: bool,
+    in_container: bool,
 }
 
 impl Proc {
     fn new(root: &Root) -> Self {
         // The kernel gives the first pid namespace this fixed inode.
         let first = fs::read_link("/proc/self/ns/pid").is_ok_and(|link| link == Path::new("pid:[4026531836]"));
-        Self { root: root.clone(), contained: root.is_live() && !first }
+        Self { root: root.clone(), in_container: root.is_live() && !first }
     }
 
     fn name(&self, pid: u32) -> Option<String> {
         let dir = self.root.join(format!("proc/{pid}"));
-        // A host's pid may be that of some other process here.
-        let mistaken = self.contained && fs::read_dir(dir.join("fd")).is_ok() && !holds_gpu(&dir);
+        // In a container, the host's pid may belong to an unrelated process, whose name must not be shown.
+        let mistaken = self.in_container && fs::read_dir(dir.join("fd")).is_ok() && !holds_gpu(&dir);
         text(dir.join("comm")).filter(|_| !mistaken)
     }
 }
 
-impl Family for Proc {
+impl ProcessTree for Proc {
     fn includes(&self, pid: u32) -> bool {
         let parent = |pid: &u32| {
             // The name before these fields may hold spaces and brackets.
@@ -111,12 +113,12 @@ impl Family for Proc {
         self.root.is_live() && i32::try_from(pid).ok().and_then(Pid::from_raw).is_some_and(gone)
     }
 
-    fn hidden_holders(&self) -> Option<Vec<u32>> {
+    fn gpu_users_in_container(&self) -> Option<Vec<u32>> {
         // The supervisor has the device open for NVML, and holds no context.
-        let holder = |(pid, dir): &(u32, std::path::PathBuf)| {
+        let gpu_user = |(pid, dir): &(u32, std::path::PathBuf)| {
             *pid != std::process::id() && self.includes(*pid) && holds_gpu(dir)
         };
-        self.contained.then(|| numbered("/proc", "").into_iter().filter(holder).map(|(pid, _)| pid).collect())
+        self.in_container.then(|| numbered("/proc", "").into_iter().filter(gpu_user).map(|(pid, _)| pid).collect())
     }
 }
 
@@ -132,9 +134,9 @@ pub(super) fn has_open(process: &Path, start: &str) -> bool {
 
 /// A driver's clients, each named and marked as ours or not.
 pub(super) fn identify(root: &Root, clients: Sensor<Vec<Client>>) -> Sensor<Vec<GpuProcess>> {
-    let (proc, ledger) = (Proc::new(root), Mutex::new(Ledger::default()));
+    let (proc, owners) = (Proc::new(root), Mutex::new(KnownOwners::default()));
     clients.and_then(move |clients| {
-        let own = lock(&ledger).sort(&clients.iter().map(|client| client.pid).collect(), &proc, Instant::now());
+        let own = lock(&owners).classify(&clients.iter().map(|client| client.pid).collect(), &proc, Instant::now());
         let process = |Client { pid, kind, memory_bytes }| {
             Some(GpuProcess { pid, own: *own.get(&pid)?, name: proc.name(pid), kind, memory_bytes })
         };
@@ -147,9 +149,9 @@ mod tests {
     use super::*;
 
     /// Our descendants that hold the GPU, in a container.
-    struct Contained(Vec<u32>);
+    struct InContainer(Vec<u32>);
 
-    impl Family for Contained {
+    impl ProcessTree for InContainer {
         fn includes(&self, pid: u32) -> bool {
             self.0.contains(&pid)
         }
@@ -158,25 +160,29 @@ mod tests {
             true
         }
 
-        fn hidden_holders(&self) -> Option<Vec<u32>> {
+        fn gpu_users_in_container(&self) -> Option<Vec<u32>> {
             Some(self.0.clone())
         }
     }
 
     #[test]
     fn under_the_hosts_pids_our_workers_are_known_by_count() {
-        let (mut ledger, start) = (Ledger::default(), Instant::now());
-        let mut look = |second, listed: &[u32], ours: &[u32]| {
+        let (mut owners, start) = (KnownOwners::default(), Instant::now());
+        let mut classify = |second, listed: &[u32], ours: &[u32]| {
             let now = start + Duration::from_secs(second);
-            Vec::from_iter(ledger.sort(&listed.iter().copied().collect(), &Contained(ours.to_vec()), now))
+            Vec::from_iter(owners.classify(&listed.iter().copied().collect(), &InContainer(ours.to_vec()), now))
         };
-        assert_eq!(look(0, &[900], &[]), [(900, false)]);
-        assert_eq!(look(1, &[900, 901], &[7]), [(900, false), (901, true)]);
-        assert_eq!(look(2, &[901], &[]), [(901, true)], "still ours while it exits");
-        assert_eq!(look(3, &[902], &[]), [], "perhaps a short worker that is exiting");
-        assert_eq!(look(4, &[902], &[]), [(902, false)]);
-        assert_eq!(look(5, &[8, 903], &[8]), [(8, true)], "a worker listed under its own pid vouches for no other");
-        assert_eq!(look(6, &[8, 903], &[8]), [(8, true), (903, false)]);
+        assert_eq!(classify(0, &[900], &[]), [(900, false)]);
+        assert_eq!(classify(1, &[900, 901], &[7]), [(900, false), (901, true)]);
+        assert_eq!(classify(2, &[901], &[]), [(901, true)], "still ours while it exits");
+        assert_eq!(classify(3, &[902], &[]), [], "perhaps a short worker that is exiting");
+        assert_eq!(classify(4, &[902], &[]), [(902, false)]);
+        assert_eq!(
+            classify(5, &[8, 903], &[8]),
+            [(8, true)],
+            "a worker listed under its own pid accounts for no other pid"
+        );
+        assert_eq!(classify(6, &[8, 903], &[8]), [(8, true), (903, false)]);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::base::sys::cpus;
 
-/// No kernel file that we read comes near this; `/proc/cpuinfo` of a large server is the longest.
+/// The most that is read of a file. No kernel file comes near it; `/proc/cpuinfo` of a large server is the longest.
 const LONGEST_FILE: u64 = 8 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -41,7 +41,7 @@ impl Root {
         self.0.is_none()
     }
 
-    /// Where a path such as `proc/meminfo` is.
+    /// The full path of a file such as `proc/meminfo`.
     pub fn join(&self, path: impl AsRef<Path>) -> PathBuf {
         self.0.as_deref().unwrap_or(Path::new("/")).join(path)
     }
@@ -61,12 +61,12 @@ pub(super) fn read(path: &Path) -> Result<String, String> {
     attempt().map_err(|error| format!("{}: {error}", path.display()))
 }
 
-/// A file's text, where its absence needs no explaining.
+/// A file's text, or `None` if it is empty or cannot be read. Use [`read`] where the reason matters.
 pub(super) fn text(path: impl AsRef<Path>) -> Option<String> {
     read(path.as_ref()).ok().filter(|text| !text.is_empty())
 }
 
-pub(super) fn whole(path: impl AsRef<Path>) -> Option<u64> {
+pub(super) fn integer(path: impl AsRef<Path>) -> Option<u64> {
     text(path)?.parse().ok()
 }
 
@@ -77,8 +77,8 @@ pub(super) fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     Some(rest.trim_start_matches(SEPARATORS).trim_end())
 }
 
-/// The number that opens [`field`].
-pub(super) fn whole_field(text: &str, key: &str) -> Option<u64> {
+/// The number at the start of [`field`].
+pub(super) fn integer_field(text: &str, key: &str) -> Option<u64> {
     field(text, key)?.split_whitespace().next()?.parse().ok()
 }
 

@@ -1,4 +1,4 @@
-//! One question to the machine, which fails on its own and says why.
+//! One value that can be read from the machine. Each sensor fails independently of the others, and says why.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,9 +10,9 @@ use super::root;
 use crate::base::units::format_seconds;
 
 /// A reading, or the reason why there is none.
-pub(super) type Answer<T> = Result<T, String>;
+pub(super) type SensorResult<T> = Result<T, String>;
 
-pub(super) struct Sensor<T = f64>(Arc<dyn Fn() -> Answer<T> + Send + Sync>);
+pub(super) struct Sensor<T = f64>(Arc<dyn Fn() -> SensorResult<T> + Send + Sync>);
 
 impl<T> Clone for Sensor<T> {
     fn clone(&self) -> Self {
@@ -21,7 +21,7 @@ impl<T> Clone for Sensor<T> {
 }
 
 impl<T: Send + 'static> Sensor<T> {
-    pub fn new(read: impl Fn() -> Answer<T> + Send + Sync + 'static) -> Self {
+    pub fn new(read: impl Fn() -> SensorResult<T> + Send + Sync + 'static) -> Self {
         Self(Arc::new(read))
     }
 
@@ -30,41 +30,41 @@ impl<T: Send + 'static> Sensor<T> {
         Self::new(move || Err(reason.clone()))
     }
 
-    /// May block for ever, unless it came from [`Self::within`].
-    pub fn read(&self) -> Answer<T> {
+    /// May block for ever, unless it came from [`Self::with_timeout`].
+    pub fn read(&self) -> SensorResult<T> {
         (self.0)()
     }
 
-    pub fn and_then<U: Send + 'static>(self, next: impl Fn(T) -> Answer<U> + Send + Sync + 'static) -> Sensor<U> {
+    pub fn and_then<U: Send + 'static>(self, next: impl Fn(T) -> SensorResult<U> + Send + Sync + 'static) -> Sensor<U> {
         Sensor::new(move || next(self.read()?))
     }
 
-    /// Asks `other` when this fails. If both do, the reason is this one's.
+    /// Falls back to `other` when this fails. If both fail, this one's reason is given.
     pub fn or(self, other: Self) -> Self {
         Self::new(move || self.read().or_else(|reason| other.read().map_err(|_| reason)))
     }
 
     /// Gives up after `limit`. A read stuck in a driver cannot be cancelled, so its thread is left behind, and no
     /// other is started until it returns.
-    pub fn within(self, limit: Duration) -> Self {
+    pub fn with_timeout(self, limit: Duration) -> Self {
         let stuck = Arc::new(AtomicBool::new(false));
         Self::new(move || {
-            let late = || format!("no answer within {}", format_seconds(limit.as_secs_f64()));
+            let timed_out = || format!("no answer within {}", format_seconds(limit.as_secs_f64()));
             if stuck.swap(true, Ordering::AcqRel) {
-                return Err(late());
+                return Err(timed_out());
             }
             let (sender, receiver) = mpsc::channel();
             let (sensor, flag) = (self.clone(), stuck.clone());
-            let ask = move || {
-                let answer = sensor.read();
+            let read = move || {
+                let result = sensor.read();
                 flag.store(false, Ordering::Release);
-                let _ = sender.send(answer);
+                let _ = sender.send(result);
             };
-            if let Err(error) = thread::Builder::new().spawn(ask) {
+            if let Err(error) = thread::Builder::new().spawn(read) {
                 stuck.store(false, Ordering::Release);
                 return Err(format!("cannot start a thread: {error}"));
             }
-            receiver.recv_timeout(limit).unwrap_or_else(|_| Err(late()))
+            receiver.recv_timeout(limit).unwrap_or_else(|_| Err(timed_out()))
         })
     }
 }
@@ -101,10 +101,11 @@ impl Sensor {
 }
 
 impl<T: Clone + Send + 'static> Sensor<T> {
-    /// Compares each reading with the one before, given the seconds between them. With none, it takes two.
+    /// Calls `compare` with the previous reading, the new one and the seconds between them. The first call, which has
+    /// no previous reading, reads twice.
     pub fn change<U: Send + 'static>(
         self,
-        compare: impl Fn(T, T, f64) -> Answer<U> + Send + Sync + 'static,
+        compare: impl Fn(T, T, f64) -> SensorResult<U> + Send + Sync + 'static,
     ) -> Sensor<U> {
         const FIRST_SPAN: Duration = Duration::from_millis(40);
         const STALE: Duration = Duration::from_secs(3600);
@@ -126,7 +127,7 @@ impl<T: Clone + Send + 'static> Sensor<T> {
     }
 }
 
-/// What we guard with a mutex is valid at every step, so another thread's panic is no reason to stop watching.
+/// Ignores poisoning: the data behind our mutexes is valid at every step, so a panic elsewhere need not stop telemetry.
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -146,7 +147,7 @@ mod tests {
                 thread::park();
             }
         })
-        .within(Duration::from_millis(10));
+        .with_timeout(Duration::from_millis(10));
         for _ in 0..3 {
             assert_eq!(sensor.read(), Err("no answer within 10 ms".into()));
         }

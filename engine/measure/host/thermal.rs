@@ -1,4 +1,4 @@
-//! The host's thermometers.
+//! The host's temperature sensors.
 
 use super::root::{Root, numbered, text};
 use super::sensor::Sensor;

@@ -7,22 +7,22 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::budget::{Budget, PARAM_COST};
+use super::contents::{Amd, Param, Parsed};
 use super::cubin::elf_header;
-use super::facts::{Amd, Param, Parsed};
 use super::{Kernel, Problem, Target};
 
 const NT_AMDGPU_METADATA: u32 = 32;
 /// Real metadata is 4 deep.
-const MOST_DEPTH: usize = 32;
+const MAX_DEPTH: usize = 32;
 
-/// LLVM's `EF_AMDGPU_MACH` values from 0x20 on, without their `gfx`. A dash is one that is not given out.
+/// LLVM's `EF_AMDGPU_MACH` values from 0x20 on, without their `gfx`. A dash marks an unassigned value.
 const PROCESSORS: &str = "600 601 700 701 702 703 704 - 801 802 803 810 900 902 904 906 \
     908 909 90c 1010 1011 1012 1030 1031 1032 1033 602 705 805 1035 1034 90a \
     940 1100 1013 1150 1103 1036 1101 1102 1200 1250 1151 941 942 - 1201 950 \
     - 9-generic 10-1-generic 10-3-generic 11-generic 1152 - - 1153 12-generic 1251 12-5-generic - - - 9-4-generic";
 
 #[derive(Deserialize)]
-struct Described {
+struct KernelMetadata {
     #[serde(rename = ".name")]
     name: String,
     #[serde(rename = ".args")]
@@ -59,8 +59,8 @@ struct Arg {
     kind: Box<str>,
 }
 
-impl From<Described> for Kernel {
-    fn from(kernel: Described) -> Self {
+impl From<KernelMetadata> for Kernel {
+    fn from(kernel: KernelMetadata) -> Self {
         let params = |hidden: bool| {
             let args = kernel.args.iter().flatten().filter(|arg| arg.kind.starts_with("hidden_") == hidden);
             args.map(|arg| Param { offset: Some(arg.offset), size: Some(arg.size) }).collect()
@@ -106,7 +106,7 @@ pub fn read(bytes: &[u8], budget: &Budget, parsed: &mut Parsed) -> Result<(), Pr
         &[]
     });
     let in_sections = sections.iter().map(|section| (section.sh_offset(Le), section.notes(Le, bytes)));
-    // Segments come first in the file, and outlive a cut that takes the sections.
+    // Segments come first in the file, so they survive a truncation that loses the sections.
     let segments = if sections.is_empty() { header.program_headers(Le, bytes).map_err(damaged)? } else { &[] };
     let in_segments = segments.iter().map(|segment| (segment.p_offset(Le), segment.notes(Le, bytes)));
     let mut described = false;
@@ -114,7 +114,7 @@ pub fn read(bytes: &[u8], budget: &Budget, parsed: &mut Parsed) -> Result<(), Pr
         let notes: Option<NoteIterator<_>> = notes.map_err(|error| damaged(error).at(offset))?;
         for note in notes.into_iter().flatten() {
             let note = note.map_err(|error| damaged(error).at(offset))?;
-            budget.read(PARAM_COST + note.name_bytes().len() + note.desc().len())?;
+            budget.charge_reading(PARAM_COST + note.name_bytes().len() + note.desc().len())?;
             if note.name() == b"AMDGPU" && note.n_type(Le).0 == NT_AMDGPU_METADATA {
                 described = true;
                 let mut rest = note.desc();
@@ -136,24 +136,24 @@ fn unreadable(error: impl std::fmt::Display) -> Problem {
 
 fn value<T: DeserializeOwned>(rest: &mut &[u8]) -> Result<T, Problem> {
     let mut reader = rmp_serde::Deserializer::new(rest);
-    reader.set_max_depth(MOST_DEPTH);
+    reader.set_max_depth(MAX_DEPTH);
     T::deserialize(&mut reader).map_err(unreadable)
 }
 
-/// Reads one kernel at a time, so that each is paid for, and is kept if a later one is damaged.
+/// Reads one kernel at a time, so that each is charged to the budget, and is kept if a later one is damaged.
 fn metadata(rest: &mut &[u8], budget: &Budget, parsed: &mut Parsed) -> Result<(), Problem> {
     for _ in 0..rmp::decode::read_map_len(rest).map_err(unreadable)? {
         match value::<String>(rest)?.as_str() {
             "amdhsa.kernels" => {
                 for _ in 0..rmp::decode::read_array_len(rest).map_err(unreadable)? {
-                    let described: Described = value(rest)?;
-                    budget.read(described.args.as_ref().map_or(0, Vec::len) * PARAM_COST)?;
+                    let described: KernelMetadata = value(rest)?;
+                    budget.charge_reading(described.args.as_ref().map_or(0, Vec::len) * PARAM_COST)?;
                     let kernel = described.into();
-                    budget.keep(&kernel)?;
+                    budget.charge_kernel(&kernel)?;
                     parsed.kernels.push(kernel);
                 }
             }
-            // It names processors that are newer than the table.
+            // The metadata's target also covers processors that are newer than our table.
             "amdhsa.target" if parsed.target.is_none() => parsed.target = Target::in_triple(&value::<String>(rest)?),
             _ => value::<IgnoredAny>(rest).map(|_| ())?,
         }

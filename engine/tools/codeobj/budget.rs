@@ -1,4 +1,5 @@
-//! How much work one file may cause. Offsets can alias and streams can expand, so its size alone bounds nothing.
+//! How much work one file may cause. Its size is no bound, since many entries can point at the same bytes and a
+//! compressed stream can expand without limit.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -6,7 +7,7 @@ use super::problem::Problem;
 use super::{Kernel, Options};
 use crate::base::units::{MIB, format_bytes};
 
-/// What a record is charged, whatever its text: several times its size, since it is printed too.
+/// The bytes charged for each object or kernel that is kept: several times its size in memory, since it is printed too.
 pub const RECORD_COST: usize = 1024;
 pub const PARAM_COST: usize = 64;
 
@@ -14,7 +15,7 @@ pub const PARAM_COST: usize = 64;
 pub struct Limits {
     /// The most that one payload decodes to.
     pub payload_bytes: u64,
-    /// The most that all of one file's decode to. By default it grows with the file.
+    /// The most that all of one file's payloads decode to. By default it grows with the file.
     pub total_bytes: Option<u64>,
 }
 
@@ -28,7 +29,8 @@ pub struct Budget<'a> {
     pub payload_bytes: u64,
     total_bytes: u64,
     decoding_left: AtomicU64,
-    /// Apart from the decoding, which is paid for first: else a bomb would cost the objects before it their kernels.
+    /// Decoding is charged before anything is parsed. With one shared budget, a decompression bomb would use it up, and
+    /// the kernels of the sound objects before the bomb could not be read.
     reading_left: AtomicU64,
     cancelled: Option<&'a (dyn Fn() -> bool + Sync)>,
 }
@@ -47,37 +49,37 @@ impl<'a> Budget<'a> {
         }
     }
 
-    pub fn go_on(&self) -> Result<(), Problem> {
+    pub fn check_cancelled(&self) -> Result<(), Problem> {
         match self.cancelled.is_some_and(|cancelled| cancelled()) {
             true => Err(Problem::limit("the reading was cancelled")),
             false => Ok(()),
         }
     }
 
-    /// Pays for decoding `bytes`, if they are within `most`.
-    pub fn decode(&self, bytes: u64, most: u64) -> Result<(), Problem> {
+    /// Charges for decoding `bytes`. Fails if that is over `most`, or over what is left.
+    pub fn charge_decoding(&self, bytes: u64, most: u64) -> Result<(), Problem> {
         if bytes > most {
             let (bytes, most) = (format_bytes(bytes), format_bytes(most));
             return Err(Problem::limit(format!("its {bytes} are over the limit of {most}: raise --max-payload")));
         }
-        take(&self.decoding_left, bytes).then_some(()).ok_or_else(|| self.spent())
+        take(&self.decoding_left, bytes).then_some(()).ok_or_else(|| self.exhausted())
     }
 
-    /// Pays for looking through `bytes` of tables, or for keeping as many. Once this has failed, it always does.
-    pub fn read(&self, bytes: usize) -> Result<(), Problem> {
+    /// Charges for scanning `bytes` of tables, or for keeping that many in memory. After one failure it always fails.
+    pub fn charge_reading(&self, bytes: usize) -> Result<(), Problem> {
         if !take(&self.reading_left, bytes as u64) {
             self.reading_left.store(0, Ordering::Relaxed);
-            return Err(self.spent());
+            return Err(self.exhausted());
         }
         Ok(())
     }
 
-    /// Pays for a kernel's record, whose parameters are paid for as they are read.
-    pub fn keep(&self, kernel: &Kernel) -> Result<(), Problem> {
-        self.read(RECORD_COST + kernel.name.len())
+    /// Charges for keeping a kernel. Its parameters are charged as they are read.
+    pub fn charge_kernel(&self, kernel: &Kernel) -> Result<(), Problem> {
+        self.charge_reading(RECORD_COST + kernel.name.len())
     }
 
-    fn spent(&self) -> Problem {
+    fn exhausted(&self) -> Problem {
         Problem::limit(format!("the file's budget of {} is spent: raise --max-total", format_bytes(self.total_bytes)))
     }
 }

@@ -3,7 +3,7 @@
 use super::budget::RECORD_COST;
 use super::codec::Codec;
 use super::payload::Payload;
-use super::place::{Span, number};
+use super::span::{Span, number};
 use super::walk::{Format, Walk, next_module};
 use super::{Kind, Problem, Target};
 
@@ -26,14 +26,15 @@ pub fn entry<'a>(id: &[u8], span: Span<'a>, declared_bytes: u64) -> Option<Paylo
     Some(Payload { target, declared_bytes, ..Payload::plain(kind, span) })
 }
 
-/// Version 1 does not say how long it is. A plain bundle's magic cannot end it, since that may stand in its stream.
+/// A version 1 CCOB does not give its length, so it is taken to end where the next one begins. A plain bundle's magic
+/// does not count as an end, since it can occur inside the compressed stream.
 fn until_the_next(bytes: &[u8]) -> u64 {
     let mut starts = std::iter::successors(Some(0), |at| next_module(bytes, at + 1)).skip(1);
     starts.find(|at| bytes[*at..].starts_with(COMPRESSED_MAGIC)).unwrap_or(bytes.len()) as u64
 }
 
 impl<'a> Walk<'a, '_> {
-    /// Takes the bundle with which `span` begins, and gives its length.
+    /// Adds the bundle with which `span` begins, and gives its length.
     pub fn bundle(&mut self, span: &Span<'a>) -> Result<u64, Problem> {
         let count = number::<8>(span.bytes, MAGIC.len()).ok_or_else(|| Problem::damaged("a bundle is cut short"))?;
         let (mut at, mut end) = (MAGIC.len() + 8, 0);
@@ -47,7 +48,7 @@ impl<'a> Walk<'a, '_> {
             let here = |problem: Problem| problem.at(at as u64);
             let (offset, size, id) =
                 row().ok_or_else(|| here(Problem::damaged("a bundle's table of entries is damaged or cut short")))?;
-            self.budget.read(RECORD_COST + id.len()).map_err(here)?;
+            self.budget.charge_reading(RECORD_COST + id.len()).map_err(here)?;
             if let Some(payload) = entry(id, span.range(offset, size), size) {
                 end = end.max(offset.saturating_add(size));
                 self.add(payload).map_err(here)?;
@@ -57,7 +58,7 @@ impl<'a> Walk<'a, '_> {
         Ok(end.max(at as u64))
     }
 
-    /// Takes the compressed bundle with which `span` begins, and gives its length.
+    /// Adds the compressed bundle with which `span` begins, and gives its length.
     pub fn compressed_bundle(&mut self, span: &Span<'a>) -> Result<u64, Problem> {
         let bytes = span.bytes;
         let (header_bytes, total, decoded) = match number::<2>(bytes, 4) {

@@ -1,4 +1,4 @@
-//! Decompression, to a size that is declared beforehand and is never passed.
+//! Decompression, to a size that the container declares. The output never exceeds it.
 
 use std::io::{self, Read};
 
@@ -40,7 +40,7 @@ fn lz4(stored: &[u8], size: usize, out: &mut Vec<u8>) -> io::Result<()> {
 }
 
 fn zstd(stored: &[u8], size: usize, out: &mut Vec<u8>) -> io::Result<()> {
-    // All at once is faster, but keeps nothing of a damaged stream.
+    // Decoding in one call is faster, but gives no output for a damaged stream.
     let frame = zstd::zstd_safe::find_frame_compressed_size(stored).ok().and_then(|length| stored.get(..length));
     if frame.is_some_and(|frame| zstd::zstd_safe::decompress(out, frame) == Ok(size)) {
         return Ok(());

@@ -8,8 +8,8 @@ use object::elf::{self, FileHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, SectionHeader, Sym};
 
 use super::budget::{Budget, PARAM_COST};
-use super::facts::{Param, Parsed};
-use super::place::{number, word};
+use super::contents::{Param, Parsed};
+use super::span::{number, word};
 use super::{Kernel, Problem, Target, Version};
 use crate::base::model::Arch;
 
@@ -69,14 +69,14 @@ pub fn read(bytes: &[u8], budget: &Budget, parsed: &mut Parsed) -> Result<(), Pr
     let mut cubin = Cubin { bytes, budget, by_name: HashMap::with_capacity(sections.len()) };
     for section in sections.iter() {
         let name = sections.section_name(Le, section).map_err(tables)?;
-        budget.read(name.len())?;
+        budget.charge_reading(name.len())?;
         if WANTED_SECTIONS.iter().any(|start| name.starts_with(start)) {
             cubin.by_name.insert(name, section);
         } else if section.sh_type(Le) == elf::SHT_PROGBITS && section.data(Le, bytes).is_err() {
             Problem::damaged(OUTSIDE).at(section.sh_offset(Le)).add_to(&mut parsed.problems);
         }
     }
-    // Nothing is read from these. They end the file, and a driver needs them.
+    // The program headers are only checked: they come last, so a truncation loses them, and a driver needs them.
     if header.program_headers(Le, bytes).is_err() {
         Problem::damaged("its program headers are cut short").at(header.e_phoff(Le)).add_to(&mut parsed.problems);
     }
@@ -114,13 +114,13 @@ pub fn read(bytes: &[u8], budget: &Budget, parsed: &mut Parsed) -> Result<(), Pr
             barriers: text.map(|text| (text.sh_flags(Le).0 >> 20 & 0x1f) as u32),
             shared_bytes: shared.or(shared_is_placed.then_some(0)),
             reserved_shared_bytes: if has_reserve { RESERVED_SHARED_BYTES } else { 0 },
-            // With recursion it is all ones.
+            // With recursion the stack size is all ones.
             stack_bytes: used(MIN_STACK_SIZE).or(used(FRAME_SIZE)).filter(|bytes| *bytes != u32::MAX).map(u64::from),
-            // Older toolkits do not mark spills, but with no frame there are none.
+            // Older toolkits do not mark spills, but a kernel with no stack frame has none.
             spills: used(FRAME_SIZE).filter(|bytes| *bytes == 0),
             ..Kernel::default()
         };
-        budget.keep(&kernel)?;
+        budget.charge_kernel(&kernel)?;
         let described = cubin.describe(name, &mut kernel, parsed);
         parsed.kernels.push(kernel);
         described?;
@@ -148,7 +148,7 @@ impl Cubin<'_> {
             Ok(true)
         };
         let Ok(bytes) = section.data(Le, self.bytes) else { return damaged(0, OUTSIDE) };
-        self.budget.read(bytes.len())?;
+        self.budget.charge_reading(bytes.len())?;
         let mut at = 0;
         while at < bytes.len() {
             let value = match bytes[at] {
@@ -193,7 +193,7 @@ impl Cubin<'_> {
         } else if params.is_empty() {
             kernel.param_bytes.get_or_insert(0);
         }
-        self.budget.read(params.len() * PARAM_COST)?;
+        self.budget.charge_reading(params.len() * PARAM_COST)?;
         params.sort_unstable();
         kernel.params = params.into_iter().map(|(_, offset, size)| Param { offset, size }).collect();
         Ok(())

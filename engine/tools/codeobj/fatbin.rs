@@ -2,14 +2,14 @@
 
 use super::codec::Codec;
 use super::payload::Payload;
-use super::place::{Span, number};
+use super::span::{Span, number};
 use super::walk::Walk;
 use super::{Kind, Problem, Target};
 use crate::base::model::Arch;
 
 pub const MAGIC: &[u8] = b"\x50\xed\x55\xba";
 const HEADER_BYTES: u64 = 16;
-const LEAST_ENTRY_BYTES: u64 = 64;
+const MIN_ENTRY_BYTES: u64 = 64;
 
 const LZ4: u64 = 0x2000;
 const ZSTD: u64 = 0x8000;
@@ -65,7 +65,7 @@ impl Entry {
 }
 
 impl<'a> Walk<'a, '_> {
-    /// Takes the fatbin with which `span` begins, and gives its length.
+    /// Adds the fatbin with which `span` begins, and gives its length.
     pub fn fatbin(&mut self, span: &Span<'a>) -> Result<u64, Problem> {
         let declared = number::<8>(span.bytes, 8).ok_or_else(|| Problem::damaged("a fatbin's header is cut short"))?;
         let end = declared.saturating_add(HEADER_BYTES);
@@ -74,7 +74,7 @@ impl<'a> Walk<'a, '_> {
             let rest = span.range(at, end - at);
             let damaged = |reason| Problem::damaged(reason).at(at.min(span.len()));
             let entry = Entry::read(rest.bytes).ok_or_else(|| damaged("a fatbin ends before its last entry"))?;
-            if !entry.kind.is_power_of_two() || !(LEAST_ENTRY_BYTES..=end - at).contains(&entry.header_bytes) {
+            if !entry.kind.is_power_of_two() || !(MIN_ENTRY_BYTES..=end - at).contains(&entry.header_bytes) {
                 return Err(damaged("a fatbin entry's header is damaged"));
             }
             self.add(entry.payload(&rest.range(entry.header_bytes, u64::MAX))).map_err(|problem| problem.at(at))?;

@@ -5,13 +5,13 @@ use object::{Object, ObjectSection};
 
 use super::budget::RECORD_COST;
 use super::payload::Payload;
-use super::place::Span;
+use super::span::Span;
 use super::walk::{Expect, Format, Walk};
 use super::{Problem, bundle};
 
-/// By their first 8 bytes, which is all of a name that PE keeps.
+/// The sections that hold GPU code, by the first 8 bytes of their names, which is all that PE keeps.
 const MODULE_SECTIONS: [&[u8]; 3] = [b".nv_fatb", b"__nv_rel", b".hip_fat"];
-/// Where code that is loaded by hand is kept, as an array.
+/// Data sections, where a program that loads GPU code itself keeps it as an array.
 const DATA_SECTIONS: [&[u8]; 5] = [b".rodata", b".lrodata", b".rdata", b".data", b".ldata"];
 
 struct Section<'a> {
@@ -31,7 +31,7 @@ impl<'a> Walk<'a, '_> {
             Ok(None) => return self.modules(span, Expect::Anything),
             // The table is at the end of an ELF file, so it is the first thing that a cut download loses.
             Err(problem) => {
-                self.note(span, problem);
+                self.add_problem(span, problem);
                 return self.modules(span, Expect::Anything);
             }
         };
@@ -40,9 +40,9 @@ impl<'a> Walk<'a, '_> {
         for Section { name, start, size } in sections {
             let section = span.range(start, size).named(name);
             if start < read_to {
-                self.note(&section, Problem::damaged(format!("section {} overlaps another", section.place)));
+                self.add_problem(&section, Problem::damaged(format!("section {} overlaps another", section.place)));
             } else if section.len() < size {
-                self.note(&section, Problem::damaged(format!("section {} is cut short", section.place)));
+                self.add_problem(&section, Problem::damaged(format!("section {} is cut short", section.place)));
             }
             // No byte is read twice, however many sections claim it.
             let unread = section.range(u64::saturating_sub(read_to, start), u64::MAX);
@@ -59,14 +59,14 @@ impl<'a> Walk<'a, '_> {
         Ok(())
     }
 
-    /// Those that may hold GPU code; `None` if the file has no table of them.
+    /// The sections that may hold GPU code; `None` if the file has no section table.
     fn sections(&self, bytes: &'a [u8]) -> Result<Option<Vec<Section<'a>>>, Problem> {
         let damaged = |error| Problem::damaged(format!("the file's headers are damaged or cut short ({error})"));
         let file = object::File::parse(bytes).map_err(damaged)?;
         let mut found = None;
         for section in file.sections() {
             let name = section.name_bytes().map_err(damaged)?;
-            self.budget.read(name.len())?;
+            self.budget.charge_reading(name.len())?;
             let wanted =
                 among(&MODULE_SECTIONS, name) || among(&DATA_SECTIONS, name) || name.starts_with(bundle::MAGIC);
             let range = section.file_range().filter(|(_, size)| wanted && *size > 0);
@@ -84,11 +84,11 @@ impl<'a> Walk<'a, '_> {
         let mut read_to = 0;
         for member in archive.members() {
             let member = member.map_err(|error| damaged(error).at(read_to))?;
-            self.budget.read(RECORD_COST + member.name().len()).map_err(|problem| problem.at(read_to))?;
+            self.budget.charge_reading(RECORD_COST + member.name().len()).map_err(|problem| problem.at(read_to))?;
             let (start, size) = member.file_range();
             let inner = span.range(start, size).named(member.name());
             if inner.len() < size {
-                self.note(&inner, Problem::damaged(format!("member {} is cut short", inner.place)));
+                self.add_problem(&inner, Problem::damaged(format!("member {} is cut short", inner.place)));
             }
             if let Some(format) = Format::of(inner.bytes) {
                 self.enter(format, &inner);

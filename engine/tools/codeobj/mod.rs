@@ -1,6 +1,6 @@
 //! What GPU code a file holds, read from its bytes with no driver and no toolkit. No I/O.
 //!
-//! Reading has two phases. `walk` finds the payloads in their containers, and pays for each out of the [`Limits`];
+//! Reading has two phases. `walk` finds the payloads in their containers, and charges each against the [`Limits`];
 //! they are then decoded and parsed in parallel. Damage never ends the reading: it becomes a [`Problem`], beside
 //! what could be read.
 
@@ -8,16 +8,16 @@ mod amdgpu;
 mod budget;
 mod bundle;
 mod codec;
+mod contents;
 mod cubin;
 mod demangle;
 mod driver;
-mod facts;
 mod fatbin;
 mod host;
 mod payload;
-mod place;
 mod problem;
 mod ptx;
+mod span;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -33,24 +33,24 @@ use sha2::{Digest, Sha256};
 
 use budget::Budget;
 pub use budget::Limits;
+pub use contents::{Contents, Coverage, Kernel, Kind, Object};
 pub use demangle::demangle;
 pub use driver::Version;
-pub use facts::{Contents, Coverage, Kernel, Kind, Object};
 pub use problem::Problem;
 pub use target::Target;
 pub use verdict::{Gpu, Loads, Verdict};
 pub use walk::Format;
 use walk::{Part, Walk};
 
-/// Each holds one decoded payload, so this bounds the memory as well.
-const MOST_THREADS: usize = 8;
+/// Each thread holds one decoded payload, so this bounds the memory as well.
+const MAX_THREADS: usize = 8;
 
 static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    (cores > 1).then(|| ThreadPoolBuilder::new().num_threads(cores.min(MOST_THREADS)).build().ok())?
+    (cores > 1).then(|| ThreadPoolBuilder::new().num_threads(cores.min(MAX_THREADS)).build().ok())?
 });
 
-/// Is shown each object that could be decoded whole, with its bytes.
+/// Called with each object that could be decoded whole, with its bytes.
 pub type Sink<'a> = &'a (dyn Fn(&Object, &[u8]) + Sync);
 
 #[derive(Clone, Copy, Default)]
@@ -67,13 +67,13 @@ pub struct Options<'a> {
 pub fn read(bytes: &[u8], options: &Options) -> Option<Contents> {
     let format = Format::of(bytes)?;
     let reader = Reader { options, budget: Budget::new(options, bytes.len() as u64) };
-    let mut contents = reader.container(format, &place::Span::of_file(bytes));
+    let mut contents = reader.container(format, &span::Span::of_file(bytes));
     contents.number_modules();
     Some(contents)
 }
 
 /// Runs two jobs at once, on the threads that do the reading.
-pub fn beside<A: Send, B: Send>(one: impl FnOnce() -> A + Send, other: impl FnOnce() -> B + Send) -> (A, B) {
+pub fn join<A: Send, B: Send>(one: impl FnOnce() -> A + Send, other: impl FnOnce() -> B + Send) -> (A, B) {
     match POOL.as_ref() {
         Some(pool) => pool.join(one, other),
         None => (one(), other()),
@@ -90,7 +90,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn container(&self, format: Format, span: &place::Span) -> Contents {
+    fn container(&self, format: Format, span: &span::Span) -> Contents {
         let mut walk = Walk::new(&self.budget);
         walk.enter(format, span);
         let read = |buffer: &mut Vec<u8>, part: &Part| match part {

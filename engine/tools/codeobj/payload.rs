@@ -1,8 +1,8 @@
-//! From a payload as it is stored to what is known of it.
+//! Decodes one stored payload, and parses it into an [`Object`].
 
 use super::codec::Codec;
-use super::facts::Parsed;
-use super::place::Span;
+use super::contents::Parsed;
+use super::span::Span;
 use super::walk::Format;
 use super::{Contents, Coverage, Kind, Object, Problem, Reader, Target, amdgpu, cubin, ptx, sha256};
 
@@ -11,11 +11,11 @@ pub struct Payload<'a> {
     pub kind: Kind,
     pub target: Option<Target>,
     pub span: Span<'a>,
-    /// More than `span` has, if it is cut short.
+    /// The size that the container gives. It is more than `span` has if the file is truncated.
     pub declared_bytes: u64,
-    /// With the size that it should decode to.
+    /// Its compression, and the size that it should decode to.
     pub packed: Option<(Codec, u64)>,
-    /// It decodes to a bundle, and is an object itself only if that fails.
+    /// It decodes to a bundle of further payloads. It is listed as an object only if that decoding fails.
     pub is_bundle: bool,
     pub begins_module: bool,
     /// Why it is not to be read.
@@ -58,7 +58,7 @@ impl<'a> Payload<'a> {
         }
     }
 
-    /// Its bytes or as many as can be had, and why those are not all.
+    /// As many of its bytes as can be decoded, and the problem if that is not all of them.
     fn decode<'b>(&'b self, buffer: &'b mut Vec<u8>) -> (&'b [u8], Option<Problem>) {
         let (stored, declared) = (self.span.len(), self.declared_bytes);
         let cut = (stored < declared)
@@ -73,7 +73,7 @@ impl Reader<'_> {
     pub(super) fn payload(&self, payload: &Payload, buffer: &mut Vec<u8>) -> Contents {
         let mut object = payload.unread();
         let alone = |object| Contents { objects: vec![object], problems: Vec::new() };
-        if let Some(problem) = payload.refused.clone().or_else(|| self.budget.go_on().err()) {
+        if let Some(problem) = payload.refused.clone().or_else(|| self.budget.check_cancelled().err()) {
             object.problems.push(payload.span.locate(problem));
             return alone(object);
         }

@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-/// More than this many of one file or object say nothing new.
-const MOST_PROBLEMS: usize = 32;
+/// The most problems that are kept for one file or object.
+const MAX_PROBLEMS: usize = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     Damaged,
-    /// It may be sound: reading it would pass a limit.
+    /// It may be valid, but reading it would exceed a limit.
     Limit,
-    /// It may be sound: it is in a form that is not read.
+    /// It may be valid, but is in a format that we do not read.
     Unsupported,
 }
 
@@ -51,7 +51,7 @@ impl Problem {
 
     /// Adds it to a list that is not yet full.
     pub(super) fn add_to(self, problems: &mut Vec<Self>) {
-        if problems.len() < MOST_PROBLEMS {
+        if problems.len() < MAX_PROBLEMS {
             problems.push(self);
         }
     }

@@ -1,4 +1,5 @@
-//! Whether a file's code loads on a GPU. A driver takes each module alone: machine code if any fits, else its PTX.
+//! Whether a file's code loads on a GPU. A driver loads each module separately: its machine code if any fits, else its
+//! PTX.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -11,13 +12,13 @@ use super::driver::{FIRST_WITH_ZSTD, first_for_gpu};
 use super::problem::Cause;
 use super::{Contents, Kind, Object, Target, Version};
 
-/// Jetson's. NVIDIA does not promise that they run a desktop chip's machine code.
+/// The architectures of Jetson boards. NVIDIA does not promise that they run a desktop chip's machine code.
 const TEGRA: [u32; 5] = [53, 62, 72, 87, 101];
-/// For each verdict.
-const MOST_REASONS: usize = 4;
-/// By how many a library's modules that load must outnumber the rest, for those to pass as meant for other GPUs.
-/// In a small file, such a module is more likely one that was built for too few targets.
-const LEAST_LEAD: i32 = 16;
+/// The most reasons that are listed for each verdict.
+const MAX_REASONS: usize = 4;
+/// A large library may hold modules that are meant only for other GPUs. They are not counted as failures if the modules
+/// that load outnumber the rest by this many. In a small file, such a module was more likely built for too few targets.
+const MIN_LEAD: i32 = 16;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Gpu {
@@ -34,22 +35,15 @@ impl fmt::Display for Gpu {
 }
 
 /// Best first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 pub enum Loads {
+    #[strum(to_string = "native code")]
     Native,
+    #[strum(to_string = "JIT from PTX")]
     Jit,
+    #[strum(to_string = "will not load")]
     WillNotLoad,
-}
-
-impl fmt::Display for Loads {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Native => "native code",
-            Self::Jit => "JIT from PTX",
-            Self::WillNotLoad => "will not load",
-        })
-    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -156,9 +150,10 @@ impl Gpu {
         }
         let (mut tally, mut reasons, mut for_other_gpus) = (BTreeMap::new(), BTreeMap::new(), 0);
         for (module, (loads, why)) in &modules {
-            // A library that is built for this GPU may keep modules for others too, as cuBLAS does, and pick among them.
+            // A library that is built for this GPU may keep modules for others too, as cuBLAS does, and pick among
+            // them.
             let elsewhere = |object: &Object| object.target.is_some() && !self.fits(object);
-            if lead[&module[0].offset_in] >= LEAST_LEAD && module.iter().all(elsewhere) {
+            if lead[&module[0].offset_in] >= MIN_LEAD && module.iter().all(elsewhere) {
                 for_other_gpus += 1;
             } else {
                 *tally.entry(*loads).or_insert(0) += 1;
@@ -168,7 +163,7 @@ impl Gpu {
         let all = modules.len();
         let mut reasons = Vec::from_iter(reasons);
         reasons.sort_by_key(|((loads, _), count)| Reverse((*loads, *count)));
-        let commonest = reasons.chunk_by(|one, next| one.0.0 == next.0.0).flat_map(|of| of.iter().take(MOST_REASONS));
+        let commonest = reasons.chunk_by(|one, next| one.0.0 == next.0.0).flat_map(|of| of.iter().take(MAX_REASONS));
         let mut reasons = Vec::from_iter(commonest.map(|((loads, why), count)| match all {
             1 => (*why).clone(),
             _ => format!("{loads}, {count} of {all} modules: {why}"),

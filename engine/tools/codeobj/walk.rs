@@ -7,7 +7,7 @@ use regex::bytes::Regex;
 
 use super::budget::{Budget, RECORD_COST};
 use super::payload::Payload;
-use super::place::{Span, number};
+use super::span::{Span, number};
 use super::{Kind, Problem, bundle, fatbin, ptx};
 
 const EM_CUDA: u64 = 190;
@@ -67,7 +67,7 @@ impl<'a, 'b> Walk<'a, 'b> {
         Self { budget, parts: Vec::new(), problems: Vec::new() }
     }
 
-    pub fn note(&mut self, span: &Span, problem: Problem) {
+    pub fn add_problem(&mut self, span: &Span, problem: Problem) {
         span.locate(problem).add_to(&mut self.problems);
     }
 
@@ -77,36 +77,41 @@ impl<'a, 'b> Walk<'a, 'b> {
             Format::Modules => self.modules(span, Expect::Modules),
             Format::Host => self.host(span),
             Format::Archive => self.archive(span),
-            Format::Wheel => self.budget.read(RECORD_COST).map(|()| self.parts.push(Part::Wheel(span.clone()))),
+            Format::Wheel => {
+                self.budget.charge_reading(RECORD_COST).map(|()| self.parts.push(Part::Wheel(span.clone())))
+            }
         });
         if let Err(problem) = walked {
-            self.note(span, problem);
+            self.add_problem(span, problem);
         }
     }
 
-    /// Pays for a payload. One that is too dear is still listed, with the reason.
+    /// Adds a payload and charges the budget for it. One that is over the budget is still listed, with the reason.
     pub fn add(&mut self, mut payload: Payload<'a>) -> Result<(), Problem> {
-        self.budget.go_on()?;
-        self.budget.read(RECORD_COST + payload.span.place.len())?;
+        self.budget.check_cancelled()?;
+        self.budget.charge_reading(RECORD_COST + payload.span.place.len())?;
         let size = payload.packed.map_or(payload.span.len(), |(_, size)| size);
         if payload.refused.is_none() {
-            payload.refused = self.budget.decode(size, self.budget.payload_bytes).err();
+            payload.refused = self.budget.charge_decoding(size, self.budget.payload_bytes).err();
         }
         self.parts.push(Part::Payload(payload));
         Ok(())
     }
 
-    /// Takes each fatbin and bundle in `span`. After a damaged one it looks for the next. Only a limit is an error.
+    /// Adds each fatbin and bundle in `span`. After a damaged one it looks for the next. Only a limit is an error.
     pub fn modules(&mut self, span: &Span<'a>, expect: Expect) -> Result<(), Problem> {
-        let (mut at, mut lost) = (0, expect == Expect::Anything);
+        let (mut at, mut searching) = (0, expect == Expect::Anything);
         loop {
             let found = next_module(span.bytes, at);
             let gap = &span.bytes[at..found.unwrap_or(span.bytes.len())];
-            if let Some(stray) = (!lost).then(|| gap.iter().position(|byte| *byte != 0)).flatten() {
-                self.note(span, Problem::damaged("this is neither a fatbin nor a bundle").at((at + stray) as u64));
+            if let Some(stray) = (!searching).then(|| gap.iter().position(|byte| *byte != 0)).flatten() {
+                self.add_problem(
+                    span,
+                    Problem::damaged("this is neither a fatbin nor a bundle").at((at + stray) as u64),
+                );
             }
             let Some(start) = found else { return Ok(()) };
-            self.budget.read(RECORD_COST).map_err(|problem| problem.at(start as u64))?;
+            self.budget.charge_reading(RECORD_COST).map_err(|problem| problem.at(start as u64))?;
             let module = span.range(start as u64, u64::MAX);
             let before = self.parts.len();
             let walked = match module.bytes[0] {
@@ -117,12 +122,12 @@ impl<'a, 'b> Walk<'a, 'b> {
             if let Some(Part::Payload(first)) = self.parts.get_mut(before) {
                 first.begins_module = true;
             }
-            lost = expect == Expect::Anything || walked.is_err();
+            searching = expect == Expect::Anything || walked.is_err();
             at = start + walked.as_ref().map_or(1, |length| (*length).clamp(1, module.len()) as usize);
             if let Err(problem) = walked {
-                // Among other data, a magic number with nothing sound after it is chance.
+                // Among other data, a magic number with no valid header after it is a coincidence, and not damage.
                 if expect == Expect::Modules || self.parts.len() > before {
-                    self.note(&module, problem);
+                    self.add_problem(&module, problem);
                 }
                 if let Some(Part::Payload(last)) = self.parts[before..].last() {
                     at = at
@@ -136,7 +141,7 @@ impl<'a, 'b> Walk<'a, 'b> {
 /// What a stretch of bytes should hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Expect {
-    /// With only zeros between them.
+    /// Fatbins or bundles, with only zeros between them.
     Modules,
     Anything,
 }

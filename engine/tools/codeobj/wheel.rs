@@ -5,13 +5,14 @@ use std::io::{Cursor, Read};
 use zip::ZipArchive;
 
 use super::budget::RECORD_COST;
-use super::place::Span;
+use super::span::Span;
 use super::walk::Format;
 use super::{Contents, Problem, Reader, codec};
 
 /// Enough to tell a member's format by.
 const HEAD_BYTES: u64 = 4096;
-/// A library is no payload, and may pass that limit, if it is packed no tighter than this. Real ones reach about 5.
+/// A member may exceed the limit for one payload, as a large library does, if its compression ratio is at most this.
+/// Real libraries reach about 5.
 const LIBRARY_RATIO: u64 = 32;
 
 type Zip<'a> = ZipArchive<Cursor<&'a [u8]>>;
@@ -23,8 +24,8 @@ impl Reader<'_> {
             let mut zip = ZipArchive::new(Cursor::new(span.bytes))
                 .map_err(|error| Problem::damaged(format!("the zip file is damaged or cut short ({error})")))?;
             (0..zip.len()).try_for_each(|index| {
-                self.budget.go_on()?;
-                self.budget.read(RECORD_COST + HEAD_BYTES as usize)?;
+                self.budget.check_cancelled()?;
+                self.budget.charge_reading(RECORD_COST + HEAD_BYTES as usize)?;
                 if let Err(problem) = self.member(span, &mut zip, index, &mut contents) {
                     span.locate(problem).add_to(&mut contents.problems);
                 }
@@ -47,14 +48,14 @@ impl Reader<'_> {
             reason: format!("member {}: {}", wheel.named(&name).place, problem.reason),
             ..problem.at(start)
         };
-        // Members may share one stream, in which much can be read before any byte comes out.
-        self.budget.read(stored as usize).map_err(of_member)?;
+        // The stored size is charged too: members may share one stream, and a long stream may decode to nothing.
+        self.budget.charge_reading(stored as usize).map_err(of_member)?;
         let mut bytes = Vec::new();
         member.by_ref().take(HEAD_BYTES).read_to_end(&mut bytes).map_err(|error| of_member(Problem::damaged(error)))?;
         if Format::of(&bytes).is_none() && !name.ends_with(b".ptx") {
             return Ok(());
         }
-        self.budget.decode(size, self.budget.payload_bytes.max(stored * LIBRARY_RATIO)).map_err(of_member)?;
+        self.budget.charge_decoding(size, self.budget.payload_bytes.max(stored * LIBRARY_RATIO)).map_err(of_member)?;
         bytes.try_reserve_exact(size as usize).map_err(|_| of_member(Problem::limit("there is no memory for it")))?;
         let inflated = codec::exactly(member, size as usize, &mut bytes);
         if let Some(format) = Format::of(&bytes) {

@@ -1,4 +1,4 @@
-//! Writing payloads out. Their names are made here, so nothing in a file can lead outside the folder.
+//! Writes payloads to files. Their names are generated here, so no name in the input can point outside the folder.
 
 use std::collections::HashMap;
 use std::fs::{self, File};

@@ -1,4 +1,4 @@
-//! The occupancy of kernels in a binary, as the code that a device would load has them.
+//! The occupancy of kernels in a binary, using the resources of the code that the device would load.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -11,7 +11,7 @@ use crate::base::model::Arch;
 use crate::tools::codeobj::{Gpu, Kernel, Kind, Object, Target, demangle};
 use crate::tools::occupancy::{self, Analysis, Demand, Limits};
 
-/// What the user says of a launch. It overrides what a binary says.
+/// The launch settings that the user gave. They override those in a binary.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Launch {
     /// By default, the size that fills an SM best.
@@ -54,7 +54,7 @@ fn cubin_sms(binaries: &[Binary]) -> BTreeSet<u32> {
     binaries.iter().flat_map(|binary| &binary.contents.objects).filter_map(sm).collect()
 }
 
-/// The architecture of all the CUBINs, if they have but one.
+/// The architecture of all the CUBINs, if they all have the same one.
 pub fn only_arch(binaries: &[Binary]) -> Option<Arch> {
     let sms = cubin_sms(binaries);
     sms.first().filter(|_| sms.len() == 1).map(|sm| Arch { sm: *sm, suffix: None })

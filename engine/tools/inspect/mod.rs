@@ -45,7 +45,7 @@ pub struct Binary {
     pub contents: Contents,
 }
 
-/// What could be read, and what could not. One bad file costs no other.
+/// What could be read, and what could not. A bad file does not keep the others from being read.
 #[derive(Default)]
 pub struct Survey {
     pub binaries: Vec<Binary>,
@@ -72,7 +72,7 @@ fn named_file(path: &Path, options: &Options) -> Result<Binary, Error> {
     let bytes = mapped::map(path).map_err(Error::io("read", path))?;
     let unknown = || if bytes.is_empty() { Error::Empty(path.into()) } else { Error::Unknown(path.into()) };
     Format::of(&bytes).ok_or_else(unknown)?;
-    let (sha256, contents) = codeobj::beside(|| codeobj::sha256(&bytes), || codeobj::read(&bytes, options));
+    let (sha256, contents) = codeobj::join(|| codeobj::sha256(&bytes), || codeobj::read(&bytes, options));
     Ok(Binary { path: path.into(), bytes: bytes.len() as u64, sha256, contents: contents.ok_or_else(unknown)? })
 }
 

@@ -11,11 +11,11 @@ use crate::tools::codeobj::{Coverage, Gpu, Kernel, Kind, Loads, Object, Problem,
 
 #[derive(Default)]
 pub struct Selection {
-    /// With none, all.
+    /// If empty, every target is selected.
     pub targets: Vec<Target>,
     /// Looked for in a kernel's name, mangled or not.
     pub kernel: Option<Regex>,
-    /// How many of the kernels so selected to pass over.
+    /// How many of the selected kernels to skip.
     pub offset: usize,
     pub limit: Option<usize>,
 }
@@ -24,7 +24,7 @@ pub struct Selection {
 pub struct Report<'a> {
     #[serde(rename = "for")]
     pub gpu: Option<&'a Gpu>,
-    /// The worst of the files'. With no GPU code at all, nothing will load.
+    /// The worst verdict of any file. With no GPU code at all, nothing will load.
     pub verdict: Option<Loads>,
     pub files: Vec<FileReport<'a>>,
     /// How many are selected, on all pages.
@@ -40,20 +40,20 @@ pub struct FileReport<'a> {
     pub bytes: u64,
     pub sha256: &'a str,
     pub coverage: Coverage,
-    /// Those of its containers. An object has its own.
+    /// Problems in the containers. Each object has a list of its own.
     pub problems: &'a [Problem],
-    /// All of the file's, whatever is selected.
-    pub targets: Vec<Tally<'a>>,
+    /// Every target in the file, whatever is selected.
+    pub targets: Vec<TargetSummary<'a>>,
     #[serde(rename = "for")]
     pub verdict: Option<Verdict>,
 }
 
 /// A file's objects of one kind for one target.
 #[derive(Serialize)]
-pub struct Tally<'a> {
+pub struct TargetSummary<'a> {
     pub kind: Kind,
     pub target: Option<&'a Target>,
-    /// The newest among them.
+    /// The newest PTX version among them.
     pub ptx_version: Option<Version>,
     pub objects: usize,
     pub partial: usize,
@@ -101,7 +101,7 @@ pub fn report<'a>(binaries: &'a [Binary], selection: &Selection, gpu: Option<&'a
             kernels.extend(page.contains(&selected).then_some(kernel));
             selected += 1;
         }
-        // One that could not be read might hold the kernel that is looked for.
+        // An object that could not be read might hold the kernel that is looked for.
         if !by_kernel || !kernels.is_empty() || page.start == 0 && object.coverage == Coverage::Partial {
             objects.push(Chosen { file: binary.path.to_string_lossy(), number, object, kernels, binary });
         }
@@ -120,7 +120,7 @@ fn file_report<'a>(binary: &'a Binary, gpu: Option<&Gpu>) -> FileReport<'a> {
     let mut tallies = BTreeMap::new();
     for object in &binary.contents.objects {
         let (kind, target) = (object.kind, object.target.as_ref());
-        let none = Tally { kind, target, ptx_version: None, objects: 0, partial: 0, kernels: 0, bytes: 0 };
+        let none = TargetSummary { kind, target, ptx_version: None, objects: 0, partial: 0, kernels: 0, bytes: 0 };
         let tally = tallies.entry((kind, target)).or_insert(none);
         tally.ptx_version = tally.ptx_version.max(object.ptx_version);
         tally.objects += 1;

@@ -1,4 +1,4 @@
-//! What would raise a kernel's occupancy. Each piece of advice is found by calculating it, so it holds as stated.
+//! What would raise a kernel's occupancy. Each suggestion is checked by calculating the occupancy that it would give.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,10 +8,10 @@ use serde::Serialize;
 use super::{Demand, Limiter, Limits, MAX_REGISTERS, Occupancy};
 use crate::base::units::format_bytes;
 
-/// ptxas gives a kernel that is capped any lower this many registers all the same.
-const FEWEST_REGISTERS: u32 = 16;
+/// ptxas gives a kernel at least this many registers, even under a lower cap.
+const MIN_REGISTERS: u32 = 16;
 
-/// All that is to be said of one kernel on one architecture.
+/// The occupancy of one kernel on one architecture, with advice.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Analysis {
     pub arch: String,
@@ -56,8 +56,10 @@ pub fn analyse(limits: &Limits, demand: &Demand, max_threads: Option<u32>) -> An
     }
     let mut sweep = limits.sweep(demand);
     sweep.retain(|point| max_threads.is_none_or(|most| point.block <= most));
-    let mut advice: Vec<_> =
-        lighter(limits, demand, &result).into_iter().chain(resized(demand, &result, &sweep)).collect();
+    let mut advice: Vec<_> = reduce_resources(limits, demand, &result)
+        .into_iter()
+        .chain(change_block_size(demand, &result, &sweep))
+        .collect();
     advice.retain(|advice| advice.result.warps_per_sm > result.warps_per_sm);
     Analysis {
         arch: format!("sm_{}", limits.sm),
@@ -73,7 +75,8 @@ pub fn analyse(limits: &Limits, demand: &Demand, max_threads: Option<u32>) -> An
 }
 
 impl Limits {
-    /// The largest of the block sizes that keep the most warps resident, as `cudaOccupancyMaxPotentialBlockSize` has it.
+    /// The largest of the block sizes that keep the most warps resident, as `cudaOccupancyMaxPotentialBlockSize` has
+    /// it.
     pub fn best_block(&self, demand: &Demand, max_threads: Option<u32>) -> u32 {
         let allowed = self.sweep(demand).into_iter().filter(|point| max_threads.is_none_or(|most| point.block <= most));
         let best = allowed.filter(|point| point.result.warps_per_sm > 0).max_by_key(|point| point.result.warps_per_sm);
@@ -87,15 +90,15 @@ impl Limits {
     }
 }
 
-/// What must be given up for one more block: all the limiters together, as easing one of several gains nothing.
-fn lighter(limits: &Limits, demand: &Demand, now: &Occupancy) -> Option<Advice> {
+/// The smallest cut in resources that fits one more block. Every limiter must be cut, since one alone gains nothing.
+fn reduce_resources(limits: &Limits, demand: &Demand, now: &Occupancy) -> Option<Advice> {
     let more = |blocks: Option<u32>| blocks.is_none_or(|blocks| blocks > now.blocks_per_sm);
     let (mut eased, mut changes) = (*demand, Vec::new());
     for limiter in &now.limiters {
         changes.push(match limiter {
             Limiter::Warps | Limiter::Blocks => return None,
             Limiter::Registers => {
-                let mut counts = (FEWEST_REGISTERS..=MAX_REGISTERS).rev();
+                let mut counts = (MIN_REGISTERS..=MAX_REGISTERS).rev();
                 eased.registers =
                     counts.find(|&registers| more(limits.blocks_by_registers(&Demand { registers, ..*demand })))?;
                 format!("at most {} registers", eased.registers)
@@ -115,8 +118,8 @@ fn lighter(limits: &Limits, demand: &Demand, now: &Occupancy) -> Option<Advice> 
     Some(Advice { change: changes.join(" and "), demand: eased, result: limits.occupancy(&eased) })
 }
 
-/// The best block size, and of equals the nearest.
-fn resized(demand: &Demand, now: &Occupancy, sweep: &[SweepPoint]) -> Option<Advice> {
+/// The block size with the best occupancy. Of several, the one nearest to the present size.
+fn change_block_size(demand: &Demand, now: &Occupancy, sweep: &[SweepPoint]) -> Option<Advice> {
     let better = sweep.iter().filter(|point| point.result.warps_per_sm > now.warps_per_sm);
     let best = better.min_by_key(|point| (u32::MAX - point.result.warps_per_sm, point.block.abs_diff(demand.block)))?;
     Some(Advice {

@@ -36,7 +36,7 @@ fn known() -> String {
     Limits::known_sms().map(|sm| format!("sm_{sm}")).collect::<Vec<_>>().join(", ")
 }
 
-/// Only its constructors make one, so that no divisor is 0.
+/// It can be made only by its constructors, which ensure that no divisor is 0.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Limits {

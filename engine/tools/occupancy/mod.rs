@@ -1,13 +1,11 @@
 //! How many blocks of a kernel one SM of an NVIDIA GPU holds at once. No I/O.
 //!
 //! The answer is the driver's for a kernel that has opted in to all the shared memory it asks for, with no preferred
-//! carve-out and no clusters. `echolock occupancy --verify` holds the two against each other.
+//! carve-out and no clusters. `echolock occupancy --verify` compares the two.
 
 mod advice;
 mod limits;
 mod verify;
-
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,9 +13,9 @@ pub use advice::{Advice, Analysis, analyse};
 pub use limits::Limits;
 pub use verify::Agreement;
 
-/// Registers are given out for each warp, in this many at a time.
+/// Registers are allocated to each warp in multiples of this.
 const REGISTER_UNIT: u64 = 256;
-/// Each has a quarter of the register file, and a warp lives in one.
+/// An SM's partitions. Each has a quarter of the register file, and all of a warp's registers come from one.
 const PARTITIONS: u64 = 4;
 pub const MAX_REGISTERS: u32 = 255;
 
@@ -50,26 +48,16 @@ pub fn parse_block(text: &str) -> Result<u32, String> {
 }
 
 /// A resource that can run out.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Limiter {
     Warps,
     Registers,
+    #[strum(to_string = "shared memory")]
     Shared,
     Blocks,
     Barriers,
-}
-
-impl fmt::Display for Limiter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Warps => "warps",
-            Self::Registers => "registers",
-            Self::Shared => "shared memory",
-            Self::Blocks => "blocks",
-            Self::Barriers => "barriers",
-        })
-    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]

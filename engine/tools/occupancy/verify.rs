@@ -1,4 +1,4 @@
-//! Our answer against another calculator's, over every block size and a range of shared sizes.
+//! Compares our calculation with the driver's, over every block size and a range of shared sizes.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{Demand, Limits};
 use crate::base::model::Compiled;
 
-/// The disagreements that are kept of one kernel. The rest are counted.
+/// How many disagreements are listed for one kernel. The rest are only counted.
 const EXAMPLES: usize = 4;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -34,7 +34,7 @@ impl Limits {
         driver: impl Fn(u32, u32) -> Result<u32, E>,
     ) -> Result<Agreement, E> {
         let mut agreement = Agreement::default();
-        for total in self.telling_shared_sizes(kernel.static_shared_bytes) {
+        for total in self.boundary_shared_sizes(kernel.static_shared_bytes) {
             let dynamic_shared_bytes = total - kernel.static_shared_bytes;
             for block in 1..=self.max_threads_per_block {
                 let demand = Demand { block, registers: kernel.registers, shared_bytes: total.into(), barriers };
@@ -52,7 +52,7 @@ impl Limits {
     }
 
     /// `least`, and both sides of each size at which an SM holds one block fewer.
-    fn telling_shared_sizes(&self, least: u32) -> BTreeSet<u32> {
+    fn boundary_shared_sizes(&self, least: u32) -> BTreeSet<u32> {
         let last_to_fit = |blocks: u32| {
             let whole_units = self.shared_bytes_per_sm / blocks / self.shared_unit_bytes * self.shared_unit_bytes;
             whole_units.saturating_sub(self.reserved_shared_bytes_per_block)

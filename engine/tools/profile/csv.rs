@@ -1,6 +1,7 @@
 //! ncu's CSV, from its raw page (a row to a launch) or its details page (a row to a metric).
 //!
-//! ncu writes numbers as the user's locale does, so `1.024` may be either of two. The file as a whole tells which.
+//! ncu writes numbers as the user's locale does, so `1.024` may be 1024 or just over 1. The decimal mark is inferred
+//! from the whole file.
 
 use std::collections::BTreeMap;
 
@@ -27,8 +28,8 @@ struct Cell {
     text: String,
 }
 
-/// From the header on, and the delimiter, which a spreadsheet may have changed. Messages and the program's own output
-/// come before it.
+/// The text from the CSV header on, and its delimiter, which a spreadsheet may have changed. ncu's messages and the
+/// program's own output come before the header.
 fn table(text: &str) -> Option<(&str, u8)> {
     let mut rest = text;
     for line in text.split_inclusive('\n') {
@@ -42,7 +43,7 @@ fn table(text: &str) -> Option<(&str, u8)> {
     None
 }
 
-/// The decimal mark that one value proves, if it proves any.
+/// The decimal mark, if this value can be read in only one way.
 fn proven_mark(cell: &Cell) -> Option<char> {
     let (whole, fraction) = cell.text.rsplit_once(['.', ','])?;
     let (last, other) = if cell.text[whole.len()..].starts_with('.') { ('.', ',') } else { (',', '.') };
@@ -89,7 +90,7 @@ pub fn launches(text: &str) -> Result<Vec<Launch>, String> {
     let of_metrics: Vec<_> = header
         .iter()
         .enumerate()
-        .filter(|(_, heading)| heading.contains("__") && Figure::named(heading).is_some())
+        .filter(|(_, heading)| heading.contains("__") && heading.parse::<Figure>().is_ok())
         .collect();
 
     let (mut launches, mut cells) = (Vec::new(), Vec::new());
@@ -120,7 +121,7 @@ pub fn launches(text: &str) -> Result<Vec<Launch>, String> {
         }
         let mut keep = |metric: String, unit, text| {
             let cell = |figure| Cell { launch: launches.len() - 1, figure, metric: metric.clone(), unit, text };
-            cells.extend(Figure::named(&metric).map(cell));
+            cells.extend(metric.parse::<Figure>().ok().map(cell));
         };
         keep(field(&row, metric), field(&row, unit), field(&row, value_at));
         of_metrics.iter().for_each(|&(at, metric)| keep(metric.into(), field(&units, Some(at)), field(&row, Some(at))));

@@ -1,71 +1,73 @@
 //! The figures of a launch: what ncu calls each, and its units.
 
 use serde::Serialize;
+use strum::{EnumString, IntoStaticStr};
 
 /// Each is in the unit that ends its name. A throughput is a percentage of that unit's peak.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+///
+/// It parses from its metric's name on ncu's raw page, or from its label on the details page.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, EnumString, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 pub enum Figure {
+    #[strum(to_string = "gpu__time_duration.sum", serialize = "Duration")]
     DurationNs,
+    #[strum(
+        to_string = "gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed",
+        serialize = "dram__throughput.avg.pct_of_peak_sustained_elapsed",
+        serialize = "DRAM Throughput"
+    )]
     DramPct,
+    #[strum(to_string = "dram__bytes.sum.per_second")]
     DramBytesPerS,
+    #[strum(to_string = "lts__throughput.avg.pct_of_peak_sustained_elapsed", serialize = "L2 Cache Throughput")]
     L2Pct,
+    #[strum(to_string = "l1tex__throughput.avg.pct_of_peak_sustained_active", serialize = "L1/TEX Cache Throughput")]
     L1Pct,
+    #[strum(
+        to_string = "sm__throughput.avg.pct_of_peak_sustained_elapsed",
+        serialize = "Compute (SM) Throughput",
+        serialize = "Compute (SM) [%]"
+    )]
     SmPct,
     /// Of the bytes in the sectors that global accesses touched, those that a thread asked for.
+    #[strum(to_string = "smsp__sass_average_data_bytes_per_sector_mem_global.pct")]
     UsefulBytesPct,
+    #[strum(to_string = "launch__grid_size", serialize = "Grid Size")]
     Blocks,
+    #[strum(to_string = "launch__block_size", serialize = "Block Size")]
     ThreadsPerBlock,
+    #[strum(to_string = "launch__waves_per_multiprocessor", serialize = "Waves Per SM")]
     Waves,
+    #[strum(to_string = "launch__sm_count", serialize = "device__attribute_multiprocessor_count", serialize = "# SMs")]
     Sms,
+    #[strum(to_string = "launch__registers_per_thread", serialize = "Registers Per Thread")]
     Registers,
+    #[strum(to_string = "launch__shared_mem_per_block_static", serialize = "Static Shared Memory Per Block")]
     StaticSharedBytes,
+    #[strum(to_string = "launch__shared_mem_per_block_dynamic", serialize = "Dynamic Shared Memory Per Block")]
     DynamicSharedBytes,
+    #[strum(to_string = "sm__maximum_warps_per_active_cycle_pct", serialize = "Theoretical Occupancy")]
     TheoreticalOccupancyPct,
+    #[strum(to_string = "sm__warps_active.avg.pct_of_peak_sustained_active", serialize = "Achieved Occupancy")]
     AchievedOccupancyPct,
+    #[strum(to_string = "sm__maximum_warps_avg_per_active_cycle", serialize = "Theoretical Active Warps per SM")]
     TheoreticalWarpsPerSm,
+    #[strum(to_string = "launch__occupancy_limit_warps", serialize = "Block Limit Warps")]
     BlocksByWarps,
+    #[strum(to_string = "launch__occupancy_limit_registers", serialize = "Block Limit Registers")]
     BlocksByRegisters,
+    #[strum(to_string = "launch__occupancy_limit_shared_mem", serialize = "Block Limit Shared Mem")]
     BlocksByShared,
+    #[strum(to_string = "launch__occupancy_limit_blocks", serialize = "Block Limit SM")]
     BlocksBySlots,
+    #[strum(to_string = "launch__occupancy_limit_barriers", serialize = "Block Limit Barriers")]
     BlocksByBarriers,
 }
 
-pub(super) const DRAM_RATE_METRIC: &str = "dram__bytes.sum.per_second";
-pub(super) const USEFUL_BYTES_METRIC: &str = "smsp__sass_average_data_bytes_per_sector_mem_global.pct";
-
 impl Figure {
-    /// By its metric's name on ncu's raw page, or by its label on the details page.
-    pub(super) fn named(name: &str) -> Option<Self> {
-        Some(match name {
-            "gpu__time_duration.sum" | "Duration" => Self::DurationNs,
-            "gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed"
-            | "dram__throughput.avg.pct_of_peak_sustained_elapsed"
-            | "DRAM Throughput" => Self::DramPct,
-            DRAM_RATE_METRIC => Self::DramBytesPerS,
-            "lts__throughput.avg.pct_of_peak_sustained_elapsed" | "L2 Cache Throughput" => Self::L2Pct,
-            "l1tex__throughput.avg.pct_of_peak_sustained_active" | "L1/TEX Cache Throughput" => Self::L1Pct,
-            "sm__throughput.avg.pct_of_peak_sustained_elapsed" | "Compute (SM) Throughput" | "Compute (SM) [%]" => {
-                Self::SmPct
-            }
-            USEFUL_BYTES_METRIC => Self::UsefulBytesPct,
-            "launch__grid_size" | "Grid Size" => Self::Blocks,
-            "launch__block_size" | "Block Size" => Self::ThreadsPerBlock,
-            "launch__waves_per_multiprocessor" | "Waves Per SM" => Self::Waves,
-            "launch__sm_count" | "device__attribute_multiprocessor_count" | "# SMs" => Self::Sms,
-            "launch__registers_per_thread" | "Registers Per Thread" => Self::Registers,
-            "launch__shared_mem_per_block_static" | "Static Shared Memory Per Block" => Self::StaticSharedBytes,
-            "launch__shared_mem_per_block_dynamic" | "Dynamic Shared Memory Per Block" => Self::DynamicSharedBytes,
-            "sm__maximum_warps_per_active_cycle_pct" | "Theoretical Occupancy" => Self::TheoreticalOccupancyPct,
-            "sm__warps_active.avg.pct_of_peak_sustained_active" | "Achieved Occupancy" => Self::AchievedOccupancyPct,
-            "sm__maximum_warps_avg_per_active_cycle" | "Theoretical Active Warps per SM" => Self::TheoreticalWarpsPerSm,
-            "launch__occupancy_limit_warps" | "Block Limit Warps" => Self::BlocksByWarps,
-            "launch__occupancy_limit_registers" | "Block Limit Registers" => Self::BlocksByRegisters,
-            "launch__occupancy_limit_shared_mem" | "Block Limit Shared Mem" => Self::BlocksByShared,
-            "launch__occupancy_limit_blocks" | "Block Limit SM" => Self::BlocksBySlots,
-            "launch__occupancy_limit_barriers" | "Block Limit Barriers" => Self::BlocksByBarriers,
-            _ => return None,
-        })
+    /// The name by which ncu is asked for it.
+    pub(super) fn metric(self) -> &'static str {
+        self.into()
     }
 
     /// What a value in ncu's `unit` is multiplied by. Its prefixes are decimal: a Kbyte is 1,000 bytes.

@@ -41,7 +41,7 @@ pub struct Kernel {
     /// The smallest changes that would raise the theoretical occupancy.
     pub advice: Vec<String>,
     pub reading: Reading,
-    /// The figures that cannot be so, which are kept as ncu gave them.
+    /// The figures that are out of range, such as over 100%. They are kept as ncu gave them.
     pub impossible: Vec<Figure>,
 }
 
@@ -97,7 +97,7 @@ fn advice(limits: &Limits, get: impl Fn(Figure) -> Option<f64>) -> Option<Vec<St
     let shared = get(Figure::StaticSharedBytes)? + get(Figure::DynamicSharedBytes)?;
     let demand = Demand::new(get(Figure::ThreadsPerBlock)? as u32, get(Figure::Registers)? as u32, shared as u64);
     let analysis = occupancy::analyse(limits, &demand, None);
-    // Clusters and carve-outs, of which the calculation knows nothing, would make its advice wrong.
+    // The calculation ignores clusters and carve-outs, so its advice is given only where it agrees with ncu.
     let agrees = (analysis.result.occupancy * 100.0 - get(Figure::TheoreticalOccupancyPct)?).abs() < 0.5;
     let worded =
         |advice: &occupancy::Advice| format!("{} would allow {:.0}%", advice.change, advice.result.occupancy * 100.0);
@@ -130,12 +130,12 @@ fn impossible(get: impl Fn(Figure) -> Option<f64>) -> Vec<Figure> {
         _ => 100.0,
     };
     let outside = |figure: &Figure| get(*figure).is_some_and(|value| value < 0.0 || value > most(*figure) + ROUNDING);
-    let timeless = get(Figure::DurationNs).filter(|ns| *ns <= 0.0).map(|_| Figure::DurationNs);
-    timeless.into_iter().chain(SHARES.iter().map(|(figure, _)| *figure).filter(outside)).collect()
+    let bad_duration = get(Figure::DurationNs).filter(|ns| *ns <= 0.0).map(|_| Figure::DurationNs);
+    bad_duration.into_iter().chain(SHARES.iter().map(|(figure, _)| *figure).filter(outside)).collect()
 }
 
-/// One for each name and geometry, by the time that its launches took together.
-pub(super) fn gather(launches: Vec<Launch>) -> Vec<Kernel> {
+/// Makes one kernel of the launches with the same name and geometry. The kernel with the most total time is first.
+pub(super) fn group_launches(launches: Vec<Launch>) -> Vec<Kernel> {
     let (mut places, mut groups) = (HashMap::new(), Vec::<Vec<Launch>>::new());
     for launch in launches {
         let sizes = [Figure::Blocks, Figure::ThreadsPerBlock, Figure::DynamicSharedBytes];

@@ -1,14 +1,14 @@
 //! Why a CUDA kernel is slow: builds it with nvcc, runs it under Nsight Compute, and reads what that counted.
 //!
-//! [`run`] is the way in. It holds the GPU's lock meanwhile, leaves the clocks alone, prints nothing, and leaves no
-//! process behind.
+//! [`run`] is the entry point. It holds the GPU's lock meanwhile, leaves the clocks alone, prints nothing, and leaves
+//! no process behind.
 
 mod csv;
+mod diagnose;
 mod figure;
 mod kernel;
 mod show;
 mod tools;
-mod trouble;
 
 use std::fs;
 
@@ -33,7 +33,7 @@ pub const STARTER: &str = include_str!("starter.cu");
 
 /// ncu replays each launch about ten times, so a program with thousands would take an hour.
 pub const DEFAULT_LAUNCHES: u32 = 32;
-const MOST_CSV_BYTES: u64 = 256 * MIB;
+const MAX_CSV_BYTES: u64 = 256 * MIB;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Target {
@@ -47,16 +47,16 @@ pub enum Target {
 #[derive(Debug, Clone)]
 pub struct Request {
     pub target: Target,
-    /// The program's own.
+    /// The arguments of the program.
     pub args: Vec<String>,
     /// The CUDA device to build for, to guard and to run on. Without one, the tools choose.
     pub device: Option<DeviceInfo>,
-    /// Whether the program is shown that device alone.
+    /// Whether to hide every other device from the program.
     pub only_device: bool,
     pub nvcc_flags: Vec<String>,
     /// A regular expression for the kernels' names.
     pub kernel: Option<String>,
-    /// Of the launches that match: how many to pass over, and how many to profile.
+    /// Of the launches that match: how many to skip, and how many to profile.
     pub skip: u32,
     pub launches: u32,
     /// Runs ncu through `sudo -n`; see [`ask_sudo`].
@@ -136,7 +136,7 @@ pub fn run(request: &Request, stop: &Stop) -> Result<Profile, Error> {
     let scratch = Utf8Path::from_path(folder.path())
         .ok_or_else(|| Cause::Unavailable.because("the temporary folder's name is not UTF-8: set TMPDIR"))?;
     match &request.target {
-        Target::Saved(file) => conclude(request, Ncu::find(stop)?.import(file, scratch)?, None),
+        Target::Saved(file) => interpret(request, Ncu::find(stop)?.import(file, scratch)?, None),
         Target::Program(program) => collect(request, &Ncu::find(stop)?, program, scratch, None),
         Target::Source(source) => {
             let (nvcc, ncu) = (Tool::nvcc(stop)?, Ncu::find(stop)?);
@@ -158,25 +158,26 @@ fn unreadable(file: &Utf8Path, why: impl std::fmt::Display) -> Error {
 }
 
 fn read_saved(file: &Utf8Path, size: u64) -> Result<Profile, Error> {
-    if size > MOST_CSV_BYTES {
-        return Err(unreadable(file, format_args!("it is over {}", format_bytes(MOST_CSV_BYTES))));
+    if size > MAX_CSV_BYTES {
+        return Err(unreadable(file, format_args!("it is over {}", format_bytes(MAX_CSV_BYTES))));
     }
     let bytes = fs::read(file).map_err(|error| unreadable(file, error))?;
     let raw = plan::decode(&bytes).unwrap_or_else(|_| tools::text_of(&bytes));
     match csv::launches(&raw).map_err(|why| unreadable(file, why))? {
-        launches if launches.is_empty() => Err(trouble::explain(&raw, None, || None)
+        launches if launches.is_empty() => Err(diagnose::explain(&raw, None, || None)
             .unwrap_or_else(|| unreadable(file, "it holds no launches as `ncu --csv` writes them"))),
         launches => Ok(summarise(launches, raw)),
     }
 }
 
 fn summarise(launches: Vec<csv::Launch>, raw: String) -> Profile {
-    let kernels = kernel::gather(launches);
-    Profile { notes: trouble::missing_counters(&kernels), kernels, raw, ..Profile::default() }
+    let kernels = kernel::group_launches(launches);
+    Profile { notes: diagnose::missing_counters(&kernels), kernels, raw, ..Profile::default() }
 }
 
-/// The guard of a plan, with its defaults. Counters are the whole GPU's, so another process's work would be in them.
-fn enter(device: &DeviceInfo, force: bool) -> Result<Lock, Error> {
+/// Takes the GPU as a plan with default settings would. Counters cover the whole GPU, so they would include the work of
+/// any other process.
+fn lock_gpu(device: &DeviceInfo, force: bool) -> Result<Lock, Error> {
     let mut guard = Guard::new(&Root::live(), device, Policy::default().max_busy_pct);
     let refuse = |why, remedy| Cause::Refused.because(format!("{} is not free: {why}; {remedy}", device.name));
     let lock = guard.lock().map_err(|why| refuse(why, "let it finish"))?;
@@ -193,21 +194,21 @@ fn collect(
     scratch: &Utf8Path,
     nvcc: Option<&Tool>,
 ) -> Result<Profile, Error> {
-    let _lock = request.device.as_ref().map(|device| enter(device, request.force)).transpose()?;
-    conclude(request, ncu.collect(request, program, scratch)?, nvcc)
+    let _lock = request.device.as_ref().map(|device| lock_gpu(device, request.force)).transpose()?;
+    interpret(request, ncu.collect(request, program, scratch)?, nvcc)
 }
 
-fn conclude(request: &Request, collected: tools::Collected, nvcc: Option<&Tool>) -> Result<Profile, Error> {
+fn interpret(request: &Request, collected: tools::Collected, nvcc: Option<&Tool>) -> Result<Profile, Error> {
     let tools::Collected { log, ran } = collected;
     let everything = format!("{log}\n{}", ran.printed.join("\n"));
     let launches =
         csv::launches(&log).map_err(|why| Cause::Failed.because(format!("cannot read ncu's output: {why}")))?;
-    let explained = trouble::explain(&everything, Some(request), || nvcc?.release());
-    let failure = explained.or_else(|| (!ran.succeeded()).then(|| trouble::unexplained(&everything, &ran.ending)));
+    let explained = diagnose::explain(&everything, Some(request), || nvcc?.release());
+    let failure = explained.or_else(|| (!ran.succeeded()).then(|| diagnose::unexplained(&everything, &ran.ending)));
     if launches.is_empty() {
-        let said = log.lines().filter(|line| trouble::is_complaint(line)).map(str::to_owned);
-        let error = failure.unwrap_or_else(|| trouble::no_kernels(request));
-        return Err(Error { printed: ran.printed.into_iter().chain(said).collect(), ..error });
+        let errors = log.lines().filter(|line| diagnose::is_error_or_warning(line)).map(str::to_owned);
+        let error = failure.unwrap_or_else(|| diagnose::no_kernels(request));
+        return Err(Error { printed: ran.printed.into_iter().chain(errors).collect(), ..error });
     }
     let reached_limit = launches.len() >= request.launches as usize && !matches!(request.target, Target::Saved(_));
     let mut profile = summarise(launches, log);

@@ -6,11 +6,10 @@ use std::{env, fs};
 
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::figure::{DRAM_RATE_METRIC, USEFUL_BYTES_METRIC};
-use super::{Cause, Error, Request};
+use super::{Cause, Error, Figure, Request};
 use crate::run::runner::{self, Stop, ToolRun};
 
-/// What sudo would take from a program that may need it.
+/// Environment variables that sudo would remove, and that the program may need.
 const KEPT_UNDER_SUDO: [&str; 4] = ["PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"];
 
 pub struct Tool<'a> {
@@ -59,7 +58,7 @@ impl<'a> Tool<'a> {
         Self::find("nvcc", "the CUDA toolkit", stop)
     }
 
-    fn run_after(&self, before: Vec<String>, args: Vec<String>) -> Result<ToolRun, Error> {
+    fn run_with_prefix(&self, before: Vec<String>, args: Vec<String>) -> Result<ToolRun, Error> {
         let ran = runner::run_tool([before, vec![self.path.to_string()], args].concat(), self.stop);
         match self.stop.signal() {
             Some(signal) => Err(Cause::Interrupted(signal).because("interrupted")),
@@ -68,10 +67,10 @@ impl<'a> Tool<'a> {
     }
 
     fn run(&self, args: Vec<String>) -> Result<ToolRun, Error> {
-        self.run_after(Vec::new(), args)
+        self.run_with_prefix(Vec::new(), args)
     }
 
-    /// nvcc's, such as `13.0`.
+    /// The release of nvcc, such as `13.0`.
     pub fn release(&self) -> Option<String> {
         let ran = self.run(words(["--version"])).ok()?;
         ran.printed.iter().find_map(|line| Some(line.split_once("release ")?.1.split(',').next()?.to_owned()))
@@ -85,7 +84,7 @@ pub struct Built {
     pub printed: Vec<String>,
 }
 
-/// A path that no tool takes for an option.
+/// The path in a form that cannot be mistaken for an option.
 fn operand(path: &str) -> String {
     if path.starts_with('-') { format!("./{path}") } else { path.to_owned() }
 }
@@ -98,8 +97,8 @@ fn prerequisites(rule: &str) -> Vec<Utf8PathBuf> {
 
 pub fn build(nvcc: &Tool, source: &Utf8Path, request: &Request, scratch: &Utf8Path) -> Result<Built, Error> {
     let (program, rule) = (scratch.join("kernel"), scratch.join("kernel.d"));
-    // Machine code alone, which a driver runs whatever the toolkit's minor version, with the instructions that only
-    // this architecture has.
+    // No PTX is built, since a driver runs machine code whatever the toolkit's minor version. The suffix `a` allows the
+    // instructions that only this architecture has.
     let own = request.device.as_ref().and_then(|device| device.sm).map(|sm| {
         let arch = format!("{sm}{}", if sm >= 90 { "a" } else { "" });
         format!("-gencode=arch=compute_{arch},code=sm_{arch}")
@@ -114,11 +113,11 @@ pub fn build(nvcc: &Tool, source: &Utf8Path, request: &Request, scratch: &Utf8Pa
     if ran.succeeded() {
         return Ok(Built { program, headers, printed: ran.printed });
     }
-    let said = |text| ran.printed.iter().any(|line| line.contains(text));
-    let error = if said("Unsupported gpu architecture") {
+    let printed = |text| ran.printed.iter().any(|line| line.contains(text));
+    let error = if printed("Unsupported gpu architecture") {
         Cause::Unavailable
             .because(format!("{} does not know this GPU's architecture: install a newer CUDA toolkit", nvcc.path))
-    } else if said("undefined reference to `main'") {
+    } else if printed("undefined reference to `main'") {
         Cause::Input
             .because(format!("{source} has no main to launch its kernels; `echolock profile --new` writes an example"))
     } else {
@@ -140,12 +139,12 @@ impl<'a> Ncu<'a> {
         Tool::find("ncu", "Nsight Compute, which comes with the CUDA toolkit", stop).map(Self)
     }
 
-    fn logged(&self, before: Vec<String>, args: Vec<String>, scratch: &Utf8Path) -> Result<Collected, Error> {
+    fn run_logged(&self, before: Vec<String>, args: Vec<String>, scratch: &Utf8Path) -> Result<Collected, Error> {
         let file = scratch.join("ncu.csv");
         // Made first, so that it is ours to read whatever root's umask.
         let _ = fs::write(&file, "");
         let format = words(["--csv", "--page", "raw", "--print-units", "base", "--log-file", file.as_str()]);
-        let mut ran = self.0.run_after(before, [format, args].concat())?;
+        let mut ran = self.0.run_with_prefix(before, [format, args].concat())?;
         let log = text_of(&fs::read(&file).unwrap_or_default());
         // A site's wrapper around ncu may drop --log-file.
         let log = if log.is_empty() && ran.succeeded() { std::mem::take(&mut ran.printed).join("\n") } else { log };
@@ -153,19 +152,20 @@ impl<'a> Ncu<'a> {
     }
 
     pub fn import(&self, report: &Utf8Path, scratch: &Utf8Path) -> Result<Collected, Error> {
-        self.logged(Vec::new(), words(["--import", &operand(report.as_str())]), scratch)
+        self.run_logged(Vec::new(), words(["--import", &operand(report.as_str())]), scratch)
     }
 
     pub fn collect(&self, request: &Request, program: &str, scratch: &Utf8Path) -> Result<Collected, Error> {
         let mut args = words(["--clock-control", "none", "--target-processes", "all"]);
-        // Where ncu has this option, its default holds the tensor cores' boost still.
+        // Where ncu has this option, it fixes the tensor cores' boost state by default, and we leave clocks alone.
         if self.0.run(words(["--help"]))?.printed.iter().any(|line| line.contains("--pipeline-boost-state")) {
             args.extend(words(["--pipeline-boost-state", "dynamic"]));
         }
         // A section leaves out what a board lacks. A metric that is asked for by name is an error there.
         args.extend(words(["--section", "SpeedOfLight", "--section", "LaunchStats", "--section", "Occupancy"]));
         let has_dram = request.device.as_ref().is_some_and(|device| !device.is_unified());
-        let metrics: Vec<_> = [USEFUL_BYTES_METRIC].into_iter().chain(has_dram.then_some(DRAM_RATE_METRIC)).collect();
+        let figures = [Figure::UsefulBytesPct].into_iter().chain(has_dram.then_some(Figure::DramBytesPerS));
+        let metrics: Vec<_> = figures.map(Figure::metric).collect();
         args.extend(words(["--metrics", &metrics.join(",")]));
         args.extend(words([
             "--launch-skip",
@@ -176,7 +176,7 @@ impl<'a> Ncu<'a> {
         args.extend(request.kernel.iter().flat_map(|kernel| words(["--kernel-name", &format!("regex:{kernel}")])));
         args.push(operand(program));
         args.extend(request.args.iter().cloned());
-        self.logged(launcher(request), args, scratch)
+        self.run_logged(launcher(request), args, scratch)
     }
 }
 

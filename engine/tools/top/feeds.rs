@@ -14,9 +14,10 @@ use crate::results::{record, store};
 use crate::run::runner::Stop;
 use crate::tools::profile;
 
-const LOOK_GAP: Duration = Duration::from_millis(500);
-/// A long run takes long to read, and must not lose more than one part in this many of a core to its watcher.
-const REST_FACTOR: u32 = 20;
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// After reading a run, pause this many times as long as the reading took, so that a long run costs at most 5% of a
+/// core.
+const PAUSE_FACTOR: u32 = 20;
 
 /// Not on the main thread, since crossterm reads for ever from a terminal that has hung up.
 pub fn read_input(updates: Sender<Update>) -> io::Result<()> {
@@ -24,7 +25,7 @@ pub fn read_input(updates: Sender<Update>) -> io::Result<()> {
     thread::Builder::new().spawn(read).map(drop)
 }
 
-/// Reads the run again whenever it has moved on.
+/// Reads the run again whenever its files change.
 pub fn follow_run(path: Utf8PathBuf, updates: Sender<Update>) -> io::Result<()> {
     let follow = move || {
         let mut seen = None;
@@ -41,13 +42,13 @@ pub fn follow_run(path: Utf8PathBuf, updates: Sender<Update>) -> io::Result<()> 
                     return;
                 }
             }
-            thread::sleep(LOOK_GAP.max(began.elapsed() * REST_FACTOR));
+            thread::sleep(POLL_INTERVAL.max(began.elapsed() * PAUSE_FACTOR));
         }
     };
     thread::Builder::new().spawn(follow).map(drop)
 }
 
-/// Profiles a kernel now and then. Dropping it ends the profile in hand, and waits until its files have gone.
+/// Profiles a kernel at intervals. Dropping it ends the current profile, and waits until its files have gone.
 pub struct Profiler {
     stop: Stop,
     running: Option<(Sender<()>, JoinHandle<()>)>,
@@ -69,8 +70,8 @@ impl Profiler {
         Ok(Self { stop, running: Some((wake, thread)) })
     }
 
-    /// Starts the next profile without waiting for its turn.
-    pub fn again(&self) {
+    /// Starts the next profile without waiting for the interval.
+    pub fn run_now(&self) {
         self.running.iter().for_each(|(wake, _)| _ = wake.send(()));
     }
 }

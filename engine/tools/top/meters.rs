@@ -1,5 +1,5 @@
-//! A row for each sensor: its reading, a bar against its limit, and its past. A missing reading shows its reason, and a
-//! reading with no known limit has no bar.
+//! A row for each sensor: its reading, a bar against its limit, and its history. A missing reading shows its reason,
+//! and a reading with no known limit has no bar.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ const READING_WIDTH: usize = 18;
 const BAR_WIDTH: usize = 16;
 /// Without the full block, which would run into the row above.
 const LEVELS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇'];
-/// No driver tells the temperature that a bar should end at.
+/// Where the temperature bar ends. No driver reports a limit to use instead.
 const HOT_C: f64 = 100.0;
 
 struct Meter {
@@ -59,7 +59,7 @@ impl Meter {
             line.push_span(format!("n/a: {}", printable(self.reason.as_deref().unwrap_or("no sensor"))).dim());
             return line;
         };
-        // A busy GPU and a high clock are what one wants. Heat and a full memory are not.
+        // Only temperature and memory get warning colours. High utilisation and high clocks are good.
         let color = match self.limit.map(|limit| value / limit).filter(|_| matches!(self.unit, "°C" | "GiB")) {
             Some(0.9..) => Color::Red,
             Some(0.8..) => Color::Yellow,

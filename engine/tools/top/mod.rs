@@ -30,7 +30,7 @@ use screen::Screen;
 use state::{State, Update};
 
 /// How soon a signal is noticed.
-const TURN: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Watched {
     pub root: Root,
@@ -62,7 +62,7 @@ pub fn show(watched: Watched, stop: &Stop) -> io::Result<()> {
     let mut state = State::new(host::env::read(&root, &devices));
     let _sampler = Sampler::new(&root, &devices, sample_every).start(records())?;
     let watcher = Watcher::start(kmsg.as_deref().map(AsRef::as_ref), records());
-    // Made before the screen, so that the terminal is back by the time that this waits for the tools to end.
+    // Made before the screen, so that it is dropped later: the terminal is restored before we wait for ncu to end.
     let mut profiler = None;
     match subject {
         Some(Subject::Run(path)) => feeds::follow_run(path, sender.clone())?,
@@ -73,10 +73,10 @@ pub fn show(watched: Watched, stop: &Stop) -> io::Result<()> {
     feeds::read_input(sender)?;
 
     while stop.signal().is_none() {
-        let Ok(first) = updates.recv_timeout(TURN) else { continue };
+        let Ok(first) = updates.recv_timeout(POLL_INTERVAL) else { continue };
         for update in std::iter::once(first).chain(updates.try_iter()) {
             let Update::Input(input) = update else {
-                state.take(update);
+                state.apply(update);
                 continue;
             };
             let Event::Key(KeyEvent { code, modifiers, .. }) = input? else { continue };
@@ -85,8 +85,8 @@ pub fn show(watched: Watched, stop: &Stop) -> io::Result<()> {
                 // In raw mode these are keys, and the terminal sends no signal.
                 (KeyCode::Char('c'), true) => signal_hook::low_level::raise(SIGINT)?,
                 (KeyCode::Char('z'), true) => screen.suspend()?,
-                (KeyCode::Char('l'), true) => screen.wipe()?,
-                (KeyCode::Char('p'), _) => profiler.iter().for_each(Profiler::again),
+                (KeyCode::Char('l'), true) => screen.redraw_all()?,
+                (KeyCode::Char('p'), _) => profiler.iter().for_each(Profiler::run_now),
                 (code, _) => state.press(code),
             }
         }

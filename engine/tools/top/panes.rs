@@ -13,7 +13,7 @@ use crate::report::headline;
 use crate::results::record::{GpuSample, ProcessKind, RunResult, RunStatus, Summary};
 
 const PROGRESS_WIDTH: usize = 16;
-/// The figure, its share of the declared one, and a word.
+/// The columns for a result's value, its share of the declared figure, and its status.
 const FIGURES_WIDTH: usize = 36;
 
 pub struct Pane {
@@ -21,7 +21,7 @@ pub struct Pane {
     pub lines: Vec<Line<'static>>,
 }
 
-fn remark(title: &str, text: &str) -> Pane {
+fn text_pane(title: &str, text: &str) -> Pane {
     Pane { title: title.into(), lines: vec![printable(text).dim().into()] }
 }
 
@@ -39,9 +39,9 @@ pub fn wrapped(text: &str, width: usize, color: Color) -> impl Iterator<Item = L
 pub fn processes(gpu: &GpuSample) -> Pane {
     let mut processes: Vec<_> = match &gpu.processes {
         None => {
-            return remark("Processes", &format!("n/a: {}", gpu.unavailable.get("processes").map_or("", |why| why)));
+            return text_pane("Processes", &format!("n/a: {}", gpu.unavailable.get("processes").map_or("", |why| why)));
         }
-        Some(processes) if processes.is_empty() => return remark("Processes", "none"),
+        Some(processes) if processes.is_empty() => return text_pane("Processes", "none"),
         Some(processes) => processes.iter().collect(),
     };
     processes.sort_by_key(|process| (process.kind != ProcessKind::Compute, Reverse(process.memory_bytes)));
@@ -70,12 +70,12 @@ pub fn kernel_log(state: &State, width: usize) -> Pane {
             let lines = wrapped(why, width, Color::Yellow).chain(events).collect();
             Pane { title: "Kernel log: not watched".into(), lines }
         }
-        None if state.events.is_empty() => remark(&title, "no fault since top started"),
+        None if state.events.is_empty() => text_pane(&title, "no fault since top started"),
         None => Pane { title, lines: events.collect() },
     }
 }
 
-/// `text` in just `width` columns. Its middle gives way, since results differ at both ends.
+/// `text` in exactly `width` columns. A long one is cut in the middle, since results' titles differ at both ends.
 fn fitted(text: &str, width: usize) -> String {
     let all: Vec<char> = printable(text).chars().collect();
     if all.len() <= width {
@@ -113,11 +113,11 @@ fn progress(run: &Summary) -> Line<'static> {
     line
 }
 
-/// Its progress stays in view, and the rest scrolls beneath that.
+/// The run's pane. Its progress line stays in view, and the results scroll beneath it.
 pub fn run(run: &Result<Box<Summary>, String>, width: usize) -> Pane {
     let run = match run {
         Ok(run) => run,
-        Err(why) => return remark("Run", why),
+        Err(why) => return text_pane("Run", why),
     };
     let news = run.findings.iter().filter(|finding| run.status != RunStatus::Running || finding.kind != "incomplete");
     let findings = news.filter_map(|finding| match finding.severity {

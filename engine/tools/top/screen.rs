@@ -1,4 +1,4 @@
-//! The terminal while the dashboard has it. Dropping this gives it back, and so does a panic.
+//! The terminal in full-screen mode. Dropping this restores it, and so does a panic.
 
 use std::io;
 use std::mem::ManuallyDrop;
@@ -19,21 +19,21 @@ impl Screen {
         self.0.draw(render).map(drop)
     }
 
-    /// Makes the next frame a whole one.
-    pub fn wipe(&mut self) -> io::Result<()> {
+    /// Makes the next frame repaint every cell.
+    pub fn redraw_all(&mut self) -> io::Result<()> {
         let area = self.0.size()?.into();
         self.0.resize(area)
     }
 
-    /// Stops this process as Ctrl-Z does, with the terminal back in the shell's hands meanwhile.
+    /// Stops this process as Ctrl-Z does, with the terminal restored meanwhile.
     pub fn suspend(&mut self) -> io::Result<()> {
-        self.give_back();
+        self.restore();
         signal_hook::low_level::raise(SIGTSTP)?;
         *self.0 = ratatui::try_init()?;
         Ok(())
     }
 
-    fn give_back(&mut self) {
+    fn restore(&mut self) {
         let _ = ratatui::try_restore();
         let _ = self.0.show_cursor();
     }
@@ -41,6 +41,6 @@ impl Screen {
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        self.give_back();
+        self.restore();
     }
 }

@@ -1,4 +1,4 @@
-//! All that the dashboard knows. It is bounded, however long it runs.
+//! The dashboard's state. Its size is bounded, however long it runs.
 
 use std::collections::VecDeque;
 use std::io;
@@ -9,7 +9,7 @@ use ratatui::crossterm::event::{self, KeyCode};
 use crate::results::record::{DeviceEnv, Env, Event, GpuSample, KernelEvent, KernelLogState, Sample, Summary};
 use crate::tools::profile::{self, Profile};
 
-/// A sparkline has one to a column.
+/// A sparkline shows one sample in each column.
 const KEPT_SAMPLES: usize = 400;
 const KEPT_EVENTS: usize = 100;
 const PAGE_ROWS: usize = 10;
@@ -24,8 +24,9 @@ pub enum Update {
 
 #[derive(Default)]
 pub struct Profiles {
-    pub in_hand: bool,
-    /// It stays in view while later ones fail, as they do in the middle of an edit.
+    pub running: bool,
+    /// The last profile that succeeded, and its time. It stays in view while later ones fail, as they do during an
+    /// edit.
     pub last_good: Option<(Profile, String)>,
     pub error: Option<profile::Error>,
 }
@@ -70,7 +71,7 @@ impl State {
         self.env.devices.iter().find(|device| (&device.info.uuid, device.info.pci) == (&gpu.uuid, gpu.pci))
     }
 
-    pub fn take(&mut self, update: Update) {
+    pub fn apply(&mut self, update: Update) {
         match update {
             Update::Input(_) => {}
             Update::Record(event) => self.record(*event),
@@ -79,13 +80,13 @@ impl State {
                 let is_new = self.run.as_ref().and_then(id) != id(&summary);
                 self.run = Some(summary);
                 if is_new {
-                    self.turn_to_run();
+                    self.select_gpu_of_run();
                 }
             }
-            Update::Profiling => self.profiles.get_or_insert_default().in_hand = true,
+            Update::Profiling => self.profiles.get_or_insert_default().running = true,
             Update::Profiled(profiled) => {
                 let profiles = self.profiles.get_or_insert_default();
-                (profiles.in_hand, profiles.error) = (false, None);
+                (profiles.running, profiles.error) = (false, None);
                 match *profiled {
                     Ok(profile) => profiles.last_good = Some((profile, time_of_day())),
                     Err(error) => profiles.error = Some(error),
@@ -99,7 +100,7 @@ impl State {
             Event::Sample(sample) => {
                 self.samples.push_back(*sample);
                 match self.samples.len() {
-                    1 => self.turn_to_run(),
+                    1 => self.select_gpu_of_run(),
                     KEPT_SAMPLES.. => _ = self.samples.pop_front(),
                     _ => {}
                 }
@@ -114,7 +115,7 @@ impl State {
     }
 
     /// Shows the GPU that the run measures, and the first of its results.
-    fn turn_to_run(&mut self) {
+    fn select_gpu_of_run(&mut self) {
         let Some(Ok(run)) = &self.run else { return };
         let measured = |gpu: &GpuSample| {
             let mut gpus = run.about.devices.iter().filter(|device| device.is_gpu());

@@ -11,13 +11,14 @@ use crate::tools::profile::{Figure, Kernel};
 
 /// An SM's slots are shared among four schedulers.
 const ROWS: usize = 4;
-/// No SM has more.
-const MOST_SLOTS: u32 = 64;
+/// The warp slots of the largest SM.
+const MAX_SLOTS: u32 = 64;
 const SHARE_WIDTH: usize = 8;
 const THROUGHPUTS: [(Figure, &str); ROWS] =
     [(Figure::DramPct, "DRAM"), (Figure::L2Pct, "L2"), (Figure::L1Pct, "L1"), (Figure::SmPct, "SM")];
 
-/// A slot that a warp filled, one that the launch could have filled, and one that its resources rule out.
+/// The symbol of a warp slot. `kind` is 0 if a warp filled it, 1 if one could have, and 2 if the kernel's resources
+/// rule it out.
 fn slot(kind: usize) -> Span<'static> {
     match kind {
         0 => "■ ".green(),
@@ -35,7 +36,7 @@ fn percent(kernel: &Kernel, figure: Figure) -> Span<'static> {
 }
 
 fn rows(kernel: &Kernel) -> impl Iterator<Item = Line<'static>> {
-    let slots = kernel.max_warps_per_sm.unwrap_or(0).min(MOST_SLOTS) as usize;
+    let slots = kernel.max_warps_per_sm.unwrap_or(0).min(MAX_SLOTS) as usize;
     let occupancies = [Figure::AchievedOccupancyPct, Figure::TheoreticalOccupancyPct];
     let ends = occupancies.map(|figure| (kernel.get(figure).unwrap_or(0.0) / 100.0 * slots as f64).round() as usize);
     let limiters: Vec<_> = kernel.limiters.iter().map(ToString::to_string).collect();
@@ -68,7 +69,7 @@ pub fn pane(profiles: &Profiles, shown: &mut usize, width: usize) -> Pane {
         lines.extend(wrapped(&error.message, width, Color::Red));
         lines.extend(error.printed.iter().find(|line| line.contains("error")).map(|line| printable(line).into()));
     }
-    let busy = if profiles.in_hand { ", profiling…" } else { "" };
+    let busy = if profiles.running { ", profiling…" } else { "" };
     let Some((profile, time)) = profiles.last_good.as_ref().filter(|(profile, _)| !profile.kernels.is_empty()) else {
         return Pane { title: format!("Kernel{busy}"), lines };
     };

@@ -1,7 +1,7 @@
 //! The CPU, core by core. Arm's `/proc/cpuinfo` has no useful model name, and a GB10 mixes two kinds of core.
 
 use crate::base::sys::cpus;
-use crate::measure::host::root::{Root, cpu_list, numbered, text, whole};
+use crate::measure::host::root::{Root, cpu_list, integer, numbered, text};
 use crate::results::record::{CoreGroup, CpuEnv};
 
 /// By implementer and part, as in Linux's `cputype.h`.
@@ -54,7 +54,7 @@ pub(super) fn describe(root: &Root) -> CpuEnv {
             cores.len() - 1
         });
         let group = &mut cores[place];
-        let clock = whole(cpufreq(cpu, "cpuinfo_max_freq")).map(|kilohertz| kilohertz as f64 / 1e3);
+        let clock = integer(cpufreq(cpu, "cpuinfo_max_freq")).map(|kilohertz| kilohertz as f64 / 1e3);
         group.max_clock_mhz = group.max_clock_mhz.into_iter().chain(clock).reduce(f64::max);
         group.cpus.push(cpu);
     }

@@ -5,14 +5,14 @@ mod cpu;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::gpu::{Gpu, jetson};
-use super::root::{Root, field, whole_field};
+use super::gpu::{Gpu, TelemetrySource, jetson};
+use super::root::{Root, field, integer_field};
 use super::sensor::Sensor;
 use super::{cgroup, memory, nvml, pcie};
 use crate::base::model::DeviceInfo;
 use crate::results::record::{DeviceEnv, Env, HostEnv, KernelEnv, MemoryEnv, VERSION};
 
-const ANSWER_LIMIT: Duration = Duration::from_secs(2);
+const READ_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The host, and `devices` with their settings and topology.
 pub fn read(root: &Root, devices: &[DeviceInfo]) -> Env {
@@ -28,7 +28,9 @@ pub fn read(root: &Root, devices: &[DeviceInfo]) -> Env {
     let hugepages = root.text("sys/kernel/mm/transparent_hugepage/enabled");
     let page_size = match root.is_live() {
         true => Some(rustix::param::page_size() as u64),
-        false => root.text("proc/self/smaps").and_then(|maps| whole_field(&maps, "KernelPageSize")?.checked_mul(1024)),
+        false => {
+            root.text("proc/self/smaps").and_then(|maps| integer_field(&maps, "KernelPageSize")?.checked_mul(1024))
+        }
     };
     Env {
         v: VERSION,
@@ -72,8 +74,8 @@ fn drivers(root: &Root) -> BTreeMap<String, String> {
     };
     let of_root = root.clone();
     let [nvidia, cuda] =
-        Sensor::new(move || Ok(nvml::versions(&of_root))).within(ANSWER_LIMIT).read().unwrap_or_default();
-    // The file opens `# R36 (release), REVISION: 4.3, GCID: …`.
+        Sensor::new(move || Ok(nvml::versions(&of_root))).with_timeout(READ_TIMEOUT).read().unwrap_or_default();
+    // The file begins `# R36 (release), REVISION: 4.3, GCID: …`.
     let l4t = root.text("etc/nv_tegra_release").and_then(|line| {
         let release = line.strip_prefix("# R")?.split(' ').next()?;
         Some(format!("{release}.{}", line.split_once("REVISION: ")?.1.split(',').next()?))
@@ -85,15 +87,15 @@ fn drivers(root: &Root) -> BTreeMap<String, String> {
 fn describe(root: &Root, device: &DeviceInfo) -> DeviceEnv {
     let gpu = Gpu::open(root, device);
     let (mut settings, mut unavailable) = (BTreeMap::new(), BTreeMap::new());
-    if gpu.source == "none" && device.is_gpu() {
+    if gpu.source == TelemetrySource::None && device.is_gpu() {
         unavailable.extend(gpu.temp_c.read().err().map(|why| ("telemetry".to_owned(), why)));
     }
     for (name, sensor) in gpu.settings {
-        match sensor.within(ANSWER_LIMIT).read() {
+        match sensor.with_timeout(READ_TIMEOUT).read() {
             Ok(value) => settings.extend([(name.to_owned(), value)]),
             Err(why) => unavailable.extend([(name.to_owned(), why)]),
         }
     }
     let pcie = pcie::read(root, device).map_err(|why| unavailable.insert("pcie".into(), why.to_string())).ok();
-    DeviceEnv { info: device.clone(), telemetry: gpu.source.into(), settings, pcie, unavailable }
+    DeviceEnv { info: device.clone(), telemetry: gpu.source.to_string(), settings, pcie, unavailable }
 }

@@ -4,10 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::drm::{self, Card};
-use super::{Gpu, GpuMemory, kfd, setting};
+use super::{Gpu, GpuMemory, TelemetrySource, kfd, setting};
 use crate::base::model::{DeviceInfo, DeviceKind, Value};
 use crate::measure::host::root::{self, Root, text};
-use crate::measure::host::sensor::{Answer, Sensor};
+use crate::measure::host::sensor::{Sensor, SensorResult};
 
 pub(super) fn open(root: &Root, card: &Card, device: &DeviceInfo) -> Gpu {
     let apu = device.kind == DeviceKind::Integrated;
@@ -30,7 +30,7 @@ pub(super) fn open(root: &Root, card: &Card, device: &DeviceInfo) -> Gpu {
         Ok(all)
     });
     Gpu {
-        source: "amdgpu",
+        source: TelemetrySource::Amdgpu,
         sm_clock_mhz: clock(&["freq1_input"], "pp_dpm_sclk"),
         mem_clock_mhz: clock(&["freq2_input"], "pp_dpm_mclk"),
         temp_c: awake(&status, Sensor::temperature(card.hwmon(&["temp1_input"]))),
@@ -55,7 +55,7 @@ pub(super) fn open(root: &Root, card: &Card, device: &DeviceInfo) -> Gpu {
     }
 }
 
-/// On some kernels a read wakes a suspended card, and watching must not.
+/// On some kernels a read wakes a suspended card, so a suspended card is not read.
 fn awake<T: Send + 'static>(status: &Path, sensor: Sensor<T>) -> Sensor<T> {
     let status = status.to_owned();
     Sensor::new(move || match text(&status).as_deref() {
@@ -68,7 +68,7 @@ fn memory(card: &Card, pools: &[&str]) -> Sensor<GpuMemory> {
     let sum = |what: &str| {
         let files: Vec<_> =
             pools.iter().map(|pool| Sensor::file(card.file(&format!("mem_info_{pool}_{what}")), 1.0)).collect();
-        Sensor::new(move || files.iter().map(Sensor::read).sum::<Answer<f64>>())
+        Sensor::new(move || files.iter().map(Sensor::read).sum::<SensorResult<f64>>())
     };
     let used = sum("used");
     sum("total").nonzero().and_then(move |total| {
@@ -96,7 +96,7 @@ fn highest_level(table: &str) -> Option<f64> {
 
 /// From `indep_throttle_status`, in the layouts of `gpu_metrics` that have it (Linux, `kgd_pp_interface.h`). Its bits
 /// are grouped by cause (`amdgpu_smu.h`).
-fn throttle_names(metrics: &[u8]) -> Answer<Vec<String>> {
+fn throttle_names(metrics: &[u8]) -> SensorResult<Vec<String>> {
     // RDNA 3 cards raise the hotspot bit even when cold.
     const HOTSPOT: u64 = 1 << 36;
     const CAUSES: [(u64, &str); 3] =

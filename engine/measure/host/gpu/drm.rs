@@ -8,14 +8,15 @@ use std::time::{Duration, Instant};
 
 use super::Client;
 use crate::base::model::{Backend, DeviceInfo, DeviceKind, PciAddress, Value};
-use crate::measure::host::root::{self, Root, field, numbered, text, whole, whole_field};
+use crate::measure::host::root::{self, Root, field, integer, integer_field, numbered, text};
 use crate::measure::host::sensor::{Sensor, lock};
 use crate::results::record::ProcessKind;
 
 /// Walking every descriptor of every process costs tens of milliseconds on a desktop, too much for each sample.
 const RESCAN: Duration = Duration::from_secs(10);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub(super) enum Driver {
     Amdgpu,
     I915,
@@ -36,13 +37,11 @@ pub(super) fn cards(root: &Root) -> Vec<Card> {
         let has = |file: &str| dir.join(file).exists();
         // A tree copied without its links and `uevent` is still known by its files.
         let driver = match field(&uevent, "DRIVER") {
-            Some("amdgpu") => Driver::Amdgpu,
-            Some("i915") => Driver::I915,
-            Some("xe") => Driver::Xe,
+            Some(name) => name.parse().ok()?,
             None if has("device/gpu_busy_percent") || has("device/pp_dpm_sclk") => Driver::Amdgpu,
             None if has("gt_act_freq_mhz") => Driver::I915,
             None if has("device/tile0") => Driver::Xe,
-            _ => return None,
+            None => return None,
         };
         let linked = || device.canonicalize().ok()?.file_name()?.to_str()?.parse().ok();
         let pci = field(&uevent, "PCI_SLOT_NAME").and_then(|slot| slot.parse().ok()).or_else(linked);
@@ -56,7 +55,7 @@ impl Card {
         self.dir.join("device").join(name)
     }
 
-    /// The first of `names` that its hwmon has; else where the first would be, for the sake of the error.
+    /// The first of `names` that its hwmon has. If it has none, a path that does not exist, for the error to name.
     pub fn hwmon(&self, names: &[&str]) -> PathBuf {
         let dirs = numbered(self.file("hwmon"), "hwmon");
         let mut files = names.iter().flat_map(|name| dirs.iter().map(move |(_, dir)| dir.join(name)));
@@ -82,7 +81,7 @@ impl Card {
         let kind = if discrete { DeviceKind::Discrete } else { DeviceKind::Integrated };
         DeviceInfo {
             pci: self.pci,
-            memory_bytes: whole(self.file("mem_info_vram_total")),
+            memory_bytes: integer(self.file("mem_info_vram_total")),
             limits: [("drm".into(), self.name.as_str().into())].into(),
             ..DeviceInfo::new(Backend::Wgpu, 0, text(self.file("product_name")).unwrap_or_else(plain), kind)
         }
@@ -114,7 +113,7 @@ pub(super) fn parse_usage(pid: u32, info: &str) -> Usage {
     let size = |key| crate::base::units::parse_bytes(field(info, key)?).ok();
     let engine = |line: &str| {
         let (class, time) = line.strip_prefix("drm-engine-")?.split_once(':')?;
-        let engines = whole_field(info, &format!("drm-engine-capacity-{class}")).unwrap_or(1).max(1);
+        let engines = integer_field(info, &format!("drm-engine-capacity-{class}")).unwrap_or(1).max(1);
         Some((class.to_owned(), time.trim().strip_suffix(" ns")?.parse::<u64>().ok()? as f64 / engines as f64))
     };
     Usage {
@@ -134,7 +133,7 @@ pub(super) fn usage(root: &Root, card: &Card) -> Sensor<BTreeMap<u64, Usage>> {
         let context = |(pid, file): &(u32, PathBuf)| {
             let info = root::text(file)?;
             let on_card = field(&info, "drm-pdev")?.parse().ok() == pci;
-            on_card.then_some((whole_field(&info, "drm-client-id")?, parse_usage(*pid, &info)))
+            on_card.then_some((integer_field(&info, "drm-client-id")?, parse_usage(*pid, &info)))
         };
         let contexts = files.iter().filter_map(context).collect();
         *lock(&known) = Some((when, files));

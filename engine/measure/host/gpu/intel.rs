@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::drm::{self, Card, Driver, Usage};
-use super::{Gpu, setting};
-use crate::measure::host::root::{self, Root, entries, whole};
+use super::{Gpu, TelemetrySource, setting};
+use crate::measure::host::root::{self, Root, entries, integer};
 use crate::measure::host::sensor::Sensor;
 
 pub(super) fn open(root: &Root, card: &Card) -> Gpu {
@@ -16,11 +16,11 @@ pub(super) fn open(root: &Root, card: &Card) -> Gpu {
         let idle_ms_per_s = Sensor::file(gt.join("gtidle/idle_residency_ms"), 1.0).rate();
         let awake = idle_ms_per_s.and_then(|idle| Ok((100.0 - idle / 10.0).max(0.0)));
         let reasons = throttling(gt.join("freq0/throttle"), "status", "reason_");
-        ("xe", gt.join("freq0/act_freq"), gt.join("freq0/rp0_freq"), awake, reasons)
+        (TelemetrySource::Xe, gt.join("freq0/act_freq"), gt.join("freq0/rp0_freq"), awake, reasons)
     } else {
         let reasons = throttling(card.dir.join("gt/gt0"), "throttle_reason_status", "throttle_reason_");
         let busy = usage.clone().change(|before, now, seconds| Ok(busiest_engine_pct(&before, &now, seconds)));
-        ("i915", card.dir.join("gt_act_freq_mhz"), card.dir.join("gt_RP0_freq_mhz"), busy, reasons)
+        (TelemetrySource::I915, card.dir.join("gt_act_freq_mhz"), card.dir.join("gt_RP0_freq_mhz"), busy, reasons)
     };
     // xe numbers its channels from the card (1) to the package (2).
     let energy_mj = Sensor::file(card.hwmon(&["energy1_input", "energy2_input"]), 1e3);
@@ -45,10 +45,9 @@ fn throttling(dir: PathBuf, status: &'static str, prefix: &'static str) -> Senso
         if root::read(&dir.join(status))? == "0" {
             return Ok(Vec::new());
         }
-        let raised = entries(&dir)
-            .into_iter()
-            .filter(|(name, _)| name != status)
-            .filter_map(|(name, file)| name.strip_prefix(prefix).filter(|_| whole(file) == Some(1)).map(str::to_owned));
+        let raised = entries(&dir).into_iter().filter(|(name, _)| name != status).filter_map(|(name, file)| {
+            name.strip_prefix(prefix).filter(|_| integer(file) == Some(1)).map(str::to_owned)
+        });
         Ok(raised.collect())
     })
 }

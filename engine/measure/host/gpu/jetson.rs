@@ -1,11 +1,11 @@
 //! A Jetson's GPU, from devfreq, thermal zones and its INA power monitors.
 //!
-//! Orin's NVML loads but knows no device, or lists junk pids, so it is never asked. Thor's gives utilisation and
+//! Orin's NVML loads but knows no device, or lists junk pids, so it is never used. Thor's gives utilisation and
 //! processes, and no clocks.
 
 use std::path::PathBuf;
 
-use super::{Gpu, SHARED_MEMORY, nvidia, setting};
+use super::{Gpu, SHARED_MEMORY, TelemetrySource, nvidia, setting};
 use crate::base::model::{Backend, DeviceInfo, DeviceKind};
 use crate::measure::host::root::{Root, entries, numbered, text};
 use crate::measure::host::sensor::Sensor;
@@ -43,7 +43,7 @@ pub(super) fn device(root: &Root) -> Option<DeviceInfo> {
 pub(super) fn open(root: &Root, device: &DeviceInfo) -> Option<Gpu> {
     let (mut gpu, dir) = match devfreq(root).filter(|_| device.kind == DeviceKind::Integrated)? {
         Devfreq::Nvgpu(dir) => {
-            let mut gpu = Gpu::without("jetson", "the nvgpu driver does not report it");
+            let mut gpu = Gpu::without(TelemetrySource::Jetson, "the nvgpu driver does not report it");
             gpu.util_gpu_pct = Sensor::file(dir.join("device/load"), 10.0);
             gpu.mem_clock_mhz = Sensor::file(root.join("sys/kernel/debug/bpmp/debug/clk/emc/rate"), 1e6);
             (gpu, dir)
@@ -52,8 +52,8 @@ pub(super) fn open(root: &Root, device: &DeviceInfo) -> Option<Gpu> {
             let only =
                 |why| nvml::devices(root).ok().filter(|all| all.len() == 1).and_then(|mut all| all.pop()).ok_or(why);
             let mut gpu = match nvidia::find(root, device).map(|(board, _)| board).or_else(only) {
-                Ok(board) => Gpu { source: "jetson+nvml", ..nvidia::sensors(&board, &board, true) },
-                Err(why) => Gpu::without("jetson", &why),
+                Ok(board) => Gpu { source: TelemetrySource::JetsonAndNvml, ..nvidia::sensors(&board, &board, true) },
+                Err(why) => Gpu::without(TelemetrySource::Jetson, &why),
             };
             gpu.mem_clock_mhz = Sensor::file(root.join("sys/class/devfreq/bwmgr/cur_freq"), 1e6).or(gpu.mem_clock_mhz);
             (gpu, dir)
@@ -86,7 +86,7 @@ fn monitors(root: &Root, name: &'static str) -> impl Iterator<Item = PathBuf> {
     all.filter(move |dir| text(dir.join("name")).as_deref() == Some(name))
 }
 
-/// Named in a sample if one of the board's over-current alarms has fired since the last.
+/// Gives the event `over_current` if one of the board's over-current alarms has fired since the last sample.
 fn over_current(dir: PathBuf) -> Sensor<Vec<String>> {
     let files = (1..=3).map(|alarm| dir.join(format!("oc{alarm}_event_cnt"))).filter(|file| file.exists());
     let counts: Vec<_> = files.map(|file| Sensor::file(file, 1.0)).collect();

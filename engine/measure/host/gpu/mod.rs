@@ -1,4 +1,4 @@
-//! A GPU's sensors, whichever driver it has. A device is joined to them by UUID or PCI address, never by index.
+//! A GPU's sensors, whichever driver it has. A device is matched to them by UUID or PCI address, never by index.
 
 mod amd;
 mod drm;
@@ -35,9 +35,23 @@ pub(super) struct GpuMemory {
     pub free: u64,
 }
 
+/// Where a GPU's readings come from. Samples and `env.json` record its name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub(super) enum TelemetrySource {
+    Nvml,
+    Jetson,
+    #[strum(to_string = "jetson+nvml")]
+    JetsonAndNvml,
+    Amdgpu,
+    I915,
+    Xe,
+    None,
+}
+
 #[derive(Clone)]
 pub(super) struct Gpu {
-    pub source: &'static str,
+    pub source: TelemetrySource,
     pub sm_clock_mhz: Sensor,
     pub mem_clock_mhz: Sensor,
     pub temp_c: Sensor,
@@ -55,8 +69,8 @@ pub(super) struct Gpu {
 }
 
 impl Gpu {
-    /// One whose every sensor is missing for `reason`.
-    fn without(source: &'static str, reason: &str) -> Self {
+    /// A GPU whose every sensor is missing for `reason`.
+    fn without(source: TelemetrySource, reason: &str) -> Self {
         let none = || Sensor::absent(reason);
         Self {
             source,
@@ -84,7 +98,7 @@ impl Gpu {
             Some(card) => Ok(intel::open(&root, &card)),
             None => jetson::open(&root, &device).map_or_else(|| nvidia::open(&root, &device), Ok),
         });
-        find.within(START_LIMIT).read().unwrap_or_else(|reason| Self::without("none", &reason))
+        find.with_timeout(START_LIMIT).read().unwrap_or_else(|reason| Self::without(TelemetrySource::None, &reason))
     }
 }
 
@@ -100,7 +114,7 @@ pub fn devices(root: &Root) -> Vec<DeviceInfo> {
     let of_root = root.clone();
     let nvidia =
         Sensor::new(move || Ok(jetson::device(&of_root).map_or_else(|| nvidia::devices(&of_root), |one| vec![one])));
-    let mut all = nvidia.within(START_LIMIT).read().unwrap_or_default();
+    let mut all = nvidia.with_timeout(START_LIMIT).read().unwrap_or_default();
     all.extend(drm::cards(root).iter().map(drm::Card::device));
     for (index, device) in all.iter_mut().enumerate() {
         device.index = index;
@@ -108,8 +122,8 @@ pub fn devices(root: &Root) -> Vec<DeviceInfo> {
     all
 }
 
-/// The GPU to watch while `device` is measured, if any. A run beside a captured machine has none of its GPUs to
-/// measure, so a CPU or software device is watched as the one with its index.
+/// The GPU to watch while `device` is measured, if any. With `--sysroot` the captured GPUs cannot be measured, so a
+/// CPU or software device stands in for the captured GPU with the same index.
 pub fn watched(root: &Root, device: &DeviceInfo) -> Option<DeviceInfo> {
     match device.is_gpu() {
         true => Some(device.clone()),

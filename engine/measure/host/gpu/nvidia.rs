@@ -1,10 +1,10 @@
-//! An NVIDIA GPU through NVML, less the answers that are known to mean nothing.
+//! An NVIDIA GPU through NVML, without the values that are known to be meaningless.
 
-use super::{Client, Gpu, GpuMemory, SHARED_MEMORY};
+use super::{Client, Gpu, GpuMemory, SHARED_MEMORY, TelemetrySource};
 use crate::base::model::{Backend, DeviceInfo, DeviceKind, PciAddress, Value};
 use crate::measure::host::Root;
 use crate::measure::host::nvml::{self, Handle, Query};
-use crate::measure::host::sensor::{Answer, Sensor};
+use crate::measure::host::sensor::{Sensor, SensorResult};
 use crate::results::record::ProcessKind;
 
 /// By bit, from the lowest, as in `nvml.h`.
@@ -39,11 +39,11 @@ const SETTINGS: [Query; 13] = [
 ];
 
 fn pci(handle: &Handle) -> Option<PciAddress> {
-    handle.ask(Query::Pci).ok()
+    handle.query(Query::Pci).ok()
 }
 
 /// The board that `device` is on, and the handle of `device` itself, which differ for a MIG instance.
-pub(in crate::measure::host) fn find(root: &Root, device: &DeviceInfo) -> Answer<(Handle, Handle)> {
+pub(in crate::measure::host) fn find(root: &Root, device: &DeviceInfo) -> SensorResult<(Handle, Handle)> {
     let boards = nvml::devices(root)?;
     let is_it = |handle: &Handle| device.uuid.is_some() && handle.uuid() == device.uuid;
     let by_uuid = boards.iter().find_map(|board| {
@@ -56,7 +56,7 @@ pub(in crate::measure::host) fn find(root: &Root, device: &DeviceInfo) -> Answer
         .ok_or_else(|| "NVML has no device with this UUID or PCI address".into())
 }
 
-pub(super) fn open(root: &Root, device: &DeviceInfo) -> Answer<Gpu> {
+pub(super) fn open(root: &Root, device: &DeviceInfo) -> SensorResult<Gpu> {
     let (board, own) = find(root, device)?;
     Ok(sensors(&board, &own, device.kind == DeviceKind::Integrated))
 }
@@ -68,15 +68,15 @@ pub(super) fn sensors(board: &Handle, own: &Handle, integrated: bool) -> Gpu {
         _ => Ok(GpuMemory { total, used, free }),
     });
     let setting = |query| {
-        let meant = |value: Value| match value.as_f64() == Some(0.0) || value.as_str() == Some("") {
+        let reject_empty = |value: Value| match value.as_f64() == Some(0.0) || value.as_str() == Some("") {
             true => Err("the driver answers 0".into()),
             false => Ok(value),
         };
-        (Query::key(query), board.sensor(query).and_then(meant))
+        (Query::key(query), board.sensor(query).and_then(reject_empty))
     };
     let own = own.clone();
     let mut gpu = Gpu {
-        source: "nvml",
+        source: TelemetrySource::Nvml,
         sm_clock_mhz: board.sensor(Query::SmClock).nonzero(),
         mem_clock_mhz: board.sensor(Query::MemClock).nonzero(),
         temp_c: board.sensor(Query::Temperature),
@@ -104,10 +104,10 @@ fn clock_event_names(bits: u64) -> Vec<String> {
     (0..64).filter(|bit| bits >> bit & 1 == 1).map(name).collect()
 }
 
-fn clients(handle: &Handle) -> Answer<Vec<Client>> {
-    let list = |query, kind| -> Answer<Vec<Client>> {
+fn clients(handle: &Handle) -> SensorResult<Vec<Client>> {
+    let list = |query, kind| -> SensorResult<Vec<Client>> {
         let client = |nvml::Process { pid, memory_bytes }| Client { pid, kind, memory_bytes };
-        Ok(handle.ask::<Vec<_>>(query)?.into_iter().map(client).collect())
+        Ok(handle.query::<Vec<_>>(query)?.into_iter().map(client).collect())
     };
     let mut all = list(Query::ComputeProcesses, ProcessKind::Compute)?;
     let mut graphics = list(Query::GraphicsProcesses, ProcessKind::Graphics).unwrap_or_default();
@@ -117,7 +117,8 @@ fn clients(handle: &Handle) -> Answer<Vec<Client>> {
 }
 
 fn describe(board: &Handle, own: &Handle, driver: Option<String>) -> DeviceInfo {
-    let name = own.ask(Query::Name).or_else(|_| board.ask(Query::Name)).unwrap_or_else(|_| String::from("NVIDIA GPU"));
+    let name =
+        own.query(Query::Name).or_else(|_| board.query(Query::Name)).unwrap_or_else(|_| String::from("NVIDIA GPU"));
     // NVML has no query for this.
     let integrated = ["GB10", "Thor", "Orin", "Tegra"].iter().any(|board| name.split(' ').any(|word| word == *board));
     let kind = if integrated { DeviceKind::Integrated } else { DeviceKind::Discrete };
@@ -125,7 +126,7 @@ fn describe(board: &Handle, own: &Handle, driver: Option<String>) -> DeviceInfo 
         uuid: own.uuid(),
         pci: pci(board),
         driver,
-        memory_bytes: own.ask::<nvml::Memory>(Query::Memory).ok().map(|now| now.total).filter(|&total| total > 0),
+        memory_bytes: own.query::<nvml::Memory>(Query::Memory).ok().map(|now| now.total).filter(|&total| total > 0),
         ..DeviceInfo::new(Backend::Cuda, 0, name, kind)
     }
 }

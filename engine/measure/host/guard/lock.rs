@@ -1,4 +1,5 @@
-//! One echolock to a GPU, whatever its user or backend: a `flock` on a file named after the GPU's UUID.
+//! Allows one echolock run on a GPU at a time, whatever its user or backend: a `flock` on a file named after the GPU's
+//! UUID.
 //!
 //! The kernel drops the lock when its holder dies, so a file that is left over means nothing and is never removed.
 
@@ -13,7 +14,7 @@ use super::Refusal;
 use crate::base::model::DeviceInfo;
 use crate::measure::host::root::{Root, text};
 
-/// Both are taken, since only root may write to the first on some systems, and a service may have a private second.
+/// A lock is taken in both: on some systems only root may write to /run/lock, and a service may have a private /tmp.
 const FOLDERS: [&str; 2] = ["run/lock", "tmp"];
 
 /// Held until dropped. Children do not inherit it.
@@ -63,7 +64,7 @@ pub(super) fn acquire(root: &Root, device: &DeviceInfo) -> Result<Lock, Refusal>
             let _ = fs::create_dir_all(folder);
         }
         let locked = existing_or_new(&path).map(|file| {
-            // `echolock guard` holds it for an instant when it looks.
+            // `echolock guard` holds it for an instant when it checks.
             let outcome = file.try_lock().or_else(|_| {
                 thread::sleep(Duration::from_millis(50));
                 file.try_lock()

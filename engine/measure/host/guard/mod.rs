@@ -18,14 +18,14 @@ use super::{Root, memory, processes};
 use crate::base::model::{DeviceInfo, WhenBusy};
 use crate::results::record::{GpuProcess, ProcessKind};
 
-const ANSWER_LIMIT: Duration = Duration::from_secs(5);
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
 const READING_GAP: Duration = Duration::from_millis(100);
 /// Utilisation is the mean of this many readings in a row.
 const WINDOW: usize = 3;
 /// NVML's own window is up to 1 s long, and so still shows work that has just ended.
-const MOST_READINGS: usize = 14;
+const MAX_READINGS: usize = 14;
 /// A desktop showed 10% on a GB10. Far above that, graphics clients are at work and not in the background.
-const MOST_BACKGROUND_PCT: f64 = 25.0;
+const MAX_BACKGROUND_PCT: f64 = 25.0;
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Refusal {
@@ -110,9 +110,9 @@ impl Guard {
             let gpu = Gpu::open(root, &device);
             Watched {
                 device,
-                processes: processes::identify(root, gpu.clients).within(ANSWER_LIMIT),
-                util_pct: gpu.util_gpu_pct.within(ANSWER_LIMIT),
-                memory: gpu.memory.within(ANSWER_LIMIT),
+                processes: processes::identify(root, gpu.clients).with_timeout(READ_TIMEOUT),
+                util_pct: gpu.util_gpu_pct.with_timeout(READ_TIMEOUT),
+                memory: gpu.memory.with_timeout(READ_TIMEOUT),
             }
         });
         let unified = gpu.as_ref().map_or(device, |gpu| &gpu.device).is_unified();
@@ -167,8 +167,8 @@ impl Guard {
         // Beside a compute process the desktop's share is unknown, so the level waits for the first look without one.
         if !self.looked && look.strangers.is_empty() {
             let desktop = look.util_gpu_pct.filter(|_| !look.graphics.is_empty());
-            self.background_pct = desktop.filter(|&util| util > 0.0 && util <= MOST_BACKGROUND_PCT);
-            self.looked = desktop.is_none_or(|util| util <= MOST_BACKGROUND_PCT);
+            self.background_pct = desktop.filter(|&util| util > 0.0 && util <= MAX_BACKGROUND_PCT);
+            self.looked = desktop.is_none_or(|util| util <= MAX_BACKGROUND_PCT);
         }
         if let Some(background) = self.background_pct {
             look.background_pct = Some(background);
@@ -188,7 +188,7 @@ fn utilisation(sensor: &Sensor, enough: f64) -> Result<f64, String> {
     loop {
         let recent = &readings[readings.len().saturating_sub(WINDOW)..];
         let mean = recent.iter().sum::<f64>() / recent.len() as f64;
-        if readings.len() >= MOST_READINGS || readings.len() >= WINDOW && mean <= enough {
+        if readings.len() >= MAX_READINGS || readings.len() >= WINDOW && mean <= enough {
             return Ok((mean * 10.0).round() / 10.0);
         }
         thread::sleep(READING_GAP);

@@ -24,7 +24,7 @@ const fn notice(category: KernelCategory, pattern: &'static str, explanation: &'
     Rule { category, fault: false, pattern, explanation }
 }
 
-/// The first that matches holds.
+/// The first rule that matches a line classifies it.
 const RULES: &[Rule] = {
     use KernelCategory::*;
     &[
@@ -127,13 +127,13 @@ static PROCESS: LazyLock<[Regex; 6]> = LazyLock::new(|| {
 });
 
 fn device(message: &str) -> Option<String> {
-    // A root port reports for the device that it names last.
+    // In a root port's report, the last address is that of the device at fault.
     let mut addresses = ADDRESS.captures_iter(message).filter_map(|found| found[1].parse::<PciAddress>().ok());
     let address = if message.contains(" received") { addresses.last() } else { addresses.next() };
     address.map(String::from).or_else(|| Some(PLATFORM_DEVICE.captures(message)?[1].to_owned()))
 }
 
-/// The event that `message` is, without its priority and sequence number; `None` for a harmless line.
+/// The event for `message`, without its priority and sequence number; `None` for a harmless line.
 pub fn classify(message: &str) -> Option<KernelEvent> {
     let rule = &RULES[KINDS.matches(message).into_iter().next()?];
     let xid = XID.captures(message).filter(|_| rule.category == KernelCategory::Xid);

@@ -94,8 +94,8 @@ fn printed(text: &str) -> Line {
     let Some(prefix) = PREFIX.captures(text) else { return Line { message: text.into(), ..Line::default() } };
     let part = |name| prefix.name(name).map(|found| found.as_str());
     let code = part("code").and_then(|code| code.parse::<u64>().ok());
-    // `dmesg --time-format iso` has no host and no tag, so `amdgpu 0000:03:00.0:` must not pass for them. Its stamp
-    // alone has a comma.
+    // `dmesg --time-format iso` has no host and no tag, so `amdgpu 0000:03:00.0:` must not pass for them. It is
+    // recognised by the comma in its timestamp.
     let (start, tagged) = match prefix.name("host") {
         Some(host) if part("stamp").is_some_and(|stamp| stamp.contains(',')) => (host.start(), false),
         host => (prefix[0].len(), host.is_some()),

@@ -1,6 +1,6 @@
 //! The kernel log: followed during a run, or read from a saved file.
 //!
-//! A log that could not be read is "not watched" and one that overran has "lost" lines. Neither is ever called clean.
+//! A log that could not be read is "not watched" and one that overran has "lost" lines. Neither is reported as clean.
 
 mod classify;
 mod line;
@@ -46,7 +46,7 @@ impl Scanner {
         }
     }
 
-    /// Takes what is left as a line.
+    /// Treats the bytes that are left as a complete line.
     fn finish(&mut self, each: &mut dyn FnMut(u64, Line)) {
         if self.partial.is_empty() {
             return;
@@ -65,7 +65,7 @@ impl Scanner {
     }
 }
 
-/// A blank line, or one of those that follow a raw record.
+/// A blank line, or one of the key=value lines that follow a `/dev/kmsg` record.
 fn is_metadata(text: &str) -> bool {
     text.trim().is_empty() || text.starts_with(" SUBSYSTEM=") || text.starts_with(" DEVICE=")
 }

@@ -27,7 +27,7 @@ pub enum SavedError {
     NotWatched(String),
 }
 
-/// An event, and where it stood in its log.
+/// An event, and its position in its log.
 pub struct Entry {
     pub event: KernelEvent,
     pub line: u64,
@@ -38,7 +38,7 @@ pub struct Entry {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Tally {
+pub struct LineCounts {
     pub lines: u64,
     /// Gaps in the sequence numbers, which only raw records have.
     pub lost: u64,
@@ -54,7 +54,7 @@ fn entries(each: &mut dyn FnMut(Entry)) -> impl FnMut(u64, Line) {
 
 /// A saved log: raw records, `dmesg` or `journalctl` output, a syslog file, or bare messages; in UTF-8, or in the
 /// UTF-16 that PowerShell's `>` writes.
-pub fn read_saved(mut input: impl Read, each: &mut dyn FnMut(Entry)) -> Result<Tally, SavedError> {
+pub fn read_saved(mut input: impl Read, each: &mut dyn FnMut(Entry)) -> Result<LineCounts, SavedError> {
     let mut next = || -> io::Result<Vec<u8>> {
         let mut chunk = Vec::new();
         input.by_ref().take(64 << 10).read_to_end(&mut chunk).map(|_| chunk)
@@ -81,14 +81,14 @@ pub fn read_saved(mut input: impl Read, each: &mut dyn FnMut(Entry)) -> Result<T
         chunk = next()?;
     }
     scanner.finish(&mut each);
-    Ok(Tally { lines: scanner.lines, lost: scanner.lost })
+    Ok(LineCounts { lines: scanner.lines, lost: scanner.lost })
 }
 
 /// What this machine's log holds now.
-pub fn read_live(each: &mut dyn FnMut(Entry)) -> Result<Tally, SavedError> {
+pub fn read_live(each: &mut dyn FnMut(Entry)) -> Result<LineCounts, SavedError> {
     let (mut scanner, mut each) = (Scanner::default(), entries(each));
     source::of_this_machine(source::DEVICE.as_ref(), Source::whole_journal)
         .and_then(|mut source| source.drain(usize::MAX, &mut |bytes| scanner.feed(bytes, &mut each)))
         .map_err(SavedError::NotWatched)?;
-    Ok(Tally { lines: scanner.lines, lost: scanner.lost })
+    Ok(LineCounts { lines: scanner.lines, lost: scanner.lost })
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use rustix::fs::{OFlags, fcntl_setfl};
 
-use crate::measure::host::sensor::{Answer, Sensor};
+use crate::measure::host::sensor::{Sensor, SensorResult};
 
 pub(super) const DEVICE: &str = "/dev/kmsg";
 pub(super) const JOURNAL: &str = "journalctl -k";
@@ -24,27 +24,27 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub fn open(path: &Path) -> Answer<Self> {
+    pub fn open(path: &Path) -> SensorResult<Self> {
         let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path);
         let file = file.map_err(|error| format!("{}: {error}", path.display()))?;
         Ok(Self { name: path.display().to_string(), file, journalctl: None })
     }
 
     /// The journal's kernel entries from now on.
-    pub fn follow_journal() -> Answer<Self> {
+    pub fn follow_journal() -> SensorResult<Self> {
         let cursor = format!("--after-cursor={}", journal_cursor()?);
         Self::journal(&["--follow", "--no-tail", &cursor])
     }
 
     /// Every kernel entry of this boot. Unlike the others, this source blocks until it ends.
-    pub fn whole_journal() -> Answer<Self> {
+    pub fn whole_journal() -> SensorResult<Self> {
         journal_cursor()?;
         let source = Self::journal(&[])?;
         fcntl_setfl(&source.file, OFlags::empty()).map_err(|error| format!("{JOURNAL}: {error}"))?;
         Ok(source)
     }
 
-    fn journal(options: &[&str]) -> Answer<Self> {
+    fn journal(options: &[&str]) -> SensorResult<Self> {
         let start = || -> io::Result<Self> {
             // In a group of its own, Ctrl-C does not end it before we have read its last lines. It ends by itself when
             // its pipe closes, so it does not outlive a `kill -9` of this process.
@@ -69,8 +69,8 @@ impl Source {
     }
 
     /// Hands `each` what can be read now, up to `most` bytes, and says whether the source is at its end.
-    pub fn drain(&mut self, most: usize, each: &mut dyn FnMut(&[u8])) -> Answer<bool> {
-        // `/dev/kmsg` gives one record to a read, and discards one that the buffer cannot hold.
+    pub fn drain(&mut self, most: usize, each: &mut dyn FnMut(&[u8])) -> SensorResult<bool> {
+        // `/dev/kmsg` returns one record for each read, and discards one that the buffer cannot hold.
         let mut buffer = [0; 16 << 10];
         let mut taken = 0;
         while taken < most {
@@ -114,19 +114,19 @@ fn journalctl() -> Command {
     command
 }
 
-/// The place of the newest kernel entry. Without access journalctl prints nothing and succeeds, and a boot always has
+/// The cursor of the newest kernel entry. Without access journalctl prints nothing and succeeds, and a boot always has
 /// kernel entries, so none means that we may not see them.
-fn journal_cursor() -> Answer<String> {
+fn journal_cursor() -> SensorResult<String> {
     let newest = Sensor::new(|| {
         let output = journalctl().arg("--lines=1").output().map_err(|error| error.to_string())?;
         let entry = serde_json::from_slice::<serde_json::Value>(&output.stdout).unwrap_or_default();
         entry["__CURSOR"].as_str().map(str::to_owned).ok_or_else(|| "shows no entries".into())
     });
-    newest.within(JOURNAL_LIMIT).read().map_err(|why| format!("{JOURNAL}: {why}"))
+    newest.with_timeout(JOURNAL_LIMIT).read().map_err(|why| format!("{JOURNAL}: {why}"))
 }
 
 /// `/dev/kmsg`, or else what `journal` gives.
-pub(super) fn of_this_machine(device: &Path, journal: fn() -> Answer<Source>) -> Answer<Source> {
+pub(super) fn of_this_machine(device: &Path, journal: fn() -> SensorResult<Source>) -> SensorResult<Source> {
     // Some sandboxes put `/dev/null` there, which would read as a clean log.
     let real = |source: Source| {
         use std::os::unix::fs::MetadataExt;

@@ -11,12 +11,12 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::source::{self, Source};
 use super::{LONGEST_LINE, Scanner, event, line};
 use crate::base::sys::now_ns;
-use crate::measure::host::sensor::{Answer, lock};
+use crate::measure::host::sensor::{SensorResult, lock};
 use crate::results::record::{self, Event, KernelLogState, Record};
 
-/// A file is always "ready", so it is looked at this often.
+/// `poll` always reports a regular file as ready, so a file is read at this interval instead.
 const FILE_PERIOD: Duration = Duration::from_millis(100);
-/// Read in one go, so that a flood cannot hold up the caller of [`Watcher::flush`] for ever.
+/// The most that is read at a time, so that a flood cannot hold up the caller of [`Watcher::flush`] for ever.
 const BATCH_BYTES: usize = 4 << 20;
 /// The kernel's ring is at most 32 MiB, and its records grow by their headers.
 const BACKLOG_BYTES: usize = 128 << 20;
@@ -30,7 +30,7 @@ struct Follower {
 }
 
 impl Follower {
-    /// Reads what is there, and says whether waiting on the descriptor would return at once.
+    /// Reads what is there, and returns true at the end of a file or after a failure, where `poll` would not wait.
     fn drain(&mut self) -> bool {
         let Self { source: Some(source), scanner, sink, state } = self else { return true };
         let journal = source.is_journal();
@@ -74,14 +74,14 @@ impl Watcher {
         watcher
     }
 
-    fn attach(&self, file: Option<&Path>) -> Answer<()> {
+    fn attach(&self, file: Option<&Path>) -> SensorResult<()> {
         let mut source = match file {
             Some(path) => Source::open(path)?,
             None => source::of_this_machine(source::DEVICE.as_ref(), Source::follow_journal)?,
         };
         let mut follower = lock(&self.0);
         if !source.is_journal() {
-            // The backlog is read, not sought past, for its last `seq`: an overrun before the first new record counts.
+            // The backlog is read to learn its last `seq`, so that an overrun before the first new record is counted.
             source.skip_to_tail(LONGEST_LINE as u64);
             let scanner = &mut follower.scanner;
             source.drain(BACKLOG_BYTES, &mut |bytes| scanner.feed(bytes, &mut |_, _| {}))?;
@@ -175,7 +175,7 @@ mod tests {
     }
 
     #[test]
-    fn events_arrive_unasked_and_after_a_truncation() {
+    fn events_arrive_without_a_flush_and_after_a_truncation() {
         let log = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(log.path(), xid(1, 79).repeat(3)).unwrap();
         let (_watcher, events) = watch(log.path());

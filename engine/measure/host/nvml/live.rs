@@ -10,7 +10,7 @@ use nvml_wrapper::{Device, Nvml};
 use serde_json::{Value, json};
 
 use super::{NOT_SUPPORTED, Query};
-use crate::measure::host::sensor::Answer;
+use crate::measure::host::sensor::SensorResult;
 
 pub(in crate::measure::host) type Handle = Arc<Device<'static>>;
 
@@ -23,8 +23,8 @@ const LIBRARIES: [&str; 4] = [
 ];
 
 /// Never shut down: a thread may still be stuck inside it when the process ends.
-fn library() -> Answer<&'static Nvml> {
-    static NVML: OnceLock<Answer<Nvml>> = OnceLock::new();
+fn library() -> SensorResult<&'static Nvml> {
+    static NVML: OnceLock<SensorResult<Nvml>> = OnceLock::new();
     let load = || {
         for path in LIBRARIES {
             match Nvml::builder().lib_path(path.as_ref()).init() {
@@ -45,7 +45,7 @@ fn explain(error: NvmlError) -> String {
     }
 }
 
-pub(super) fn devices() -> Answer<Vec<Handle>> {
+pub(super) fn devices() -> SensorResult<Vec<Handle>> {
     let nvml = library()?;
     // One that is lost, or that a device cgroup denies us, must not hide the others.
     let indices = 0..nvml.device_count().map_err(explain)?;
@@ -64,7 +64,7 @@ pub(super) fn versions() -> [Option<String>; 2] {
     [nvml.sys_driver_version().ok(), cuda.ok()]
 }
 
-pub(super) fn answer(device: &Handle, query: Query) -> Answer<Value> {
+pub(super) fn answer(device: &Handle, query: Query) -> SensorResult<Value> {
     call(device, query).map_err(explain)
 }
 

@@ -1,7 +1,7 @@
-//! NVML as a set of separate questions, answered by the library or by a sysroot's `nvml.json`.
+//! NVML as a set of separate queries, answered by the library or by a sysroot's `nvml.json`.
 //!
 //! Each [`Query`] is one NVML call, so that a board which lacks one loses nothing else. The file holds exactly what
-//! [`record`] prints, and is read again for each question.
+//! [`record`] prints, and is read again for each query.
 
 mod live;
 mod replay;
@@ -11,58 +11,68 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
+use strum::{EnumString, IntoStaticStr, VariantArray};
 
 use super::Root;
-use super::sensor::{Answer, Sensor};
+use super::sensor::{Sensor, SensorResult};
 
 const NOT_SUPPORTED: &str = "Not Supported";
 
-macro_rules! queries {
-    ($($variant:ident $key:literal,)*) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-        pub(super) enum Query { $($variant),* }
-
-        impl Query {
-            const ALL: &[Self] = &[$(Self::$variant),*];
-
-            /// Its name in `nvml.json`.
-            pub fn key(self) -> &'static str {
-                match self { $(Self::$variant => $key),* }
-            }
-        }
-    };
+#[derive(Debug, Clone, Copy, PartialEq, Eq, EnumString, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub(super) enum Query {
+    Name,
+    Uuid,
+    Pci,
+    #[strum(serialize = "sm_clock_mhz")]
+    SmClock,
+    #[strum(serialize = "mem_clock_mhz")]
+    MemClock,
+    #[strum(serialize = "temp_c")]
+    Temperature,
+    #[strum(serialize = "power_w")]
+    Power,
+    #[strum(serialize = "energy_mj")]
+    Energy,
+    Utilization,
+    Memory,
+    #[strum(serialize = "fan_pct")]
+    Fan,
+    ClockEvents,
+    ComputeProcesses,
+    GraphicsProcesses,
+    #[strum(serialize = "max_sm_clock_mhz")]
+    MaxSmClock,
+    #[strum(serialize = "default_sm_clock_mhz")]
+    DefaultSmClock,
+    #[strum(serialize = "max_mem_clock_mhz")]
+    MaxMemClock,
+    #[strum(serialize = "memory_bus_bits")]
+    MemoryBus,
+    #[strum(serialize = "power_limit_w")]
+    PowerLimit,
+    #[strum(serialize = "default_power_limit_w")]
+    DefaultPowerLimit,
+    #[strum(serialize = "slowdown_temp_c")]
+    SlowdownTemperature,
+    Vbios,
+    GspFirmware,
+    Ecc,
+    Mig,
+    #[strum(serialize = "persistence_mode")]
+    Persistence,
+    ComputeMode,
+    #[strum(serialize = "pcie_link")]
+    Link,
+    #[strum(serialize = "max_pcie_link")]
+    MaxLink,
 }
 
-queries! {
-    Name "name",
-    Uuid "uuid",
-    Pci "pci",
-    SmClock "sm_clock_mhz",
-    MemClock "mem_clock_mhz",
-    Temperature "temp_c",
-    Power "power_w",
-    Energy "energy_mj",
-    Utilization "utilization",
-    Memory "memory",
-    Fan "fan_pct",
-    ClockEvents "clock_events",
-    ComputeProcesses "compute_processes",
-    GraphicsProcesses "graphics_processes",
-    MaxSmClock "max_sm_clock_mhz",
-    DefaultSmClock "default_sm_clock_mhz",
-    MaxMemClock "max_mem_clock_mhz",
-    MemoryBus "memory_bus_bits",
-    PowerLimit "power_limit_w",
-    DefaultPowerLimit "default_power_limit_w",
-    SlowdownTemperature "slowdown_temp_c",
-    Vbios "vbios",
-    GspFirmware "gsp_firmware",
-    Ecc "ecc",
-    Mig "mig",
-    Persistence "persistence_mode",
-    ComputeMode "compute_mode",
-    Link "pcie_link",
-    MaxLink "max_pcie_link",
+impl Query {
+    /// Its name in `nvml.json`.
+    pub fn key(self) -> &'static str {
+        self.into()
+    }
 }
 
 #[derive(Deserialize)]
@@ -95,33 +105,33 @@ pub(super) enum Handle {
 }
 
 impl Handle {
-    fn answer(&self, query: Query) -> Answer<Value> {
+    fn answer(&self, query: Query) -> SensorResult<Value> {
         match self {
             Self::Live(handle) => live::answer(handle, query),
             Self::Replay(file, pointer) => replay::answer(file, &format!("{pointer}/{}", query.key())),
         }
     }
 
-    pub fn ask<T: DeserializeOwned>(&self, query: Query) -> Answer<T> {
+    pub fn query<T: DeserializeOwned>(&self, query: Query) -> SensorResult<T> {
         let value = self.answer(query).map_err(|why| format!("NVML: {why}"))?;
         serde_json::from_value(value).map_err(|why| format!("NVML: {}: {why}", query.key()))
     }
 
     pub fn sensor<T: DeserializeOwned + Send + 'static>(&self, query: Query) -> Sensor<T> {
         let handle = self.clone();
-        Sensor::new(move || handle.ask(query))
+        Sensor::new(move || handle.query(query))
     }
 
     /// As [`crate::base::model::DeviceInfo`] spells it.
     pub fn uuid(&self) -> Option<String> {
-        let uuid = self.ask::<String>(Query::Uuid).ok()?.to_lowercase();
+        let uuid = self.query::<String>(Query::Uuid).ok()?.to_lowercase();
         Some(uuid.trim_start_matches("gpu-").trim_start_matches("mig-").to_owned())
     }
 
     /// Its MIG instances; none unless that mode is on.
     pub fn instances(&self) -> Vec<Self> {
         match self {
-            _ if self.ask(Query::Mig) != Ok(true) => Vec::new(),
+            _ if self.query(Query::Mig) != Ok(true) => Vec::new(),
             Self::Live(handle) => live::instances(handle).into_iter().map(Self::Live).collect(),
             Self::Replay(file, pointer) => replay::handles(file, &format!("{pointer}/instances")).unwrap_or_default(),
         }
@@ -133,7 +143,7 @@ fn replay_file(root: &Root) -> Option<PathBuf> {
 }
 
 /// Every GPU that we may open, in NVML's order.
-pub(super) fn devices(root: &Root) -> Answer<Vec<Handle>> {
+pub(super) fn devices(root: &Root) -> SensorResult<Vec<Handle>> {
     match replay_file(root) {
         None => live::devices().map(|all| all.into_iter().map(Handle::Live).collect()),
         Some(file) => replay::handles(&file, "/devices"),
@@ -150,7 +160,7 @@ pub(super) fn versions(root: &Root) -> [Option<String>; 2] {
 }
 
 /// Says what is wrong with a sysroot's `nvml.json`, if it has one.
-pub(super) fn check(root: &Root) -> Answer<()> {
+pub(super) fn check(root: &Root) -> SensorResult<()> {
     replay_file(root).filter(|file| file.exists()).map_or(Ok(()), |file| replay::check(&file))
 }
 
@@ -158,7 +168,7 @@ pub(super) fn check(root: &Root) -> Answer<()> {
 pub fn record(root: &Root) -> Result<Value, String> {
     fn answers(handle: &Handle) -> Map<String, Value> {
         let of = |query: &Query| handle.answer(*query).unwrap_or_else(|why| json!({ "error": why }));
-        Query::ALL.iter().map(|query| (query.key().to_owned(), of(query))).collect()
+        Query::VARIANTS.iter().map(|query| (query.key().to_owned(), of(query))).collect()
     }
     let with_instances = |handle: &Handle| {
         let mut all = answers(handle);

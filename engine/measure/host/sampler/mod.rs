@@ -1,6 +1,6 @@
-//! Samples of the GPUs and the host on a steady cadence, which no sensor can hold up.
+//! Samples of the GPUs and the host at a fixed period, which no sensor can delay.
 
-mod questions;
+mod fields;
 mod round;
 
 use std::io;
@@ -14,16 +14,16 @@ use super::gpu::{self, Gpu};
 use crate::base::model::DeviceInfo;
 use crate::base::sys::now_ns;
 use crate::results::record::{Event, GpuSample, Record, Sample, Source};
-use round::Question;
+use round::SampleField;
 
 pub const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
 const LONGEST_WAIT: Duration = Duration::from_millis(800);
-/// The first round may be slower than a short period, since it takes each counter twice.
+/// The first round may be slower than a short period, since it reads each counter twice.
 const FIRST_WAIT: Duration = Duration::from_millis(400);
 
 pub struct Sampler {
     blank: Sample,
-    questions: Vec<Arc<Question>>,
+    fields: Vec<Arc<SampleField>>,
     period: Duration,
     /// When the next sample is due; `None` before the first.
     due: Option<Instant>,
@@ -35,7 +35,7 @@ pub struct Running(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
 impl Sampler {
     /// Watches the host, and the GPUs among `devices`, each once.
     pub fn new(root: &Root, devices: &[DeviceInfo], period: Duration) -> Self {
-        let (mut blank, mut questions) = (Sample::default(), Vec::new());
+        let (mut blank, mut fields) = (Sample::default(), Vec::new());
         for device in devices.iter().filter_map(|device| gpu::watched(root, device)) {
             let identified = device.uuid.is_some() || device.pci.is_some();
             let same = |other: &GpuSample| {
@@ -45,14 +45,14 @@ impl Sampler {
                 continue;
             }
             let gpu = Gpu::open(root, &device);
-            let (source, power_scope) = (gpu.source.to_owned(), gpu.power_scope.clone());
-            questions.extend(questions::of_gpu(root, gpu, blank.gpu.len()));
+            let (source, power_scope) = (gpu.source.to_string(), gpu.power_scope.clone());
+            fields.extend(fields::of_gpu(root, gpu, blank.gpu.len()));
             let DeviceInfo { index, name, uuid, pci, .. } = device;
             blank.gpu.push(GpuSample { index, name, uuid, pci, source, power_scope, ..GpuSample::default() });
         }
-        questions.extend(questions::of_host(root));
-        let questions = questions.into_iter().map(Arc::new).collect();
-        Self { blank, questions, period: period.max(SHORTEST_PERIOD), due: None }
+        fields.extend(fields::of_host(root));
+        let fields = fields.into_iter().map(Arc::new).collect();
+        Self { blank, fields, period: period.max(SHORTEST_PERIOD), due: None }
     }
 
     /// How long until the next sample is due. The first is due at once.
@@ -65,7 +65,7 @@ impl Sampler {
         let (t_ns, start) = (now_ns(), Instant::now());
         let limit = self.period.mul_f64(0.8).min(LONGEST_WAIT);
         let mut sample = self.blank.clone();
-        round::ask(&self.questions, if self.due.is_none() { limit.max(FIRST_WAIT) } else { limit }, &mut sample);
+        round::read_all(&self.fields, if self.due.is_none() { limit.max(FIRST_WAIT) } else { limit }, &mut sample);
 
         let clocks: Vec<f64> = sample.host.cpu_clocks_mhz.values().flatten().copied().collect();
         if clocks.is_empty() {
@@ -75,7 +75,7 @@ impl Sampler {
         }
         sample.sample_cost_us = start.elapsed().as_micros() as f64;
 
-        // Keep to the first sample's beat, and after a suspend or a stall do not catch up in a burst.
+        // Samples are due at whole periods from the first. Those missed in a suspend or a stall are not made up.
         let next = self.due.unwrap_or(start) + self.period;
         self.due = Some(if next < Instant::now() { Instant::now() + self.period } else { next });
         Record::new(t_ns, Source::Sampler, Event::Sample(Box::new(sample)))
@@ -95,7 +95,7 @@ impl Sampler {
 }
 
 impl Drop for Running {
-    /// Waits for the sample in hand, which is bounded, and never for a stuck sensor.
+    /// Waits for the current sample, which has a deadline, and never for a stuck sensor.
     fn drop(&mut self) {
         if let Some((stop, thread)) = self.0.take() {
             drop(stop);

@@ -1,7 +1,7 @@
-//! One round of questions, in which a slow sensor delays no other.
+//! Reads every sensor once, for one sample, so that a slow sensor delays no other.
 //!
-//! A single thread asks them all, which is the cheapest way while they answer. Whenever it stalls, more threads take
-//! up the rest. A sensor that has not answered by the deadline is null, and is not asked again until it has.
+//! One thread reads them in turn, which is the cheapest way. Whenever it stalls, more threads are started for the rest.
+//! A sensor whose read has not returned by the deadline gives null, and is not read again until that read returns.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
@@ -9,44 +9,45 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::base::units::format_seconds;
-use crate::measure::host::sensor::{Answer, Sensor, lock};
+use crate::measure::host::sensor::{Sensor, SensorResult, lock};
 use crate::results::record::Sample;
 
-/// Longer than any healthy NVML call.
-const PATIENCE: Duration = Duration::from_millis(5);
+/// After this long, more threads are started. It is longer than any healthy NVML call.
+const STALL_LIMIT: Duration = Duration::from_millis(5);
 
-type Entry = Box<dyn FnOnce(&mut Sample) + Send>;
+/// Writes a reading that has been taken into a sample.
+type StoreReading = Box<dyn FnOnce(&mut Sample) + Send>;
 /// Leaves a reading null, with the reason.
-type Excuse = Box<dyn Fn(&mut Sample, String) + Send + Sync>;
+type StoreMissing = Box<dyn Fn(&mut Sample, String) + Send + Sync>;
 
-/// A sensor, and where in a sample its answer goes.
-pub(super) struct Question {
-    ask: Box<dyn Fn() -> Entry + Send + Sync>,
-    unanswered: Excuse,
+/// A sensor, and where in a sample its reading goes.
+pub(super) struct SampleField {
+    read: Box<dyn Fn() -> StoreReading + Send + Sync>,
+    store_missing: StoreMissing,
     pending: AtomicBool,
 }
 
-impl Question {
+impl SampleField {
     pub fn new<T: Send + 'static>(
         sensor: Sensor<T>,
-        store: impl Fn(&mut Sample, Answer<T>) + Send + Sync + 'static,
+        store: impl Fn(&mut Sample, SensorResult<T>) + Send + Sync + 'static,
     ) -> Self {
         let store = Arc::new(store);
-        let late = store.clone();
-        let ask = move || -> Entry {
-            let (answer, store) = (sensor.read(), store.clone());
-            Box::new(move |sample| store(sample, answer))
+        let on_timeout = store.clone();
+        let read = move || -> StoreReading {
+            let (result, store) = (sensor.read(), store.clone());
+            Box::new(move |sample| store(sample, result))
         };
-        let unanswered = Box::new(move |sample: &mut Sample, why| late(sample, Err(why)));
-        Self { ask: Box::new(ask), unanswered, pending: AtomicBool::new(false) }
+        let store_missing = Box::new(move |sample: &mut Sample, why| on_timeout(sample, Err(why)));
+        Self { read: Box::new(read), store_missing, pending: AtomicBool::new(false) }
     }
 }
 
 struct Round {
-    questions: Vec<Arc<Question>>,
+    fields: Vec<Arc<SampleField>>,
     next: AtomicUsize,
-    /// By question, and how many are still missing.
-    entries: Mutex<(Vec<Option<Entry>>, usize)>,
+    /// The reading of each field, and how many are still missing.
+    readings: Mutex<(Vec<Option<StoreReading>>, usize)>,
     complete: Condvar,
 }
 
@@ -54,50 +55,50 @@ impl Round {
     fn work(&self) {
         loop {
             let index = self.next.fetch_add(1, Ordering::Relaxed);
-            let Some(question) = self.questions.get(index) else { return };
-            let entry = (!question.pending.swap(true, Ordering::AcqRel)).then(|| {
-                let entry = (question.ask)();
-                question.pending.store(false, Ordering::Release);
-                entry
+            let Some(field) = self.fields.get(index) else { return };
+            let reading = (!field.pending.swap(true, Ordering::AcqRel)).then(|| {
+                let reading = (field.read)();
+                field.pending.store(false, Ordering::Release);
+                reading
             });
-            let mut entries = lock(&self.entries);
-            entries.0[index] = entry;
-            entries.1 -= 1;
-            if entries.1 == 0 {
+            let mut readings = lock(&self.readings);
+            readings.0[index] = reading;
+            readings.1 -= 1;
+            if readings.1 == 0 {
                 self.complete.notify_one();
             }
         }
     }
 }
 
-/// Fills `sample` with the answers that come within `limit`.
-pub(super) fn ask(questions: &[Arc<Question>], limit: Duration, sample: &mut Sample) {
+/// Fills `sample` with the readings that arrive within `limit`.
+pub(super) fn read_all(fields: &[Arc<SampleField>], limit: Duration, sample: &mut Sample) {
     let deadline = Instant::now() + limit;
     let round = Arc::new(Round {
-        questions: questions.to_vec(),
+        fields: fields.to_vec(),
         next: AtomicUsize::new(0),
-        entries: Mutex::new((questions.iter().map(|_| None).collect(), questions.len())),
+        readings: Mutex::new((fields.iter().map(|_| None).collect(), fields.len())),
         complete: Condvar::new(),
     });
-    let mut reinforcements = 1;
-    let mut entries = lock(&round.entries);
-    while entries.1 > 0 && Instant::now() < deadline {
-        let unasked = questions.len().saturating_sub(round.next.load(Ordering::Relaxed));
-        for _ in 0..reinforcements.min(unasked) {
+    let mut new_threads = 1;
+    let mut readings = lock(&round.readings);
+    while readings.1 > 0 && Instant::now() < deadline {
+        let unread = fields.len().saturating_sub(round.next.load(Ordering::Relaxed));
+        for _ in 0..new_threads.min(unread) {
             let round = round.clone();
-            // Without a thread its questions go unanswered, which the sample then says.
+            // If no thread can be started the fields time out, and the sample says so.
             let _ = thread::Builder::new().name("sensor".into()).spawn(move || round.work());
         }
-        reinforcements = (reinforcements * 2).min(8);
+        new_threads = (new_threads * 2).min(8);
         let left = deadline.saturating_duration_since(Instant::now());
-        let wait = if unasked == 0 { left } else { left.min(PATIENCE) };
-        entries = round.complete.wait_timeout(entries, wait).unwrap_or_else(PoisonError::into_inner).0;
+        let wait = if unread == 0 { left } else { left.min(STALL_LIMIT) };
+        readings = round.complete.wait_timeout(readings, wait).unwrap_or_else(PoisonError::into_inner).0;
     }
-    round.next.store(questions.len(), Ordering::Relaxed);
-    for (question, entry) in questions.iter().zip(&mut entries.0) {
-        match entry.take() {
-            Some(entry) => entry(sample),
-            None => (question.unanswered)(sample, format!("no answer within {}", format_seconds(limit.as_secs_f64()))),
+    round.next.store(fields.len(), Ordering::Relaxed);
+    for (field, reading) in fields.iter().zip(&mut readings.0) {
+        match reading.take() {
+            Some(reading) => reading(sample),
+            None => (field.store_missing)(sample, format!("no answer within {}", format_seconds(limit.as_secs_f64()))),
         }
     }
 }
@@ -109,7 +110,7 @@ mod tests {
     #[test]
     fn stuck_sensors_cost_only_their_own_readings_and_are_waited_for_once() {
         let asked = Arc::new(AtomicUsize::new(0));
-        let question = |index: usize| {
+        let field = |index: usize| {
             let asked = asked.clone();
             let sensor = Sensor::new(move || {
                 asked.fetch_add(1, Ordering::Relaxed);
@@ -120,15 +121,15 @@ mod tests {
                     thread::park();
                 }
             });
-            Arc::new(Question::new(sensor, move |sample, answer| {
-                sample.host.temps_c.insert(format!("{index:02}"), answer.ok());
+            Arc::new(SampleField::new(sensor, move |sample, result| {
+                sample.host.temps_c.insert(format!("{index:02}"), result.ok());
             }))
         };
-        let questions: Vec<_> = (0..12).map(question).collect();
+        let fields: Vec<_> = (0..12).map(field).collect();
         // The second round would take an hour if it waited for the stuck ones.
         for limit in [1, 3600] {
             let mut sample = Sample::default();
-            ask(&questions, Duration::from_secs(limit), &mut sample);
+            read_all(&fields, Duration::from_secs(limit), &mut sample);
             let readings: Vec<_> = sample.host.temps_c.into_values().collect();
             assert_eq!(readings, [&[None; 10][..], &[Some(10.0), Some(11.0)]].concat());
         }

@@ -1,4 +1,4 @@
-//! PTX text, a word or a statement at a time. Comments and strings hide what is in them.
+//! PTX text, a word or a statement at a time. The contents of comments and strings are skipped.
 
 use memchr::{memchr, memchr3, memmem};
 
@@ -20,7 +20,7 @@ impl<'a> Lexer<'a> {
         &self.text[self.at..]
     }
 
-    /// Moves past what was found this far on, or else to the end.
+    /// Moves past a match at this distance from the current position, or to the end if there was none.
     fn pass(&mut self, found: Option<usize>, length: usize) {
         self.at = found.map_or(self.text.len(), |distance| self.at + distance + length);
     }
@@ -56,7 +56,7 @@ impl<'a> Lexer<'a> {
         found
     }
 
-    /// A name, a directive with its dot, a number with its own, or one other byte. Empty at the end.
+    /// A name, a directive with its dot, a number with its decimal point, or one other byte. Empty at the end.
     pub fn token(&mut self) -> &'a [u8] {
         let Some(first) = self.peek() else { return &[] };
         let rest = self.rest();

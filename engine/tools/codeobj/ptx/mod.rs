@@ -1,4 +1,4 @@
-//! PTX: its target, and what each kernel declares. Instructions are passed over, save for what they call and name.
+//! PTX: its target, and what each kernel declares. Instructions are skipped, except for the calls and names in them.
 
 mod lexer;
 mod variable;
@@ -6,15 +6,15 @@ mod variable;
 use std::collections::{HashMap, HashSet};
 
 use lexer::{Lexer, in_word};
-use variable::{Room, Type, declaration};
+use variable::{Layout, Type, declaration};
 
 use super::budget::{Budget, PARAM_COST};
-use super::facts::{Param, Parsed};
+use super::contents::{Param, Parsed};
 use super::{Kernel, Problem, Target};
 
-const MOST_BARRIERS: u32 = 16;
+const MAX_BARRIERS: u32 = 16;
 
-/// The encoding of text that Windows saved with a mark of UTF-16.
+/// The byte order of text that begins with a UTF-16 byte order mark, as Windows saves it.
 fn utf16(bytes: &[u8]) -> Option<fn([u8; 2]) -> u16> {
     match bytes {
         [0xff, 0xfe, ..] => Some(u16::from_le_bytes),
@@ -43,7 +43,7 @@ pub fn read(bytes: &[u8], budget: &Budget, parsed: &mut Parsed) -> Result<(), Pr
     let lexer = Lexer::new(narrow.as_deref().unwrap_or(bytes));
     let mut module = Module { lexer, budget, shared: HashMap::new(), functions: Body::new(), callers: Vec::new() };
     let ended = module.read(parsed).map_err(|problem| problem.at(module.lexer.at as u64));
-    // What a called function takes is settled only by compiling.
+    // The resources that a called function uses are known only after compiling.
     for caller in module.callers {
         let kernel = &mut parsed.kernels[caller];
         kernel.shared_bytes = kernel.shared_bytes.filter(|_| module.functions.shared == Some(0));
@@ -71,11 +71,11 @@ impl Body {
 struct Module<'a> {
     lexer: Lexer<'a>,
     budget: &'a Budget<'a>,
-    /// Static shared variables outside any function, which count against each that names them.
-    shared: HashMap<&'a [u8], Room>,
+    /// Static shared variables outside any function, which count towards each kernel that names them.
+    shared: HashMap<&'a [u8], Layout>,
     /// All device functions together.
     functions: Body,
-    /// The kernels that call any.
+    /// The kernels that call a device function.
     callers: Vec<usize>,
 }
 
@@ -125,7 +125,7 @@ impl Module<'_> {
         let mut paid = Ok(());
         let read = declaration(&mut self.lexer, |variable| {
             if paid.is_ok() {
-                paid = self.budget.read(4 * PARAM_COST);
+                paid = self.budget.charge_reading(4 * PARAM_COST);
                 self.shared.insert(variable.name, variable.room);
             }
         });
@@ -151,7 +151,7 @@ impl Module<'_> {
         let name = Some(self.lexer.text()).filter(|name| name.bytes().next().is_some_and(in_word));
         let name = name.ok_or_else(|| malformed("a kernel's name"))?.to_owned();
         let mut kernel = Kernel { name, registers_virtual: true, ..Kernel::default() };
-        self.budget.keep(&kernel)?;
+        self.budget.charge_kernel(&kernel)?;
         self.params(&mut kernel)?;
         let Some(defined) = self.bounds(&mut kernel) else { return Err(malformed("a kernel")) };
         if !defined {
@@ -172,7 +172,7 @@ impl Module<'_> {
         let mut end = Some(0);
         let mut more = self.lexer.eat(b'(') && !self.lexer.eat(b')');
         while more {
-            self.budget.read(PARAM_COST)?;
+            self.budget.charge_reading(PARAM_COST)?;
             let of_type = (self.lexer.token() == b".param").then(|| Type::read(&mut self.lexer)).flatten();
             let param = of_type.and_then(|of_type| of_type.variable(&mut self.lexer));
             more = self.lexer.eat(b',');
@@ -257,5 +257,5 @@ fn barriers(instruction: &[u8]) -> u32 {
     if reduces {
         lexer.through(b',');
     }
-    lexer.integer().filter(|id| *id < MOST_BARRIERS.into()).map_or(MOST_BARRIERS, |id| id as u32 + 1)
+    lexer.integer().filter(|id| *id < MAX_BARRIERS.into()).map_or(MAX_BARRIERS, |id| id as u32 + 1)
 }

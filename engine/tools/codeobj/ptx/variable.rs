@@ -1,4 +1,4 @@
-//! Declarations of registers, parameters and memory, and the room that they take.
+//! Declarations of registers, parameters and memory, and their sizes.
 
 use super::lexer::Lexer;
 
@@ -13,17 +13,18 @@ pub struct Variable<'a> {
     pub name: &'a [u8],
     /// `%r<9>` is 9, and `tile[4][8]` is 32. `None` for `cells[]`.
     pub count: Option<u64>,
-    pub room: Room,
+    pub room: Layout,
 }
 
 #[derive(Clone, Copy)]
-pub struct Room {
+pub struct Layout {
     pub bytes: Option<u64>,
     align: u64,
 }
 
-impl Room {
-    /// Puts it after `end` bytes of others, and gives its offset. After an unknown size, all is unknown.
+impl Layout {
+    /// Places it after the `end` bytes already laid out, and gives its offset. After an unknown size, offsets are
+    /// unknown.
     pub fn place(self, end: &mut Option<u64>) -> Option<u64> {
         let offset = end.and_then(|end| end.checked_next_multiple_of(self.align));
         *end = offset.zip(self.bytes).and_then(|(offset, bytes)| offset.checked_add(bytes));
@@ -67,7 +68,7 @@ impl Type {
         }
         let bytes = count.zip(self.bytes).and_then(|(count, bytes)| count.checked_mul(bytes));
         let align = self.align.unwrap_or(1).max(self.bytes.unwrap_or(1));
-        Some(Variable { name, count, room: Room { bytes, align } })
+        Some(Variable { name, count, room: Layout { bytes, align } })
     }
 }
 

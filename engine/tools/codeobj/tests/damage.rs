@@ -76,8 +76,8 @@ fn a_library_that_lost_its_section_table_keeps_its_kernels() {
 fn sections_that_alias_one_another_are_read_once() {
     let mut host = SAMPLES.iter().find(|(name, _)| name == "host.o").unwrap().1.clone();
     let whole = read(&host).unwrap();
-    let table = codeobj::place::number::<8>(&host, 40).unwrap() as usize;
-    let is_fatbin = |header: &&[u8]| codeobj::place::number::<8>(header, 24) == Some(whole.objects[0].offset - 80);
+    let table = codeobj::span::number::<8>(&host, 40).unwrap() as usize;
+    let is_fatbin = |header: &&[u8]| codeobj::span::number::<8>(header, 24) == Some(whole.objects[0].offset - 80);
     let header = host[table..].chunks(64).rfind(is_fatbin).unwrap().to_vec();
     host.extend(header.repeat(60_000));
     let count = ((host.len() - table) / 64) as u16;

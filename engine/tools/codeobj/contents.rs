@@ -1,6 +1,5 @@
 //! What is known of a file's GPU code. What is unknown is `None`.
 
-use std::fmt;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -11,7 +10,7 @@ use super::{Problem, Target, Version};
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Contents {
     pub objects: Vec<Object>,
-    /// Those of its containers. An object has its own.
+    /// Problems in the containers. Each object has a list of its own.
     pub problems: Vec<Problem>,
 }
 
@@ -21,7 +20,7 @@ impl Contents {
         more.problems.into_iter().for_each(|problem| problem.add_to(&mut self.problems));
     }
 
-    /// Until now an object's `module` was 1 if it began a module, and else 0.
+    /// Turns `module` into the module's index. During the reading it is a flag: 1 for the first object of a module.
     pub(super) fn number_modules(&mut self) {
         let mut begun = 0;
         for object in &mut self.objects {
@@ -56,25 +55,15 @@ impl Contents {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Kind {
     Cubin,
     Ptx,
     Amdgpu,
     /// What a linker has yet to compile: NVIDIA's LTO-IR, LLVM bitcode or SPIR-V. Its kernels are not read.
     Ir,
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Cubin => "cubin",
-            Self::Ptx => "ptx",
-            Self::Amdgpu => "amdgpu",
-            Self::Ir => "ir",
-        })
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -94,9 +83,9 @@ impl Coverage {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Object {
     pub kind: Kind,
-    /// The payload's own word, or its container's where it has none.
+    /// As the payload gives it, or else as its container does.
     pub target: Option<Target>,
-    /// What its container says, if that is something else.
+    /// The target that its container gives, if that differs.
     pub target_mismatch: Option<Target>,
     /// The objects of one fatbin or bundle share this number. A driver loads one of them.
     pub module: usize,
@@ -106,7 +95,7 @@ pub struct Object {
     pub offset_in: Option<Arc<str>>,
     pub compression: Option<Codec>,
     pub stored_bytes: u64,
-    /// Once decoded.
+    /// Its size once decoded.
     pub bytes: Option<u64>,
     pub sha256: Option<String>,
     /// The version of the PTX language.
@@ -115,7 +104,7 @@ pub struct Object {
     pub toolkit: Option<Version>,
     pub coverage: Coverage,
     pub problems: Vec<Problem>,
-    /// Whoever prints an object chooses among these.
+    /// Not serialised here, since a report selects which of them to print.
     #[serde(skip)]
     pub kernels: Vec<Kernel>,
 }
@@ -135,7 +124,7 @@ impl Object {
 #[derive(Default)]
 pub(super) struct Parsed {
     pub target: Option<Target>,
-    /// Whether its format has room to say that it is for one architecture alone.
+    /// Whether its format can record the suffix of a target such as `sm_90a`.
     pub knows_suffix: bool,
     pub ptx_version: Option<Version>,
     pub toolkit: Option<Version>,

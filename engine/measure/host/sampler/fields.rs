@@ -1,39 +1,43 @@
-//! What a sample asks, and where each answer goes.
+//! The fields of a sample, each with the sensor that fills it.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::round::Question;
+use super::round::SampleField;
 use crate::measure::host::gpu::{Gpu, jetson};
 use crate::measure::host::root::{self, Root, field, numbered};
-use crate::measure::host::sensor::{Answer, Sensor};
+use crate::measure::host::sensor::{Sensor, SensorResult};
 use crate::measure::host::{memory, processes, thermal};
 use crate::results::record::{GpuSample, HostSample};
 
-/// The value, or null with the reason filed under each of `fields`.
-fn filed<T>(answer: Answer<T>, fields: &[&str], unavailable: &mut BTreeMap<String, String>) -> Option<T> {
-    answer.map_err(|why| unavailable.extend(fields.iter().map(|field| ((*field).to_owned(), why.clone())))).ok()
+/// The value, or null with the reason recorded in `unavailable` under each of `fields`.
+fn value_or_reason<T>(
+    result: SensorResult<T>,
+    fields: &[&str],
+    unavailable: &mut BTreeMap<String, String>,
+) -> Option<T> {
+    result.map_err(|why| unavailable.extend(fields.iter().map(|field| ((*field).to_owned(), why.clone())))).ok()
 }
 
-/// No sensor resolves more, and a quotient's last digits only lengthen the file.
+/// To three decimals. No sensor is more precise, and further digits only lengthen the file.
 fn rounded(sensor: Sensor) -> Sensor {
     sensor.and_then(|value| Ok((value * 1e3).round() / 1e3))
 }
 
-/// The questions about `gpu`, which is at `place` in a sample's list.
-pub(super) fn of_gpu(root: &Root, gpu: Gpu, place: usize) -> Vec<Question> {
-    fn question<T: Send + 'static>(
-        place: usize,
+/// The fields of `gpu`, which is at `index` in a sample's list of GPUs.
+pub(super) fn of_gpu(root: &Root, gpu: Gpu, index: usize) -> Vec<SampleField> {
+    fn gpu_field<T: Send + 'static>(
+        index: usize,
         name: &'static str,
         sensor: Sensor<T>,
         slot: fn(&mut GpuSample) -> &mut Option<T>,
-    ) -> Question {
-        Question::new(sensor, move |sample, answer| {
-            let gpu = &mut sample.gpu[place];
-            *slot(gpu) = filed(answer, &[name], &mut gpu.unavailable);
+    ) -> SampleField {
+        SampleField::new(sensor, move |sample, result| {
+            let gpu = &mut sample.gpu[index];
+            *slot(gpu) = value_or_reason(result, &[name], &mut gpu.unavailable);
         })
     }
-    let number = |name, sensor, slot| question(place, name, rounded(sensor), slot);
+    let number = |name, sensor, slot| gpu_field(index, name, rounded(sensor), slot);
     vec![
         number("sm_clock_mhz", gpu.sm_clock_mhz, |gpu| &mut gpu.sm_clock_mhz),
         number("mem_clock_mhz", gpu.mem_clock_mhz, |gpu| &mut gpu.mem_clock_mhz),
@@ -42,28 +46,28 @@ pub(super) fn of_gpu(root: &Root, gpu: Gpu, place: usize) -> Vec<Question> {
         number("util_gpu_pct", gpu.util_gpu_pct, |gpu| &mut gpu.util_gpu_pct),
         number("util_mem_pct", gpu.util_mem_pct, |gpu| &mut gpu.util_mem_pct),
         number("fan_pct", gpu.fan_pct, |gpu| &mut gpu.fan_pct),
-        question(place, "clock_event_names", gpu.clock_events, |gpu| &mut gpu.clock_event_names),
-        Question::new(gpu.memory, move |sample, answer| {
-            let gpu = &mut sample.gpu[place];
-            let memory = filed(answer, &["mem_used_bytes", "mem_total_bytes"], &mut gpu.unavailable);
+        gpu_field(index, "clock_event_names", gpu.clock_events, |gpu| &mut gpu.clock_event_names),
+        SampleField::new(gpu.memory, move |sample, result| {
+            let gpu = &mut sample.gpu[index];
+            let memory = value_or_reason(result, &["mem_used_bytes", "mem_total_bytes"], &mut gpu.unavailable);
             (gpu.mem_used_bytes, gpu.mem_total_bytes) = memory.map(|memory| (memory.used, memory.total)).unzip();
         }),
-        question(place, "processes", processes::identify(root, gpu.clients), |gpu| &mut gpu.processes),
+        gpu_field(index, "processes", processes::identify(root, gpu.clients), |gpu| &mut gpu.processes),
         number("energy_mj", gpu.energy_mj, |gpu| &mut gpu.energy_mj),
     ]
 }
 
-pub(super) fn of_host(root: &Root) -> Vec<Question> {
+pub(super) fn of_host(root: &Root) -> Vec<SampleField> {
     let number = |name: &'static str, sensor, slot: fn(&mut HostSample) -> &mut Option<f64>| {
-        Question::new(rounded(sensor), move |sample, answer| {
-            *slot(&mut sample.host) = filed(answer, &[name], &mut sample.host.unavailable);
+        SampleField::new(rounded(sensor), move |sample, result| {
+            *slot(&mut sample.host) = value_or_reason(result, &[name], &mut sample.host.unavailable);
         })
     };
     let each = |map: &'static str, sensors: Vec<(String, Sensor)>, slot: fn(&mut HostSample) -> &mut BTreeMap<_, _>| {
         sensors.into_iter().map(move |(name, sensor)| {
             let path = format!("{map}.{name}");
-            Question::new(rounded(sensor), move |sample, answer| {
-                let value = filed(answer, &[&path], &mut sample.host.unavailable);
+            SampleField::new(rounded(sensor), move |sample, result| {
+                let value = value_or_reason(result, &[&path], &mut sample.host.unavailable);
                 slot(&mut sample.host).insert(name.clone(), value);
             })
         })
@@ -82,12 +86,12 @@ pub(super) fn of_host(root: &Root) -> Vec<Question> {
     all
 }
 
-fn host_memory(root: Root) -> Question {
+fn host_memory(root: Root) -> SampleField {
     const FIELDS: [&str; 4] = ["mem_total_bytes", "mem_available_bytes", "page_cache_bytes", "swap_used_bytes"];
     let sensor = Sensor::new(move || memory::whole_host(&root).map_err(|error| error.to_string()));
-    Question::new(sensor, |sample, answer| {
+    SampleField::new(sensor, |sample, result| {
         let host = &mut sample.host;
-        if let Some(memory) = filed(answer, &FIELDS, &mut host.unavailable) {
+        if let Some(memory) = value_or_reason(result, &FIELDS, &mut host.unavailable) {
             host.mem_total_bytes = Some(memory.total_bytes);
             host.mem_available_bytes = Some(memory.available_bytes);
             host.page_cache_bytes = Some(memory.page_cache_bytes);
@@ -118,7 +122,8 @@ fn cpu_utilisation(stat: PathBuf) -> Sensor {
     })
 }
 
-/// One for each frequency policy, and at most 32, spread evenly: on Arm servers a read can wake the core that it asks.
+/// One for each frequency policy, and at most 32, spread evenly: on Arm servers a read can wake the core whose clock it
+/// reads.
 fn cpu_clocks(root: &Root) -> Vec<(String, Sensor)> {
     let cpus = root.join("sys/devices/system/cpu");
     let mut policies = numbered(cpus.join("cpufreq"), "policy");

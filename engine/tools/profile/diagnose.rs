@@ -1,10 +1,10 @@
-//! What goes wrong between a program, its toolkit, the driver and ncu, each in plain words with its remedy.
+//! Recognises common failures in the output of ncu and of the profiled program, and explains each with its remedy.
 
 use super::{Cause, Error, Figure, Kernel, Request, Target};
 use crate::run::worker::Ending;
 
-/// Whether ncu means a line as more than progress.
-pub fn is_complaint(line: &str) -> bool {
+/// Whether a line of ncu's is an error or a warning, and not progress.
+pub fn is_error_or_warning(line: &str) -> bool {
     line.starts_with("==ERROR==") || line.starts_with("==WARNING==")
 }
 
@@ -34,9 +34,10 @@ fn too_new(toolkit: Option<&str>, driver: Option<&str>) -> String {
     )
 }
 
-/// The known cause of what ncu and the program `said`. `toolkit` gives the release of the nvcc that built it.
-pub fn explain(said: &str, request: Option<&Request>, toolkit: impl FnOnce() -> Option<String>) -> Option<Error> {
-    let any = |signs: &[&str]| signs.iter().any(|sign| said.contains(sign));
+/// The failure that `output` shows, if it is a known one. `toolkit` gives the release of the nvcc that built the
+/// program.
+pub fn explain(output: &str, request: Option<&Request>, toolkit: impl FnOnce() -> Option<String>) -> Option<Error> {
+    let any = |phrases: &[&str]| phrases.iter().any(|phrase| output.contains(phrase));
     let driver = request.and_then(|request| request.device.as_ref()?.driver.as_deref());
     let mismatched = any(&[
         "driver version is insufficient",
@@ -62,16 +63,16 @@ pub fn explain(said: &str, request: Option<&Request>, toolkit: impl FnOnce() -> 
     } else if any(&["sudo: a password is required"]) {
         "sudo wants a password, and cannot ask for it here. Run `sudo -v` first".into()
     } else {
-        // A program that checks no error says nothing when its runtime is too new: it only launches nothing.
-        let (driver, toolkit) = driver.filter(|_| !said.contains("Kernel Name")).zip(toolkit())?;
+        // If its runtime is too new, a program that checks no errors prints nothing and launches no kernel.
+        let (driver, toolkit) = driver.filter(|_| !output.contains("Kernel Name")).zip(toolkit())?;
         (version(&toolkit)?.0 > version(driver)?.0).then(|| too_new(Some(&toolkit), Some(driver)))?
     };
     Some(Cause::Unavailable.because(message))
 }
 
-pub fn unexplained(said: &str, ending: &Ending) -> Error {
+pub fn unexplained(output: &str, ending: &Ending) -> Error {
     let error =
-        said.lines().find_map(|line| line.strip_prefix("==ERROR==")).map(|line| line.trim().trim_end_matches('.'));
+        output.lines().find_map(|line| line.strip_prefix("==ERROR==")).map(|line| line.trim().trim_end_matches('.'));
     match error {
         Some(error) if error.contains("does not exist or is not an executable") => {
             Cause::Input.because(error.split(". Please").next().unwrap_or(error))

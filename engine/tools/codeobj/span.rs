@@ -1,11 +1,12 @@
-//! Bytes that know where they came from, and the one place where reads of them are bounded.
+//! A slice of a file together with its location, and bounds-checked reads of it.
 
 use std::sync::Arc;
 
 use super::problem::Problem;
 
-/// Containers in containers: a wheel, an archive, an object file, a section, a compressed bundle and its entry are 6.
-const MOST_DEPTH: u8 = 10;
+/// The deepest nesting that is read. A wheel, an archive, an object file, a section, a compressed bundle and its entry
+/// are 6.
+const MAX_DEPTH: u8 = 10;
 const LONGEST_NAME: usize = 512;
 
 #[derive(Debug, Clone)]
@@ -25,7 +26,7 @@ impl<'a> Span<'a> {
         Self { bytes, place: "".into(), offset: 0, stream: None, depth: 0 }
     }
 
-    /// As much of this range as there is.
+    /// This range, cut to the bytes that exist.
     pub fn range(&self, start: u64, length: u64) -> Self {
         let clamp = |at: u64| at.min(self.bytes.len() as u64) as usize;
         let bytes = &self.bytes[clamp(start)..clamp(start.saturating_add(length))];
@@ -43,20 +44,20 @@ impl<'a> Span<'a> {
         Self { place, depth: self.depth.saturating_add(1), ..self.clone() }
     }
 
-    /// What these bytes decode to, which offsets now count in.
+    /// A span of what these bytes decode to. Its offsets count from the start of the decoded stream.
     pub fn decoded<'b>(&self, name: &[u8], bytes: &'b [u8]) -> Span<'b> {
         let Self { place, depth, .. } = self.named(name);
         Span { bytes, stream: Some(place.clone()), place, offset: 0, depth }
     }
 
     pub fn check_depth(&self) -> Result<(), Problem> {
-        match self.depth > MOST_DEPTH {
-            true => Err(Problem::limit(format!("containers are nested more than {MOST_DEPTH} deep"))),
+        match self.depth > MAX_DEPTH {
+            true => Err(Problem::limit(format!("containers are nested more than {MAX_DEPTH} deep"))),
             false => Ok(()),
         }
     }
 
-    /// Places a problem whose offset counts from the start of these bytes.
+    /// Converts a problem's offset from one within this span to one within its file or stream.
     pub fn locate(&self, problem: Problem) -> Problem {
         Problem { offset_in: self.stream.clone(), ..problem.at(self.offset) }
     }
