@@ -10,7 +10,7 @@ use crate::base::stats::{self, Thinned};
 use crate::measure::backend::{
     Batch, Device, Grid, Kernel, KernelSource, Launch, Memory, Op, Role, Shader, ShaderFeature, Slice, Timing,
 };
-use crate::measure::harness::{Checked, Harness, Result, Stop, Trial};
+use crate::measure::harness::{Checked, Harness, Mismatch, Result, Sizing, Stop, Trial, compare};
 use crate::probes::memory::array::Array;
 use crate::probes::memory::pattern::{TILE_WORDS, word};
 use crate::probes::spin;
@@ -37,7 +37,8 @@ const FEWEST_UNITS: u32 = 2;
 /// Four vectors of 16 bytes.
 const ROUND_BYTES_PER_THREAD: u64 = 64;
 const IDLE_ROUNDS: u32 = 1000;
-const LAUNCH_NS: f64 = 4e6;
+/// Launches of 4 ms, from a lap that counts as 10 µs at least.
+const SIZING: Sizing = Sizing { most_growth: 400.0, ..Sizing::to(4e6) };
 
 /// What the launches so far have shown beside their median.
 #[derive(Default)]
@@ -95,8 +96,7 @@ impl Count {
         let (sums, records) = (alloc(4 * u64::from(blocks))?, alloc(RECORD_BYTES * u64::from(blocks))?);
         let (launch_ns, seen) = Default::default();
         let count = Self { variant, blocks, laps: 1, rounds, source, lap_sums, sums, records, launch_ns, seen };
-        let laps = (0..2).map(|_| Ok(LAUNCH_NS / count.attempt(device, harness.nonce())?.elapsed_ns.max(1e4)));
-        let laps = laps.collect::<Result<Vec<_>>>()?.into_iter().fold(1.0, f64::max) as u32;
+        let laps = SIZING.estimate(&count, device, harness.nonces())? as u32;
         Ok(Self { laps: laps.min(most_rounds / rounds).max(1), ..count })
     }
 
@@ -148,14 +148,14 @@ impl Trial for Count {
     }
 
     fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
-        for (block, found) in (0u32..).zip(device.read(&self.sums)?) {
+        let expected = (0..self.blocks).map(|block| {
             let loaded = self.lap_sums.get(block as usize).map_or(0, |sum| sum.wrapping_mul(self.laps));
-            let spun = spin::after(nonce.wrapping_add(block), u64::from(self.laps) * u64::from(self.rounds));
-            if found != spun.wrapping_add(loaded) {
-                let (blocks, wanted) = (self.blocks, spun.wrapping_add(loaded));
-                return Err(Stop::Wrong(format!("block {block} of {blocks} gave {found:#010x}, not {wanted:#010x}")));
-            }
-        }
-        Ok(self.reading(device, &Record::read(device, &self.records)?).map_or_else(Checked::Invalid, Checked::Reads))
+            spin::after(nonce.wrapping_add(block), u64::from(self.laps) * u64::from(self.rounds)).wrapping_add(loaded)
+        });
+        let proof =
+            compare(expected, device.read(&self.sums)?, |Mismatch { index, expected, found, compared, .. }| {
+                format!("block {index} of {compared} gave {found:#010x}, not {expected:#010x}")
+            })?;
+        Ok(Checked::Right(proof).reporting(self.reading(device, &Record::read(device, &self.records)?)))
     }
 }

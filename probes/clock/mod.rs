@@ -14,7 +14,7 @@ use super::{Probe, Run};
 use crate::base::model::{Backend, Case, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room};
 use crate::base::stats;
 use crate::base::units::{GIB, MIB};
-use crate::measure::harness::{Budget, Gauge, Harness, Result, Series, tags};
+use crate::measure::harness::{Budget, Conversion, Harness, Result, Series, tags};
 use crate::results::analysis::default_clock_mhz;
 
 const LOADS: [&str; 2] = ["idle", "memory"];
@@ -75,7 +75,7 @@ fn trace(harness: &Harness, variant: Variant, tags: &Case, loaded: bool) -> Resu
     let (params, info) = (harness.params(), harness.info());
     let count = Count::new(harness, variant, loaded.then(|| load_bytes(params, &harness.job.room)))?;
     let budget = Budget::Whole(params.number("seconds").unwrap_or_default());
-    let series = Series { metric: "sm_clock", tags: tags.clone(), gauge: Gauge::Reading, budget, loaded };
+    let series = Series { metric: "sm_clock", tags: tags.clone(), conversion: Conversion::Reported, budget, loaded };
     let measured = harness.measure(&series, &count)?;
 
     let seen = count.seen.take();

@@ -3,7 +3,7 @@
 use super::work::Content;
 use crate::base::sys::now_ns;
 use crate::measure::backend::{self, Batch, Clock, Device, Memory, Op, Route, Timing};
-use crate::measure::harness::{Checked, Gauge, Harness, Result, Series, Trial, tags};
+use crate::measure::harness::{Checked, Conversion, Harness, Result, Series, Trial, tags};
 use crate::probes::memory::array::Array;
 use crate::probes::memory::pass::Pass;
 
@@ -58,7 +58,7 @@ pub fn measure(harness: &Harness, [from, to]: [&Harness; 2], content: &Content, 
             }
             Err(error) => return Err(error.into()),
         };
-        let series = Series::new("peer_copy", &case, Gauge::Bytes(content.bytes), seconds);
+        let series = Series::new("peer_copy", &case, Conversion::Bytes(content.bytes), seconds);
         to.measure(&Series { loaded: false, ..series }, &*trial)
     });
 }

@@ -74,8 +74,8 @@ impl<'a> Together<'a> {
     }
 }
 
-/// Why rounds are no measure of devices at work together, if they are not.
-fn judge(rounds: &[Round]) -> Result<Checked> {
+/// Launches that ran in turn are no measure of devices at work together.
+fn require_overlap(rounds: &[Round]) -> Result<()> {
     let recent: Vec<_> = rounds.iter().rev().take(JUDGED_ROUNDS).map(|round| overlap(&round.spans)).collect();
     match stats::median(&recent).filter(|_| recent.len() >= FEWEST_JUDGED && rounds[0].spans.len() > 1) {
         Some(share) if share < LEAST_OVERLAP => Err(Stop::Unsupported(format!(
@@ -83,7 +83,7 @@ fn judge(rounds: &[Round]) -> Result<Checked> {
             share * 100.0,
             LEAST_OVERLAP * 100.0
         ))),
-        _ => Ok(Checked::Right),
+        _ => Ok(()),
     }
 }
 
@@ -121,13 +121,15 @@ impl Trial for Together<'_> {
             round.clocks_mhz = self.members.iter().map(|(harness, _)| harness.meter().sm_clock_mhz()).collect();
             self.last_reading_ns.set(round.end_ns);
         }
-        for (harness, load) in &self.members {
+        let check = |(harness, load): &(&Harness, &Load)| {
             load.trial.check(harness.device(), nonce).map_err(|stop| match stop {
                 Stop::Wrong(detail) => Stop::Wrong(format!("on device {}, {detail}", harness.info().index)),
                 stop => stop,
-            })?;
-        }
-        judge(&rounds)
+            })
+        };
+        let answers = self.members.iter().map(check).collect::<Result<Vec<_>>>()?;
+        require_overlap(&rounds)?;
+        Ok(answers.into_iter().reduce(Checked::and).unwrap_or(Checked::Unchecked))
     }
 }
 
@@ -160,8 +162,13 @@ mod tests {
         assert_eq!((wall_ns(&in_turn().spans), overlap(&in_turn().spans)), (2000.0, 0.0));
         let mut rounds = Vec::from_iter((0..5).map(|_| round(&[[0.0, 3.0, 1003.0], [10.0, 13.0, 1013.0]])));
         rounds.push(in_turn());
-        assert_eq!(judge(&rounds), Ok(Checked::Right));
+        assert_eq!(require_overlap(&rounds), Ok(()));
         rounds.extend((0..5).map(|_| in_turn()));
-        assert!(judge(&rounds).unwrap_err().to_string().starts_with("invalid, since its launches did not overlap"));
+        assert!(
+            require_overlap(&rounds)
+                .unwrap_err()
+                .to_string()
+                .starts_with("invalid, since its launches did not overlap")
+        );
     }
 }

@@ -8,7 +8,7 @@ use super::work::Load;
 use crate::base::model::{Case, Severity};
 use crate::base::stats;
 use crate::base::units::format_quantity;
-use crate::measure::harness::{Budget, Gauge, Harness, Measured, Result, Series, Stop, tags};
+use crate::measure::harness::{Budget, Conversion, Harness, Measured, Result, Series, Stop, tags};
 
 /// How far one device alone may be from `memory`'s `read`.
 const AGREEMENT: f64 = 0.02;
@@ -60,11 +60,11 @@ impl Survey<'_> {
         let together = Together::new(set.iter().map(|at| (&self.members[*at], &self.loads[*at])).collect());
         let amount: f64 = set.iter().map(|member| self.loads[*member].amount).sum();
         // An amount a nanosecond is GB/s, or a thousandth of a TFLOPS.
-        let (gauge, scale) = match self.work {
-            "matrix" => (Gauge::Operations(amount), 1e-3),
-            _ => (Gauge::Bytes(amount as u64), 1.0),
+        let (conversion, scale) = match self.work {
+            "matrix" => (Conversion::Operations(amount), 1e-3),
+            _ => (Conversion::Bytes(amount as u64), 1.0),
         };
-        let series = Series::new(aggregate, case, gauge, self.seconds);
+        let series = Series::new(aggregate, case, conversion, self.seconds);
         let series = Series { budget: Budget::Whole(self.seconds), loaded: self.work != "copy", ..series };
         let measured = harness.measure(&series, &together).inspect_err(|stop| self.tell_if_invalid(set, stop))?;
         // A driver's power is a mean of the last second, so only a reading at the end is this set's own.

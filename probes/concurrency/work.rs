@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use crate::base::model::Case;
 use crate::measure::backend::{Batch, Device, Memory, Op, Role, Slice};
-use crate::measure::harness::{Checked, Harness, Measured, Result, Series, Stop, Trial};
+use crate::measure::harness::{Checked, Harness, Measured, Result, Series, Sizing, Trial, compare};
 use crate::probes::memory::array::{Array, launches};
 use crate::probes::memory::kernels::{Geometry, READ};
 use crate::probes::memory::pass::{Pass, Work};
@@ -54,10 +54,8 @@ impl Load {
         let (device, expected) = (member.device(), content.expected.clone());
         let array = content.array(device, Memory::Device)?;
         let read = Pass::new(device, Work::Read, &array, &expected)?.tuned(member, "read", seconds / 4.0)?;
-        // The first launch may include compiling.
-        read.attempt(device, member.nonce())?;
-        let once_ns = read.attempt(device, member.nonce())?.elapsed_ns.max(1.0);
-        let times = (round_ns(seconds) / once_ns).min(MOST_READS) as u32 | 1;
+        let sizing = Sizing { most_growth: MOST_READS, ..Sizing::to(round_ns(seconds)) };
+        let times = sizing.estimate(&read, device, member.nonces())? as u32 | 1;
         let tally = device.alloc(Memory::Device, 4 * COUNTERS as u64)?.whole();
         let trial = Box::new(Reads { array, expected, tally, geometry: read.geometry, times });
         Ok(Self { trial, amount: content.bytes as f64 * f64::from(times), read: Some(read) })
@@ -75,7 +73,7 @@ impl Load {
 
     /// `memory`'s own figure, where the work is memory's.
     pub fn reference(&self, member: &Harness, case: &Case, seconds: f64) -> Result<Option<Measured>> {
-        let measure = |read: &Pass| member.measure(&Series::new("read", case, read.gauge(), seconds), read);
+        let measure = |read: &Pass| member.measure(&Series::new("read", case, read.conversion(), seconds), read);
         self.read.as_ref().map(measure).transpose()
     }
 }
@@ -100,9 +98,9 @@ impl Trial for Reads {
     fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
         let after_all = |once: u32| once.wrapping_sub(nonce).wrapping_mul(self.times).wrapping_add(nonce);
         let wanted = self.expected.tally(nonce, 0).into_iter().map(after_all);
-        match wanted.zip(device.read(&self.tally)?).filter(|(wanted, found)| wanted != found).count() {
-            0 => Ok(Checked::Right),
-            count => Err(Stop::Wrong(format!("{count} checksums of {} reads differ from the oracle's", self.times))),
-        }
+        compare(wanted, device.read(&self.tally)?, |mismatch| {
+            format!("{} checksums of {} reads differ from the oracle's", mismatch.differing, self.times)
+        })
+        .map(Checked::Right)
     }
 }

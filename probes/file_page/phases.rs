@@ -8,7 +8,7 @@ use super::scratch::COLD_SHARE;
 use super::table::Table;
 use crate::base::model::{Case, Severity};
 use crate::measure::backend::{Batch, Device, Memory, Timing};
-use crate::measure::harness::{Budget, Checked, Gauge, Harness, Measured, Result, Series, Stop, Trial, tags};
+use crate::measure::harness::{Budget, Checked, Conversion, Harness, Measured, Result, Series, Stop, Trial, tags};
 
 const RESIDENT_SHARE: f64 = 0.99;
 const COLD_LAUNCHES: usize = 3;
@@ -125,9 +125,10 @@ impl Phases<'_> {
     }
 
     fn resident(&self, metric: &'static str, path: Path, source: &Source, rows: Vec<u32>) -> Result<Measured> {
-        let gauge = Gauge::Bytes(rows.len() as u64 * self.table.row_bytes);
+        let conversion = Conversion::Bytes(rows.len() as u64 * self.table.row_bytes);
         let read = Read::new(self.harness.device(), &self.table, source, rows, false)?;
-        self.harness.measure(&Series { loaded: false, ..Series::new(metric, &path.tags(), gauge, self.seconds) }, &read)
+        self.harness
+            .measure(&Series { loaded: false, ..Series::new(metric, &path.tags(), conversion, self.seconds) }, &read)
     }
 
     fn cold(&self, path: Path) {
@@ -135,10 +136,18 @@ impl Phases<'_> {
         let measure = |metric, rows: u32, serial| {
             // Few enough that two seldom share a page.
             let rows = rows.min(self.table.rows() / 8).max(2);
-            let gauge =
-                if serial { Gauge::Each(rows.into()) } else { Gauge::Bytes(u64::from(rows) * self.table.row_bytes) };
-            let series =
-                Series { metric, tags: tags.clone(), gauge, budget: Budget::Launches(COLD_LAUNCHES), loaded: false };
+            let conversion = if serial {
+                Conversion::TimeOfEach(rows.into())
+            } else {
+                Conversion::Bytes(u64::from(rows) * self.table.row_bytes)
+            };
+            let series = Series {
+                metric,
+                tags: tags.clone(),
+                conversion,
+                budget: Budget::Launches(COLD_LAUNCHES),
+                loaded: false,
+            };
             let checked = RefCell::new(Ok(Checked::Unchecked));
             let cold = Cold { phases: self, path, rows, serial, resident: &resident, checked };
             harness.case(&[metric], &tags, || harness.measure(&series, &cold))

@@ -8,7 +8,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::scratch::ScratchFile;
-use crate::measure::harness::{Checked, Harness, Result, Stop};
+use crate::measure::harness::{Checked, Harness, Mismatch, Result, Stop, compare};
 use crate::probes::memory::pattern::word;
 
 /// So many rows of whole vectors end on a block of the file, where a mapping can start.
@@ -73,17 +73,16 @@ impl Table {
     }
 
     pub fn check(&self, rows: &[u32], found: &[u32], nonce: u32) -> Result<Checked> {
-        let mut wrong = (0u32..).zip(rows).zip(found).filter_map(|((item, row), found)| {
-            let wanted = self.digests[*row as usize].wrapping_add(nonce.wrapping_mul(2 * item + 3));
-            (wanted != *found).then_some((row, found, wanted))
-        });
-        let Some((row, found, wanted)) = wrong.next() else { return Ok(Checked::Right) };
-        Err(Stop::Wrong(format!(
-            "{} of {} rows differ from the oracle's. The first is row {row}, at byte {} of the file: its digest is \
-             {found:#010x}, not {wanted:#010x}",
-            wrong.count() + 1,
-            rows.len(),
-            u64::from(*row) * self.row_bytes
-        )))
+        let digest =
+            |(item, row): (u32, &u32)| self.digests[*row as usize].wrapping_add(nonce.wrapping_mul(2 * item + 3));
+        let describe = |Mismatch { index, expected, found, differing, compared }| {
+            format!(
+                "{differing} of {compared} rows differ from the oracle's. The first is row {}, at byte {} of the file: \
+                 its digest is {found:#010x}, not {expected:#010x}",
+                rows[index],
+                u64::from(rows[index]) * self.row_bytes
+            )
+        };
+        compare((0..).zip(rows).map(digest), found.iter().copied(), describe).map(Checked::Right)
     }
 }

@@ -18,10 +18,10 @@ use super::memory::pattern::Expected;
 use super::memory::sizes::fitting;
 use super::{Probe, Run};
 use crate::base::model::{Backend, Case, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room};
-use crate::base::sys::{cpus, now_ns};
+use crate::base::sys::cpus;
 use crate::base::units::{GIB, KIB, MIB};
 use crate::measure::backend::Memory;
-use crate::measure::harness::{Budget, Gauge, Harness, Measured, Result, Series, Trial, tags};
+use crate::measure::harness::{Budget, Conversion, Harness, Measured, Result, Series, Trial, WarmUp, tags};
 use crate::measure::host::Root;
 use crate::measure::host::pcie::{self, NoLink};
 use crate::results::record::Pcie;
@@ -139,8 +139,8 @@ impl Survey<'_> {
                     "d2h" => (d2h, train.bytes()),
                     _ => (&both, 2 * train.bytes()),
                 };
-                let series = Series::new("bandwidth", &case, Gauge::Bytes(bytes), seconds);
-                let budget = warm_up(harness, trial, seconds)?;
+                let series = Series::new("bandwidth", &case, Conversion::Bytes(bytes), seconds);
+                let budget = warm_budget(harness, trial, seconds)?;
                 let measured = harness.measure(&Series { budget, loaded: false, ..series }, trial)?;
                 if is_last && (memory, direction) == ("pinned", "both") {
                     self.loaded = Some(read_under_load(harness, h2d)?);
@@ -182,16 +182,11 @@ impl Survey<'_> {
     }
 }
 
-/// Copy engines have no clock to wait for, and sixty series cannot each wait for steady times on a busy host. Gives
-/// as many launches as fill `seconds`.
-fn warm_up(harness: &Harness, trial: &dyn Trial, seconds: f64) -> Result<Budget> {
-    let (start_ns, mut launches) = (now_ns(), 0.0);
-    let spent_s = || (now_ns() - start_ns) as f64 / 1e9;
-    while launches == 0.0 || spent_s() < seconds / 2.0 {
-        trial.attempt(harness.device(), harness.nonce())?;
-        launches += 1.0;
-    }
-    Ok(Budget::Launches((seconds * launches / spent_s()).clamp(3.0, 100.0) as usize))
+/// Warms up, and gives as many launches as fill `seconds`. The warm-up has a fixed length: copy engines have no clock to
+/// wait for, and sixty series cannot each wait for steady times on a busy host.
+fn warm_budget(harness: &Harness, trial: &dyn Trial, seconds: f64) -> Result<Budget> {
+    let warmed = harness.warm_up(trial, WarmUp::For(seconds / 2.0))?;
+    Ok(Budget::Launches((seconds * warmed.launches as f64 / warmed.seconds).clamp(3.0, 100.0) as usize))
 }
 
 /// Reads the link while transfers keep it awake.

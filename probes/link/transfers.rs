@@ -97,7 +97,7 @@ impl Trial for BothWays<'_> {
     }
 
     fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
-        self.0[0].check(device, nonce).and_then(|_| self.0[1].check(device, nonce))
+        Ok(self.0[0].check(device, nonce)?.and(self.0[1].check(device, nonce)?))
     }
 }
 

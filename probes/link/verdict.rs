@@ -217,9 +217,10 @@ impl Evidence {
             rate(pageable)
         );
         let (kind, message) = match pinned / pageable {
-            gain @ PINNING_MATTERS.. => {
-                ("pinning_matters", format!("Pinning matters, by {gain:.1}×: {evidence}. Stream from pinned buffers."))
-            }
+            gain @ PINNING_MATTERS.. => (
+                "pinning_matters",
+                format!("Pinning matters, by {gain:.1}×: {evidence}. WindowedSeries from pinned buffers."),
+            ),
             _ => ("pinning_does_not_matter", format!("Pinning does not matter: {evidence}.")),
         };
         Some(Finding::new(kind, Severity::Note, message))

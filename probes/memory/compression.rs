@@ -51,7 +51,7 @@ impl Pair<'_> {
                 "compression_read",
                 self.seconds / 8.0,
             )?;
-            harness.measure(&Series::new("compression_read", &tags, pass.gauge(), self.seconds / 2.0), &pass)
+            harness.measure(&Series::new("compression_read", &tags, pass.conversion(), self.seconds / 2.0), &pass)
         };
         let (plain, compressible) = (read("plain", &self.plain)?, read("compressible", &self.compressible)?);
         let ratio = compressible.median / plain.median;

@@ -40,10 +40,10 @@ pub fn measure(
     let seed = harness.nonce();
     let array = Array::of_pattern(harness.device(), Memory::Staged, host_bytes, seed)?;
     let (expected, read) = (Expected::of_pattern(host_bytes, seed), read()?);
-    let alone = harness.measure(&Series::new("contention_alone", tags, read.gauge(), seconds), &read)?;
+    let alone = harness.measure(&Series::new("contention_alone", tags, read.conversion(), seconds), &read)?;
 
     let series =
-        Series { budget: Budget::Whole(seconds), ..Series::new("contention_gpu", tags, read.gauge(), seconds) };
+        Series { budget: Budget::Whole(seconds), ..Series::new("contention_gpu", tags, read.conversion(), seconds) };
     let stop = AtomicBool::new(false);
     let (beside, ends) = std::thread::scope(|scope| {
         let readers = scope.spawn(|| read_on_host(&array, &expected, seed, &stop));

@@ -180,7 +180,7 @@ impl Cases<'_> {
                 let pass = self.pass(case)?;
                 // The whole budget, since the energy counter needs time.
                 let series =
-                    Series { budget: Budget::Whole(seconds), ..Series::new(case, tags, pass.gauge(), seconds) };
+                    Series { budget: Budget::Whole(seconds), ..Series::new(case, tags, pass.conversion(), seconds) };
                 match harness.measure_with_energy(&series, &pass)? {
                     (read, Some(joules)) if case == "read" => {
                         harness.derive("read_energy", tags, joules * 1e9, &[&read])
@@ -191,7 +191,9 @@ impl Cases<'_> {
             _ => {
                 let pass = self.pass(case)?;
                 let loaded = !case.contains("2d_") && !case.contains("2h_");
-                harness.measure(&Series { loaded, ..Series::new(case, tags, pass.gauge(), seconds) }, &pass).map(drop)
+                harness
+                    .measure(&Series { loaded, ..Series::new(case, tags, pass.conversion(), seconds) }, &pass)
+                    .map(drop)
             }
         }
     }

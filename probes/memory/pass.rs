@@ -7,7 +7,7 @@ use super::cpu::add_to_tally;
 use super::kernels::{COPY, Geometry, READ, READ_UNCHECKED, TRIAD, WRITE};
 use super::pattern::{COUNTERS, Expected, word};
 use crate::measure::backend::{Batch, Device, Language, Memory, Op, Role, Slice};
-use crate::measure::harness::{Checked, Gauge, Harness, Result, Trial};
+use crate::measure::harness::{Checked, Conversion, Harness, Result, Trial};
 
 /// What a pass does to its subject.
 #[derive(Clone)]
@@ -101,8 +101,8 @@ impl Pass {
         arrays * self.subject.bytes()
     }
 
-    pub fn gauge(&self) -> Gauge {
-        Gauge::Bytes(self.bytes())
+    pub fn conversion(&self) -> Conversion {
+        Conversion::Bytes(self.bytes())
     }
 
     fn read(&self, geometry: Geometry, nonce: u32) -> Vec<Op> {

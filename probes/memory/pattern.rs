@@ -8,7 +8,7 @@
 use rayon::prelude::*;
 
 use crate::base::units::format_bytes;
-use crate::measure::harness::{Checked, Result, Stop};
+use crate::measure::harness::{Checked, Mismatch, Result, compare};
 
 pub const TILE_WORDS: usize = 16384;
 pub const TILE_BYTES: u64 = 4 * TILE_WORDS as u64;
@@ -79,18 +79,17 @@ impl Expected {
 
     pub fn check(&self, found: &[u32], nonce: u32, stamp: u32) -> Result<Checked> {
         let wanted = self.tally(nonce, stamp);
-        let differs = |tile: &u32| found[counter(*tile)] != wanted[counter(*tile)];
-        let Some(tile) = (0..COUNTERS as u32).find(differs) else { return Ok(Checked::Right) };
-        let place = format_bytes(u64::from(tile) * TILE_BYTES);
-        let further = if self.0.len() > COUNTERS { ", or a multiple of 64 MiB further on" } else { "" };
-        Err(Stop::Wrong(format!(
-            "{} of {} checksums differ from the oracle's. The first is of the 64 KiB at offset {place}{further}: \
-             {:#010x}, not {:#010x}",
-            (0..COUNTERS as u32).filter(differs).count(),
-            self.0.len().min(COUNTERS),
-            found[counter(tile)],
-            wanted[counter(tile)],
-        )))
+        let describe = |Mismatch { index, expected, found, differing, .. }| {
+            let place = format_bytes(index as u64 * TILE_BYTES);
+            let further = if self.0.len() > COUNTERS { ", or a multiple of 64 MiB further on" } else { "" };
+            format!(
+                "{differing} of {} checksums differ from the oracle's. The first is of the 64 KiB at offset \
+                 {place}{further}: {found:#010x}, not {expected:#010x}",
+                self.0.len().min(COUNTERS),
+            )
+        };
+        let by_tile = || (0..COUNTERS as u32).map(counter);
+        compare(by_tile().map(|at| wanted[at]), by_tile().map(|at| found[at]), describe).map(Checked::Right)
     }
 }
 

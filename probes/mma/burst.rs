@@ -6,42 +6,22 @@
 use std::time::Duration;
 
 use super::product::Product;
-use crate::base::stats;
-use crate::base::sys::now_ns;
 use crate::measure::backend::{Batch, Device, Timing};
-use crate::measure::harness::{Checked, Harness, Result, Trial};
+use crate::measure::harness::{Checked, Harness, Result, Trial, WarmUp};
 
 /// Times a launch's length: a third of the full draw is under any power cap.
 const REST: f64 = 2.0;
-const MOST_WINDOWS: usize = 30;
 
 pub struct Burst<'a> {
     pub product: &'a Product,
     pub rests: bool,
 }
 
-impl Burst<'_> {
-    /// The median time of a launch over `window_ns`.
-    fn pace(&self, harness: &Harness, window_ns: u64) -> Result<f64> {
-        let (start_ns, mut times) = (now_ns(), Vec::new());
-        while times.is_empty() || now_ns() - start_ns < window_ns {
-            times.push(self.attempt(harness.device(), harness.nonce())?.elapsed_ns);
-        }
-        Ok(stats::median(&times).unwrap_or_default())
-    }
-}
-
-/// Works until the clock has stopped rising, then sees whether rests bring it down again.
-pub fn holds_clock_at_rest(harness: &Harness, product: &Product, window_ns: u64) -> Result<bool> {
-    let busy = Burst { product, rests: false };
-    let mut awake = busy.pace(harness, window_ns)?;
-    for _ in 0..MOST_WINDOWS {
-        let before = std::mem::replace(&mut awake, busy.pace(harness, window_ns)?);
-        if awake > 0.99 * before {
-            break;
-        }
-    }
-    Ok(Burst { product, rests: true }.pace(harness, 2 * window_ns)? < 1.05 * awake)
+/// Warms up until the clock has stopped rising, then sees whether rests bring it down again.
+pub fn holds_clock_at_rest(harness: &Harness, product: &Product, window_s: f64) -> Result<bool> {
+    let busy = harness.warm_up(product, WarmUp::UntilNoFaster(window_s))?;
+    let rested = harness.warm_up(&Burst { product, rests: true }, WarmUp::For(2.0 * window_s))?;
+    Ok(rested.median_ns < 1.05 * busy.median_ns)
 }
 
 impl Trial for Burst<'_> {

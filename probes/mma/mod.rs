@@ -156,9 +156,9 @@ impl Cases<'_> {
         let seconds = harness.params().number(if window == "burst" { "burst" } else { "seconds" }).unwrap_or_default();
         let launch_ns = peak_launch_ns(harness.device());
         let product = Product::new(harness.device(), variant, harness.nonce(), launch_ns.min(seconds * 1.6e8))?;
-        let series = Series::new("throughput", tags, product.gauge(), seconds);
+        let series = Series::new("throughput", tags, product.conversion(), seconds);
         let measured = if window == "burst" {
-            let wake = || burst::holds_clock_at_rest(harness, &product, (seconds.min(0.2) * 5e8) as u64);
+            let wake = || burst::holds_clock_at_rest(harness, &product, seconds.min(0.2) / 2.0);
             let rests = *self.rests.insert(self.rests.map_or_else(wake, Ok)?);
             harness.measure(&Series { loaded: !rests, ..series }, &Burst { product: &product, rests })?
         } else {

@@ -7,7 +7,7 @@ use super::oracle::{Operands, Oracle, answer};
 use super::packing::{pack, parameters, places};
 use crate::base::model::DeviceInfo;
 use crate::measure::backend::{Batch, Device, Grid, Language, Launch, Memory, Op, Role, Slice, Timing};
-use crate::measure::harness::{Checked, Gauge, Nonces, Result, Stop, Trial};
+use crate::measure::harness::{Checked, Conversion, Mismatch, Nonces, Result, Sizing, Trial, compare};
 
 /// Long enough that a launch's start and end cost under 0.3% of it.
 pub const LAUNCH_NS: f64 = 4e6;
@@ -91,21 +91,19 @@ impl Product {
             cycles: RefCell::default(),
         };
         device.write(&product.operands, bytemuck::cast_slice(&packed))?;
-        let nonces = Nonces::new(seed.into());
-        // The first launch may include compiling, and says nothing of the speed.
-        product.attempt(device, nonces.next())?;
-        for _ in 0..8 {
-            let gain = (launch_ns / product.attempt(device, nonces.next())?.elapsed_ns.max(1.0)).min(32.0);
-            let all_passes = f64::from(product.rounds) * f64::from(product.passes) * gain;
-            let rounds = (all_passes / f64::from(oracle.most_passes)).ceil().min(MOST_ROUNDS) as u32;
-            product.rounds = rounds.max(FEWEST_ROUNDS) | 1;
-            product.passes = ((all_passes / f64::from(product.rounds)) as u32).clamp(1, oracle.most_passes);
-            product.history = oracle.history(product.rounds, product.passes);
-            if gain < 1.2 {
-                break;
-            }
-        }
+        let sizing = Sizing { most_growth: 32.0, ..Sizing::to(launch_ns) };
+        sizing
+            .grow(&mut product, device, &Nonces::new(seed.into()), |product, factor| product.scale(factor, &oracle))?;
         Ok(product)
+    }
+
+    /// Multiplies the work, in rounds that are as long as exact sums allow.
+    fn scale(&mut self, factor: f64, oracle: &Oracle) {
+        let all_passes = f64::from(self.rounds) * f64::from(self.passes) * factor;
+        let rounds = (all_passes / f64::from(oracle.most_passes)).ceil().min(MOST_ROUNDS) as u32;
+        self.rounds = rounds.max(FEWEST_ROUNDS) | 1;
+        self.passes = ((all_passes / f64::from(self.rounds)) as u32).clamp(1, oracle.most_passes);
+        self.history = oracle.history(self.rounds, self.passes);
     }
 
     /// Of one launch. A multiply-add is two.
@@ -114,8 +112,8 @@ impl Product {
         passes * self.variant.shape().operations() as f64
     }
 
-    pub fn gauge(&self) -> Gauge {
-        Gauge::Operations(self.operations())
+    pub fn conversion(&self) -> Conversion {
+        Conversion::Operations(self.operations())
     }
 
     /// The time in cycles of each launch since the last call. Empty where the kernel reads no clock.
@@ -169,16 +167,15 @@ impl Trial for Product {
     }
 
     fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
-        let found = device.read(&self.answers)?;
-        let mut wrong = (0..).zip(&found).filter(|(worker, word)| **word != answer(self.history, *worker, nonce));
-        let Some((worker, word)) = wrong.next() else { return Ok(Checked::Right) };
-        Err(Stop::Wrong(format!(
-            "{} of {} warps gave a wrong digest of their sums; the first, in block {}, gave {word:#010x} for {:#010x}{}",
-            1 + wrong.count(),
-            found.len(),
-            worker / self.geometry.workers_per_block,
-            answer(self.history, worker, nonce),
-            self.caveat(device.info()),
-        )))
+        let describe = |Mismatch { index, expected, found, differing, compared }| {
+            format!(
+                "{differing} of {compared} warps gave a wrong digest of their sums; the first, in block {}, gave \
+                 {found:#010x} for {expected:#010x}{}",
+                index as u32 / self.geometry.workers_per_block,
+                self.caveat(device.info()),
+            )
+        };
+        let expected = (0..self.geometry.workers()).map(|worker| answer(self.history, worker, nonce));
+        compare(expected, device.read(&self.answers)?, describe).map(Checked::Right)
     }
 }

@@ -10,7 +10,7 @@ use super::{MEMORIES, ORDERS, kernels, levels, sizes};
 use crate::base::model::{Case, Severity};
 use crate::base::units::{MIB, format_bytes, format_quantity};
 use crate::measure::backend::{Memory, Slice};
-use crate::measure::harness::{Harness, Measured, Result, Stop, tags};
+use crate::measure::harness::{Harness, Measured, Result, Stop, WarmUp, tags};
 use crate::probes::file_page::scratch::ScratchFile;
 use crate::probes::memory::sizes::level;
 use crate::probes::stopwatch::Variant;
@@ -54,7 +54,7 @@ impl Cases<'_> {
         let harness = self.harness;
         let walk = self.walker.walk(harness, chain, self.place(&chain, buffer)?)?;
         if !self.is_warm.replace(true) {
-            harness.warm_up(&walk, (6.0 * self.seconds).min(0.3))?;
+            harness.warm_up(&walk, WarmUp::UntilSteady((6.0 * self.seconds).min(0.3)))?;
         }
         let (measured, cycles) = walk.measure(harness, metric, tags, self.seconds)?;
         match cycles {

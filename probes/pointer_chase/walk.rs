@@ -8,7 +8,9 @@ use super::kernels::{LINK, THREADS};
 use crate::base::model::Case;
 use crate::base::stats;
 use crate::measure::backend::{Batch, Device, Launch, Memory, Op, Role, Slice};
-use crate::measure::harness::{Budget, Checked, Gauge, Harness, Measured, Result, Series, Stop, Trial};
+use crate::measure::harness::{
+    Attempt, Budget, Checked, Conversion, Harness, Measured, Mismatch, Result, Series, Sizing, Trial, compare,
+};
 use crate::probes::stopwatch::{RECORD_BYTES, Record, Variant};
 
 /// A launch may find another SM's cache, or an emptied one, so it first touches every node. In a chain of more nodes
@@ -37,8 +39,6 @@ pub struct Walk<'a> {
     legs: u32,
     start: Cell<u32>,
     is_first: Cell<bool>,
-    /// The last launch's time for a hop, by its own timer.
-    hop_ns: Cell<Option<f64>>,
     /// Each launch's cycles for a hop.
     cycles: RefCell<Vec<f64>>,
 }
@@ -61,12 +61,12 @@ impl Walker {
 
     /// A walk through `memory`, which holds `chain`. A first launch finds how many hops make a good length.
     pub fn walk(&self, harness: &Harness, chain: Chain, memory: Slice) -> Result<Walk<'_>> {
-        let (start, hop_ns, cycles) = Default::default();
+        let (start, cycles) = Default::default();
         let (sum, is_first) = (chain.sum(), Cell::new(true));
-        let walk = Walk { walker: self, chain, memory, sum, legs: FEWEST_LEGS, start, is_first, hop_ns, cycles };
-        let launch_ns = walk.attempt(harness.device(), harness.nonce())?.elapsed_ns;
-        let leg_ns = walk.hop_ns.get().unwrap_or(launch_ns / walk.hops()) * f64::from(LEG);
-        let legs = if self.variant.has_timer { WALK_NS } else { LAUNCH_NS } / leg_ns;
+        let walk = Walk { walker: self, chain, memory, sum, legs: FEWEST_LEGS, start, is_first, cycles };
+        // One launch is enough, since the sweep that warms the caches lies outside its time.
+        let sizing = Sizing { discarded: 0, ..Sizing::to(if self.variant.has_timer { WALK_NS } else { LAUNCH_NS }) };
+        let legs = f64::from(FEWEST_LEGS) * sizing.estimate(&walk, harness.device(), harness.nonces())?;
         Ok(Walk { legs: (legs as u32).clamp(FEWEST_LEGS, MOST_LEGS), ..walk })
     }
 }
@@ -88,9 +88,10 @@ impl Walk<'_> {
         tags: &Case,
         seconds: f64,
     ) -> Result<(Measured, Option<f64>)> {
-        let gauge = if self.walker.variant.has_timer { Gauge::Reading } else { Gauge::Each(self.hops()) };
+        let conversion =
+            if self.walker.variant.has_timer { Conversion::Reported } else { Conversion::TimeOfEach(self.hops()) };
         self.cycles.take();
-        let series = Series { metric, tags: tags.clone(), gauge, budget: Budget::Warm(seconds), loaded: false };
+        let series = Series { metric, tags: tags.clone(), conversion, budget: Budget::Warm(seconds), loaded: false };
         let measured = harness.measure(&series, self)?;
         Ok((measured, stats::median(&self.cycles.take()).filter(|cycles| *cycles > 0.0)))
     }
@@ -119,25 +120,29 @@ impl Trial for Walk<'_> {
     fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
         let [end, trail] = self.chain.walked(self.start.get(), self.legs, nonce);
         let sum = nonce.wrapping_add(if self.swept() > 0 { self.sum } else { 0 });
-        let found = device.read(&self.walker.out)?;
-        let wanted = [("the node that it ended on", end), ("its trail", trail), ("the sum of all links", sum)];
-        if let Some(((what, wanted), found)) = wanted.into_iter().zip(found).find(|(wanted, found)| wanted.1 != *found)
-        {
-            let hops = self.hops();
-            return Err(Stop::Wrong(format!(
-                "after a walk of {hops} hops, {what} is {found:#010x}, not {wanted:#010x}"
-            )));
-        }
+        let proof = compare(
+            [end, trail, sum],
+            device.read(&self.walker.out)?,
+            |Mismatch { index, expected, found, .. }| {
+                let what = ["the node that it ended on", "its trail", "the sum of all links"][index];
+                format!("after a walk of {} hops, {what} is {found:#010x}, not {expected:#010x}", self.hops())
+            },
+        )?;
         self.start.update(|start| self.chain.place_after(start, self.legs * LEG));
         self.is_first.set(false);
 
         let record = Record::read(device, &self.walker.record)?[0];
         self.cycles.borrow_mut().push(f64::from(record.cycles) / self.hops());
         if !self.walker.variant.has_timer {
-            return Ok(Checked::Right);
+            return Ok(Checked::Right(proof));
         }
-        let hop_ns = record.elapsed_ns(device.info()).map(|elapsed| elapsed / self.hops());
-        self.hop_ns.set(hop_ns.ok());
-        Ok(hop_ns.map_or_else(Checked::Invalid, Checked::Reads))
+        Ok(Checked::Right(proof).reporting(record.elapsed_ns(device.info()).map(|elapsed| elapsed / self.hops())))
+    }
+
+    fn duration_ns(&self, attempt: &Attempt) -> f64 {
+        match attempt.checked {
+            Checked::Reports(_, hop_ns) => hop_ns * self.hops(),
+            _ => attempt.timing.elapsed_ns,
+        }
     }
 }

@@ -10,7 +10,7 @@ use crate::base::units::{GIB, MIB};
 use crate::measure::backend::{
     Batch, Device, Kernel, KernelSource, Launch, Memory, Op, Role, Shader, Slice, Timing, Wgsl,
 };
-use crate::measure::harness::{Checked, Result, Stop, Trial};
+use crate::measure::harness::{Checked, Result, Stop, Trial, compare};
 use crate::probes::memory::array::VECTOR_BYTES;
 use crate::probes::memory::pattern::{COUNTERS, TILE_BYTES};
 
@@ -165,17 +165,19 @@ impl Trial for Sweep<'_> {
             self.damage.replace(damage);
             return Err(Stop::Wrong(detail));
         }
-        let differing = self.wanted.borrow().iter().zip(&report).filter(|(wanted, found)| wanted != found).count();
-        if differing == 0 {
-            return Ok(Checked::Right);
+        let compared = compare(self.wanted.borrow().iter(), &report[..COUNTERS], |mismatch| {
+            format!(
+                "{} checksums differ from the oracle's though the device saw no wrong word, so it left work undone or \
+                 computed it wrongly",
+                mismatch.differing
+            )
+        });
+        if compared.is_err() {
+            // These segments now hold unknown data. Left so, the next launch would report them as bad memory.
+            let mut visited = self.visits.iter().take(self.field.segments.len());
+            visited.try_for_each(|visit| self.field.fill(device, visit.segment))?;
         }
-        // What these segments hold now is anyone's guess, and must not be blamed on the memory.
-        let visited = self.visits.iter().take(self.field.segments.len());
-        visited.into_iter().try_for_each(|visit| self.field.fill(device, visit.segment))?;
-        Err(Stop::Wrong(format!(
-            "{differing} checksums differ from the oracle's though the device saw no wrong word, so it left work \
-             undone or computed it wrongly"
-        )))
+        compared.map(Checked::Right)
     }
 }
 

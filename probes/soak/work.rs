@@ -7,7 +7,7 @@ use crate::base::model::{Case, Severity};
 use crate::base::sys::now_ns;
 use crate::base::units::{GIB, format_number, format_seconds};
 use crate::measure::backend::Timing;
-use crate::measure::harness::{Gauge, Harness, Measured, Result, Stop, Stream, Trial, tags};
+use crate::measure::harness::{Conversion, Harness, Measured, Result, Sizing, Stop, Trial, WindowedSeries, tags};
 use crate::probes::mma::{self, Product};
 
 /// Long enough that the host's check between two launches costs under 2% of the time.
@@ -25,7 +25,7 @@ struct Work<'a> {
     name: &'static str,
     /// For the whole run, and for each stage.
     metrics: [&'static str; 2],
-    stream: Stream<'a>,
+    series: WindowedSeries<'a>,
     rates: Trace,
     wrong_launches: u64,
 }
@@ -64,6 +64,7 @@ pub fn run(harness: &Harness) -> Result<()> {
     let field = Field::new(device, bytes, harness.nonce())?;
 
     let mut soak = Soak::new(harness, product.is_some(), (duration_s / window_s).ceil() as u64);
+    let sizing = Sizing { most_growth: 8.0, ..Sizing::to(launch_ns) };
     let (mut visits, mut stage) = (1, 0.0);
     while soak.elapsed_s() < duration_s && !soak.must_stop() {
         let until_s = ((soak.elapsed_s() / window_s).floor() + 1.0) * window_s;
@@ -73,8 +74,7 @@ pub fn run(harness: &Harness) -> Result<()> {
                 break;
             }
             if let Some(timing) = soak.sweep(&field.sweep(visits))?.filter(|timing| timing.elapsed_ns > 0.0) {
-                visits =
-                    (visits as f64 * (launch_ns / timing.elapsed_ns).min(8.0)).round().clamp(1.0, MOST_VISITS) as u64;
+                visits = (visits as f64 * sizing.factor(timing.elapsed_ns)).round().clamp(1.0, MOST_VISITS) as u64;
             }
             product.as_ref().map(|product| soak.multiply(product)).transpose()?;
         }
@@ -96,15 +96,15 @@ pub fn run(harness: &Harness) -> Result<()> {
 
 impl<'a> Soak<'a> {
     fn new(harness: &'a Harness<'a>, has_matrix: bool, windows: u64) -> Self {
-        let work = |name, metrics: [&'static str; 2], gauge| Work {
+        let work = |name, metrics: [&'static str; 2], conversion| Work {
             name,
             metrics,
-            stream: harness.stream(metrics[0], gauge, windows),
+            series: harness.windowed_series(metrics[0], conversion, windows),
             rates: Trace::default(),
             wrong_launches: 0,
         };
-        let mut works = vec![work("memory", ["bandwidth", "bandwidth_at"], |bytes| Gauge::Bytes(bytes as u64))];
-        works.extend(has_matrix.then(|| work("matrix", ["throughput", "throughput_at"], Gauge::Operations)));
+        let mut works = vec![work("memory", ["bandwidth", "bandwidth_at"], |bytes| Conversion::Bytes(bytes as u64))];
+        works.extend(has_matrix.then(|| work("matrix", ["throughput", "throughput_at"], Conversion::Operations)));
         let (damage, temperature, power, clock, throttling) = Default::default();
         Self { harness, start_ns: now_ns(), works, damage, busy_ns: 0.0, temperature, power, clock, throttling }
     }
@@ -143,21 +143,21 @@ impl<'a> Soak<'a> {
 
     fn sweep(&mut self, sweep: &Sweep) -> Result<Option<Timing>> {
         let outcome = match sweep.is_timed {
-            true => self.works[0].stream.launch(sweep, sweep.bytes() as f64),
-            false => sweep.attempt(self.harness.device(), self.harness.nonce()),
+            true => self.works[0].series.launch(sweep, sweep.bytes() as f64),
+            false => sweep.attempt(self.harness.device(), self.harness.nonce()).map(|attempt| attempt.timing),
         };
         self.damage.add(sweep.damage.take());
         self.judge(0, outcome)
     }
 
     fn multiply(&mut self, product: &Product) -> Result<()> {
-        let outcome = self.works[1].stream.launch(product, product.operations());
+        let outcome = self.works[1].series.launch(product, product.operations());
         self.judge(1, outcome).map(drop)
     }
 
     /// Calls `record` with what has been measured so far, unless something was wrong.
     fn if_sound(&self, record: impl FnOnce(&[&Measured]) -> Result<()>) -> Result<()> {
-        match self.works[0].stream.so_far() {
+        match self.works[0].series.so_far() {
             Ok(measured) if self.is_sound() => record(&[&measured]),
             _ => Ok(()),
         }
@@ -165,7 +165,7 @@ impl<'a> Soak<'a> {
 
     fn close_window(&mut self) -> Result<()> {
         for work in self.works.iter_mut().filter(|work| work.wrong_launches == 0) {
-            work.rates.push(work.stream.close_window());
+            work.rates.push(work.series.close_window());
         }
         let (meter, at_s) = (self.harness.meter(), self.elapsed_s());
         self.temperature.push(meter.temp_c().ok());
@@ -219,7 +219,7 @@ impl<'a> Soak<'a> {
         }
         let on_gpu = if harness.info().is_gpu() { Severity::Warn } else { Severity::Note };
         for work in &self.works {
-            let measured = work.stream.finish()?;
+            let measured = work.series.finish()?;
             let Some((steady, peak)) = work.rates.steady().zip(work.rates.peak) else { continue };
             harness.derive("sustained", &tags([("work", work.name.into())]), steady / peak, &[&measured])?;
             if steady < LEAST_SUSTAINED * peak {

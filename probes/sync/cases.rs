@@ -6,11 +6,13 @@ use crate::base::model::{Case, Severity};
 use crate::base::stats;
 use crate::base::units::{format_quantity, format_seconds};
 use crate::measure::backend::{Calibration, Submit, Wait};
-use crate::measure::harness::{Budget, Gauge, Harness, Result, Series, Stop, Trial, tags};
+use crate::measure::harness::{Budget, Conversion, Harness, Result, Series, Sizing, Stop, WarmUp, tags};
 
 /// About a millisecond on a GPU.
 const TRIAL_ROUNDS: u64 = 25_000;
-const USUAL_ROUND_NS: f64 = 40.0;
+const USUAL_ROUNDS_PER_S: f64 = 25e6;
+/// No device takes a round's 16 dependent steps in under 4 ns, whatever its timestamps say.
+const MOST_ROUNDS_PER_S: f64 = 250e6;
 pub const FEWEST_WAITS: f64 = 5.0;
 const MOST_WAITS: f64 = 200.0;
 /// A thread that sleeps through a kernel this long uses next to no CPU.
@@ -38,31 +40,36 @@ impl Cases<'_> {
     fn trip(&self, metrics: [&'static str; 2], tags: &Case, trial: &Submitted) {
         let harness = self.harness;
         harness.case(&metrics[..1], tags, || {
-            let (gauge, budget) = (Gauge::Each(1.0), Budget::Warm(self.seconds));
-            let series = Series { metric: metrics[0], tags: tags.clone(), gauge, budget, loaded: false };
+            let (conversion, budget) = (Conversion::TimeOfEach(1.0), Budget::Warm(self.seconds));
+            let series = Series { metric: metrics[0], tags: tags.clone(), conversion, budget, loaded: false };
             let measured = harness.measure(&series, trial)?;
             harness.derive(metrics[1], tags, typical(trial, |seen| seen.submit_ns) / 1e3, &[&measured])
         });
     }
 
-    /// The device's time for one round of work, once its clock has settled.
-    fn round_ns(&self) -> Result<f64> {
+    /// The rounds of work that the device does in a second, once its clock has settled.
+    fn rounds_per_s(&self) -> Result<f64> {
         let (harness, work) = (self.harness, self.work.of_rounds(self.harness.device(), TRIAL_ROUNDS));
-        harness.warm_up(&work, self.seconds.min(0.3))?;
-        let times = (0..3).map(|_| Ok(work.attempt(harness.device(), harness.nonce())?.elapsed_ns));
-        let elapsed_ns = stats::median(&times.collect::<Result<Vec<_>>>()?).unwrap_or_default();
-        // No device takes 16 dependent steps in less, whatever its timestamps say.
-        Ok((elapsed_ns / TRIAL_ROUNDS as f64).max(4.0))
+        harness.warm_up(&work, WarmUp::UntilSteady(self.seconds.min(0.3)))?;
+        let most_growth = MOST_ROUNDS_PER_S / TRIAL_ROUNDS as f64;
+        let sizing = Sizing { most_growth, discarded: 0, samples: 3, ..Sizing::to(1e9) };
+        Ok(TRIAL_ROUNDS as f64 * sizing.estimate(&work, harness.device(), harness.nonces())?)
     }
 
     /// The lag in microseconds, and the share of a CPU that the wait took.
-    fn wake(&self, tags: &Case, kernel_s: f64, round_ns: f64) -> Result<(f64, f64)> {
+    fn wake(&self, tags: &Case, kernel_s: f64, rounds_per_s: f64) -> Result<(f64, f64)> {
         let (harness, device) = (self.harness, self.harness.device());
         Calibration::best_of(|| device.clock_calibration()?.calibrate())?;
-        let trial = Submitted::new(self.work.of_rounds(device, (kernel_s * 1e9 / round_ns) as u64), Submit::Stamped);
+        let trial = Submitted::new(self.work.of_rounds(device, (kernel_s * rounds_per_s) as u64), Submit::Stamped);
         let waits = (self.seconds / kernel_s).clamp(FEWEST_WAITS, MOST_WAITS) as usize;
         let budget = Budget::Launches(waits);
-        let series = Series { metric: "wake_lag", tags: tags.clone(), gauge: Gauge::Each(1.0), budget, loaded: false };
+        let series = Series {
+            metric: "wake_lag",
+            tags: tags.clone(),
+            conversion: Conversion::TimeOfEach(1.0),
+            budget,
+            loaded: false,
+        };
         let lag = harness.measure(&series, &trial).map_err(|stop| {
             let seen = trial.seen.borrow();
             let is_lost = |seen: &Seen| (-seen.error_ns..=0.0).contains(&seen.lag_ns);
@@ -87,11 +94,11 @@ impl Cases<'_> {
         Ok((lag.median, cpu_share))
     }
 
-    fn wakes(&self, wait: Wait, round_ns: f64) {
+    fn wakes(&self, wait: Wait, rounds_per_s: f64) {
         let harness = self.harness;
         let wake = |kernel_s: f64| {
             let tags = self.tags(tags([("kernel", kernel_s.into())]));
-            Some((kernel_s, harness.case(&["wake_lag"], &tags, || self.wake(&tags, kernel_s, round_ns))?))
+            Some((kernel_s, harness.case(&["wake_lag"], &tags, || self.wake(&tags, kernel_s, rounds_per_s))?))
         };
         let lags: Vec<_> = super::numbers(harness.params(), "kernels").filter_map(wake).collect();
         let Some((kernel_s, (lag_us, cpu_share))) = lags.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)) else { return };
@@ -131,12 +138,13 @@ pub fn run(harness: &Harness) -> Result<()> {
         let plain = cases.tags(Case::new());
         harness.case(&["wake_lag", "launch"], &plain, || {
             waiting.set_wait(wait)?;
-            let round_ns = harness.case(&["wake_lag"], &plain, || cases.round_ns()).unwrap_or(USUAL_ROUND_NS);
+            let rounds_per_s =
+                harness.case(&["wake_lag"], &plain, || cases.rounds_per_s()).unwrap_or(USUAL_ROUNDS_PER_S);
             if params.selects("metrics", "launch") {
                 cases.trip(["launch", "submit"], &plain, &Submitted::new(work.clone(), Submit::Direct));
             }
             if params.selects("metrics", "wake_lag") {
-                cases.wakes(wait, round_ns);
+                cases.wakes(wait, rounds_per_s);
             }
             let graphs = params.selects("metrics", "graph") && Some(mode) == with_graphs;
             for nodes in super::numbers(params, "nodes").filter(|_| graphs) {

@@ -8,7 +8,7 @@ use crate::measure::backend::{
     Batch, Calibration, Clock, Device, Kernel, KernelSource, Launch, Memory, Op, Role, Shader, Slice, Submit, Timing,
     Wgsl,
 };
-use crate::measure::harness::{Checked, Result, Stop, Trial};
+use crate::measure::harness::{Checked, Mismatch, Result, Trial, compare};
 use crate::probes::spin;
 
 pub static SPIN: LazyLock<Kernel> = LazyLock::new(|| {
@@ -61,12 +61,12 @@ impl Trial for Work {
     fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
         let step = |value: u32, (key, rounds): (u32, &u32)| spin::after(value.wrapping_add(key), (*rounds).into());
         let (wanted, found) = ((0..).zip(&self.rounds).fold(nonce, step), device.read(&self.state)?);
-        let (launches, counted) = (self.rounds.len(), found[1].wrapping_sub(nonce));
-        match (counted as usize == launches, found[0] == wanted) {
-            (true, true) => Ok(Checked::Right),
-            (false, _) => Err(Stop::Wrong(format!("the counter shows {counted} launches, not {launches}"))),
-            _ => Err(Stop::Wrong(format!("the launches left the value {:#010x}, not {wanted:#010x}", found[0]))),
-        }
+        let (expected, found) = ([self.rounds.len() as u32, wanted], [found[1].wrapping_sub(nonce), found[0]]);
+        let describe = |Mismatch { index, expected, found, .. }| match index {
+            0 => format!("the counter shows {found} launches, not {expected}"),
+            _ => format!("the launches left the value {found:#010x}, not {expected:#010x}"),
+        };
+        compare(expected, found, describe).map(Checked::Right)
     }
 }
 
@@ -124,6 +124,6 @@ impl Trial for Submitted {
     fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
         let checked = self.work.check(device, nonce)?;
         let is_early = self.seen.borrow().last().is_some_and(|seen| seen.work_ns < -seen.error_ns);
-        Ok(if is_early { Checked::Invalid("its end is stamped before its submission") } else { checked })
+        Ok(if is_early { checked.reporting(Err("its end is stamped before its submission")) } else { checked })
     }
 }

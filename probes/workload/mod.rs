@@ -19,7 +19,7 @@ use super::{Probe, Run};
 use crate::base::model::{Backend, Case, CaseRole, DeviceKind, Kind, MetricSpec, ParamSpec, ProbeSpec, Severity};
 use crate::base::units::format_quantity;
 use crate::measure::backend::{Batch, Device, Memory};
-use crate::measure::harness::{Budget, Checked, Gauge, Harness, Measured, Result, Series, Stop, Trial, tags};
+use crate::measure::harness::{Budget, Checked, Conversion, Harness, Measured, Result, Series, Stop, Trial, tags};
 use crate::tools::occupancy::{Demand, Limits};
 
 pub static PROBE: Probe = Probe {
@@ -132,11 +132,11 @@ impl Trial for Watched {
     }
 
     fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
-        self.saxpy.check(device, nonce)?;
+        let checked = self.saxpy.check(device, nonce)?;
         let ledger = self.saxpy.ledger.as_ref().map(|(ledger, _)| device.read(ledger)).transpose()?.unwrap_or_default();
-        let Some(found) = residence::read(&ledger, self.sampled_from) else { return Ok(Checked::Right) };
+        let Some(found) = residence::read(&ledger, self.sampled_from) else { return Ok(checked) };
         self.most_units.update(|most| most.max(found.units));
-        Ok(Checked::Reads(100.0 * found.warps_per_unit / f64::from(self.warps_per_unit)))
+        Ok(checked.reporting(Ok(100.0 * found.warps_per_unit / f64::from(self.warps_per_unit))))
     }
 }
 
@@ -162,7 +162,7 @@ fn occupancy(harness: &Harness, knobs: &Knobs, saxpy: &Saxpy, tags: &Case) -> Re
     saxpy.ledger = Some((harness.device().alloc(Memory::Device, residence::LEDGER_BYTES)?.whole(), every));
     let watched =
         Watched { saxpy, warps_per_unit, sampled_from: (every > 1).then_some(blocks), most_units: Cell::new(0) };
-    let series = Series::new("achieved_occupancy", tags, Gauge::Reading, knobs.seconds);
+    let series = Series::new("achieved_occupancy", tags, Conversion::Reported, knobs.seconds);
     let achieved = harness.measure(&Series { budget: Budget::Launches(WATCHED_LAUNCHES), ..series }, &watched)?;
     harness.derive("theoretical_occupancy", tags, 100.0 * theoretical, &[&achieved])?;
     let units_used = harness.info().units.map(|units| watched.most_units.get() as f64 / f64::from(units));
@@ -177,7 +177,7 @@ fn occupancy(harness: &Harness, knobs: &Knobs, saxpy: &Saxpy, tags: &Case) -> Re
 
 fn peak(harness: &Harness, knobs: &Knobs, tags: &Case) -> Result<Measured> {
     let triad = Pass::triad(harness, knobs.peak_bytes)?.tuned(harness, "peak", knobs.seconds / 2.0)?;
-    harness.measure(&Series::new("peak", tags, triad.gauge(), knobs.seconds), &triad)
+    harness.measure(&Series::new("peak", tags, triad.conversion(), knobs.seconds), &triad)
 }
 
 fn measure(harness: &Harness, knobs: Knobs, tags: &Case, peak: Option<Measured>) -> Result<()> {
@@ -187,7 +187,8 @@ fn measure(harness: &Harness, knobs: Knobs, tags: &Case, peak: Option<Measured>)
     }
     let saxpy = Saxpy::new(harness, knobs)?;
     let bytes = saxpy.useful_bytes();
-    let bandwidth = harness.measure(&Series::new("bandwidth", tags, Gauge::Bytes(bytes), knobs.seconds), &saxpy)?;
+    let bandwidth =
+        harness.measure(&Series::new("bandwidth", tags, Conversion::Bytes(bytes), knobs.seconds), &saxpy)?;
     let duration_s = bytes as f64 / (bandwidth.median * 1e9);
     harness.derive("duration", tags, duration_s * 1e6, &[&bandwidth])?;
     let signs = harness.case(&OCCUPANCY, tags, || occupancy(harness, &knobs, &saxpy, tags)).unwrap_or_default();

@@ -38,6 +38,16 @@ pub enum Clock {
     Host,
 }
 
+impl Clock {
+    /// As records spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Device => "device",
+            Self::Host => "host",
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Timing {
     /// As the clock gave it, so it may be zero or negative.

@@ -1,19 +1,32 @@
-//! The one place that times and judges. A timing is emitted only through [`Harness::measure`], which takes the
-//! oracle with the work, and work that fails its oracle never enters a statistic.
+//! The one place that warms up, sizes, times and records launches. A timing is recorded only from a [`Trial`], which
+//! holds the oracle with the work. Work that fails its oracle never enters a statistic, and a record is marked as
+//! verified only from the oracle's [`Verified`].
 
+mod conversion;
 mod energy;
+mod oracle;
 mod pacer;
 mod search;
 mod series;
-mod stream;
+mod sizing;
+mod summary;
+#[cfg(test)]
+mod tests;
 mod trial;
+mod warm_up;
+mod windowed;
 
 use std::cell::{Cell, RefCell};
 
+pub use conversion::Conversion;
+pub use oracle::{Checked, Mismatch, Verified, compare};
 pub use pacer::Budget;
-pub use series::{Gauge, Measured, Series};
-pub use stream::Stream;
-pub use trial::{Checked, Nonces, Stop, Trial};
+pub use series::Series;
+pub use sizing::Sizing;
+pub use summary::Measured;
+pub use trial::{Attempt, Nonces, Stop, Trial};
+pub use warm_up::WarmUp;
+pub use windowed::WindowedSeries;
 
 use crate::base::model::{Case, DeviceInfo, Finding, Job, Params, ProbeSpec, Severity, StepStatus, Value, Verdict};
 use crate::base::sys::{cpus, now_ns};
@@ -118,6 +131,10 @@ impl<'a> Harness<'a> {
         self.nonces.next()
     }
 
+    pub fn nonces(&self) -> &Nonces {
+        &self.nonces
+    }
+
     /// Runs one case, so that however it ends the others still run. If it stops, each of `metrics` that it has not
     /// measured is recorded with the reason.
     pub fn case<T>(&self, metrics: &[&str], tags: &Case, run: impl FnOnce() -> Result<T>) -> Option<T> {
@@ -153,8 +170,8 @@ impl<'a> Harness<'a> {
         if !value.is_finite() {
             return Err(Stop::Failed(format!("{metric} came out as {value}")));
         }
-        let verified = !from.is_empty() && from.iter().all(|measured| measured.is_verified());
-        self.emit_result(tags, Measure { verified, ..self.measure_of(metric, tags, Some(value)) });
+        let proof = from.iter().map(|measured| measured.proof).reduce(Option::and).flatten();
+        self.emit_result(tags, self.measure_of(metric, tags, Some(value), proof));
         Ok(())
     }
 
@@ -207,10 +224,12 @@ impl<'a> Harness<'a> {
         tags.clone().into_iter().chain(pinned).collect()
     }
 
-    fn measure_of(&self, metric: &str, tags: &Case, value: Option<f64>) -> Measure {
+    /// The only place that sets `verified`.
+    fn measure_of(&self, metric: &str, tags: &Case, value: Option<f64>, proof: Option<Verified>) -> Measure {
         Measure {
             name: metric.into(),
             value,
+            verified: proof.is_some(),
             unit: self.unit(metric).into(),
             tags: self.full_case(tags),
             ..Measure::default()

@@ -1,7 +1,7 @@
 //! A short, recorded search for the fastest of several ways to do the same work. No device is assumed to be like
 //! another.
 
-use super::{Harness, Result, Stop, Trial};
+use super::{Attempt, Harness, Result, Stop, Trial};
 use crate::base::stats;
 use crate::base::sys::now_ns;
 use crate::results::record::Event;
@@ -20,7 +20,7 @@ impl Harness<'_> {
         for _ in (0..rounds).take_while(|round| *round < 2 || ((now_ns() - start_ns) as f64) < seconds * 1e9) {
             for (label, trial, mut times) in std::mem::take(&mut field) {
                 match trial.attempt(self.device(), self.nonce()) {
-                    Ok(timing) => {
+                    Ok(Attempt { timing, .. }) => {
                         times.extend(Some(timing.elapsed_ns).filter(|elapsed| *elapsed > 0.0));
                         field.push((label, trial, times));
                     }

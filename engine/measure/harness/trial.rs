@@ -1,8 +1,8 @@
-//! Work and its oracle, as one thing.
+//! A trial: the work of one launch, together with the oracle that checks it.
 
 use std::cell::Cell;
 
-use super::Result;
+use super::{Checked, Result};
 use crate::measure::backend::{self, Batch, Device, Timing};
 
 /// Why a case has no result.
@@ -27,39 +27,40 @@ impl From<backend::Error> for Stop {
     }
 }
 
-/// An oracle's word on a launch that it does not reject.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Checked {
-    Right,
-    /// Right, and the launch reports its own value, such as a count of cycles.
-    Reads(f64),
-    /// Right, but its own timing cannot be used, for this reason.
-    Invalid(&'static str),
-    /// There is nothing to check.
-    Unchecked,
+/// One launch that the oracle did not reject.
+#[derive(Debug, Clone, Copy)]
+pub struct Attempt {
+    pub timing: Timing,
+    pub checked: Checked,
 }
 
 pub trait Trial {
     /// The work of one launch, with its outputs poisoned first. Its result must depend on the nonce.
     fn batch(&self, nonce: u32) -> Result<Batch>;
 
-    /// The oracle. It rejects a launch with [`Stop::Wrong`].
+    /// The oracle. It gives the output to [`super::compare`], which either rejects the launch or proves it right.
     fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked>;
 
-    /// One batch on one device, unless the trial is about how work is submitted.
+    /// Runs the batch and waits for it. A trial overrides this if it times its work in another way.
     fn launch(&self, device: &dyn Device, nonce: u32) -> Result<Timing> {
         device.enqueue(self.batch(nonce)?)?;
         Ok(device.wait()?)
     }
 
     /// Launches once and checks, recording nothing.
-    fn attempt(&self, device: &dyn Device, nonce: u32) -> Result<Timing> {
+    fn attempt(&self, device: &dyn Device, nonce: u32) -> Result<Attempt> {
         let timing = self.launch(device, nonce)?;
-        self.check(device, nonce).map(|_| timing)
+        Ok(Attempt { timing, checked: self.check(device, nonce)? })
+    }
+
+    /// How long a launch took, for sizing the next. A trial whose kernel times itself gives that time instead.
+    fn duration_ns(&self, attempt: &Attempt) -> f64 {
+        attempt.timing.elapsed_ns
     }
 }
 
-/// Words from a seed. None is zero, and none comes twice in four thousand million.
+/// A new word for each launch, so that an earlier launch's output cannot pass for it. None is zero, and none repeats
+/// within 2^32.
 pub struct Nonces(Cell<u32>);
 
 impl Nonces {
