@@ -2,6 +2,7 @@
 
 pub mod assets;
 pub mod boards;
+pub mod lists;
 pub mod model;
 pub mod stats;
 pub mod sys;

@@ -29,7 +29,7 @@ pub fn each_save(mut once: impl FnMut(&mut Watch, &Stop) -> Outcome) -> Outcome 
         }
         first = false;
         let files: Vec<_> = watch.files().map(|file| printable(file.as_str())).collect();
-        output::progress(format_args!("watching {}; Ctrl-C ends it", crate::results::analysis::some_of(&files, ", ")));
+        output::progress(format_args!("watching {}; Ctrl-C ends it", crate::base::lists::some_of(&files, ", ")));
         match watch.next_save(&stop) {
             Ok(file) => output::progress(format_args!("\n── {} changed", printable(file.as_str()))),
             Err(signal) => return Ok(Exit::Signal(signal)),

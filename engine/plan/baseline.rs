@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::spell;
+use super::format;
 use crate::base::model::{Better, Bound, Case, Entry, Expectation, Kind, MetricRole, Plan, ProbeSpec, Value};
 use crate::base::units::{format_number, format_quantity};
 use crate::results::record::{RunResult, Summary};
 
-/// More sizes or times than this, of a probe's own choosing, make a curve.
+/// Results at more sizes or times than this, chosen by the probe and not by a sweep, count as a curve.
 const MOST_POINTS: usize = 4;
 
 /// Replaces the limits of `plan`, which `summary` is a run of. Those with `of=` compare conditions, and so stay.
@@ -55,7 +55,7 @@ fn swept_values(entry: &Entry) -> BTreeMap<String, BTreeSet<String>> {
     values
 }
 
-/// A curve's points move with the memory that is free, and are noisy where it steps. Other metrics sum it up.
+/// A curve gets no limits: its sizes depend on the free memory, and its values are noisy near a cache's edge.
 fn is_curve(results: &[&RunResult], sweeps: &BTreeMap<String, BTreeSet<String>>, spec: &ProbeSpec) -> bool {
     spec.case_keys.iter().any(|(key, kind)| {
         let values: BTreeSet<_> = results.iter().filter_map(|result| Some(result.case.get(key)?.to_string())).collect();
@@ -74,7 +74,7 @@ fn selectors(results: &[&RunResult], sweeps: &BTreeMap<String, BTreeSet<String>>
     let is_spelt = |key: &String, value: &Value| match sweeps.get(key) {
         Some(values) => values.contains(&value.to_string()),
         None => spec.case_keys.iter().any(|(name, kind)| {
-            let read = kind.read(&spell::value(Some(*kind), value).into());
+            let read = kind.read(&format::value(Some(*kind), value).into());
             name == key && read.is_ok_and(|read| read.to_string() == value.to_string())
         }),
     };
@@ -85,7 +85,7 @@ fn selectors(results: &[&RunResult], sweeps: &BTreeMap<String, BTreeSet<String>>
     results.iter().map(selector).collect()
 }
 
-/// Each distinct selector with all that it selects, which is more than its own result where cases have unlike keys.
+/// Each distinct selector, and the results that it selects. That may be several, where cases have different keys.
 fn selections<'a>(results: &[&'a RunResult], selectors: Vec<Case>) -> Vec<(Case, Vec<&'a RunResult>)> {
     let name = |keys: &[&String], case: &Case| {
         keys.iter().map(|key| ((*key).clone(), case.get(*key).cloned())).collect::<Vec<_>>()
@@ -119,7 +119,7 @@ fn limit(results: &[&RunResult], margin_pct: f64, run_id: &str) -> Option<(Bette
     Some((better, sign * rounded_down(limit) + 0.0, source))
 }
 
-/// To the digits that a report shows.
+/// Rounds down to the digits that a report shows.
 fn rounded_down(value: f64) -> f64 {
     let rounded = |value: f64| format_number(value).replace(',', "").parse().unwrap_or(value);
     if rounded(value) <= value { rounded(value) } else { rounded(value - value.abs() * 5e-4).min(value) }

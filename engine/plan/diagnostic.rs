@@ -10,7 +10,7 @@ use crate::base::units::printable;
 
 /// More than this many errors help nobody, and each costs a search for the nearest name.
 const MOST_PROBLEMS: usize = 1000;
-/// How much of a long line is shown on each side of the fault.
+/// How much of a long line is shown on each side of the error.
 const CONTEXT_CHARS: usize = 70;
 
 /// A byte offset into one of the plan's files.
@@ -53,7 +53,7 @@ pub enum Code {
 pub struct Diagnostic {
     /// Null for the command line.
     pub file: Option<String>,
-    /// From 1; null where the fault is not in the file's text.
+    /// From 1; null where the error is not in the file's text.
     pub line: Option<usize>,
     /// From 1, in characters.
     pub column: Option<usize>,
@@ -80,7 +80,7 @@ impl fmt::Display for Diagnostic {
     }
 }
 
-/// Every fault of one plan, in the order of its files. Never empty.
+/// Every error of one plan, in the order of its files. Never empty.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Diagnostics(pub Vec<Diagnostic>);
 
@@ -98,7 +98,7 @@ impl fmt::Display for Diagnostics {
 
 impl std::error::Error for Diagnostics {}
 
-/// A set, since each point of a sweep meets the same fault again.
+/// A set, since each point of a sweep meets the same error again.
 #[derive(Default)]
 pub(super) struct Problems(BTreeSet<(At, Code, String)>);
 
@@ -164,7 +164,7 @@ fn excerpt(before: &str, after: &str) -> (String, String) {
     (format!("{before}{after}"), format!("{}^", " ".repeat(before.chars().count())))
 }
 
-/// The known name that `name` may be a slip for.
+/// The known name that `name` may be a typo of.
 pub(super) fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let plain = |text: &str| text.chars().take(48).collect::<String>().to_lowercase().replace('-', "_");
     let wanted = plain(name);

@@ -21,7 +21,7 @@ pub(super) struct Gathered {
 
 struct Gatherer<'a> {
     loader: &'a dyn Loader,
-    /// Those of the files that are being read, which an `include` may use.
+    /// The variables of the files that are being read, which an `include` may use.
     vars: Vars,
     seen: HashSet<Utf8PathBuf>,
     /// The identity and path of each file that is being read, outermost first.

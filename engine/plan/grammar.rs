@@ -1,5 +1,9 @@
 //! Every key of the plan language, once. Both the check of a file's shape and the JSON Schema are made from it.
 
+use strum::VariantNames;
+
+use crate::base::model::{Better, GpuWork, LoadName, OnFailure, OutputStream, StepOrder, WhenBusy};
+
 pub(super) struct Key {
     pub name: &'static str,
     pub shape: Shape,
@@ -45,14 +49,6 @@ const fn table(positional: &'static [&'static str], required: &'static [&'static
     Table { positional, required, keys, open: false }
 }
 
-pub(super) const ORDERS: &[&str] = &["interleaved", "grouped", "shuffled"];
-pub(super) const WHEN_BUSY: &[&str] = &["refuse", "wait", "quiet", "share"];
-pub(super) const ON_FAILURE: &[&str] = &["continue", "stop"];
-pub(super) const LOAD_KINDS: &[&str] = &["cpu", "mem", "io", "gpu", "command"];
-pub(super) const GPU_WORK: &[&str] = &["memory", "matrix", "mixed"];
-pub(super) const BETTER: &[&str] = &["higher", "lower"];
-pub(super) const STREAMS: &[&str] = &["stdout", "stderr"];
-
 pub(super) const FILE: Table = table(&[], &[], &[&[
     key("plan", Shape::Table(&PLAN), "The plan's name and description"),
     key("include", List, "Other plan files, in either syntax, relative to this one"),
@@ -88,14 +84,14 @@ const SETTLE: Table = table(&["for"], &[], &[&[
 ]]);
 
 pub(super) const POLICY: &[Key] = &[
-    key("order", Choice(ORDERS), "The order of the cells; interleaved by default"),
+    key("order", Choice(StepOrder::VARIANTS), "The order of the cells; interleaved by default"),
     key("seed", One, "Fixes the data, and the shuffled order"),
-    key("when-busy", Choice(WHEN_BUSY), "What to do when another process holds the GPU; refuse by default"),
+    key("when-busy", Choice(WhenBusy::VARIANTS), "What to do when another process holds the GPU; refuse by default"),
     key("max-busy", One, "The utilisation up to which the GPU counts as quiet; \"5%\" by default"),
     key("wait-limit", One, "How long to wait for a busy GPU; \"10m\" by default"),
     key("deadline", One, "After this long, the rest is left for `resume`"),
     key("memory-floor", One, "The memory that the host always keeps: a size or a percentage"),
-    key("on-failure", Choice(ON_FAILURE), "Whether the plan goes on after a failed step; continue by default"),
+    key("on-failure", Choice(OnFailure::VARIANTS), "Whether the plan goes on after a failed step; continue by default"),
     key("sample-every", One, "The telemetry interval; \"1s\" by default"),
 ];
 
@@ -106,13 +102,13 @@ const CONDITION: Table = table(&["name"], &["name"], &[&[
 ]]);
 
 const LOAD: Table = table(&["kind"], &["kind"], &[&[
-    key("kind", Choice(LOAD_KINDS), "What it keeps busy"),
+    key("kind", Choice(LoadName::VARIANTS), "What it keeps busy"),
     key("cpus", List, "The CPUs that it runs on, such as \"0-3,10\""),
     key("percent", One, "cpu: the share of its CPUs; mem: the share of memory in use; gpu: the same as duty"),
     key("size", One, "mem: the bytes to hold; io: the file's size; gpu: the buffer's size"),
     key("stream", Flag, "mem: read the memory over and over"),
     key("duty", One, "gpu: the share of the time that it works"),
-    key("work", Choice(GPU_WORK), "gpu: the kind of work; mixed by default"),
+    key("work", Choice(GpuWork::VARIANTS), "gpu: the kind of work; mixed by default"),
     key("run", List, "command: the program and its arguments"),
     key("env", Map { lists: false }, "command: further environment variables"),
     key("dir", One, "command: the folder that it starts in; by default this file's"),
@@ -164,8 +160,8 @@ const METRIC: Table = table(&["name"], &["name", "pattern"], &[&[
     key("name", One, "What reports and `expect` call it"),
     key("pattern", One, "A regular expression; the first group of its last match is the number"),
     key("unit", One, "The number's unit, such as \"tok/s\""),
-    key("better", Choice(BETTER), "Which way is good; by default lower for a duration, and otherwise higher"),
-    key("stream", Choice(STREAMS), "Where to look; stdout by default"),
+    key("better", Choice(Better::VARIANTS), "Which way is good; by default lower for a duration, and otherwise higher"),
+    key("stream", Choice(OutputStream::VARIANTS), "Where to look; stdout by default"),
 ]]);
 
 const VERIFY: Table = table(&[], &[], &[&[

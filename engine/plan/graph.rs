@@ -148,7 +148,7 @@ pub fn schedule(plan: &Plan) -> Vec<Step> {
     order.into_iter().filter_map(|node| steps[node.index()].take()).collect()
 }
 
-/// One shortest cycle from each knot of entries, where `after[n]` lists those that entry `n` waits for.
+/// One shortest cycle from each strongly connected group of entries, where `after[n]` lists those that entry `n` waits for.
 pub(super) fn cycles(after: &[Vec<usize>]) -> Vec<Vec<usize>> {
     let edges = after.iter().enumerate().flat_map(|(from, all)| all.iter().map(move |to| (from as u32, *to as u32)));
     let knots = petgraph::algo::kosaraju_scc(&DiGraph::<(), ()>::from_edges(edges));

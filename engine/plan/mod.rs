@@ -11,6 +11,8 @@ mod estimate;
 mod gather;
 #[rustfmt::skip]
 mod grammar;
+mod detect;
+mod format;
 mod graph;
 mod kdl;
 mod pasted;
@@ -18,9 +20,7 @@ mod resolve;
 mod schema;
 mod shape;
 mod single;
-mod sniff;
 mod source;
-mod spell;
 #[cfg(test)]
 mod tests;
 mod toml;
@@ -31,6 +31,7 @@ mod write;
 use camino::Utf8Path;
 
 pub use baseline::baseline;
+pub use detect::{Role, role};
 pub use diagnostic::{Code, Diagnostic, Diagnostics, suggestion};
 pub use diff::{Change, ChangeKind, Effect, diff};
 pub use estimate::Estimator;
@@ -38,13 +39,12 @@ pub use graph::schedule;
 pub use resolve::stem;
 pub use schema::schema;
 pub use single::{Single, single};
-pub use sniff::{Role, role};
 pub use source::{BUILTIN, Disk, Loader, MOST_READ_BYTES, decode, relative, tidy};
 pub use write::write;
 
 use crate::base::model::{Backend, DeviceSelector, Plan, Registry};
 
-/// For blocks, comments, includes and variables alike.
+/// How deep blocks, comments, includes and variables may nest.
 const MOST_DEPTH: usize = 16;
 const MOST_STEPS: u64 = 100_000;
 
@@ -57,7 +57,7 @@ pub struct Options {
     /// These two override every entry's own.
     pub backend: Option<Backend>,
     pub devices: Vec<DeviceSelector>,
-    /// Accept a part for others to include: a file with no entries, which says something and does not call itself a plan.
+    /// Accept a file that is only meant to be included: one that is not empty, and has no entries and no `plan` node.
     pub may_be_empty: bool,
     /// For comparing plans wherever they lie: paths stay relative to the plan's folder, a plan that gives itself no
     /// name has an empty one, and any may be without entries.

@@ -1,4 +1,4 @@
-//! A JSON Schema for TOML plans, made from the grammar. It guides an editor; `check` has the last word.
+//! A JSON Schema for TOML plans, made from the grammar. It guides an editor; only `check` validates fully.
 
 use serde_json::{Map, Value, json};
 

@@ -1,4 +1,4 @@
-//! Holds a file's tree against the grammar.
+//! Checks a file's tree against the grammar.
 //!
 //! What comes out has only known keys in their one spelling, each with as many values as it takes, and with values
 //! given by position turned into named fields. What does not fit is reported and dropped.
@@ -118,7 +118,7 @@ fn pairs(mut node: Node) -> Node {
 fn map(mut node: Node, lists: bool, problems: &mut Problems) -> Node {
     let mut seen = HashSet::new();
     for field in std::mem::take(&mut node.fields) {
-        // The environment's names are not ours to respell.
+        // Names of environment variables are kept exactly as written.
         if seen.insert(if node.name == "env" { field.name.clone() } else { snake(&field.name) }) {
             node.fields.extend(leaf(field, lists, problems));
         } else {

@@ -17,7 +17,7 @@ pub struct Single {
     pub params: Vec<String>,
     /// Empty means `idle`.
     pub conditions: Vec<String>,
-    /// 1 without it.
+    /// Defaults to 1.
     pub repeats: Option<u32>,
     pub backend: Option<Backend>,
     pub devices: Vec<DeviceSelector>,

@@ -49,7 +49,7 @@ pub(super) fn read(loader: &dyn Loader, path: &Utf8Path) -> io::Result<Vec<u8>> 
     }
 }
 
-/// The file that `from` means by `name`.
+/// The path of the file that the file `from` includes as `name`.
 pub(super) fn beside(from: &Utf8Path, name: &str) -> Utf8PathBuf {
     let join = |from: &Utf8Path| from.parent().unwrap_or(from).join(name);
     match builtin_name(from) {
@@ -72,7 +72,7 @@ pub fn tidy(path: &Utf8Path) -> Utf8PathBuf {
     if tidy == "" { ".".into() } else { tidy }
 }
 
-/// The way from the folder `from` to `to`, both absolute.
+/// The relative path from the folder `from` to `to`, both absolute.
 pub fn relative(from: &Utf8Path, to: &Utf8Path) -> Utf8PathBuf {
     let shared = from.components().zip(to.components()).take_while(|(one, other)| one == other).count();
     let up = from.components().skip(shared).map(|_| Utf8Component::ParentDir);

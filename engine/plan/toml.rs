@@ -1,4 +1,4 @@
-//! TOML to the tree, through serde. A derived struct would stop at the first fault, so serde builds a spanned tree
+//! TOML to the tree, through serde. A derived struct would stop at the first error, so serde builds a spanned tree
 //! and the grammar judges it, as it does KDL.
 
 use std::fmt;
@@ -79,7 +79,7 @@ pub(super) fn parse(text: &str, file: usize, problems: &mut Problems) -> Option<
     let mut starts: Vec<_> = errors.iter().map(|error| (error.span().map_or(0, |span| span.start), error)).collect();
     starts.sort_by_key(|(start, _)| *start);
     for (start, error) in starts {
-        // The first fault on a line causes the others.
+        // The first error on a line causes the others.
         if start >= line_end {
             line_end = lowering.syntax_error(text.floor_char_boundary(start), error.message());
         }
@@ -109,7 +109,7 @@ impl Lowering<'_> {
         At { file: self.file, offset }
     }
 
-    /// Reports one fault, and gives the start of the next line.
+    /// Reports one error, and gives the start of the next line.
     fn syntax_error(&mut self, start: usize, message: &str) -> usize {
         let line_start = self.text[..start].rfind('\n').map_or(0, |end| end + 1);
         let line = self.text[line_start..].split('\n').next().unwrap_or("");
@@ -166,7 +166,7 @@ impl Lowering<'_> {
                     item => node.values.push(Scalar { at: self.at(span.start), text: self.text_of(&item, span)? }),
                 }
             }
-            // An empty list says nothing, where a bare KDL name would switch a flag on.
+            // An empty list is dropped. As a node without values it would switch a flag on, as a bare name does in KDL.
             let says_nothing =
                 node.values.is_empty() && (nodes.len() > nodes_before || super::grammar::may_be_empty(&node.name));
             if !says_nothing {

@@ -7,7 +7,7 @@ use super::diagnostic::{At, Code, Problems};
 use super::tree::{Node, Scalar, snake};
 
 const MOST_EXPANDED_MIB: usize = 64;
-/// What each value is counted as besides its text, for the memory that holds it.
+/// Each value counts as this many bytes beside its text, for the memory that holds it.
 const VALUE_BYTES: usize = 32;
 
 #[derive(Default)]
@@ -15,7 +15,7 @@ pub(super) struct Vars {
     pub declared: BTreeMap<String, Scalar>,
     /// From `--set`, taken literally.
     pub set: BTreeMap<String, String>,
-    /// The point being read. A key has no value where one thing holds for all the points of its entry.
+    /// The point being read. A swept key has no value while a setting that all points share is read.
     pub swept: BTreeMap<String, Option<String>>,
     pub swept_used: BTreeSet<String>,
     expanded_bytes: usize,

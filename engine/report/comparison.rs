@@ -2,19 +2,18 @@
 
 use super::document::{Document, arrow, signed};
 use super::escape::shortened;
-use super::export::word;
 use super::table::Table;
+use crate::base::lists::{grouped, some_of};
 use crate::base::stats::change::Call;
 use crate::base::units::{counted, format_number, format_quantity};
 use crate::plan::{self, Effect};
 use crate::probes;
 use crate::results::analysis::compare::{Compared, Comparison, Gate, OnHosts};
+use crate::results::analysis::environment::Difference;
 use crate::results::analysis::rounds::Member;
-use crate::results::analysis::setting::Difference;
-use crate::results::analysis::{grouped, some_of};
 use crate::results::store;
 
-const GRAVEST_FIRST: [Call; 4] = [Call::Worse, Call::Undecided, Call::Better, Call::Same];
+const WORST_FIRST: [Call; 4] = [Call::Worse, Call::Undecided, Call::Better, Call::Same];
 /// From this many on, the results that one host lost for one reason share a row.
 const LOST_TOGETHER: usize = 6;
 
@@ -53,7 +52,7 @@ fn table(rows: &[&Compared]) -> Table {
             let shown = |value: Option<f64>| value.map(|it| format_quantity(it, &row.subject.unit)).unwrap_or_default();
             let more = if together { format!(", and {} more", rows.len() - 1) } else { String::new() };
             table.row([
-                if row.verdict == Call::Worse { "WORSE".into() } else { word(row.verdict) },
+                if row.verdict == Call::Worse { "WORSE".into() } else { row.verdict.to_string() },
                 row.host.clone().unwrap_or_default(),
                 format!("{}{more}", row.subject.title),
                 shown(row.base),
@@ -70,7 +69,7 @@ fn table(rows: &[&Compared]) -> Table {
 
 pub fn comparison(comparison: &Comparison) -> Document {
     let called = |call: Call| comparison.comparisons.iter().filter(move |row| row.verdict == call);
-    let counts = GRAVEST_FIRST.map(|call| (called(call).count(), word(call)));
+    let counts = WORST_FIRST.map(|call| (called(call).count(), call));
     let counts: Vec<String> =
         counts.iter().filter(|it| it.0 > 0).map(|(count, word)| format!("{count} {word}")).collect();
     let tally = format!("{}, at a threshold of {}%", counts.join(", "), format_number(comparison.threshold_pct));
@@ -84,14 +83,14 @@ pub fn comparison(comparison: &Comparison) -> Document {
     page.paragraph(format!("{} against {}.", comparison.new, some_of(&comparison.baselines, ", ")));
 
     let mut moved: Vec<&Compared> = Vec::new();
-    for call in &GRAVEST_FIRST[..3] {
+    for call in &WORST_FIRST[..3] {
         let from = moved.len();
         moved.extend(called(*call));
         let size = |row: &Compared| row.change_pct.map_or(f64::INFINITY, f64::abs);
         moved[from..].sort_by(|a, b| size(b).total_cmp(&size(a)));
     }
     let same: Vec<&Compared> = called(Call::Same).collect();
-    // A short list is read whole. Of a long one, only what moved is.
+    // A short list is shown whole. Of a long one only the results that moved are, and the rest is folded away.
     if moved.len() + same.len() < Table::FOLDED_FROM {
         page.table(table(&[moved, same].concat()), false);
     } else {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use minijinja::value::{Enumerator, Object, Serde};
 use minijinja::{Value, context};
 
-use super::grid::distinct;
 use super::headline;
+use crate::base::lists::grouped;
 use crate::results::analysis::{Launch, Run};
 use crate::results::record::RunResult;
 
@@ -110,9 +110,7 @@ fn fields_of(run: &Arc<Run>, index: usize, results: &[Shown]) -> Vec<(Value, Val
 }
 
 fn sections(runs: &[Arc<Run>], results: Vec<Shown>) -> Vec<Value> {
-    let (entries, places) = distinct(results.iter().map(|result| (result.entry.clone(), result.spec.name.clone())));
-    let mut members = vec![Vec::new(); entries.len()];
-    results.into_iter().zip(places).for_each(|(result, place)| members[place].push(result));
+    let entries = grouped(results.into_iter().map(|result| ((result.entry.clone(), result.spec.name.clone()), result)));
     let mut notes: HashMap<&str, Vec<Value>> = HashMap::new();
     for note in runs.last().iter().flat_map(|run| &run.summary.about.notes) {
         notes.entry(&note.entry).or_default().push(note.message.as_str().into());
@@ -131,7 +129,7 @@ fn sections(runs: &[Arc<Run>], results: Vec<Shown>) -> Vec<Value> {
             probe,
         }
     };
-    entries.into_iter().zip(members).map(section).collect()
+    entries.into_iter().map(section).collect()
 }
 
 /// The last run's fields, and beside them what spans all the runs.

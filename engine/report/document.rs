@@ -3,7 +3,7 @@
 use super::plot::Figure;
 use super::table::Table;
 use super::{Page, Plots, escape, html};
-use crate::results::analysis::setting::Difference;
+use crate::results::analysis::environment::Difference;
 
 /// A GitHub comment holds 65,536 characters, and nobody reads on. JSON has everything.
 const MOST_ROWS: usize = 200;
@@ -14,14 +14,14 @@ enum Block {
     Heading(String),
     Text(String),
     List(Vec<String>),
-    /// With whether it is folded away when long.
+    /// A table, and whether it is folded away when long.
     Table(Table, bool),
     Plots(Vec<Figure>),
 }
 
 pub struct Document {
     title: String,
-    /// A word or two, and what they rest on.
+    /// The verdict in a word or two, and a sentence that supports it.
     verdict: (String, String),
     blocks: Vec<Block>,
 }

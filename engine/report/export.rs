@@ -1,16 +1,10 @@
-//! Results for other programs: a spreadsheet, a CI server, a metrics store.
+//! Results for other programs: CSV for a spreadsheet, and gauges for Prometheus.
 
 use std::fmt::Write;
 
-use super::escape::{cell, plain, xml};
-use super::headline;
+use super::escape::{cell, plain};
 use crate::base::model::{Severity, Verdict};
 use crate::results::record::{RunResult, RunStatus, Summary};
-
-/// A variant's name on disk.
-pub fn word(value: impl serde::Serialize) -> String {
-    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
-}
 
 /// Exact, unlike the case as it is shown: `format=fp16;size=4294967296`.
 fn case(result: &RunResult) -> String {
@@ -23,7 +17,7 @@ pub fn csv(runs: &[&Summary]) -> String {
     type Read<'a> = &'a dyn Fn(&Summary, &RunResult) -> String;
     let columns: [(&str, Read); 23] = [
         ("run_id", &|run, _| cell(&run.run_id)),
-        ("started", &|run, _| word(run.started)),
+        ("started", &|run, _| run.started.map(|time| time.to_string()).unwrap_or_default()),
         ("host", &|run, _| text(&run.about.host)),
         ("device", &|_, it| text(&it.device)),
         ("entry", &|_, it| cell(&it.entry)),
@@ -43,7 +37,7 @@ pub fn csv(runs: &[&Summary]) -> String {
         ("expectation_held", &|_, it| it.expect.as_ref().map(|it| it.held.to_string()).unwrap_or_default()),
         ("shared", &|_, it| it.shared.to_string()),
         ("flags", &|_, it| cell(&it.flags.join(";"))),
-        ("verdict", &|_, it| word(it.verdict)),
+        ("verdict", &|_, it| it.verdict.to_string()),
         ("reason", &|_, it| text(&it.reason)),
     ];
     let mut writer = csv::Writer::from_writer(Vec::new());
@@ -55,68 +49,15 @@ pub fn csv(runs: &[&Summary]) -> String {
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
 }
 
-/// A suite for each run, with a case for each result and for each finding that fails it.
-pub fn junit(runs: &[&Summary]) -> String {
-    let (mut suites, mut totals) = (String::new(), [0; 3]);
-    for run in runs {
-        let (mut cases, mut counts) = (String::new(), [0; 3]);
-        let mut case = |class: &str, name: &str, outcome: Option<(&str, &str)>, said: &str| {
-            counts[0] += 1;
-            let _ = write!(cases, "    <testcase classname=\"{}\" name=\"{}\">", xml(class), xml(name));
-            if let Some((tag, message)) = outcome {
-                counts[if tag == "failure" { 1 } else { 2 }] += 1;
-                let _ = write!(cases, "<{tag} message=\"{}\"/>", xml(message));
-            }
-            let _ = writeln!(cases, "<system-out>{}</system-out></testcase>", xml(said));
-        };
-        for result in &run.results {
-            let (measured, why) = (headline::measured(result), result.reason.as_deref().unwrap_or_default());
-            let missed =
-                result.expect.as_ref().filter(|it| !it.held).map(|it| format!("{measured}, expected {}", it.text));
-            let outcome = match (result.verdict, &missed) {
-                (Verdict::Wrong, _) => Some(("failure", why)),
-                (_, Some(missed)) => Some(("failure", missed.as_str())),
-                (Verdict::Unsupported, _) => Some(("skipped", why)),
-                _ => None,
-            };
-            case(&result.entry, &format!("{} under {}", result.label(), result.condition), outcome, &measured);
-        }
-        for (finding, number) in run.findings.iter().filter(|finding| finding.severity == Severity::Fail).zip(1..) {
-            case("findings", &format!("{number}: {}", finding.kind), Some(("failure", &finding.message)), "");
-        }
-        let said: Vec<String> =
-            run.findings.iter().map(|it| xml(&format!("{}: {}", word(it.severity), it.message))).collect();
-        let started = run.started.map(|time| format!(" timestamp=\"{}\"", time.strftime("%Y-%m-%dT%H:%M:%S")));
-        let _ = write!(
-            suites,
-            "  <testsuite name=\"{}\" tests=\"{}\" failures=\"{}\" errors=\"0\" skipped=\"{}\" time=\"{:.3}\"{}>\n\
-             {cases}    <system-out>{}</system-out>\n  </testsuite>\n",
-            xml(&run.run_id),
-            counts[0],
-            counts[1],
-            counts[2],
-            run.about.duration_s.unwrap_or(0.0),
-            started.unwrap_or_default(),
-            said.join("\n")
-        );
-        totals = std::array::from_fn(|at| totals[at] + counts[at]);
-    }
-    let [tests, failures, _] = totals;
-    format!(
-        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n\
-         <testsuites name=\"echolock\" tests=\"{tests}\" failures=\"{failures}\" errors=\"0\">\n{suites}</testsuites>\n"
-    )
-}
+type PrometheusGauge<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
-type Gauge<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
-
-const RUN_GAUGES: [Gauge<Summary>; 3] = [
+const RUN_GAUGES: [PrometheusGauge<Summary>; 3] = [
     ("run_ok", "1 if the run ended with no failure.", |run| Some(f64::from(run.status == RunStatus::Ok))),
     ("run_start_time_seconds", "When the run started, in Unix time.", |run| Some(run.started?.as_second() as f64)),
     ("run_duration_seconds", "How long the run took.", |run| run.about.duration_s),
 ];
 
-const RESULT_GAUGES: [Gauge<RunResult>; 7] = [
+const RESULT_GAUGES: [PrometheusGauge<RunResult>; 7] = [
     ("result", "The median over repeats, in the unit that the label names.", |it| it.median),
     ("result_ci_low", "The low end of the 95% interval.", |it| Some(it.ci?[0])),
     ("result_ci_high", "The high end of the 95% interval.", |it| Some(it.ci?[1])),
@@ -150,7 +91,7 @@ pub fn prometheus(runs: &[&Summary]) -> String {
     let findings = runs.iter().flat_map(|run| {
         [Severity::Fail, Severity::Warn, Severity::Note].map(|severity| {
             let count = run.findings.iter().filter(|finding| finding.severity == severity).count();
-            (labels(run, &[("severity", &word(severity))]), count as f64)
+            (labels(run, &[("severity", &severity.to_string())]), count as f64)
         })
     });
     family("run_findings", "How many findings have this severity.", findings.collect());

@@ -33,9 +33,9 @@ impl CaseKeys {
         Self(Arc::new(keys.cloned().collect()))
     }
 
-    /// A template serves runs with and without a key, so one that is absent is refused only if it looks like a slip.
+    /// A template serves runs with and without a given key, so an absent key is an error only if it looks like a typo.
     fn check(&self, state: &State, key: &str, fields: &[&str]) -> Result<(), Error> {
-        // A probe's section and its parameters name real keys, however like another they are.
+        // A key that a probe's own section uses, or that some probe has, is never a typo.
         let real = || {
             state.name().trim_start_matches("builtin/").starts_with("probes/")
                 || probes::registry().iter().any(|spec| spec.kind_of(key).is_some())
@@ -171,7 +171,7 @@ fn add_units(env: &mut Environment) {
 }
 
 fn add_tables(env: &mut Environment, runs: &[Arc<Run>], keys: CaseKeys) {
-    // A whole nightly must read in two minutes, so there the plots and the short tables speak for the long ones.
+    // In a large run the long tables are folded away, so that the report can be read in two minutes.
     let crowded = runs.iter().any(|run| run.summary.results.len() >= CROWDED_FROM);
     let usual = if crowded { FOLDED_IN_A_CROWD } else { Table::FOLDED_FROM };
     for (name, keep) in [("only", true), ("without", false)] {

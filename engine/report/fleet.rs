@@ -1,18 +1,18 @@
-//! A fleet as a page: the odd ones out and what differs on them, then each group's spread.
+//! A fleet as a page: the outliers and what differs on them, then each group's spread.
 
 use super::document::{Document, signed};
 use super::plot;
 use super::table::Table;
+use crate::base::lists::{some_of, unique};
 use crate::base::units::{counted, format_quantity};
-use crate::results::analysis::fleet::{Fleet, Group, Odd};
-use crate::results::analysis::setting::Difference;
-use crate::results::analysis::{grouped, some_of};
+use crate::results::analysis::environment::Difference;
+use crate::results::analysis::fleet::{Fleet, Group, Outlier};
 
-/// So many hosts get a section, and each of them so many of its own findings.
+/// How many outlier hosts get a section, and how many of its own findings each section lists.
 const MOST_ODD: usize = 20;
 const MOST_FINDINGS: usize = 3;
 
-fn odd_one(page: &mut Document, odd: &Odd, heading: String, others: &str) {
+fn odd_one(page: &mut Document, odd: &Outlier, heading: String, others: &str) {
     page.heading(heading);
     let mut table = Table::new(["Result"], ["Here", others, "Change"]);
     for result in &odd.results {
@@ -57,10 +57,7 @@ fn spread(page: &mut Document, group: &Group) {
 
 /// `plotted` says whether the page will be shown where plots can be.
 pub fn fleet(fleet: &Fleet, plotted: bool) -> Document {
-    let names = |odd: &[Odd]| {
-        let hosts = grouped(odd.iter().map(|odd| (odd.host.clone(), ())));
-        hosts.into_iter().map(|(host, _)| host).collect::<Vec<_>>()
-    };
+    let names = |odd: &[Outlier]| unique(odd.iter().map(|odd| odd.host.clone()));
     let mut among = format!("among {}", counted(fleet.hosts, "host"));
     if !fleet.absent.is_empty() {
         among += &format!(", with {} more that gave no run", fleet.absent.len());
@@ -83,7 +80,7 @@ pub fn fleet(fleet: &Fleet, plotted: bool) -> Document {
         page.paragraph(format!("Further outliers: {}.", names(rest).join(", ")));
     }
     for odd in fleet.differing.iter().take(MOST_ODD) {
-        odd_one(&mut page, odd, format!("Behind the other host: {} ({})", odd.host, odd.device), "The other");
+        odd_one(&mut page, odd, format!("SlowResult the other host: {} ({})", odd.host, odd.device), "The other");
     }
     for group in &fleet.groups {
         spread(&mut page, group);

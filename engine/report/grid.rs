@@ -6,23 +6,10 @@ use super::context::{Shown, run_label};
 use super::document::signed;
 use super::table::Table;
 use super::{escape, headline};
+use crate::base::lists::{grouped, some_of, unique};
 use crate::base::model::{IDLE, Verdict};
 use crate::base::units::format_number;
-use crate::results::analysis::some_of;
 use crate::results::record::RunResult;
-
-/// The distinct values of `items` in the order in which they first come, and each item's place among them.
-pub fn distinct<T: std::hash::Hash + Eq + Clone>(items: impl Iterator<Item = T>) -> (Vec<T>, Vec<usize>) {
-    let (mut values, mut index) = (Vec::new(), HashMap::new());
-    let place = |item: T| {
-        *index.entry(item).or_insert_with_key(|item| {
-            values.push(item.clone());
-            values.len() - 1
-        })
-    };
-    let places = items.map(place).collect();
-    (values, places)
-}
 
 fn cell(result: &RunResult, reference: Option<f64>) -> String {
     let mut text = headline::measured(result);
@@ -41,8 +28,8 @@ fn cell(result: &RunResult, reference: Option<f64>) -> String {
 pub fn markdown(results: &[Shown], across: Option<&str>, folded_from: usize) -> String {
     let Some(first) = results.first() else { return String::new() };
     let varies = |of: &dyn Fn(&Shown) -> String| results.iter().any(|result| of(result) != of(first));
-    let (mut keys, _) = distinct(results.iter().flat_map(|result| result.case.keys().map(String::as_str)));
-    let (fixed, _) = distinct(keys.iter().copied().filter(|key| results.len() > 1 && !varies(&|it| it.show(key))));
+    let mut keys = unique(results.iter().flat_map(|result| result.case.keys().map(String::as_str)));
+    let fixed = unique(keys.iter().copied().filter(|key| results.len() > 1 && !varies(&|it| it.show(key))));
     keys.retain(|key| !fixed.contains(key) && Some(*key) != across);
     let (many_entries, many_runs) = (varies(&|it| it.entry.clone()), varies(&|it| it.run_index.to_string()));
     let loaded = results.iter().any(|result| result.condition != IDLE);
@@ -51,8 +38,8 @@ pub fn markdown(results: &[Shown], across: Option<&str>, folded_from: usize) -> 
         let across = across.map(|key| result.show(key)).unwrap_or_default();
         (across, if loaded { result.condition.clone() } else { String::new() }, result.run_index)
     };
-    let (mut columns, _) = distinct(results.iter().map(column));
-    let (groups, _) = distinct(columns.iter().map(|(across, condition, _)| (across.clone(), condition.clone())));
+    let mut columns = unique(results.iter().map(column));
+    let groups = unique(columns.iter().map(|(across, condition, _)| (across.clone(), condition.clone())));
     columns.sort_by_cached_key(|it| (groups.iter().position(|group| (&group.0, &group.1) == (&it.0, &it.1)), it.2));
     let title = |(across, condition, run): &(String, String, usize)| {
         let run = if many_runs { run_label(*run) } else { String::new() };
@@ -60,21 +47,19 @@ pub fn markdown(results: &[Shown], across: Option<&str>, folded_from: usize) -> 
             [&run, across, condition].into_iter().map(String::as_str).filter(|it| !it.is_empty()).collect();
         if parts.is_empty() { "Measured".to_owned() } else { parts.join(", ") }
     };
-    // Values that are equal as shown may differ in fact, so the row is told by the case itself.
+    // Two values may look the same once rounded, so rows are keyed by the exact case.
     let row = |result: &Shown| {
         let mut row = result.key().under("");
         row.case.retain(|key, _| Some(key.as_str()) != across);
         row
     };
-    let (rows, places) = distinct(results.iter().map(row));
-    let mut members: Vec<Vec<&Shown>> = vec![Vec::new(); rows.len()];
-    results.iter().zip(places).for_each(|(result, place)| members[place].push(result));
+    let rows = grouped(results.iter().map(|result| (row(result), result)));
 
-    let uneven = distinct(results.iter().map(|result| result.repeats).filter(|repeats| *repeats > 0)).0.len() > 1;
+    let uneven = unique(results.iter().map(|result| result.repeats).filter(|repeats| *repeats > 0)).len() > 1;
     let labels = ["Entry", "Metric"].into_iter().chain(keys.iter().copied()).map(str::to_owned).collect::<Vec<_>>();
     let tail = ["Repeats", "Declared", "Of declared"].map(str::to_owned);
     let mut table = Table::new(labels, columns.iter().map(title).chain(tail));
-    for members in members.iter().filter(|members| members.iter().any(|it| it.verdict != Verdict::Unsupported)) {
+    for (_, members) in rows.iter().filter(|(_, members)| members.iter().any(|it| it.verdict != Verdict::Unsupported)) {
         let lead = members[0];
         let by_column: HashMap<_, &Shown> = members.iter().map(|result| (column(result), *result)).collect();
         let figure = |place: &(String, String, usize)| {
@@ -96,22 +81,20 @@ pub fn markdown(results: &[Shown], across: Option<&str>, folded_from: usize) -> 
     let fixed: Vec<String> = fixed.iter().map(|key| format!("{key}={}", first.show(key))).collect();
     let preface =
         if fixed.is_empty() { String::new() } else { format!("With {}.\n\n", escape::markdown(&fixed.join(", "))) };
-    let metrics = some_of(&distinct(results.iter().map(|result| result.metric.clone())).0, ", ");
+    let metrics = some_of(&unique(results.iter().map(|result| result.metric.clone())), ", ");
     format!("{preface}{}{}", table.folded(folded_from, &metrics), reasons(results))
 }
 
 /// Why results have no number, once for each reason.
 fn reasons(results: &[Shown]) -> String {
-    let missing: Vec<&Shown> = results.iter().filter(|result| result.median.is_none()).collect();
-    let why = |result: &&Shown| {
+    let missing = results.iter().filter(|result| result.median.is_none());
+    let why = |result: &Shown| {
         (result.verdict == Verdict::Wrong, result.reason.clone().unwrap_or("no reason was recorded".into()))
     };
-    let (reasons, places) = distinct(missing.iter().map(why));
-    let mut labels = vec![Vec::new(); reasons.len()];
-    missing.iter().zip(places).for_each(|(result, place)| labels[place].push(result.label()));
+    let reasons = grouped(missing.map(|result| (why(result), result.label())));
     let line = |((wrong, why), labels): ((bool, String), Vec<String>)| {
-        let what = some_of(&distinct(labels.into_iter()).0, ", ");
+        let what = some_of(&unique(labels), ", ");
         format!("\n- {}", escape::markdown(&format!("{}: {what}: {why}", if wrong { "Wrong" } else { "Unsupported" })))
     };
-    reasons.into_iter().zip(labels).map(line).collect::<String>() + "\n"
+    reasons.into_iter().map(line).collect::<String>() + "\n"
 }

@@ -3,11 +3,10 @@
 use std::cmp::{Ordering, Reverse};
 use std::collections::{HashMap, HashSet};
 
-use super::grid::distinct;
 use super::table::Table;
+use crate::base::lists::{grouped, unique};
 use crate::base::model::{Better, CaseRole, IDLE, Severity, Verdict};
 use crate::base::units::{counted, format_number, format_quantity};
-use crate::results::analysis::grouped;
 use crate::results::record::{Ratio, RunResult, RunStatus, Summary};
 
 /// How many cases of one metric are shown, and how many of its failures besides.
@@ -17,7 +16,7 @@ const MOST_KINDS: usize = 10;
 /// Others' figures come from other machines, so only a result worse than all of them by this share is marked.
 const TYPICAL_SLACK: f64 = 0.1;
 
-/// `Passed`, and what that rests on.
+/// The run's verdict, such as `Passed`, and the counts of results that support it.
 pub fn verdict(summary: &Summary) -> (&'static str, String) {
     let findings = |severity| summary.findings.iter().filter(|finding| finding.severity == severity).count();
     let word = match summary.status {
@@ -27,15 +26,10 @@ pub fn verdict(summary: &Summary) -> (&'static str, String) {
         RunStatus::Running => "Still running",
         RunStatus::Interrupted => "Incomplete",
     };
-    let kinds = [
-        (Verdict::Verified, "verified"),
-        (Verdict::Unverified, "unverified"),
-        (Verdict::Wrong, "wrong"),
-        (Verdict::Unsupported, "unsupported"),
-    ];
-    let counts = kinds.iter().filter_map(|(verdict, word)| {
+    let kinds = [Verdict::Verified, Verdict::Unverified, Verdict::Wrong, Verdict::Unsupported];
+    let counts = kinds.iter().filter_map(|verdict| {
         let count = summary.results.iter().filter(|result| result.verdict == *verdict).count();
-        (count > 0).then(|| format!("{count} {word}"))
+        (count > 0).then(|| format!("{count} {verdict}"))
     });
     let mut text = match summary.results.len() {
         0 => "no results".to_owned(),
@@ -82,7 +76,7 @@ pub fn choose(results: &[&RunResult]) -> Vec<usize> {
 /// The key whose words tell the most cases apart, such as `format`.
 fn leading_key<'a>(results: &[&'a RunResult]) -> Option<&'a String> {
     let words = results.iter().flat_map(|it| &it.case).filter_map(|(key, value)| Some((key, value.as_str()?)));
-    let counts = grouped(distinct(words).0).into_iter().map(|(key, words)| (words.len(), Reverse(key)));
+    let counts = grouped(unique(words)).into_iter().map(|(key, words)| (words.len(), Reverse(key)));
     counts.filter(|(count, _)| (2..=MOST_KINDS).contains(count)).max().map(|(_, key)| key.0)
 }
 

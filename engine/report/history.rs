@@ -1,20 +1,19 @@
 //! A history as a page: the runs at which results stepped and what changed there, then every result over time.
 
 use super::document::{Document, arrow, signed};
-use super::export::word;
 use super::plot;
 use super::table::Table;
+use crate::base::lists::{grouped, some_of};
 use crate::base::model::Verdict;
 use crate::base::stats::median;
 use crate::base::units::{counted, format_number, format_quantity};
 use crate::results::analysis::history::{History, Step, Trend};
-use crate::results::analysis::{grouped, some_of};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const MOST_BARS: usize = 30;
 /// The bars span at least this share of the values, so that a steady result looks steady.
 const LEAST_SPAN: f64 = 0.1;
-/// The latest are told in full. The table and the plots show them all.
+/// How many of the latest steps get a section. The table and the plots show them all.
 const MOST_EVENTS: usize = 20;
 const MOST_PLOTS: usize = 200;
 
@@ -46,7 +45,8 @@ fn events(page: &mut Document, history: &History) {
         let mut table = Table::new(["Host", "Result"], ["From", "To", "Change", "Verdict"]);
         for (trend, step) in steps {
             let [from, to] = [step.from, step.to].map(|level| format_quantity(level, &trend.subject.unit));
-            let (host, verdict) = (trend.host.clone().unwrap_or_default(), step.verdict.map(word).unwrap_or_default());
+            let (host, verdict) =
+                (trend.host.clone().unwrap_or_default(), step.verdict.map(|call| call.to_string()).unwrap_or_default());
             table.row([host, trend.subject.title.clone(), from, to, signed(step.change_pct), verdict]);
         }
         page.table(table, true);

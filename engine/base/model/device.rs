@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Value;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Backend {
-    /// Only ever asked for: a device always belongs to one of the others.
+    /// Chooses a backend when the run starts. No device has this as its backend.
     Auto,
     Cuda,
     #[serde(alias = "vulkan")]
@@ -30,17 +31,6 @@ impl FromStr for Backend {
             "cpu" => Ok(Self::Cpu),
             _ => Err(format!("\"{text}\" is not a backend: use auto, cuda, wgpu (or vulkan) or cpu")),
         }
-    }
-}
-
-impl fmt::Display for Backend {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Auto => "auto",
-            Self::Cuda => "cuda",
-            Self::Wgpu => "wgpu",
-            Self::Cpu => "cpu",
-        })
     }
 }
 

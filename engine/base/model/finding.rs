@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Ordered with the gravest first. Only `Fail` changes the exit code.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// Ordered with the most severe first. Only `Fail` changes the exit code.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Hash, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Severity {
     Fail,
     Warn,
@@ -27,8 +28,9 @@ impl Finding {
 }
 
 /// How far a result can be trusted.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Verdict {
     Verified,
     /// Measured, with no oracle to check it.

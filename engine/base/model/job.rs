@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
+use strum::{VariantArray, VariantNames};
 
 use super::{DeviceInfo, Params, Room, Work};
 
@@ -31,8 +32,20 @@ pub struct Job {
 }
 
 /// What can be made to go wrong on purpose, to prove that it is noticed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+    strum::VariantNames,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Fault {
     FlippedBit,
     SwappedBlocks,
@@ -51,15 +64,7 @@ impl Fault {
     pub const WRONG_WORK: [Self; 4] = [Self::FlippedBit, Self::SwappedBlocks, Self::SkippedLaunch, Self::HalfWork];
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::FlippedBit => "flipped_bit",
-            Self::SwappedBlocks => "swapped_blocks",
-            Self::SkippedLaunch => "skipped_launch",
-            Self::HalfWork => "half_work",
-            Self::StrayBit => "stray_bit",
-            Self::Hang => "hang",
-            Self::Crash => "crash",
-        }
+        self.into()
     }
 }
 
@@ -67,9 +72,9 @@ impl FromStr for Fault {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let all = || Self::WRONG_WORK.into_iter().chain([Self::StrayBit, Self::Hang, Self::Crash]);
-        all().find(|fault| fault.name() == text.replace('-', "_")).ok_or_else(|| {
-            format!("\"{text}\" is not a fault: use {}", all().map(Self::name).collect::<Vec<_>>().join(", "))
-        })
+        let found = <Self as VariantArray>::VARIANTS.iter().find(|fault| fault.name() == text.replace('-', "_"));
+        found
+            .copied()
+            .ok_or_else(|| format!("\"{text}\" is not a fault: use {}", <Self as VariantNames>::VARIANTS.join(", ")))
     }
 }

@@ -1,4 +1,4 @@
-//! The words that all layers share, as types. No I/O.
+//! The types that all layers share. No I/O.
 
 mod arch;
 mod device;

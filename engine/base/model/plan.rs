@@ -34,7 +34,7 @@ impl Plan {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     pub order: StepOrder,
-    /// Without one, each run draws its own for its data; a shuffled order then uses 0.
+    /// Without a seed, each run draws a random one for its data, and a shuffled order uses 0.
     pub seed: Option<u64>,
     pub when_busy: WhenBusy,
     pub max_busy_pct: f64,
@@ -69,16 +69,22 @@ pub enum Amount {
     Percent(f64),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantArray, strum::VariantNames,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum StepOrder {
     Interleaved,
     Grouped,
     Shuffled,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantArray, strum::VariantNames,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum WhenBusy {
     Refuse,
     Wait,
@@ -86,8 +92,11 @@ pub enum WhenBusy {
     Share,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantArray, strum::VariantNames,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum OnFailure {
     Continue,
     Stop,
@@ -170,8 +179,13 @@ pub struct Load {
     pub cpus: Vec<usize>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, strum::EnumDiscriminants)]
 #[serde(tag = "kind", rename_all = "snake_case")]
+#[strum_discriminants(name(LoadName), derive(strum::Display, strum::VariantArray, strum::VariantNames))]
+#[strum_discriminants(
+    strum(serialize_all = "snake_case"),
+    doc = "A load's kind without its settings: the word after `load` in a plan."
+)]
 pub enum LoadKind {
     /// Keeps this share of its CPUs busy.
     Cpu {
@@ -214,12 +228,15 @@ impl LoadKind {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantArray, strum::VariantNames,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum GpuWork {
     Memory,
     Matrix,
-    /// Each in turn.
+    /// Memory and matrix work in turn.
     Mixed,
 }
 
@@ -239,7 +256,7 @@ pub struct Expectation {
     pub metric: String,
     pub min: Option<Bound>,
     pub max: Option<Bound>,
-    /// Makes a percentage one of the same result under this condition, not of the declared figure.
+    /// If set, a percentage is of the same result under this condition, and not of the declared figure.
     pub of: Option<String>,
     pub under: Option<String>,
     /// Swept keys and case keys.

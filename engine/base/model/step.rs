@@ -29,26 +29,15 @@ pub struct Cell {
     pub repeat: u32,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum StepKind {
     DropCaches,
     LoadWarmup,
     Probe,
     LoadStop,
     Settle,
-}
-
-impl std::fmt::Display for StepKind {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(match self {
-            Self::DropCaches => "drop-caches",
-            Self::LoadWarmup => "load-warmup",
-            Self::Probe => "probe",
-            Self::LoadStop => "load-stop",
-            Self::Settle => "settle",
-        })
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

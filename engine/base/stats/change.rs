@@ -8,7 +8,7 @@ use super::mean;
 
 /// Half of the 1% that is promised: the rest is room for noise that is not normal.
 pub const FALSE_ALARM: f64 = 0.005;
-/// From this many earlier groups on, the scatter of their means is the yardstick. Fewer can only widen the error.
+/// From this many earlier groups on, the scatter of their means gives the standard error. Fewer can only widen the error.
 pub const GROUPS_TO_LEARN_DRIFT: usize = 4;
 /// The one-sided risk at which a move is held to lie beyond the threshold, or short of it.
 const BOUND_RISK: f64 = 0.05;
@@ -23,8 +23,9 @@ pub struct Groups {
     pub new: Vec<f64>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Call {
     Better,
     /// A drop past the threshold is ruled out.
@@ -48,7 +49,7 @@ pub struct Change {
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Yardstick {
+struct StandardError {
     error: f64,
     freedom: f64,
 }
@@ -60,7 +61,7 @@ struct Estimate {
     /// The variance of values within a group, and of the earlier groups' means.
     within: Option<f64>,
     between: Option<f64>,
-    yardstick: Option<Yardstick>,
+    standard_error: Option<StandardError>,
     learnt_drift: bool,
     /// Whether its values, however they were dealt to the two sides, vary enough to cross the threshold.
     can_cross: bool,
@@ -97,7 +98,7 @@ fn estimate(Groups { earlier, new }: &Groups, threshold: f64) -> Estimate {
         repeats,
         within,
         between,
-        yardstick: (freedom > 0.0).then_some(Yardstick { error, freedom }),
+        standard_error: (freedom > 0.0).then_some(StandardError { error, freedom }),
         learnt_drift,
         can_cross: scatter + weight * difference.powi(2) >= weight * threshold.powi(2),
     }
@@ -135,15 +136,15 @@ pub fn judge(quantities: &[(Groups, f64)]) -> Vec<Change> {
 
     let call = |estimate: &Estimate, threshold: f64| {
         let size = estimate.difference.abs();
-        let Some(own) = estimate.yardstick else { return (Call::Undecided, None) };
-        let clears = |by: Yardstick, risk: f64| t_tail(size / by.error, by.freedom) < risk;
+        let Some(own) = estimate.standard_error else { return (Call::Undecided, None) };
+        let clears = |by: StandardError, risk: f64| t_tail(size / by.error, by.freedom) < risk;
         let shown = || match estimate.learnt_drift {
             false => clears(own, risk),
             // A few groups say little of one quantity's drift, so a move also counts if it dwarfs that of its peers.
             true => {
                 let error = own.error.max((peer_variance * (1.0 + 1.0 / estimate.groups)).sqrt());
                 let freedom = own.freedom * if peer_worth.is_nan() { 1.0 } else { peer_worth };
-                clears(own, risk / 2.0) || clears(Yardstick { error, freedom }, risk / 2.0)
+                clears(own, risk / 2.0) || clears(StandardError { error, freedom }, risk / 2.0)
             }
         };
         let margin = t_above(BOUND_RISK, own.freedom) * own.error;

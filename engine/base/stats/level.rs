@@ -37,7 +37,7 @@ pub fn steps(groups: &[Vec<f64>], threshold: f64, risk: f64) -> Vec<Step> {
     // Each group starts as a level of its own, and the two neighbours that differ least are joined until all differ.
     let mut edges: BTreeSet<usize> = (0..=means.len()).collect();
     let sides = |edges: &BTreeSet<usize>, at| Some([*edges.range(..at).next_back()?, *edges.range(at + 1..).next()?]);
-    // An edge's t statistic, whose bits sort as it does, and whether its move passes the threshold.
+    // For the edge between two levels: whether they differ by more than the threshold, and the t statistic as sortable bits.
     let contrast = |edges: &BTreeSet<usize>, at: usize| {
         let [from, to] = sides(edges, at)?;
         let moved = (level(at, to) - level(from, at)).abs();

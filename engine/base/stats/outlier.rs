@@ -9,7 +9,7 @@ use super::{mean, median, standard_deviation};
 
 /// Up to this many members, each is set against the others alone. Beyond it one member hardly moves a median.
 const FEW: usize = 12;
-/// A few members say little of one quantity's scatter, so that of the other quantities counts as this many more.
+/// With few members, a quantity's scatter is blended with that of the other quantities, weighted as this many members.
 const BORROWED: f64 = 4.0;
 /// Tails a little heavier than the normal's allow for a scatter that is itself an estimate.
 const FREEDOM: f64 = 60.0;
@@ -82,7 +82,7 @@ pub fn behind(quantities: &[Across]) -> Vec<Vec<usize>> {
             let Some((centre, scatter, count)) = peers.filter(|(centre, ..)| centre - level >= across.least) else {
                 return false;
             };
-            // A median deviation learns from its values about half of what a standard deviation would.
+            // A median deviation is about half as efficient as a standard deviation, so it has half the degrees of freedom.
             let known = if count > 2.0 { (count - 1.0) / 2.0 } else { count - 1.0 };
             let lent = if known > 0.0 { usual_variance(without) } else { 0.0 };
             let variance = (known * scatter * scatter + BORROWED * lent) / (known + BORROWED);

@@ -4,7 +4,7 @@
 
 use super::{median, quantile, sorted};
 
-/// A shorter series shows no shape.
+/// A series with fewer values is not tested.
 const FEWEST: usize = 16;
 /// The least share of a series that makes a mode.
 const LEAST_SHARE: f64 = 0.15;
@@ -28,7 +28,7 @@ pub fn modes(values: &[f64], gap: f64) -> Option<Modes> {
         return None;
     }
     let least = (count as f64 * LEAST_SHARE).ceil() as usize;
-    // The valley is where a few neighbouring ranks span the most, which a stray value inside it does not hide.
+    // The modes are split at the widest gap in the sorted values. It spans a few ranks, so one stray value cannot hide it.
     let reach = count / 50;
     let width = |at: usize| ranked[at + reach] / ranked[at - 1 - reach];
     let cut = (least..=count - least).max_by(|a, b| width(*a).total_cmp(&width(*b)))?;

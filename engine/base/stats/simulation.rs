@@ -11,7 +11,7 @@ pub fn normal(rng: &mut Rng) -> f64 {
 }
 
 #[derive(Debug, Clone, Copy)]
-struct World {
+struct Scenario {
     results: usize,
     repeats: usize,
     baselines: usize,
@@ -23,9 +23,9 @@ struct World {
     slowdown: f64,
 }
 
-const SMALL: World =
-    World { results: 20, repeats: 5, baselines: 1, noise: (0.01, 0.01), drift: (0.0, 0.0), slowdown: 0.0 };
-const LARGE: World = World { results: 300, repeats: 7, ..SMALL };
+const SMALL: Scenario =
+    Scenario { results: 20, repeats: 5, baselines: 1, noise: (0.01, 0.01), drift: (0.0, 0.0), slowdown: 0.0 };
+const LARGE: Scenario = Scenario { results: 300, repeats: 7, ..SMALL };
 
 /// What the number of trials is multiplied by.
 fn scale() -> usize {
@@ -33,54 +33,54 @@ fn scale() -> usize {
 }
 
 /// The share of trials in which the slowed result is called worse, or with no slowdown, any result.
-fn alarms(world: World) -> f64 {
-    let trials = scale() * if world.results > 100 { 300 } else { 2000 };
+fn alarms(scenario: Scenario) -> f64 {
+    let trials = scale() * if scenario.results > 100 { 300 } else { 2000 };
     let mut rng = Rng::with_seed(1);
     let mut trial = || {
-        let shared: Vec<f64> = (0..=world.baselines).map(|_| world.drift.1 * normal(&mut rng)).collect();
+        let shared: Vec<f64> = (0..=scenario.baselines).map(|_| scenario.drift.1 * normal(&mut rng)).collect();
         let quantity = |result: usize| {
-            let noise = world.noise.0 + rng.f64() * (world.noise.1 - world.noise.0);
+            let noise = scenario.noise.0 + rng.f64() * (scenario.noise.1 - scenario.noise.0);
             let mut night = |level: f64| {
-                let level = level * (1.0 + world.drift.0 * normal(&mut rng));
-                (0..world.repeats).map(|_| (level * (1.0 + noise * normal(&mut rng))).ln()).collect::<Vec<_>>()
+                let level = level * (1.0 + scenario.drift.0 * normal(&mut rng));
+                (0..scenario.repeats).map(|_| (level * (1.0 + noise * normal(&mut rng))).ln()).collect::<Vec<_>>()
             };
-            let new = night((1.0 + shared[0]) / if result == 0 { 1.0 + world.slowdown } else { 1.0 });
+            let new = night((1.0 + shared[0]) / if result == 0 { 1.0 + scenario.slowdown } else { 1.0 });
             (Groups { earlier: shared[1..].iter().map(|drift| night(1.0 + drift)).collect(), new }, -0.98f64.ln())
         };
-        let changes = judge(&(0..world.results).map(quantity).collect::<Vec<_>>());
-        let watched = if world.slowdown > 0.0 { 1 } else { world.results };
+        let changes = judge(&(0..scenario.results).map(quantity).collect::<Vec<_>>());
+        let watched = if scenario.slowdown > 0.0 { 1 } else { scenario.results };
         changes[..watched].iter().any(|change| change.call == Call::Worse)
     };
     let share = (0..trials).filter(|_| trial()).count() as f64 / trials as f64;
-    eprintln!("{:.2}% of {trials}: {world:?}", share * 100.0);
+    eprintln!("{:.2}% of {trials}: {scenario:?}", share * 100.0);
     share
 }
 
 #[test]
 fn two_runs_of_the_same_thing_seldom_fail_the_gate() {
-    for world in [SMALL, LARGE] {
+    for scenario in [SMALL, LARGE] {
         for noise in [(0.01, 0.01), (0.001, 0.05)] {
-            assert!(alarms(World { noise, ..world }) <= 0.01);
+            assert!(alarms(Scenario { noise, ..scenario }) <= 0.01);
         }
     }
 }
 
 #[test]
 fn a_slowdown_of_five_percent_in_one_result_is_caught() {
-    for world in [SMALL, LARGE] {
-        assert!(alarms(World { slowdown: 0.05, ..world }) >= 0.95);
+    for scenario in [SMALL, LARGE] {
+        assert!(alarms(Scenario { slowdown: 0.05, ..scenario }) >= 0.95);
     }
-    assert!(alarms(World { slowdown: 0.05, baselines: 5, ..SMALL }) >= 0.95);
+    assert!(alarms(Scenario { slowdown: 0.05, baselines: 5, ..SMALL }) >= 0.95);
 }
 
 #[test]
 fn five_baselines_learn_the_drift_between_nights() {
     for drift in [(0.01, 0.0), (0.0, 0.01)] {
-        for world in [SMALL, LARGE] {
-            assert!(alarms(World { baselines: 5, drift, ..world }) <= 0.01);
+        for scenario in [SMALL, LARGE] {
+            assert!(alarms(Scenario { baselines: 5, drift, ..scenario }) <= 0.01);
         }
-        assert!(alarms(World { baselines: 5, drift, noise: (0.001, 0.05), ..SMALL }) <= 0.01);
-        assert!(alarms(World { baselines: 5, drift, slowdown: 0.15, ..SMALL }) >= 0.9);
+        assert!(alarms(Scenario { baselines: 5, drift, noise: (0.001, 0.05), ..SMALL }) <= 0.01);
+        assert!(alarms(Scenario { baselines: 5, drift, slowdown: 0.15, ..SMALL }) >= 0.9);
     }
 }
 
@@ -100,7 +100,7 @@ fn intervals_cover_the_truth() {
 
 /// The share of fleets in which the first host is named, being 10% slow in `slow` of the 20 metrics; with none slow,
 /// the share in which any host is.
-fn accusations(hosts: usize, repeats: usize, noise: f64, slow: usize) -> f64 {
+fn outlier_rate(hosts: usize, repeats: usize, noise: f64, slow: usize) -> f64 {
     let trials = scale() * if hosts > 100 { if slow > 0 { 20 } else { 300 } } else { 2000 };
     let mut rng = Rng::with_seed(1);
     let mut trial = || {
@@ -122,7 +122,7 @@ fn accusations(hosts: usize, repeats: usize, noise: f64, slow: usize) -> f64 {
 fn a_host_that_is_ten_percent_slow_is_found() {
     for hosts in [3, 4, 1000] {
         for (repeats, slow) in [(1, 1), (1, 20), (3, 1)] {
-            assert!(accusations(hosts, repeats, 0.01, slow) >= 0.99);
+            assert!(outlier_rate(hosts, repeats, 0.01, slow) >= 0.99);
         }
     }
 }
@@ -130,10 +130,10 @@ fn a_host_that_is_ten_percent_slow_is_found() {
 #[test]
 fn a_healthy_fleet_is_seldom_accused() {
     for hosts in [3, 4, 1000] {
-        assert!(accusations(hosts, 1, 0.01, 0) <= 0.01);
+        assert!(outlier_rate(hosts, 1, 0.01, 0) <= 0.01);
     }
     for hosts in [3, 4, 16] {
-        assert!(accusations(hosts, 3, 0.01, 0) <= 0.01);
-        assert!(accusations(hosts, 3, 0.05, 0) <= 0.03);
+        assert!(outlier_rate(hosts, 3, 0.01, 0) <= 0.01);
+        assert!(outlier_rate(hosts, 3, 0.05, 0) <= 0.03);
     }
 }

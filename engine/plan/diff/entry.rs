@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::{Changes, Effect, paired};
 use crate::base::model::{Command, CommandMetric, Entry, Point, ProbeSpec, Program, Settings, Settle, Value, Work};
 use crate::base::units::exact_bytes;
-use crate::plan::spell;
+use crate::plan::format;
 
 /// Every argument is quoted, so that where one ends is plain.
 pub(super) fn program(Program { run, env, dir }: &Program) -> String {
@@ -59,11 +59,11 @@ impl Changes {
         self.value("backend", &old.backend, backend, ToString::to_string);
         self.value("device", &old.devices, devices, |devices| list(devices));
         self.value("repeats", &old.repeats, repeats, u32::to_string);
-        self.optional("timeout", &old.timeout_s, timeout_s, spell::seconds);
+        self.optional("timeout", &old.timeout_s, timeout_s, format::seconds);
         self.optional("settle", &old.settle, settle, |settle| match settle {
-            Settle::Time { seconds } => spell::seconds(seconds),
+            Settle::Time { seconds } => format::seconds(seconds),
             Settle::Temperature { below_c, within_s } => {
-                format!("below {below_c}C within {}", spell::seconds(within_s))
+                format!("below {below_c}C within {}", format::seconds(within_s))
             }
         });
         self.value("pin-cpus", &old.pin_cpus, pin_cpus, |cpus| list(cpus));
@@ -88,7 +88,7 @@ impl Changes {
         let known = old.points.iter().filter_map(|point| point.work.program().map(program)).collect();
         let none_known = HashSet::new();
         for point in &new.points {
-            // A new point is set against any old one, so that a change made along with the sweep's does not hide.
+            // A new point is compared with the first old one, so that a change made together with a new sweep still shows.
             let twin = by_label.get(&point.label).copied();
             let Some(earlier) = twin.or(old.points.first()) else { continue };
             self.params(earlier, point, spec);
@@ -99,13 +99,13 @@ impl Changes {
     fn params(&mut self, old: &Point, new: &Point, spec: &ProbeSpec) {
         let Point { label: _, swept, params, work: _ } = new;
         for (key, sides) in paired(&old.params.0, &params.0).into_iter().filter(|(key, _)| !swept.contains_key(*key)) {
-            let show = |value: &Value| spell::value(spec.kind_of(key), value);
+            let show = |value: &Value| format::value(spec.kind_of(key), value);
             let sides = [sides[0].filter(|_| !old.swept.contains_key(key)), sides[1]];
             self.marked(&format!("parameter {key}"), sides, show, None);
         }
     }
 
-    /// A program among the `known` ones was run before too, at another point.
+    /// `known` holds the programs that the old plan ran at other points, which are not reported as new.
     fn work(&mut self, sides: [&Work; 2], known: &HashSet<String>) {
         let commands = sides.map(|work| match work {
             Work::BuiltIn => None,
@@ -127,7 +127,7 @@ impl Changes {
             .map(|side| side.into_iter().flat_map(|command| &command.metrics).map(|metric| (&metric.name, metric)));
         for (name, sides) in paired(old, new) {
             let show = |CommandMetric { name: _, pattern, stream, unit, better }: &CommandMetric| {
-                format!("{pattern:?} in {stream}, unit {unit:?}, {} is better", spell::word(better))
+                format!("{pattern:?} in {stream}, unit {unit:?}, {better} is better")
             };
             self.marked(&format!("metric {name}"), sides, show, None);
         }

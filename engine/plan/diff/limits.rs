@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::{Changes, Effect, paired};
 use crate::base::model::{Bound, Case, Declared, Entry, Expectation, ProbeSpec};
-use crate::plan::spell;
+use crate::plan::format;
 
 /// The expectations that judge the same results against the same base.
 struct Group<'a> {
@@ -46,16 +46,16 @@ impl Group<'_> {
     fn show(&self, is_min: bool) -> Option<String> {
         let show = |bound| match (bound, self.base) {
             (Bound::Percent(percent), Some(base)) => {
-                format!("{percent}% ({})", spell::quantity((percent * base * 10.0).round() / 1000.0, self.unit))
+                format!("{percent}% ({})", format::quantity((percent * base * 10.0).round() / 1000.0, self.unit))
             }
-            _ => spell::bound(bound, self.unit),
+            _ => format::bound(bound, self.unit),
         };
         Some(self.bounds(is_min).map(show).collect::<Vec<_>>().join(" and ")).filter(|text| !text.is_empty())
     }
 }
 
 fn selection(metric: &str, select: &Case, spec: &ProbeSpec) -> String {
-    let pair = |(key, value): (&String, _)| format!(" {key}={}", spell::value(spec.kind_of(key), value));
+    let pair = |(key, value): (&String, _)| format!(" {key}={}", format::value(spec.kind_of(key), value));
     metric.to_owned() + &select.iter().map(pair).collect::<String>()
 }
 
@@ -101,7 +101,7 @@ fn groups<'a>(entry: Option<&'a Entry>, spec: &ProbeSpec) -> BTreeMap<String, Gr
                 figures.partition(|declared| declared.select.keys().all(|key| select.contains_key(key)));
             Group {
                 all: Vec::new(),
-                unit: spell::unit(entry, metric),
+                unit: format::unit(entry, metric),
                 base: whole.into_iter().max_by_key(|declared| declared.select.len()).map(|declared| declared.value),
                 partial: partial.into_iter().map(|declared| (&declared.select, declared.value)).collect(),
             }
@@ -133,7 +133,7 @@ impl Changes {
             let figures =
                 side.into_iter().flat_map(|entry| entry.declared.iter().map(move |declared| (entry, declared)));
             figures.map(|(entry, Declared { metric, value, source, select })| {
-                (selection(metric, select, spec), (spell::quantity(*value, spell::unit(entry, metric)), source))
+                (selection(metric, select, spec), (format::quantity(*value, format::unit(entry, metric)), source))
             })
         });
         for (name, [old, new]) in paired(old, new) {

@@ -10,7 +10,7 @@ use std::hash::Hash;
 
 use serde::Serialize;
 
-use super::{Estimator, schedule, spell};
+use super::{Estimator, format, schedule};
 use crate::base::model::{Condition, Entry, Load, Plan, Policy, ReportFile, Room};
 use crate::base::units::format_seconds;
 
@@ -22,7 +22,7 @@ pub enum ChangeKind {
     Changed,
 }
 
-/// Why a change deserves a reviewer's eye, the gravest first.
+/// Why a reviewer should look at a change, the most serious first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
@@ -51,7 +51,7 @@ struct Changes {
     list: Vec<Change>,
     /// The entry being compared.
     entry: Option<String>,
-    /// Each point of a sweep would repeat a change.
+    /// The changes so far, so that one is listed once and not for each point of a sweep.
     seen: HashSet<Change>,
 }
 
@@ -180,15 +180,15 @@ impl Changes {
             on_failure,
             sample_every_s,
         } = new;
-        self.value("order", &old.order, order, spell::word);
+        self.value("order", &old.order, order, ToString::to_string);
         self.optional("seed", &old.seed, seed, u64::to_string);
-        self.value("when-busy", &old.when_busy, when_busy, spell::word);
+        self.value("when-busy", &old.when_busy, when_busy, ToString::to_string);
         self.value("max-busy", &old.max_busy_pct, max_busy_pct, |percent| format!("{percent}%"));
-        self.value("wait-limit", &old.wait_limit_s, wait_limit_s, spell::seconds);
-        self.optional("deadline", &old.deadline_s, deadline_s, spell::seconds);
-        self.optional("memory-floor", &old.memory_floor, memory_floor, spell::amount);
-        self.value("on-failure", &old.on_failure, on_failure, spell::word);
-        self.value("sample-every", &old.sample_every_s, sample_every_s, spell::seconds);
+        self.value("wait-limit", &old.wait_limit_s, wait_limit_s, format::seconds);
+        self.optional("deadline", &old.deadline_s, deadline_s, format::seconds);
+        self.optional("memory-floor", &old.memory_floor, memory_floor, format::amount);
+        self.value("on-failure", &old.on_failure, on_failure, ToString::to_string);
+        self.value("sample-every", &old.sample_every_s, sample_every_s, format::seconds);
     }
 
     fn condition(&mut self, name: &str, old: Option<&Condition>, new: Option<&Condition>) {
@@ -201,11 +201,11 @@ impl Changes {
             false => format!(
                 "{}; warmup {}",
                 loads.iter().map(load).collect::<Vec<_>>().join(" + "),
-                spell::seconds(warmup_s)
+                format::seconds(warmup_s)
             ),
         };
         let effect = (!programs(new).is_subset(&programs(old))).then_some(Effect::Executes);
-        // The idle condition comes and goes with the cells that use it, and says nothing more.
+        // Adding or removing `idle` is not reported, as the cells that use it already are.
         if name != crate::base::model::IDLE {
             self.marked(&format!("condition {name}"), [old, new], show, effect);
         }
@@ -259,6 +259,6 @@ impl Changes {
 
 fn load(load: &Load) -> String {
     let keys =
-        spell::load(load).into_iter().map(|(key, value)| if key == "kind" { value } else { format!("{key}={value}") });
+        format::load(load).into_iter().map(|(key, value)| if key == "kind" { value } else { format!("{key}={value}") });
     keys.chain(load.kind.program().map(entry::program)).collect::<Vec<_>>().join(" ")
 }

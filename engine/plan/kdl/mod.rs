@@ -86,7 +86,7 @@ impl Lowering<'_> {
         let values = node.arguments.iter().map(|value| self.v1_value(value)).collect();
         let mut lowered = Node::new(&**node.node_name, self.at(start), values);
         for (key, value) in &node.properties {
-            // Of two equal properties knus keeps the first key and the last value, so a gap between them gives it away.
+            // For a property given twice, knus keeps the first key and the last value. A gap between their spans shows that.
             let value_start = value.type_name.as_ref().map_or(value.literal.span().0, |name| name.span().0);
             if value_start != key.span().1 + 1 {
                 let at = self.at(value_start.saturating_sub(key.len() + 1));

@@ -1,14 +1,14 @@
 //! One linear pass over KDL before a parser sees it.
 //!
 //! Both parsers recurse on braces and comments, and `kdl` takes exponential time on nested `/-{`. So this pass bounds
-//! the depth, and blanks whatever cannot matter to a plan, keeping every offset. It also knows the commonest slips
+//! the depth, and blanks whatever cannot matter to a plan, keeping every offset. It also explains the commonest mistakes
 //! better than a grammar does. Its tokens are those that KDL v1 and v2 have in common, and each one's raw strings.
 
 use crate::plan::MOST_DEPTH;
 use crate::plan::diagnostic::{At, Code, Problems};
 use crate::plan::pasted::{CURLY_ADVICE, CURLY_QUOTES};
 
-/// A plan's blocks go three deep. What stands in a fourth is refused by its name, so a fifth need not be read.
+/// A valid plan nests three blocks deep. A node in a fourth block is reported as unknown, so deeper ones are blanked.
 const READ_DEPTH: usize = 4;
 
 pub(super) const COMMA_ADVICE: &str = "values are parted by spaces, not by commas";
@@ -21,7 +21,7 @@ struct Scan<'a> {
     sound: bool,
 }
 
-/// The text for the parsers, or `None` once its faults are reported.
+/// The text for the parsers, or `None` once its errors are reported.
 pub(super) fn prepare(text: &str, file: usize, problems: &mut Problems) -> Option<String> {
     let mut scan = Scan { text, file, problems, kept: text.into(), sound: true };
     scan.document()?;
@@ -190,7 +190,7 @@ impl Scan<'_> {
             }
             offset += 1;
         }
-        // Quotes pair off wrongly from the one that was left open, which is likely the first to cross a line.
+        // After an unclosed quote all later quotes pair up wrongly. The first string that spans lines is the likely cause.
         let unpaired = self.text[..start].split_inclusive('\n').scan(0, |line_start, line| {
             let found = line.rfind('"').filter(|_| line.ends_with('\n') && line.matches('"').count() % 2 == 1);
             let found = found.map(|column| *line_start + column).filter(|quote| self.kept[*quote] == b'"');

@@ -6,10 +6,9 @@ use super::reader::{self, Reader, choice};
 use crate::base::model::{Better, Command, CommandMetric, MetricSpec, OutputStream, Program};
 use crate::base::units;
 use crate::plan::diagnostic::Code;
-use crate::plan::grammar;
 use crate::plan::tree::{Node, snake};
 
-/// Compiling takes far longer than anything else that a point costs.
+/// Each regex counts as this many bytes of the plan's size limit, since compiling one is slow.
 const PATTERN_COST_BYTES: usize = 8 << 10;
 
 /// How many groups each pattern has, or why it does not compile.
@@ -67,7 +66,7 @@ pub(super) struct CommandNodes<'a> {
     run: &'a Node,
     dir: &'a Node,
     env: Vec<&'a Node>,
-    /// Each with all but its pattern, which a swept key may change.
+    /// Each metric's node, and the metric without its pattern. That is read at each point, as a swept key may change it.
     metrics: Vec<(&'a Node, CommandMetric)>,
     verify: Vec<&'a Node>,
     memory: Option<&'a Node>,
@@ -134,8 +133,8 @@ impl<'a> CommandNodes<'a> {
 
 fn metric(node: &Node, reader: &mut Reader) -> Option<CommandMetric> {
     let unit = reader.text(node, "unit").unwrap_or_default().trim().to_owned();
-    let better = reader.one(node, "better", choice(grammar::BETTER, &[Better::Higher, Better::Lower]));
-    let stream = reader.one(node, "stream", choice(grammar::STREAMS, &[OutputStream::Stdout, OutputStream::Stderr]));
+    let better = reader.one(node, "better", choice);
+    let stream = reader.one(node, "stream", choice);
     let usual = if units::convert(1.0, &unit, "s").is_some() { Better::Lower } else { Better::Higher };
     Some(CommandMetric {
         name: reader.one(node, "name", reader::name)?,

@@ -4,23 +4,22 @@ use std::collections::BTreeMap;
 
 use super::command;
 use super::reader::{self, Reader, choice};
-use crate::base::model::{Amount, Condition, GpuWork, IDLE, Load, LoadKind};
+use crate::base::model::{Amount, Condition, GpuWork, IDLE, Load, LoadKind, LoadName};
 use crate::base::units::MIB;
 use crate::plan::diagnostic::{At, Code};
-use crate::plan::grammar;
 use crate::plan::tree::Node;
 
 const WARMUP_S: f64 = 1.0;
 const IO_BYTES: u64 = 256 * MIB;
 const GPU_BYTES: u64 = 256 * MIB;
 const GPU_DUTY_PCT: f64 = 50.0;
-/// Each is a process.
+/// The limit on the loads of one condition, each of which is a process.
 const MOST_LOADS: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Conditions {
     defined: BTreeMap<String, Condition>,
-    /// Those that an entry has named.
+    /// The conditions that some entry runs under.
     pub used: BTreeMap<String, Condition>,
 }
 
@@ -39,7 +38,7 @@ impl Conditions {
         }
     }
 
-    /// The proper name of the condition that `text` means, which is then in `used`.
+    /// Finds the condition that `text` names, adds it to `used`, and returns its canonical name.
     pub fn find(&mut self, text: &str, at: At, reader: &mut Reader) -> Option<String> {
         let proper = |part: &str| if self.defined.contains_key(part) { part.to_owned() } else { part.to_lowercase() };
         let parts: Vec<_> = text.split('+').map(str::trim).map(proper).collect();
@@ -78,7 +77,7 @@ fn condition(mut loads: Vec<Load>, warmup_s: f64) -> Condition {
     Condition { warmup_s: if loads.is_empty() { 0.0 } else { warmup_s }, loads }
 }
 
-/// Whether `name` means `meant` in a plan that defines no condition.
+/// Whether `name` is a built-in condition with exactly the loads of `meant`.
 pub fn is_builtin(name: &str, meant: &Condition) -> bool {
     let parts: Option<Vec<_>> = name.split('+').map(|part| builtin(part)?.ok()).collect();
     parts.is_some_and(|parts| condition(parts.into_iter().flat_map(|part| part.loads).collect(), WARMUP_S) == *meant)
@@ -107,35 +106,34 @@ fn share(text: &str) -> Result<f64, String> {
 }
 
 fn load(node: &Node, reader: &mut Reader) -> Option<Load> {
-    let name = reader.one(node, "kind", choice(grammar::LOAD_KINDS, grammar::LOAD_KINDS))?;
+    let name = reader.one(node, "kind", choice)?;
     let cpus = reader.cpus(node, "cpus").unwrap_or_default();
     let percent = reader.one(node, "percent", share);
     let size = reader.one(node, "size", reader::bytes);
     let both = |one, other| node.get(one).is_some() && node.get(other).is_some();
     let (kind, keys): (_, &[&str]) = match name {
-        "cpu" => (Some(LoadKind::Cpu { percent: percent.unwrap_or(100.0) }), &["percent"]),
-        "mem" if both("percent", "size") || node.get("percent").or(node.get("size")).is_none() => {
+        LoadName::Cpu => (Some(LoadKind::Cpu { percent: percent.unwrap_or(100.0) }), &["percent"]),
+        LoadName::Mem if both("percent", "size") || node.get("percent").or(node.get("size")).is_none() => {
             return reader.fail(node.at, Code::Value, "a mem load takes either percent=60 or size=\"8GiB\"");
         }
-        "mem" => {
+        LoadName::Mem => {
             let stream = reader.one(node, "stream", reader::flag).unwrap_or(false);
             let fill = percent.map(Amount::Percent).or(size.map(Amount::Bytes));
             (fill.map(|fill| LoadKind::Mem { fill, stream }), &["percent", "size", "stream"])
         }
-        "io" => (Some(LoadKind::Io { size_bytes: size.unwrap_or(IO_BYTES) }), &["size"]),
-        "gpu" if both("percent", "duty") => {
+        LoadName::Io => (Some(LoadKind::Io { size_bytes: size.unwrap_or(IO_BYTES) }), &["size"]),
+        LoadName::Gpu if both("percent", "duty") => {
             return reader.fail(node.at, Code::Duplicate, "percent and duty are the same for a gpu load: keep one");
         }
-        "gpu" => {
+        LoadName::Gpu => {
             let duty_pct = reader.one(node, "duty", share).or(percent).unwrap_or(GPU_DUTY_PCT);
-            let work = choice(grammar::GPU_WORK, &[GpuWork::Memory, GpuWork::Matrix, GpuWork::Mixed]);
-            let work = reader.one(node, "work", work).unwrap_or(GpuWork::Mixed);
+            let work = reader.one(node, "work", choice).unwrap_or(GpuWork::Mixed);
             (
                 Some(LoadKind::Gpu { duty_pct, size_bytes: size.unwrap_or(GPU_BYTES), work }),
                 &["duty", "percent", "size", "work"],
             )
         }
-        _ => {
+        LoadName::Command => {
             let env = node.within("env").iter().collect::<Vec<_>>();
             (
                 command::program(node, &env, node, reader).map(|program| LoadKind::Command { program }),

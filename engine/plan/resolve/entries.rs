@@ -141,7 +141,7 @@ impl Entries<'_> {
         let mut resolved =
             Entry { id, spec, settings, points: Vec::new(), under, after, drop_caches, declared, expect };
 
-        // Counted before any point is made. Past the limit one is still read, for the faults in it.
+        // The steps are counted before any point is made. Past the limit, one point is still read to report its errors.
         let within_limit = self.steps <= MOST_STEPS;
         let steps = graph::steps_per_point(&resolved, &self.conditions.used).max(1).saturating_mul(space.size());
         self.steps = self.steps.saturating_add(steps);
@@ -170,7 +170,7 @@ impl Entries<'_> {
     }
 }
 
-/// Refuses a limit on a metric that the `metrics` parameter could name, and names at no point.
+/// Refuses a limit on a metric that the `metrics` parameter leaves out at every point.
 fn check_measured(entry: &Entry, layers: &[&Node], reader: &mut Reader) {
     let Some(Kind::List(Kind::Choice(choices))) = entry.spec.param(METRICS).map(|param| param.kind) else { return };
     let is_measured = |name: &str| entry.points.iter().any(|point| point.params.selects(METRICS, name));

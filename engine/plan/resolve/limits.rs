@@ -167,7 +167,7 @@ impl Scope<'_> {
         untyped(&text)
     }
 
-    /// The fields that are not the table's own select results by their case.
+    /// Reads the selector: every field that the grammar does not list for `table` is a case key.
     fn select(&self, node: &Node, table: &Table, reader: &mut Reader) -> Case {
         let mut select = Case::new();
         for field in node.fields.iter().filter(|field| table.keys().all(|key| key.name != field.name)) {

@@ -7,7 +7,7 @@ use super::reader::Reader;
 use super::work::WorkNodes;
 use crate::base::model::{Kind, ParamError, Point, ProbeSpec, Value};
 use crate::plan::diagnostic::{At, Code};
-use crate::plan::spell;
+use crate::plan::format;
 use crate::plan::tree::{Node, snake};
 
 /// The parameter that chooses what a probe measures. The probe keeps to an order of its own.
@@ -181,7 +181,7 @@ fn label(kind: Option<Kind>, value: &Value) -> String {
         (Some(Kind::List(kind)), Value::List(items)) => {
             items.iter().map(|item| label(Some(*kind), item)).collect::<Vec<_>>().join("+")
         }
-        _ => quoted(&spell::value(kind, value)),
+        _ => quoted(&format::value(kind, value)),
     }
 }
 

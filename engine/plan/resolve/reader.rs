@@ -1,6 +1,7 @@
-//! Fields to typed values. A reader that gives `None` for a field that is there has reported why.
+//! Reads fields as typed values. A method that returns `None` for a field that is present has reported an error.
 
 use camino::{Utf8Path, Utf8PathBuf};
+use strum::{VariantArray, VariantNames};
 
 use crate::base::model::{Kind, Value};
 use crate::base::sys::cpus;
@@ -15,7 +16,7 @@ pub(super) struct Reader {
     pub vars: Vars,
     /// The folder of each file, and then that of the command line.
     pub folders: Vec<Utf8PathBuf>,
-    /// Whether every file was read, so that an unknown name is surely a fault.
+    /// Whether every file was read, so that an unknown name is surely an error.
     pub complete: bool,
 }
 
@@ -60,7 +61,7 @@ impl Reader {
         &self.folders[at.file.min(self.folders.len() - 1)]
     }
 
-    /// What the file at `at` means by the path `text`.
+    /// Resolves the path `text` against the folder of the file that holds `at`.
     pub fn path(&self, at: At, text: &str) -> Utf8PathBuf {
         tidy(&self.folder(at).join(text))
     }
@@ -113,14 +114,10 @@ pub(super) fn name(text: &str) -> Result<String, String> {
     }
 }
 
-/// A parser that gives the one of `values` whose place in `names` is the text's, in any letter case.
-pub(super) fn choice<T: Copy>(
-    names: &'static [&'static str],
-    values: &'static [T],
-) -> impl Fn(&str) -> Result<T, String> {
-    move |text| {
-        let found = names.iter().zip(values).find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
-        let unknown = || format!("\"{text}\" is not a choice: {}", suggestion(text, names.iter().copied()));
-        found.map(|(_, value)| *value).ok_or_else(unknown)
-    }
+/// Parses the name of one of an enum's variants, in any letter case.
+pub(super) fn choice<T: Copy + VariantArray + VariantNames>(text: &str) -> Result<T, String> {
+    let (names, values) = (<T as VariantNames>::VARIANTS, <T as VariantArray>::VARIANTS);
+    let found = names.iter().zip(values).find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    let unknown = || format!("\"{text}\" is not a choice: {}", suggestion(text, names.iter().copied()));
+    found.map(|(_, value)| *value).ok_or_else(unknown)
 }

@@ -1,4 +1,4 @@
-//! `report`: a template is read and checked with the plan, so that a slip in it does not wait for the night's end.
+//! `report`: a template is read and checked with the plan, so that a mistake in it shows before the run.
 
 use std::collections::BTreeMap;
 
@@ -14,10 +14,10 @@ use crate::plan::source::{self, MOST_BYTES, Source};
 use crate::plan::tree::Node;
 
 const MOST_PARTS: usize = 256;
-/// What looking for a file counts towards a plan's size, so that many small ones are bounded too.
+/// Each file looked for counts as this many bytes of the plan's size limit, which bounds the number of files.
 const LOOK_BYTES: usize = 4096;
 
-/// What a run directory holds of its own.
+/// Names that echolock itself uses in a run directory, and that a report may not take.
 const RESERVED: [&str; 9] = [
     "manifest.json",
     "env.json",

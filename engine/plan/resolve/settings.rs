@@ -1,13 +1,11 @@
 //! `defaults`, and an entry's overrides of them. Each function changes only what its node names.
 
 use super::reader::{self, Reader, choice, positive_seconds};
-use crate::base::model::{
-    Amount, Backend, Case, DeviceSelector, OnFailure, Policy, Settings, Settle, StepOrder, WhenBusy,
-};
+use crate::base::model::{Amount, Backend, Case, DeviceSelector, Policy, Settings, Settle};
 use crate::base::units;
+use crate::plan::MOST_STEPS;
 use crate::plan::diagnostic::Code;
 use crate::plan::tree::Node;
-use crate::plan::{MOST_STEPS, grammar};
 
 pub const DEFAULT_SETTINGS: Settings = Settings {
     backend: Backend::Auto,
@@ -80,18 +78,15 @@ fn settle(node: &Node, reader: &mut Reader) -> Option<Option<Settle>> {
 }
 
 pub(super) fn apply_policy(policy: &mut Policy, node: &Node, reader: &mut Reader) {
-    let order = choice(grammar::ORDERS, &[StepOrder::Interleaved, StepOrder::Grouped, StepOrder::Shuffled]);
-    let when_busy = choice(grammar::WHEN_BUSY, &[WhenBusy::Refuse, WhenBusy::Wait, WhenBusy::Quiet, WhenBusy::Share]);
-    let on_failure = choice(grammar::ON_FAILURE, &[OnFailure::Continue, OnFailure::Stop]);
     let seed = |text: &str| text.trim().parse().map_err(|_| format!("\"{text}\" is not a whole number below 2^64"));
-    set(&mut policy.order, reader.one(node, "order", order));
+    set(&mut policy.order, reader.one(node, "order", choice));
     set(&mut policy.seed, reader.one(node, "seed", seed).map(Some));
-    set(&mut policy.when_busy, reader.one(node, "when-busy", when_busy));
+    set(&mut policy.when_busy, reader.one(node, "when-busy", choice));
     set(&mut policy.max_busy_pct, reader.one(node, "max-busy", reader::percent));
     set(&mut policy.wait_limit_s, reader.one(node, "wait-limit", reader::seconds));
     set(&mut policy.deadline_s, reader.one(node, "deadline", positive_seconds).map(Some));
     set(&mut policy.memory_floor, reader.one(node, "memory-floor", amount).map(Some));
-    set(&mut policy.on_failure, reader.one(node, "on-failure", on_failure));
+    set(&mut policy.on_failure, reader.one(node, "on-failure", choice));
     set(&mut policy.sample_every_s, reader.one(node, "sample-every", interval));
 }
 

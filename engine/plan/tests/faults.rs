@@ -1,8 +1,8 @@
-//! Each fault is named, with its place and what to try.
+//! Each error is named, with its place and what to try.
 
 use super::*;
 
-/// Checks that the plan has exactly one fault, at `place`, whose message holds `said`.
+/// Checks that the plan has exactly one error, at `place`, whose message holds `said`.
 #[track_caller]
 fn check(files: &[(impl AsRef<str>, impl AsRef<[u8]>)], place: &str, code: Code, said: &str) {
     let faults = load_with(files, &Options::default()).expect_err("the plan is invalid");

@@ -9,7 +9,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use super::diagnostic::At;
 use super::tree::Node;
-use super::{resolve, spell};
+use super::{format, resolve};
 use crate::base::model::{
     Case, Command, Entry, Kind, Plan, Point, Policy, ProbeSpec, Program, Settings, Settle, Value, Work,
 };
@@ -40,17 +40,17 @@ pub fn write(plan: &Plan, as_toml: bool, folder: &Utf8Path) -> String {
         Node::literal("board", &plan.board),
         table("defaults", settings(&defaults, None, folder).into_iter().chain(policy(&plan.policy))),
     ];
-    // A sum cannot be defined by its name, so one that is not built in gets another.
+    // A plan cannot define a condition with `+` in its name, so such a condition is renamed unless it is built in.
     let renamed = |name: &str| {
         if resolve::is_builtin(name, &plan.conditions[name]) { name.to_owned() } else { name.replace('+', "-and-") }
     };
     for (name, condition) in plan.conditions.iter().filter(|(name, condition)| !resolve::is_builtin(name, condition)) {
         let loads = condition.loads.iter().map(|load| {
-            let keys = spell::load(load).into_iter().map(|(key, value)| Node::literal(key, [value]));
+            let keys = format::load(load).into_iter().map(|(key, value)| Node::literal(key, [value]));
             table("load", keys.chain(load.kind.program().into_iter().flat_map(|own| program(own, folder))))
         });
         let keys =
-            [Node::literal("name", [renamed(name)]), Node::literal("warmup", [spell::seconds(&condition.warmup_s)])];
+            [Node::literal("name", [renamed(name)]), Node::literal("warmup", [format::seconds(&condition.warmup_s)])];
         nodes.push(table("condition", keys.into_iter().chain(loads)));
     }
     let parts: HashMap<_, _> = plan.entries.iter().map(|entry| (&entry.id, parts(entry, folder))).collect();
@@ -98,10 +98,10 @@ fn settings(own: &Settings, defaults: Option<&Settings>, folder: &Utf8Path) -> V
     let settle = match own.settle {
         _ if own.settle == defaults.and_then(|defaults| defaults.settle) => table("settle", []),
         None => Node::literal("settle", ["0s"]),
-        Some(Settle::Time { seconds }) => Node::literal("settle", [spell::seconds(&seconds)]),
+        Some(Settle::Time { seconds }) => Node::literal("settle", [format::seconds(&seconds)]),
         Some(Settle::Temperature { below_c, within_s }) => table(
             "settle",
-            [Node::literal("below", [format!("{below_c}C")]), Node::literal("within", [spell::seconds(&within_s)])],
+            [Node::literal("below", [format!("{below_c}C")]), Node::literal("within", [format::seconds(&within_s)])],
         ),
     };
     vec![
@@ -110,7 +110,7 @@ fn settings(own: &Settings, defaults: Option<&Settings>, folder: &Utf8Path) -> V
             all.iter().map(ToString::to_string).collect()
         }),
         changed("repeats", &own.repeats, defaults.map(|d| &d.repeats), |count| vec![count.to_string()]),
-        Node::literal("timeout", own.timeout_s.iter().map(spell::seconds)),
+        Node::literal("timeout", own.timeout_s.iter().map(format::seconds)),
         settle,
         Node::literal("pin-cpus", &own.pin_cpus),
         Node::literal("scratch-dir", own.scratch_dir.iter().map(|dir| path(dir, folder))),
@@ -119,16 +119,16 @@ fn settings(own: &Settings, defaults: Option<&Settings>, folder: &Utf8Path) -> V
 
 fn policy(own: &Policy) -> Vec<Node> {
     let usual = Policy::default();
-    let seconds = |seconds: &f64| vec![spell::seconds(seconds)];
+    let seconds = |seconds: &f64| vec![format::seconds(seconds)];
     vec![
-        changed("order", &own.order, Some(&usual.order), |order| vec![spell::word(order)]),
+        changed("order", &own.order, Some(&usual.order), |order| vec![order.to_string()]),
         Node::literal("seed", own.seed),
-        Node::literal("when-busy", [spell::word(&own.when_busy)]),
+        Node::literal("when-busy", [own.when_busy]),
         changed("max-busy", &own.max_busy_pct, Some(&usual.max_busy_pct), |percent| vec![format!("{percent}%")]),
         changed("wait-limit", &own.wait_limit_s, Some(&usual.wait_limit_s), seconds),
-        Node::literal("deadline", own.deadline_s.iter().map(spell::seconds)),
-        Node::literal("memory-floor", own.memory_floor.iter().map(spell::amount)),
-        changed("on-failure", &own.on_failure, Some(&usual.on_failure), |choice| vec![spell::word(choice)]),
+        Node::literal("deadline", own.deadline_s.iter().map(format::seconds)),
+        Node::literal("memory-floor", own.memory_floor.iter().map(format::amount)),
+        changed("on-failure", &own.on_failure, Some(&usual.on_failure), |choice| vec![choice.to_string()]),
         changed("sample-every", &own.sample_every_s, Some(&usual.sample_every_s), seconds),
     ]
 }
@@ -170,7 +170,7 @@ fn fixed(point: &Point, spec: &ProbeSpec, folder: &Utf8Path) -> Node {
         .filter(|(key, value)| !point.swept.contains_key(*key) && defaults.0.get(*key) != Some(value));
     let param = |(key, value): (&String, &Value)| match kind(spec, key) {
         Some(Kind::Path) => Node::literal(key, [path(value.to_string().as_str().into(), folder)]),
-        kind => Node::literal(key, [spell::value(kind, value)]),
+        kind => Node::literal(key, [format::value(kind, value)]),
     };
     let work = match &point.work {
         Work::BuiltIn => Vec::new(),
@@ -186,7 +186,7 @@ fn kind(spec: &ProbeSpec, param: &str) -> Option<Kind> {
 fn sweep(points: &[Point], spec: &ProbeSpec) -> Node {
     let values = |key: &String| {
         let mut seen = HashSet::new();
-        let values = points.iter().map(|point| spell::value(kind(spec, key), &point.swept[key]));
+        let values = points.iter().map(|point| format::value(kind(spec, key), &point.swept[key]));
         Node::literal(key, values.filter(|value| seen.insert(value.clone())))
     };
     let keys = points
@@ -211,10 +211,8 @@ fn command(command: &Command, folder: &Utf8Path) -> Vec<Node> {
             .map(|(key, text)| Node::literal(key, [text]));
         table(
             "metric",
-            keys.into_iter().chain([
-                Node::literal("better", [spell::word(&metric.better)]),
-                Node::literal("stream", [metric.stream]),
-            ]),
+            keys.into_iter()
+                .chain([Node::literal("better", [metric.better]), Node::literal("stream", [metric.stream])]),
         )
     }));
     nodes.extend(
@@ -234,11 +232,11 @@ fn limits(entry: &Entry, Part { points, .. }: &Part, renamed: &dyn Fn(&str) -> S
         select
             .iter()
             .filter(|(key, _)| is_kept(key))
-            .map(|(key, value)| Node::literal(key, [spell::value(kind(key), value)]))
+            .map(|(key, value)| Node::literal(key, [format::value(kind(key), value)]))
             .collect()
     };
     let declared = entry.declared.iter().filter(|declared| applies(&declared.select)).map(|declared| {
-        let value = spell::quantity(declared.value, spell::unit(entry, &declared.metric));
+        let value = format::quantity(declared.value, format::unit(entry, &declared.metric));
         let keys = [Node::literal("metric", [&declared.metric]), Node::literal("value", [value])];
         table(
             "declared",
@@ -246,9 +244,9 @@ fn limits(entry: &Entry, Part { points, .. }: &Part, renamed: &dyn Fn(&str) -> S
         )
     });
     let expect = entry.expect.iter().filter(|expect| applies(&expect.select)).map(|expect| {
-        let unit = spell::unit(entry, &expect.metric);
+        let unit = format::unit(entry, &expect.metric);
         let bounds = [("min", expect.min), ("max", expect.max)]
-            .map(|(key, bound)| Node::literal(key, bound.map(|bound| spell::bound(bound, unit))));
+            .map(|(key, bound)| Node::literal(key, bound.map(|bound| format::bound(bound, unit))));
         let conditions = [("of", &expect.of), ("under", &expect.under)]
             .map(|(key, name)| Node::literal(key, name.as_deref().map(renamed)));
         let keys = [Node::literal("metric", [&expect.metric])]

@@ -25,7 +25,7 @@ pub(super) fn fold(each: &[&Node], points: &[Point]) -> Option<Node> {
     Some(folded)
 }
 
-/// Reads all the texts in step, and takes a key wherever each goes on with its own value of it.
+/// Walks all the texts together, and writes `${KEY}` wherever each continues with its own point's value of KEY.
 fn text(mut rests: Vec<&str>, points: &[Point]) -> Option<String> {
     let values = |key| (key, points.iter().map(|point| point.swept[key].to_string()).collect::<Vec<_>>());
     let varies = |(_, values): &(_, Vec<String>)| values.iter().any(|value| *value != values[0]);

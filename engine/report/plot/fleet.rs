@@ -7,12 +7,12 @@ use super::axis::Axis;
 use super::chart::{Mark, Paint, Panel, Shape, draw};
 use crate::base::stats::{quantile, sorted};
 use crate::report::escape;
-use crate::results::analysis::fleet::{Group, Odd};
+use crate::results::analysis::fleet::{Group, Outlier};
 
 const MOST_TICKS: usize = 8;
 
 /// For each host, the lowest, the middle and the highest of its results, and those that make it an outlier.
-pub fn spread(group: &Group, outliers: &[Odd]) -> Option<Figure> {
+pub fn spread(group: &Group, outliers: &[Outlier]) -> Option<Figure> {
     let named = outliers.iter().filter(|odd| odd.device == group.device);
     let named: HashSet<_> = named.flat_map(|odd| odd.results.iter().map(|it| (&odd.host, &it.subject.title))).collect();
     let (mut usual, mut odd) = (Vec::new(), Vec::new());

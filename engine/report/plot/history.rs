@@ -3,8 +3,8 @@
 use super::Figure;
 use super::axis::Axis;
 use super::chart::{Mark, Paint, Panel, Shape, draw};
+use crate::base::lists::grouped;
 use crate::base::stats::median;
-use crate::results::analysis::grouped;
 use crate::results::analysis::history::{History, Trend};
 
 const MOST_LINES: usize = 8;

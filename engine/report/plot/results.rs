@@ -3,13 +3,13 @@
 use super::Figure;
 use super::axis::Axis;
 use super::chart::{Mark, Paint, Panel, Shape, draw};
+use crate::base::lists::{grouped, unique};
 use crate::base::model::{IDLE, Kind};
 use crate::report::context::{Shown, run_label};
-use crate::report::grid::distinct;
 
 const MOST_LINES: usize = 16;
 const MOST_DOTS: usize = 1200;
-/// The results with throttling, two modes or a drift that are plotted unasked.
+/// How many results with throttling, two modes or a drift are plotted beyond those that the template asks for.
 const MOST_FLAGGED: usize = 2;
 
 #[derive(Debug, Default)]
@@ -24,10 +24,7 @@ fn split<'a, K: std::hash::Hash + Eq + Clone>(
     results: &[&'a Shown],
     key: impl Fn(&Shown) -> K,
 ) -> Vec<(K, Vec<&'a Shown>)> {
-    let (keys, places) = distinct(results.iter().map(|result| key(result)));
-    let mut parts: Vec<_> = keys.into_iter().map(|key| (key, Vec::new())).collect();
-    results.iter().zip(places).for_each(|(result, place)| parts[place].1.push(*result));
-    parts
+    grouped(results.iter().map(|result| (key(result), *result)))
 }
 
 /// Names a result by what tells it from the others, leaving out the case key `except`.
@@ -35,7 +32,7 @@ fn namer<'a>(results: &[&'a Shown], except: &str) -> impl Fn(&Shown) -> String +
     type Part<'a> = Box<dyn Fn(&Shown) -> String + 'a>;
     let mut parts: Vec<Part> =
         vec![Box::new(|it| run_label(it.run_index)), Box::new(|it| it.entry.clone()), Box::new(|it| it.metric.clone())];
-    for key in distinct(results.iter().flat_map(|result| result.case.keys()).filter(|key| *key != except)).0 {
+    for key in unique(results.iter().flat_map(|result| result.case.keys()).filter(|key| *key != except)) {
         let is_word = move |it: &Shown| it.case.get(key).is_none_or(|value| value.as_str().is_some());
         parts.push(Box::new(move |it| if is_word(it) { it.show(key) } else { format!("{key}={}", it.show(key)) }));
     }
@@ -57,7 +54,7 @@ pub fn lines(results: &[Shown], key: &str, style: &LineStyle) -> Vec<Figure> {
         let mut lines = split(&results, namer(&results, key));
         lines.retain(|(_, members)| members.len() > 1);
         let first = lines.first()?.1[0];
-        // Of too many lines, the loaded ones go first.
+        // If there are too many lines, those measured under load are dropped first.
         lines.sort_by_key(|(_, members)| members[0].condition != IDLE);
         let left_out = lines.len().saturating_sub(MOST_LINES);
         let mut marks = Vec::new();
@@ -86,7 +83,7 @@ pub fn lines(results: &[Shown], key: &str, style: &LineStyle) -> Vec<Figure> {
         } else {
             Axis::linear(&unit, ys.into_iter().chain([0.0]), 0.0)
         };
-        let metrics = distinct(lines.iter().map(|(_, members)| members[0].metric.as_str())).0;
+        let metrics = unique(lines.iter().map(|(_, members)| members[0].metric.as_str()));
         let what = if metrics.len() > 2 { unit.clone() } else { metrics.join(" and ") };
         let mut title = style.title.clone().unwrap_or(format!("{}: {what} by {key}", first.entry));
         if left_out > 0 {

@@ -3,10 +3,10 @@
 use super::Figure;
 use super::axis::Axis;
 use super::chart::{Mark, Paint, Panel, Shape, draw};
+use crate::base::lists::unique;
 use crate::base::model::{CaseRole, IDLE, MetricRole};
 use crate::base::units::format_number;
 use crate::report::context::Shown;
-use crate::report::grid::distinct;
 
 /// `None` for a result that is no matrix rate.
 fn number_format(result: &Shown) -> Option<String> {
@@ -23,7 +23,7 @@ pub fn rooflines(results: &[Shown]) -> Vec<Figure> {
         let reads = here().filter(|it| it.role() == Some(MetricRole::MemoryRead) && !it.in_cache());
         let bandwidth = reads.filter_map(|read| read.median).reduce(f64::max)?;
         let mut rates: Vec<&Shown> = here().filter(|it| number_format(it).is_some()).collect();
-        let formats = distinct(rates.iter().filter_map(|it| number_format(it))).0;
+        let formats = unique(rates.iter().filter_map(|it| number_format(it)));
         // What the device can keep up is the roof; a burst stands in only where nothing was sustained.
         let sustained = |it: &&Shown| it.is(CaseRole::Sustained);
         let all_bursts = !rates.iter().any(sustained);
@@ -52,5 +52,5 @@ pub fn rooflines(results: &[Shown]) -> Vec<Figure> {
             format!("Measured roofline of {} ({}, {})", at.1, at.2, if all_bursts { "burst" } else { "sustained" });
         draw(title, &Axis::log("operations per byte read", [least, most], false), &[Panel { y, height: 300, marks }])
     };
-    distinct(idle().map(place)).0.into_iter().filter_map(figure).collect()
+    unique(idle().map(place)).into_iter().filter_map(figure).collect()
 }

@@ -1,10 +1,11 @@
 //! A run over time: its steps, the device's clock, power and temperature, and the kernel's events.
 
+use indexmap::IndexSet;
+
 use super::Figure;
 use super::axis::Axis;
 use super::chart::{Mark, Paint, Panel, Shape, draw};
-use crate::report::grid::distinct;
-use crate::results::analysis::{Reading, Run};
+use crate::results::analysis::{Run, SensorValues};
 
 /// Bands closer than this share of the run are drawn as one, which bounds the file however many steps there are.
 const FINEST: f64 = 1.0 / 700.0;
@@ -23,7 +24,7 @@ pub fn timelines(run: &Run) -> Vec<Figure> {
     if figures.is_empty() && worth_seeing { figure(run, "Timeline".into(), &[]).into_iter().collect() } else { figures }
 }
 
-fn figure(run: &Run, title: String, readings: &[Reading]) -> Option<Figure> {
+fn figure(run: &Run, title: String, readings: &[SensorValues]) -> Option<Figure> {
     let (steps, events) = (&run.timeline.steps, &run.summary.about.kernel_events);
     let ends = steps
         .iter()
@@ -39,7 +40,7 @@ fn figure(run: &Run, title: String, readings: &[Reading]) -> Option<Figure> {
         Mark::new("kernel event", Paint::Alarm, Shape::Rules, events.iter().take(200).map(|it| (it.at_s / per, 0.0)))
     };
 
-    let (entries, places) = distinct(steps.iter().map(|step| step.entry.as_str()));
+    let entries: IndexSet<&str> = steps.iter().map(|step| step.entry.as_str()).collect();
     let named = entries.iter().take(MOST_ENTRIES).enumerate();
     let mut bands: Vec<Mark> = named.map(|(at, entry)| Mark::new(*entry, Paint::Nth(at), Shape::Bands, [])).collect();
     bands.extend(
@@ -47,7 +48,8 @@ fn figure(run: &Run, title: String, readings: &[Reading]) -> Option<Figure> {
             .map(|(label, paint)| Mark::new(label, paint, Shape::Bands, [])),
     );
     let others = bands.len() - 2;
-    for (step, place) in steps.iter().zip(places) {
+    for step in steps.iter() {
+        let place = entries.get_index_of(step.entry.as_str()).unwrap_or(others);
         let points = &mut bands[if step.failed { others + 1 } else { place.min(others) }].points;
         let (from, to) = (step.from_s / per, step.to_s.max(step.from_s + FINEST * end_s) / per);
         match points.last_mut() {
@@ -59,13 +61,13 @@ fn figure(run: &Run, title: String, readings: &[Reading]) -> Option<Figure> {
     let mut panels =
         vec![Panel { y: Axis::linear("steps", [0.0, 1.0], 0.0).with_ticks(Vec::new()), height: 44, marks: bands }];
 
-    type Read = fn(&Reading) -> Option<f64>;
+    type Read = fn(&SensorValues) -> Option<f64>;
     let sensors: [(&str, Read); 3] =
         [("clock, MHz", |it| it.sm_clock_mhz), ("power, W", |it| it.power_w), ("°C", |it| it.temp_c)];
     for (name, read) in sensors.into_iter().filter(|(_, read)| readings.iter().any(|it| read(it).is_some())) {
         // A missing reading is a gap in the line, not a value.
         let stretches = readings.split(|it| read(it).is_none()).filter(|stretch| !stretch.is_empty());
-        let line = |stretch: &[Reading]| {
+        let line = |stretch: &[SensorValues]| {
             let shape = if stretch.len() > 1 { Shape::Line } else { Shape::Dots };
             Mark::new("", Paint::Ink, shape, stretch.iter().filter_map(|it| Some((it.at_s / per, read(it)?))))
         };

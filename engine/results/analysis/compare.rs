@@ -6,10 +6,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde::Serialize;
 
+use super::environment::{self, Difference};
 use super::rounds::{Member, Round, Subject, pairing};
 use super::scale::{Scale, change_pct, repeats_in};
-use super::setting::{self, Difference};
-use super::{grouped, some_of};
+use crate::base::lists::{grouped, some_of, unique};
 use crate::base::model::Verdict;
 use crate::base::stats::change::{Call, GROUPS_TO_LEARN_DRIFT, Groups, judge};
 use crate::base::stats::median;
@@ -76,7 +76,7 @@ pub struct OnHosts {
 }
 
 /// One host's runs, the oldest first.
-struct Sides<'a> {
+struct HostRuns<'a> {
     host: Option<String>,
     earlier: Vec<&'a Member>,
     /// Its new run, or why it has none.
@@ -87,11 +87,11 @@ struct Sides<'a> {
 struct Matched<'a> {
     earlier: Vec<&'a RunResult>,
     new: Option<&'a RunResult>,
-    /// The last baseline ended well without it, so its loss was met with before.
+    /// The last baseline ended well without this result, so its loss has been reported before.
     given_up: bool,
 }
 
-fn sides<'a>(baselines: &'a [Round], new: &'a Round) -> Vec<Sides<'a>> {
+fn sides<'a>(baselines: &'a [Round], new: &'a Round) -> Vec<HostRuns<'a>> {
     let name = pairing(&baselines.iter().chain([new]).collect::<Vec<_>>());
     let mut in_order: Vec<&Round> = baselines.iter().collect();
     in_order.sort_by_cached_key(|round| round.started());
@@ -106,14 +106,14 @@ fn sides<'a>(baselines: &'a [Round], new: &'a Round) -> Vec<Sides<'a>> {
     for (host, earlier) in earlier {
         let left_out = || (new.fleet && asked.contains(&host)).then(|| "not among the new hosts".to_owned());
         let new = now.remove(&host).map(Ok).or_else(|| absent.get(&host).cloned().or_else(left_out).map(Err));
-        all.extend(new.map(|new| Sides { host, earlier, new }));
+        all.extend(new.map(|new| HostRuns { host, earlier, new }));
     }
     let fresh = named(new).into_iter().filter(|(host, _)| now.contains_key(host));
-    all.extend(fresh.map(|(host, member)| Sides { host, earlier: Vec::new(), new: Ok(member) }));
+    all.extend(fresh.map(|(host, member)| HostRuns { host, earlier: Vec::new(), new: Ok(member) }));
     all
 }
 
-impl<'a> Sides<'a> {
+impl<'a> HostRuns<'a> {
     fn matched(&self) -> Vec<Matched<'a>> {
         let new = self.new.iter().map(|member| (None, *member));
         let runs = new.chain(self.earlier.iter().enumerate().map(|(at, member)| (Some(at), *member)));
@@ -129,11 +129,12 @@ impl<'a> Sides<'a> {
 
     fn other_device(&self, matched: &[Matched]) -> Option<OtherDevice> {
         let clash = |it: &Matched| {
-            let new = setting::model(it.new?)?;
-            let old = it.earlier.iter().filter_map(|old| setting::model(old)).find(|old| *old != new)?;
+            let new = environment::model(it.new?)?;
+            let old = it.earlier.iter().filter_map(|old| environment::model(old)).find(|old| *old != new)?;
             Some(OtherDevice(old.into(), new.into()))
         };
-        let models = |run: &'a Member| run.summary.results.iter().filter_map(setting::model).collect::<BTreeSet<_>>();
+        let models =
+            |run: &'a Member| run.summary.results.iter().filter_map(environment::model).collect::<BTreeSet<_>>();
         matched.iter().find_map(clash).or_else(|| {
             let (old, new) = (models(self.earlier.last()?), models(self.new.as_ref().ok()?));
             Some(OtherDevice((*old.first()?).into(), (*new.first()?).into())).filter(|_| old.is_disjoint(&new))
@@ -174,7 +175,7 @@ impl<'a> Sides<'a> {
 
 impl Matched<'_> {
     /// Its row, if it gets one, and where both sides have numbers, what the statistics are to decide.
-    fn row(&self, sides: &Sides, threshold: f64) -> Option<(Compared, Option<(Groups, f64)>)> {
+    fn row(&self, sides: &HostRuns, threshold: f64) -> Option<(Compared, Option<(Groups, f64)>)> {
         let lead = self.new.or(self.earlier.last().copied())?;
         let earlier: Vec<Vec<f64>> = self.earlier.iter().filter_map(|old| repeats_in(old, &lead.unit)).collect();
         let base = median(&earlier.iter().filter_map(|values| median(values)).collect::<Vec<_>>());
@@ -223,7 +224,7 @@ impl Matched<'_> {
 
 fn circumstances(old: &RunResult, new: &RunResult) -> Option<String> {
     let mut notes: Vec<String> =
-        setting::parameter_differences(old, new).iter().map(|it| format!("{} differs", it.what)).collect();
+        environment::parameter_differences(old, new).iter().map(|it| format!("{} differs", it.what)).collect();
     notes.extend((new.shared && !old.shared).then(|| "shared".into()));
     notes.extend(new.flags.iter().filter(|flag| !old.flags.contains(flag)).map(|flag| flag.replace('_', " ")));
     (!notes.is_empty()).then(|| notes.join(", "))
@@ -271,10 +272,11 @@ pub fn compare(
         }
         let (Some(last), Ok(new)) = (sides.earlier.last(), &sides.new) else { continue };
         let fresh = matched.iter().filter(|it| it.earlier.iter().all(|old| old.verdict == Verdict::Unsupported));
-        added.extend(fresh.filter_map(|it| it.new.filter(|new| new.median.is_some())).map(|new| (new.title(), ())));
-        let earlier: Vec<_> = sides.earlier.iter().map(|run| setting::facts(&run.summary, None)).collect();
+        added.extend(fresh.filter_map(|it| it.new.filter(|new| new.median.is_some())).map(RunResult::title));
+        let earlier: Vec<_> = sides.earlier.iter().map(|run| environment::facts(&run.summary, None)).collect();
         let here = |difference| (difference, sides.host.clone());
-        environment.extend(setting::differences(&earlier, &setting::facts(&new.summary, None)).into_iter().map(here));
+        environment
+            .extend(environment::differences(&earlier, &environment::facts(&new.summary, None)).into_iter().map(here));
         plan.extend(plan_changes(last, new).into_iter().map(here));
     }
     for (at, change) in places.into_iter().zip(judge(&open)) {
@@ -302,7 +304,7 @@ pub fn compare(
         baselines: baselines.iter().map(|round| round.name.clone()).collect(),
         new: new.name.clone(),
         comparisons: rows,
-        added: grouped(added).into_iter().map(|(title, _)| title).collect(),
+        added: unique(added),
         warnings: grouped(warnings).into_iter().map(worded).chain(drift_warning(baselines.len())).collect(),
         environment: on_hosts(environment),
         plan: on_hosts(plan),

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use super::figures::selects;
-use super::findings::some_of;
 use super::outline::Outline;
 use super::results::Group;
+use crate::base::lists::some_of;
 use crate::base::model::{Bound, Expectation, Finding, Severity, Verdict};
 use crate::base::units::{format_number, format_quantity};
 use crate::results::record::{Judgement, ResultKey, RunResult};

@@ -62,10 +62,10 @@ fn names_cache(select: &Case, result: &RunResult) -> bool {
 
 fn recorded(group: &Group) -> Option<(f64, String)> {
     let result = &group.result;
-    let figures = group.members.first()?.0.heard.declared.iter().filter(|(metric, tags, ..)| {
-        *metric == result.metric && selects(tags, result) && (!result.in_cache() || names_cache(tags, result))
+    let figures = group.members.first()?.0.recorded.declared.iter().filter(|it| {
+        it.metric == result.metric && selects(&it.tags, result) && (!result.in_cache() || names_cache(&it.tags, result))
     });
-    figures.max_by_key(|(_, tags, ..)| tags.len()).map(|(.., value, source)| (*value, source.clone()))
+    figures.max_by_key(|it| it.tags.len()).map(|it| (it.value, it.source.clone()))
 }
 
 fn tabled(result: &RunResult, device: &DeviceInfo) -> Option<(f64, String)> {

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::compare::PlanChanges;
-use super::grouped;
+use super::environment::{self, Difference};
 use super::rounds::{Member, Round, Subject, pairing};
 use super::scale::{Scale, change_pct, repeats_in};
-use super::setting::{self, Difference};
+use crate::base::lists::grouped;
 use crate::base::model::Verdict;
 use crate::base::stats::change::Call;
 use crate::base::stats::{level, median};
@@ -22,12 +22,12 @@ const FALSE_STEP: f64 = 0.05;
 pub struct History {
     pub v: u32,
     /// The oldest first.
-    pub runs: Vec<Moment>,
+    pub runs: Vec<RunTime>,
     pub series: Vec<Trend>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Moment {
+pub struct RunTime {
     pub run: String,
     pub started: Option<jiff::Timestamp>,
 }
@@ -70,18 +70,18 @@ pub struct Step {
     pub changes: Arc<[Difference]>,
 }
 
-type Sighting<'a> = (usize, &'a Member, &'a RunResult);
+type Occurrence<'a> = (usize, &'a Member, &'a RunResult);
 
 /// What each pair of runs differs in, found once however many results step between them.
-struct Causes<'a> {
+struct ChangeCache<'a> {
     plan_changes: PlanChanges<'a>,
     known: HashMap<(&'a camino::Utf8Path, &'a camino::Utf8Path), Arc<[Difference]>>,
 }
 
-impl<'a> Causes<'a> {
+impl<'a> ChangeCache<'a> {
     fn between(&mut self, old: &'a Member, new: &'a Member) -> Arc<[Difference]> {
         let facts = |run: &Member| {
-            let mut facts = setting::facts(&run.summary, None);
+            let mut facts = environment::facts(&run.summary, None);
             for kind in ["shared_gpu", "throttled", "clock_stuck_low"] {
                 let found = run.summary.findings.iter().any(|finding| finding.kind == kind);
                 facts.insert(kind.replace('_', " "), if found { "yes" } else { "no" }.into());
@@ -91,7 +91,7 @@ impl<'a> Causes<'a> {
         let find = || {
             let planned = (self.plan_changes)(old, new).into_iter();
             let planned = planned.map(|it| Difference { what: format!("plan: {}", it.what), ..it });
-            setting::differences(&[facts(old)], &facts(new)).into_iter().chain(planned).collect()
+            environment::differences(&[facts(old)], &facts(new)).into_iter().chain(planned).collect()
         };
         self.known.entry((&old.path, &new.path)).or_insert_with(find).clone()
     }
@@ -106,20 +106,20 @@ pub fn history<'a>(
 ) -> History {
     let name = pairing(&rounds.iter().collect::<Vec<_>>());
     let members = rounds.iter().enumerate().flat_map(|(at, round)| round.members.iter().map(move |it| (at, round, it)));
-    let sightings = members.flat_map(|(at, round, member)| {
+    let occurrences = members.flat_map(|(at, round, member)| {
         let host = name(round, member);
         member.summary.results.iter().filter(|it| it.verdict != Verdict::Unsupported && wanted(it)).map(move |it| {
-            ((host.clone(), &member.summary.plan, setting::model(it), &it.backend, it.key()), (at, member, it))
+            ((host.clone(), &member.summary.plan, environment::model(it), &it.backend, it.key()), (at, member, it))
         })
     });
-    let all = grouped(sightings);
+    let all = grouped(occurrences);
     let risk = FALSE_STEP / all.len().max(1) as f64;
-    let mut causes = Causes { plan_changes, known: HashMap::new() };
+    let mut causes = ChangeCache { plan_changes, known: HashMap::new() };
     let mut series = Vec::new();
     for ((host, plan, device, backend, _), seen) in all {
         let latest = seen[seen.len() - 1].2;
-        let repeats = |it: &Sighting| repeats_in(it.2, &latest.unit);
-        let (measured, groups): (Vec<&Sighting>, Vec<Vec<f64>>) =
+        let repeats = |it: &Occurrence| repeats_in(it.2, &latest.unit);
+        let (measured, groups): (Vec<&Occurrence>, Vec<Vec<f64>>) =
             seen.iter().filter_map(|it| Some((it, repeats(it)?))).unzip();
         let scale = Scale::of(latest.better, &groups);
         let scaled: Vec<Vec<f64>> = groups.iter().map(|values| scale.apply(values)).collect();
@@ -141,7 +141,7 @@ pub fn history<'a>(
                 changes: causes.between(before, after),
             }
         };
-        let point = |it: &Sighting| Point {
+        let point = |it: &Occurrence| Point {
             at: it.0,
             median: repeats(it).and_then(|values| median(&values)),
             ci: it.2.ci.filter(|_| it.2.unit == latest.unit),
@@ -159,6 +159,6 @@ pub fn history<'a>(
             steps: found.iter().zip(edges.windows(3)).map(step).collect(),
         });
     }
-    let runs = rounds.iter().map(|round| Moment { run: round.name.clone(), started: round.started() }).collect();
+    let runs = rounds.iter().map(|round| RunTime { run: round.name.clone(), started: round.started() }).collect();
     History { v: record::VERSION, runs, series }
 }

@@ -2,31 +2,29 @@
 
 use std::collections::HashMap;
 
-use camino::Utf8Path;
-
 use super::outline::Outline;
-use crate::results::record::{self, Event, KernelEventCount};
+use crate::results::record::{Event, KernelEventCount};
 use crate::results::store;
 
-/// Past this many clusters, lines are counted by kind alone.
+/// Past this many groups, lines are counted by kind alone.
 const MOST_BY_STEP: usize = 1000;
 
-pub struct Cluster {
+pub struct KernelEventGroup {
     pub count: KernelEventCount,
     /// The name of the measured GPU that it is a fault of.
     pub fault_of: Option<String>,
 }
 
-pub fn read(dir: &Utf8Path, outline: &Outline) -> Result<Vec<Cluster>, store::Error> {
+pub fn read(records: store::Records, outline: &Outline) -> Result<Vec<KernelEventGroup>, store::Error> {
     let mut spans: Vec<_> = outline.steps.iter().filter_map(|step| Some((step.span?, &step.id))).collect();
     spans.sort_by(|a, b| a.0.0.total_cmp(&b.0.0));
     let step_at = |at_s: f64| {
         let ((_, to_s), id) = spans[..spans.partition_point(|((from_s, _), _)| *from_s <= at_s)].last()?;
         (at_s <= *to_s).then(|| (*id).clone())
     };
-    let mut clusters: Vec<Cluster> = Vec::new();
+    let mut groups: Vec<KernelEventGroup> = Vec::new();
     let mut index = HashMap::new();
-    for record in outline.records(dir, record::KERNEL_FILE)? {
+    for record in records {
         let record = record?;
         let at_s = outline.time_of(&record);
         let Event::KernelEvent(event) = record.event else { continue };
@@ -35,14 +33,14 @@ pub fn read(dir: &Utf8Path, outline: &Outline) -> Result<Vec<Cluster>, store::Er
             [] => (event.fault && event.xid.is_some()).then(|| "the GPU".to_owned()),
             devices => devices.iter().find(|device| event.is_fault_on(device)).map(|device| device.name.clone()),
         };
-        let place = step.clone().filter(|_| clusters.len() < MOST_BY_STEP);
-        let at = *index.entry((event.category, event.xid, place, fault_of.clone())).or_insert(clusters.len());
-        if at == clusters.len() {
+        let place = step.clone().filter(|_| groups.len() < MOST_BY_STEP);
+        let at = *index.entry((event.category, event.xid, place, fault_of.clone())).or_insert(groups.len());
+        if at == groups.len() {
             let (category, message, meaning) = (event.category.to_string(), event.message, event.explanation);
             let count = KernelEventCount { category, xid: event.xid, step, at_s, count: 0, message, meaning };
-            clusters.push(Cluster { count, fault_of });
+            groups.push(KernelEventGroup { count, fault_of });
         }
-        clusters[at].count.count += 1;
+        groups[at].count.count += 1;
     }
-    Ok(clusters)
+    Ok(groups)
 }

@@ -1,15 +1,12 @@
-//! A run's frame: its steps, devices and clock, from the manifest. The streams then fill it in.
-
-use camino::Utf8Path;
+//! What the manifest says of a run: its steps, devices and clock. Reading the streams then fills in the steps.
 
 use std::sync::Arc;
 
-use super::legacy;
-use super::series::Heard;
-use crate::base::model::{self, Case, DeviceInfo, Entry, Params, Plan, ProbeSpec, Registry, StepKind, StepStatus};
-use crate::results::record::{self, KernelLogState, Manifest, Record, RunStatus, StepState};
-use crate::results::store;
+use super::series::StepRecords;
+use crate::base::model::{Case, DeviceInfo, Entry, Params, Plan, ProbeSpec, StepKind, StepStatus};
+use crate::results::record::{KernelLogState, Manifest, Record, RunStatus, StepState};
 
+#[derive(Debug)]
 pub struct Outline {
     pub run_id: String,
     pub name: String,
@@ -18,15 +15,13 @@ pub struct Outline {
     pub live: bool,
     pub echolock: Option<String>,
     pub started: Option<jiff::Timestamp>,
-    /// Null for a run of the Python echolock, whose steps are learnt from its records.
+    /// Null for an imported run.
     pub plan: Option<Plan>,
     pub env: serde_json::Value,
     pub devices: Vec<DeviceInfo>,
     pub steps: Vec<Step>,
-    /// What a step that the manifest does not list starts from.
-    pub blank_step: Step,
     /// What was recorded outside any step.
-    pub loose: Heard,
+    pub outside_steps: StepRecords,
     pub kernel_log: KernelLogState,
     pub not_watched: Vec<String>,
     /// For each boot, a reading of its clock and the time into the run at which it was taken.
@@ -53,7 +48,7 @@ pub struct Step {
     pub reason: Option<String>,
     pub shared: bool,
     pub span: Option<(f64, f64)>,
-    pub heard: Heard,
+    pub recorded: StepRecords,
 }
 
 impl Step {
@@ -62,34 +57,14 @@ impl Step {
         matches!(self.status, Some(VerifyFailed | Error | Timeout | Incomplete))
     }
 
-    /// Why it did not end well, by the supervisor's account or else the probe's.
+    /// Why it did not end well, as the supervisor recorded it, or else as the probe did.
     pub fn why(&self) -> Option<String> {
-        self.reason.clone().or_else(|| self.heard.error.clone())
+        self.reason.clone().or_else(|| self.recorded.error.clone())
     }
 }
 
 impl Outline {
-    pub fn read(dir: &Utf8Path, registry: &Registry) -> Result<Self, store::Error> {
-        let mut outline = match store::read_manifest(dir, registry) {
-            Ok(manifest) => Self::of(manifest),
-            Err(error @ (store::Error::Damaged { .. } | store::Error::NotARun(_))) => {
-                legacy::outline(dir).ok_or(error)?
-            }
-            Err(error) => return Err(error),
-        };
-        outline.live = outline.status == RunStatus::Running && store::is_live(dir);
-        outline.env = store::read_json(&dir.join(record::ENV_FILE)).unwrap_or_default();
-        if outline.plan.is_none() {
-            outline.devices = legacy::device(&outline).into_iter().collect();
-        }
-        if outline.boots.is_empty() {
-            let first = outline.records(dir, record::PROBE_FILE)?.next().transpose()?;
-            outline.boots.push((first.map_or(0, |record| record.t_ns), 0.0));
-        }
-        Ok(outline)
-    }
-
-    fn of(manifest: Manifest) -> Self {
+    pub fn of(manifest: Manifest) -> Self {
         let since_start = |utc: jiff::Timestamp| utc.duration_since(manifest.started).as_secs_f64();
         let entries: std::collections::HashMap<_, _> =
             manifest.plan.entries.iter().map(|entry| (entry.id.as_str(), entry)).collect();
@@ -109,16 +84,10 @@ impl Outline {
             plan: Some(manifest.plan),
             env: serde_json::Value::Null,
             devices: manifest.devices,
-            blank_step: Step { condition: model::IDLE.into(), ..Step::default() },
-            loose: Heard::default(),
+            outside_steps: StepRecords::default(),
             kernel_log: manifest.kernel_log,
             not_watched: manifest.not_watched,
         }
-    }
-
-    pub fn records(&self, dir: &Utf8Path, file: &str) -> Result<store::Records, store::Error> {
-        let records = store::records(dir, file)?;
-        Ok(if self.plan.is_some() { records } else { records.read_by(legacy::record) })
     }
 
     /// Seconds from the start of the run, on one axis across reboots.
@@ -166,6 +135,6 @@ fn planned(state: StepState, entry: Option<&Entry>, devices: &[DeviceInfo]) -> S
         reason: state.reason,
         shared: state.shared,
         span: None,
-        heard: Heard::default(),
+        recorded: StepRecords::default(),
     }
 }

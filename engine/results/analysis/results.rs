@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::figures;
 use super::outline::{Outline, Step};
 use super::series::{Launch, Series};
 use crate::base::model::{Better, Case, Entry, IDLE, StepStatus, Verdict};
@@ -46,8 +45,8 @@ pub fn gather<'a>(outline: &'a Outline) -> Vec<Group<'a>> {
         let next = conditions.len();
         let condition = *conditions.entry((&step.entry, &step.condition)).or_insert(next);
         // A step that failed for another cause, such as a dead load or a GPU fault, did not measure what was planned.
-        let spoilt = matches!(step.status, Some(StepStatus::Error | StepStatus::Timeout | StepStatus::Skipped));
-        for series in step.heard.series.iter().filter(|series| !spoilt || series.verdict == Verdict::Wrong) {
+        let invalid = matches!(step.status, Some(StepStatus::Error | StepStatus::Timeout | StepStatus::Skipped));
+        for series in step.recorded.series.iter().filter(|series| !invalid || series.verdict == Verdict::Wrong) {
             let case = case_of(step, series);
             let next = firsts.len();
             let first = *firsts.entry((&step.entry, &series.metric, case.clone())).or_insert(next);
@@ -62,14 +61,13 @@ pub fn gather<'a>(outline: &'a Outline) -> Vec<Group<'a>> {
     groups.extend(unsupported_steps(outline, &entries));
     groups.sort_by_key(|group| entries.get(group.result.entry.as_str()).map(|(at, _)| *at));
     set_against_idle(&mut groups);
-    figures::attach(outline, &mut groups);
     groups
 }
 
 fn case_of(step: &Step, series: &Series) -> Case {
     let mut case = step.case.clone();
     for (key, value) in &series.tags {
-        // A probe may report the size that it used for a swept `25%`, which differs by repeat: the plan's word stands.
+        // A probe may report the size that it used for a swept `25%`, which differs by repeat. The case keeps `25%`.
         if !case.get(key).and_then(|swept| swept.as_str()).is_some_and(|swept| swept.ends_with('%')) {
             case.insert(key.clone(), value.clone());
         }
@@ -125,8 +123,9 @@ fn summarise<'a>(outline: &Outline, entry: Option<&'a Entry>, case: Case, member
     let (step, first) = members[0];
     let mut result = blank(outline, step, &first.metric, &first.unit, case);
     let with = |verdict: Verdict| members.iter().map(|(_, series)| series).find(|series| series.verdict == verdict);
-    let gravest = [Verdict::Wrong, Verdict::Unverified, Verdict::Verified].into_iter().find_map(with).unwrap_or(&first);
-    (result.verdict, result.reason) = (gravest.verdict, gravest.reason.clone());
+    let most_severe =
+        [Verdict::Wrong, Verdict::Unverified, Verdict::Verified].into_iter().find_map(with).unwrap_or(&first);
+    (result.verdict, result.reason) = (most_severe.verdict, most_severe.reason.clone());
     result.shared = members.iter().any(|(step, _)| step.shared);
 
     let mut repeats: BTreeMap<u32, Vec<f64>> = BTreeMap::new();
@@ -147,8 +146,8 @@ fn summarise<'a>(outline: &Outline, entry: Option<&'a Entry>, case: Case, member
 /// A step that was unsupported as a whole names no metric, so the headline metrics of its probe stand for it.
 fn unsupported_steps<'a>(outline: &'a Outline, entries: &HashMap<&str, (usize, &'a Entry)>) -> Vec<Group<'a>> {
     let cell = |step: &'a Step| (&step.entry, &step.condition, &step.case);
-    let heard = outline.steps.iter().filter(|step| !step.heard.series.is_empty());
-    let mut covered: std::collections::HashSet<_> = heard.map(cell).collect();
+    let recorded = outline.steps.iter().filter(|step| !step.recorded.series.is_empty());
+    let mut covered: std::collections::HashSet<_> = recorded.map(cell).collect();
     let mut groups = Vec::new();
     for step in outline.steps.iter().filter(|step| step.measures && step.status == Some(StepStatus::Unsupported)) {
         if !covered.insert(cell(step)) {
@@ -156,7 +155,7 @@ fn unsupported_steps<'a>(outline: &'a Outline, entries: &HashMap<&str, (usize, &
         }
         groups.extend(step.spec.metrics.iter().filter(|metric| metric.headline).map(|metric| {
             let result = blank(outline, step, &metric.name, &metric.unit, step.case.clone());
-            let reason = step.why().or_else(|| step.heard.notes.last().cloned());
+            let reason = step.why().or_else(|| step.recorded.notes.last().cloned());
             let entry = entries.get(step.entry.as_str()).map(|(_, entry)| *entry);
             Group { result: RunResult { reason, ..result }, entry, members: Vec::new(), by_repeat: BTreeMap::new() }
         }));

@@ -6,6 +6,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use rayon::prelude::*;
 use serde::Serialize;
 
+use super::read::{current_summary, read};
 use crate::base::model::{Case, Registry};
 use crate::results::record::{self, RunResult, Summary};
 use crate::results::store;
@@ -35,7 +36,7 @@ pub struct Absent {
     pub reason: String,
 }
 
-/// What names a result in every run.
+/// A result's key and unit, as they appear in JSON.
 #[derive(Debug, Clone, Serialize)]
 pub struct Subject {
     pub entry: String,
@@ -107,8 +108,7 @@ fn is_fleet(folder: &Utf8Path) -> bool {
 }
 
 fn member(path: &Utf8Path, registry: &Registry) -> Result<Member, store::Error> {
-    let summary = super::current_summary(path, registry)
-        .map_or_else(|| super::read(path, registry).map(|run| run.summary), Ok)?;
+    let summary = current_summary(path, registry).map_or_else(|| read(path, registry).map(|run| run.summary), Ok)?;
     Ok(Member { host: summary.about.host.clone().unwrap_or_else(|| name_of(path)), path: path.to_owned(), summary })
 }
 
@@ -137,11 +137,11 @@ fn listed(folder: &Utf8Path) -> Result<Vec<Absent>, store::Error> {
     }
     let file = folder.join(record::HOSTS_FILE);
     let hosts = if file.exists() { store::read_json::<Listed>(&file)?.hosts } else { Vec::new() };
-    let fate = |host: record::Host| {
+    let outcome = |host: record::Host| {
         let status = if host.status.is_finished() { "its folder is missing".into() } else { host.status.to_string() };
         Absent { host: host.folder, reason: host.reason.map_or(status.clone(), |why| format!("{status}: {why}")) }
     };
-    Ok(hosts.into_iter().map(fate).collect())
+    Ok(hosts.into_iter().map(outcome).collect())
 }
 
 fn round(path: &Utf8Path, registry: &Registry) -> Result<Round, store::Error> {

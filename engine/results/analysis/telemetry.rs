@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use camino::Utf8Path;
-
 use super::outline::Outline;
 use crate::base::model::DeviceInfo;
 use crate::base::stats::Thinned;
@@ -12,12 +10,12 @@ use crate::results::store;
 
 /// From this utilisation on, a low clock is not the device resting.
 const BUSY_PCT: f64 = 80.0;
-/// Past this many spells of throttling, each new one extends the last.
-const MOST_SPELLS: usize = 50_000;
-const MOST_NEIGHBOURS: usize = 8;
+/// Past this many periods of throttling, each new one extends the last.
+const MOST_PERIODS: usize = 50_000;
+const MOST_OTHER_PROCESSES: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Reading {
+pub struct SensorValues {
     pub at_s: f64,
     pub sm_clock_mhz: Option<f64>,
     pub power_w: Option<f64>,
@@ -26,7 +24,7 @@ pub struct Reading {
 
 /// A stretch of samples with the same reasons. It reaches halfway to the samples on either side.
 #[derive(Debug, Clone)]
-pub struct Spell {
+pub struct ThrottlePeriod {
     pub from_s: f64,
     pub to_s: f64,
     pub reasons: BTreeSet<String>,
@@ -34,30 +32,31 @@ pub struct Spell {
     pub hottest_c: Option<f64>,
 }
 
-pub struct Track {
-    readings: Thinned<Reading>,
+pub struct DeviceTelemetry {
+    readings: Thinned<SensorValues>,
     /// Taken while the device was busy and gave no reason for throttling.
-    pub busy: Thinned<Reading>,
-    spells: Vec<Spell>,
+    pub busy: Thinned<SensorValues>,
+    throttle_periods: Vec<ThrottlePeriod>,
     /// When the last sample was taken, and whether it was throttled.
     last: Option<(f64, bool)>,
     /// Someone has set or locked the clocks.
     pub clocks_set: bool,
     pub reasons_known: bool,
     /// Other compute processes, by pid.
-    pub neighbours: BTreeMap<u32, String>,
+    pub other_processes: BTreeMap<u32, String>,
     /// By field: null once it has been read, else why it has not.
     unseen: BTreeMap<&'static str, Option<String>>,
 }
 
-/// One track for each of the outline's devices, and at least one.
-pub fn read(dir: &Utf8Path, outline: &Outline) -> Result<Vec<Track>, store::Error> {
-    let mut tracks: Vec<Track> = (0..outline.devices.len().max(1)).map(|_| Track::new()).collect();
-    let sole = tracks.len() == 1;
-    for record in outline.records(dir, record::SAMPLES_FILE)? {
+/// One for each of the outline's devices, and at least one.
+pub fn read(records: store::Records, outline: &Outline) -> Result<Vec<DeviceTelemetry>, store::Error> {
+    let mut telemetry: Vec<DeviceTelemetry> =
+        (0..outline.devices.len().max(1)).map(|_| DeviceTelemetry::new()).collect();
+    let sole = telemetry.len() == 1;
+    for record in records {
         let record = record?;
         let Event::Sample(sample) = &record.event else { continue };
-        for (at, track) in tracks.iter_mut().enumerate() {
+        for (at, sensors) in telemetry.iter_mut().enumerate() {
             let device = outline.devices.get(at);
             let own = sample.gpu.iter().find(|gpu| device.is_some_and(|device| is_of(gpu, device)));
             let nameless = || {
@@ -65,11 +64,11 @@ pub fn read(dir: &Utf8Path, outline: &Outline) -> Result<Vec<Track>, store::Erro
                 sample.gpu.first().filter(|gpu| sole && !(has_identity && (gpu.uuid.is_some() || gpu.pci.is_some())))
             };
             if let Some(gpu) = own.or_else(nameless) {
-                track.add(outline.time_of(&record), gpu);
+                sensors.add(outline.time_of(&record), gpu);
             }
         }
     }
-    Ok(tracks)
+    Ok(telemetry)
 }
 
 fn is_of(gpu: &GpuSample, device: &DeviceInfo) -> bool {
@@ -85,22 +84,22 @@ pub fn extreme(a: Option<f64>, b: Option<f64>, pick: fn(f64, f64) -> f64) -> Opt
     a.into_iter().chain(b).reduce(pick)
 }
 
-impl Track {
+impl DeviceTelemetry {
     fn new() -> Self {
         Self {
             readings: Thinned::new(600),
             busy: Thinned::new(1024),
-            spells: Vec::new(),
+            throttle_periods: Vec::new(),
             last: None,
             clocks_set: false,
             reasons_known: false,
-            neighbours: BTreeMap::new(),
+            other_processes: BTreeMap::new(),
             unseen: BTreeMap::new(),
         }
     }
 
     fn add(&mut self, at_s: f64, gpu: &GpuSample) {
-        let reading = Reading { at_s, sm_clock_mhz: gpu.sm_clock_mhz, power_w: gpu.power_w, temp_c: gpu.temp_c };
+        let reading = SensorValues { at_s, sm_clock_mhz: gpu.sm_clock_mhz, power_w: gpu.power_w, temp_c: gpu.temp_c };
         self.readings.push(reading);
         let names = || gpu.clock_event_names.iter().flatten();
         let reasons: BTreeSet<String> = names().filter(|name| record::is_throttling(name)).cloned().collect();
@@ -113,8 +112,8 @@ impl Track {
 
         let others =
             gpu.processes.iter().flatten().filter(|process| !process.own && process.kind == ProcessKind::Compute);
-        for process in others.take(MOST_NEIGHBOURS.saturating_sub(self.neighbours.len())) {
-            self.neighbours.entry(process.pid).or_insert_with(|| process.to_string());
+        for process in others.take(MOST_OTHER_PROCESSES.saturating_sub(self.other_processes.len())) {
+            self.other_processes.entry(process.pid).or_insert_with(|| process.to_string());
         }
         let fields = [
             ("sm_clock_mhz", "the clock", gpu.sm_clock_mhz.is_some()),
@@ -128,41 +127,47 @@ impl Track {
         }
     }
 
-    fn add_reasons(&mut self, now: Reading, reasons: BTreeSet<String>) {
+    fn add_reasons(&mut self, now: SensorValues, reasons: BTreeSet<String>) {
         let (last_s, was_throttled) = self.last.replace((now.at_s, !reasons.is_empty())).unwrap_or((now.at_s, false));
         let halfway = (last_s + now.at_s) / 2.0;
-        let full = self.spells.len() >= MOST_SPELLS;
-        match self.spells.last_mut() {
-            Some(spell) if !reasons.is_empty() && (full || was_throttled && spell.reasons == reasons) => {
-                spell.to_s = now.at_s;
-                spell.reasons.extend(reasons);
-                spell.lowest_mhz = extreme(spell.lowest_mhz, now.sm_clock_mhz, f64::min);
-                spell.hottest_c = extreme(spell.hottest_c, now.temp_c, f64::max);
+        let full = self.throttle_periods.len() >= MOST_PERIODS;
+        match self.throttle_periods.last_mut() {
+            Some(period) if !reasons.is_empty() && (full || was_throttled && period.reasons == reasons) => {
+                period.to_s = now.at_s;
+                period.reasons.extend(reasons);
+                period.lowest_mhz = extreme(period.lowest_mhz, now.sm_clock_mhz, f64::min);
+                period.hottest_c = extreme(period.hottest_c, now.temp_c, f64::max);
             }
             last => {
-                if let Some(spell) = last.filter(|_| was_throttled) {
-                    spell.to_s = halfway;
+                if let Some(period) = last.filter(|_| was_throttled) {
+                    period.to_s = halfway;
                 }
                 if !reasons.is_empty() {
                     let (lowest_mhz, hottest_c) = (now.sm_clock_mhz, now.temp_c);
-                    self.spells.push(Spell { from_s: halfway, to_s: now.at_s, reasons, lowest_mhz, hottest_c });
+                    self.throttle_periods.push(ThrottlePeriod {
+                        from_s: halfway,
+                        to_s: now.at_s,
+                        reasons,
+                        lowest_mhz,
+                        hottest_c,
+                    });
                 }
             }
         }
     }
 
-    /// The spells of throttling that touch this stretch of time.
-    pub fn spells(&self, from_s: f64, to_s: f64) -> &[Spell] {
-        let later = &self.spells[self.spells.partition_point(|spell| spell.to_s < from_s)..];
-        &later[..later.partition_point(|spell| spell.from_s <= to_s)]
+    /// The periods of throttling that touch this stretch of time.
+    pub fn throttle_periods(&self, from_s: f64, to_s: f64) -> &[ThrottlePeriod] {
+        let later = &self.throttle_periods[self.throttle_periods.partition_point(|period| period.to_s < from_s)..];
+        &later[..later.partition_point(|period| period.from_s <= to_s)]
     }
 
-    pub fn readings(&self) -> Vec<Reading> {
+    pub fn readings(&self) -> Vec<SensorValues> {
         self.readings.kept().to_vec()
     }
 
     /// What no sample of this GPU could read, each with its reason.
-    pub fn blind_spots(&self, device: &DeviceInfo) -> Vec<String> {
+    pub fn unread_sensors(&self, device: &DeviceInfo) -> Vec<String> {
         let mut by_reason: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
         for (what, why) in self.unseen.iter().filter_map(|(what, why)| Some((*what, why.as_deref()?))) {
             by_reason.entry(why).or_default().push(what);

@@ -52,8 +52,9 @@ pub struct Host {
     pub job: Option<u64>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum HostStatus {
     /// Not reached yet, or queued.
     Waiting,
@@ -67,8 +68,10 @@ pub enum HostStatus {
     Busy,
     /// It lacks a usable echolock, a program that the plan names, or the plan's device.
     Unusable,
+    #[strum(to_string = "pre-empted")]
     Preempted,
     /// The connection or the node was lost mid-run.
+    #[strum(to_string = "cut off")]
     CutOff,
     /// Stopped by a signal, a cancellation or a time limit.
     Interrupted,
@@ -78,22 +81,5 @@ impl HostStatus {
     /// Whether `resume` has nothing left to do there.
     pub fn is_finished(self) -> bool {
         matches!(self, Self::Ok | Self::Failed)
-    }
-}
-
-impl std::fmt::Display for HostStatus {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(match self {
-            Self::Waiting => "waiting",
-            Self::Running => "running",
-            Self::Ok => "ok",
-            Self::Failed => "failed",
-            Self::Down => "down",
-            Self::Busy => "busy",
-            Self::Unusable => "unusable",
-            Self::Preempted => "pre-empted",
-            Self::CutOff => "cut off",
-            Self::Interrupted => "interrupted",
-        })
     }
 }

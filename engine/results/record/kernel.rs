@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::model::{Backend, DeviceInfo, DeviceKind, PciAddress};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum KernelCategory {
     Xid,
     /// An NVSwitch error.
@@ -22,12 +23,6 @@ pub enum KernelCategory {
     /// A category from a later version.
     #[serde(other)]
     Other,
-}
-
-impl std::fmt::Display for KernelCategory {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -58,7 +58,7 @@ pub fn is_live(dir: &Utf8Path) -> bool {
         .is_ok_and(|file| flock(&file, FlockOperation::NonBlockingLockShared) == Err(rustix::io::Errno::AGAIN))
 }
 
-/// Brings the steps of a manifest that says `running` level with the records. A step that started and has not ended
+/// Updates the steps of a manifest that says `running` from the records. A step that started and has not ended
 /// becomes `incomplete`; its index and the boot in which it started are returned.
 pub fn catch_up(dir: &Utf8Path, manifest: &mut Manifest) -> Result<Option<(usize, u32)>, Error> {
     if manifest.status != RunStatus::Running {
@@ -97,14 +97,11 @@ pub fn records(dir: &Utf8Path, file: &str) -> Result<Records, Error> {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => None,
         Err(cause) => return Err(Error::io("read", &path)(cause)),
     };
-    Ok(Records {
-        path,
-        input,
-        line: Vec::new(),
-        found: Vec::new(),
-        damaged: 0,
-        parse: |line| serde_json::from_slice(line),
-    })
+    Ok(Records { path, input, line: Vec::new(), found: Vec::new(), damaged: 0, parse })
+}
+
+fn parse(line: &[u8]) -> serde_json::Result<Record> {
+    serde_json::from_slice(line)
 }
 
 /// Yields every whole record, and passes over what is torn or filled with NULs.
@@ -119,6 +116,12 @@ pub struct Records {
 }
 
 impl Records {
+    /// Records that have been read already, among which `damaged` pieces were passed over.
+    pub fn in_memory(mut records: Vec<Record>, damaged: u64) -> Self {
+        records.reverse();
+        Self { path: Utf8PathBuf::new(), input: None, line: Vec::new(), found: records, damaged, parse }
+    }
+
     /// Reads each line with `parse`, for a stream in an earlier form.
     pub fn read_by(self, parse: fn(&[u8]) -> serde_json::Result<Record>) -> Self {
         Self { parse, ..self }

@@ -135,7 +135,7 @@ struct Stream {
     name: &'static str,
     file: File,
     length: u64,
-    /// The file ends inside a line, which must not swallow the next one.
+    /// The file ends in the middle of a line, so a newline must come before the next record.
     torn: bool,
     unsynced: bool,
     full: bool,

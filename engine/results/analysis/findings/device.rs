@@ -1,17 +1,18 @@
 //! Findings on the device and what surrounded it.
 
 use super::super::figures;
-use super::super::kernel::Cluster;
+use super::super::kernel::KernelEventGroup;
 use super::super::outline::Outline;
 use super::super::results::Group;
-use super::super::telemetry::Track;
-use super::{clause, grouped, some_of};
+use super::super::telemetry::{DeviceTelemetry, SensorValues};
+use super::clause;
+use crate::base::lists::{grouped, some_of};
 use crate::base::model::{Better, DeviceInfo, DeviceKind, Finding, LOW_CLOCK_SHARE, Severity};
 use crate::base::stats;
 use crate::base::units::{counted, format_number, format_quantity, format_seconds};
 
-pub fn kernel_events(outline: &Outline, clusters: &[Cluster]) -> Vec<Finding> {
-    let by_kind = clusters.iter().map(|it| ((&it.fault_of, &it.count.category, it.count.xid), &it.count));
+pub fn kernel_events(outline: &Outline, groups: &[KernelEventGroup]) -> Vec<Finding> {
+    let by_kind = groups.iter().map(|it| ((&it.fault_of, &it.count.category, it.count.xid), &it.count));
     let finding = |((fault_of, category, xid), counts): ((&Option<String>, &String, Option<u32>), Vec<_>)| {
         let first: &crate::results::record::KernelEventCount = counts[0];
         let steps: Vec<String> = counts.iter().filter_map(|count| count.step.clone()).collect();
@@ -40,14 +41,15 @@ pub fn kernel_events(outline: &Outline, clusters: &[Cluster]) -> Vec<Finding> {
 }
 
 /// A device that works hard far below its default clock, and gives no reason.
-pub fn stuck_clocks(outline: &Outline, groups: &[Group], tracks: &[Track]) -> Vec<Finding> {
-    let stuck = |(at, (device, track)): (usize, (&DeviceInfo, &Track))| {
+pub fn stuck_clocks(outline: &Outline, groups: &[Group], telemetry: &[DeviceTelemetry]) -> Vec<Finding> {
+    let stuck = |(at, (device, sensors)): (usize, (&DeviceInfo, &DeviceTelemetry))| {
         let default = figures::default_clock_mhz(device).filter(|_| device.is_gpu())?;
         // A series is often shorter than the sampler's second, so its own reading of the clock counts too.
         let own = groups.iter().flat_map(|group| &group.members).filter(|(step, _)| step.device == at);
-        let own = own.filter(|(_, series)| track.spells(series.span.0 - 1.0, series.span.1 + 1.0).is_empty());
+        let own =
+            own.filter(|(_, series)| sensors.throttle_periods(series.span.0 - 1.0, series.span.1 + 1.0).is_empty());
         let own = own.filter_map(|(_, series)| series.stats.as_ref().filter(|stats| stats.loaded)?.sm_clock_mhz);
-        let sampled = track.busy.kept().iter().filter_map(|reading| reading.sm_clock_mhz);
+        let sampled = sensors.busy.kept().iter().filter_map(|reading| reading.sm_clock_mhz);
         let (own, sampled): (Vec<f64>, Vec<f64>) = (own.collect(), sampled.collect());
         let is_low = |clock: &f64| *clock > 0.0 && *clock < LOW_CLOCK_SHARE * default;
         let low: Vec<f64> = own.iter().chain(&sampled).copied().filter(is_low).collect();
@@ -56,8 +58,9 @@ pub fn stuck_clocks(outline: &Outline, groups: &[Group], tracks: &[Track]) -> Ve
         let often = low.len() >= 3 && low.len() * 4 >= own.len() + sampled.len();
         let clock = stats::median(&low).filter(|_| always || often)?;
 
-        let typical = |read: fn(&super::super::Reading) -> Option<f64>, unit: &str| {
-            let readings = track.busy.kept().iter().filter(|reading| reading.sm_clock_mhz.as_ref().is_some_and(is_low));
+        let typical = |read: fn(&SensorValues) -> Option<f64>, unit: &str| {
+            let readings =
+                sensors.busy.kept().iter().filter(|reading| reading.sm_clock_mhz.as_ref().is_some_and(is_low));
             stats::median(&readings.filter_map(read).collect::<Vec<_>>()).map(|value| format!(", {value:.0} {unit}"))
         };
         let message = format!(
@@ -66,20 +69,20 @@ pub fn stuck_clocks(outline: &Outline, groups: &[Group], tracks: &[Track]) -> Ve
             format_number(default),
             typical(|reading| reading.temp_c, "°C").unwrap_or_default(),
             typical(|reading| reading.power_w, "W").unwrap_or_default(),
-            if track.reasons_known { "gave no throttle reason" } else { "its throttle reasons could not be read" },
-            cure(device, track)
+            if sensors.reasons_known { "gave no throttle reason" } else { "its throttle reasons could not be read" },
+            cure(device, sensors)
         );
         Some(Finding::new("clock_stuck_low", Severity::Warn, message))
     };
-    outline.devices.iter().zip(tracks).enumerate().filter_map(stuck).collect()
+    outline.devices.iter().zip(telemetry).enumerate().filter_map(stuck).collect()
 }
 
-fn cure(device: &DeviceInfo, track: &Track) -> &'static str {
+fn cure(device: &DeviceInfo, sensors: &DeviceTelemetry) -> &'static str {
     let named = |words: &[&str]| words.iter().any(|word| device.name.contains(word));
     if named(&["GB10"]) {
         "Owners report this as a stuck power state that a reboot does not clear: shut down, unplug the mains for a \
          minute, and start again."
-    } else if track.clocks_set {
+    } else if sensors.clocks_set {
         "Its clocks have been set by hand: \"nvidia-smi -rgc\" and \"nvidia-smi -rac\" release them."
     } else if named(&["Orin", "Thor", "Tegra"]) {
         "A low power mode caps the clock: see \"nvpmodel -q\"."
@@ -112,9 +115,9 @@ pub fn above_declared(groups: &[Group]) -> Vec<Finding> {
     grouped(above).into_iter().map(finding).collect()
 }
 
-pub fn neighbours(groups: &[Group], tracks: &[Track]) -> Option<Finding> {
+pub fn other_processes(groups: &[Group], telemetry: &[DeviceTelemetry]) -> Option<Finding> {
     let shared = groups.iter().filter(|group| group.result.shared).count();
-    let names: Vec<String> = tracks.iter().flat_map(|track| track.neighbours.values().cloned()).collect();
+    let names: Vec<String> = telemetry.iter().flat_map(|sensors| sensors.other_processes.values().cloned()).collect();
     let who = if names.is_empty() { "Another process".to_owned() } else { some_of(&names, ", ") };
     let message = format!(
         "{who} held the GPU beside {} of {}. Its own work can lower them: stop it for clean figures, and compare \

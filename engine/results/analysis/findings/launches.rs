@@ -3,22 +3,20 @@
 use super::super::figures::{default_clock_mhz, is_compute};
 use super::super::outline::{Outline, Step};
 use super::super::results::Group;
-use super::super::series::{Series, Throttling};
-use super::super::telemetry::{Track, extreme};
-use super::{grouped, some_of};
+use super::super::series::{LEAST_DRIFT, LEAST_MODE_GAP, Series, Throttling};
+use super::super::telemetry::{DeviceTelemetry, extreme};
+use crate::base::lists::{grouped, some_of, unique};
 use crate::base::model::{Finding, IDLE, LOW_CLOCK_SHARE, Severity};
 use crate::base::units::{format_number, format_quantity};
 
-/// The least sizes worth telling of, for launches timed on the device. The host's timing is noisier, and needs triple.
-pub const LEAST_MODE_GAP: f64 = 0.08;
-pub const LEAST_DRIFT: f64 = 0.05;
+/// The host's timing is noisier than the device's, so there a gap or a drift must be this many times as large.
 const HOST_FACTOR: f64 = 3.0;
 /// Modes closer than this may be two steps of a coarse timer.
 const LEAST_GAP_NS: f64 = 3000.0;
 const POWER_CAP: &str = "sw_power_cap";
 
 pub fn throttling(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
-    let mut spells = Vec::new();
+    let mut throttle_periods = Vec::new();
     for group in groups.iter_mut().filter(|group| group.result.median.is_some()) {
         let hit = |(step, series): &(&'_ Step, &'_ Series)| {
             Some((step.repeat, step.device, series.launches, series.throttling.clone()?))
@@ -44,12 +42,15 @@ pub fn throttling(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
             first.last_rep,
             if hits.len() > 1 { format!(" and some in {} more", hits.len() - 1) } else { String::new() }
         );
-        spells.push((
+        throttle_periods.push((
             (all.reasons.iter().cloned().collect::<Vec<_>>(), by_design),
             (group.result.entry.clone(), which, all),
         ));
     }
-    grouped(spells).into_iter().map(|((reasons, by_design), hits)| throttled(&reasons, by_design, &hits)).collect()
+    grouped(throttle_periods)
+        .into_iter()
+        .map(|((reasons, by_design), hits)| throttled(&reasons, by_design, &hits))
+        .collect()
 }
 
 fn throttled(reasons: &[String], by_design: bool, hits: &[(String, String, Throttling)]) -> Finding {
@@ -58,8 +59,7 @@ fn throttled(reasons: &[String], by_design: bool, hits: &[(String, String, Throt
     let depth = lowest.map(|clock| format!(", down to {} MHz", format_number(clock))).unwrap_or_default()
         + &hottest.map(|temperature| format!(", at up to {temperature:.0} °C")).unwrap_or_default();
     if by_design {
-        let entries: Vec<String> =
-            grouped(hits.iter().map(|hit| (hit.0.clone(), ()))).into_iter().map(|it| it.0).collect();
+        let entries: Vec<String> = unique(hits.iter().map(|hit| hit.0.clone()));
         let message = format!(
             "The GPU reached its power cap ({POWER_CAP}) in {}{depth}: {}. That is normal under heavy load, and the \
              launches are kept.",
@@ -117,14 +117,16 @@ fn drift(series: &Series) -> Option<String> {
 }
 
 /// Whether throttling, which is told of by itself, accounts for a change of rate.
-fn explained(step: &Step, series: &Series, tracks: &[Track]) -> bool {
-    let near = tracks.get(step.device).is_some_and(|track| !track.spells(series.span.0, series.span.1).is_empty());
+fn explained(step: &Step, series: &Series, telemetry: &[DeviceTelemetry]) -> bool {
+    let near = telemetry
+        .get(step.device)
+        .is_some_and(|sensors| !sensors.throttle_periods(series.span.0, series.span.1).is_empty());
     // Matrix work meets the power cap within a fraction of a second, which the sampler can miss.
     let change = series.modes.as_ref().map(|modes| modes.low / modes.high).or(series.drift.map(|it| it.to / it.from));
     near || is_compute(&series.unit) && change.is_some_and(|ratio| (0.8..1.0).contains(&ratio))
 }
 
-pub fn shapes(groups: &mut [Group], tracks: &[Track]) -> Vec<Finding> {
+pub fn shapes(groups: &mut [Group], telemetry: &[DeviceTelemetry]) -> Vec<Finding> {
     type Describe = fn(&Series) -> Option<String>;
     let kinds: [(&str, Describe); 2] = [("two_modes", two_modes), ("drift", drift)];
     let mut seen = Vec::new();
@@ -133,13 +135,13 @@ pub fn shapes(groups: &mut [Group], tracks: &[Track]) -> Vec<Finding> {
         for (kind, describe) in kinds {
             let hits: Vec<_> =
                 group.members.iter().filter_map(|(step, series)| Some((step, series, describe(series)?))).collect();
-            // The host's scheduler shapes a series now and then, so there most repeats must agree.
+            // The host's scheduler disturbs a series now and then, so one that the host timed must show it in most repeats.
             let Some((_, first, _)) = hits.first() else { continue };
             if on_host(first) && hits.len() * 2 <= group.members.len() {
                 continue;
             }
             group.result.flags.push(kind.into());
-            let Some((.., what)) = hits.iter().find(|(step, series, _)| !explained(step, series, tracks)) else {
+            let Some((.., what)) = hits.iter().find(|(step, series, _)| !explained(step, series, telemetry)) else {
                 continue;
             };
             let result = &group.result;

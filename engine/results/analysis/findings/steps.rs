@@ -2,7 +2,8 @@
 
 use super::super::outline::{Outline, Step};
 use super::super::results::Group;
-use super::{clause, grouped, some_of};
+use super::clause;
+use crate::base::lists::{grouped, some_of};
 use crate::base::model::{Finding, Severity, StepStatus, Verdict};
 use crate::base::units::counted;
 use crate::results::record::RunStatus;
@@ -18,11 +19,11 @@ pub fn wrong_answers(outline: &Outline, groups: &[Group]) -> Vec<Finding> {
         ((&result.entry, result.spec.wrong_answer_advice), format!("{}{why}", result.title()))
     });
     let unnamed = outline.steps.iter().filter(|step| {
-        (step.status == Some(StepStatus::VerifyFailed) || step.heard.failed_check.is_some())
-            && step.heard.series.iter().all(|series| series.verdict != Verdict::Wrong)
+        (step.status == Some(StepStatus::VerifyFailed) || step.recorded.failed_check.is_some())
+            && step.recorded.series.iter().all(|series| series.verdict != Verdict::Wrong)
     });
     let unnamed = unnamed.map(|step| {
-        let why = step.heard.failed_check.clone().or_else(|| step.why()).unwrap_or("a check failed".into());
+        let why = step.recorded.failed_check.clone().or_else(|| step.why()).unwrap_or("a check failed".into());
         ((&step.entry, step.spec.wrong_answer_advice), format!("step {}: {}", step.id, clause(&why)))
     });
     let finding = |((_, advice), what): (_, Vec<String>)| {
@@ -45,12 +46,10 @@ pub fn failures(outline: &Outline) -> Vec<Finding> {
             (StepStatus::Skipped, true) => ("step_skipped", Severity::Fail, "did not run", ""),
             _ => return None,
         };
-        Some(((&step.entry, kind, severity as u8, what, next), (step, severity)))
+        Some(((&step.entry, kind, severity, what, next), step))
     });
-    let finding = |((_, kind, _, what, next), steps): (_, Vec<(&Step, Severity)>)| {
-        let (first, severity) = steps[0];
-        let why = first.why().map(|why| format!(": {}", clause(&why))).unwrap_or_default();
-        let steps: Vec<&Step> = steps.into_iter().map(|(step, _)| step).collect();
+    let finding = |((_, kind, severity, what, next), steps): (_, Vec<&Step>)| {
+        let why = steps[0].why().map(|why| format!(": {}", clause(&why))).unwrap_or_default();
         let noun = if steps.len() == 1 { "Step" } else { "Steps" };
         Finding::new(kind, severity, format!("{noun} {} {what}{why}.{next}", ids(&steps)))
     };

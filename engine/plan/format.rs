@@ -1,14 +1,7 @@
 //! Resolved values as a plan would spell them. Nothing is rounded: each reads back as the same value.
 
-use serde::Serialize;
-
-use crate::base::model::{Amount, Bound, Entry, Kind, Load, LoadKind, Value};
+use crate::base::model::{Amount, Bound, Entry, Kind, Load, LoadKind, LoadName, Value};
 use crate::base::units::{exact_bytes, parse_seconds};
-
-/// A choice, such as `interleaved`.
-pub(super) fn word(choice: &impl Serialize) -> String {
-    serde_json::to_value(choice).ok().and_then(|word| word.as_str().map(str::to_owned)).unwrap_or_default()
-}
 
 pub(super) fn seconds(seconds: &f64) -> String {
     let whole = [(3600.0, "h"), (60.0, "m")].into_iter().find(|(size, _)| *seconds > 0.0 && seconds % size == 0.0);
@@ -56,21 +49,21 @@ pub(super) fn unit<'a>(entry: &'a Entry, metric: &str) -> &'a str {
 
 /// A load's keys, but for those of its program.
 pub(super) fn load(Load { kind, cpus }: &Load) -> Vec<(&'static str, String)> {
-    let (kind, keys) = match kind {
-        LoadKind::Cpu { percent } => ("cpu", vec![("percent", percent.to_string())]),
+    let keys = match kind {
+        LoadKind::Cpu { percent } => vec![("percent", percent.to_string())],
         LoadKind::Mem { fill, stream } => {
             let fill = match fill {
                 Amount::Percent(percent) => ("percent", percent.to_string()),
                 Amount::Bytes(bytes) => ("size", exact_bytes(*bytes)),
             };
-            ("mem", [fill].into_iter().chain(stream.then(|| ("stream", "true".to_owned()))).collect())
+            [fill].into_iter().chain(stream.then(|| ("stream", "true".to_owned()))).collect()
         }
-        LoadKind::Io { size_bytes } => ("io", vec![("size", exact_bytes(*size_bytes))]),
+        LoadKind::Io { size_bytes } => vec![("size", exact_bytes(*size_bytes))],
         LoadKind::Gpu { duty_pct, size_bytes, work } => {
-            ("gpu", vec![("duty", duty_pct.to_string()), ("size", exact_bytes(*size_bytes)), ("work", word(work))])
+            vec![("duty", duty_pct.to_string()), ("size", exact_bytes(*size_bytes)), ("work", work.to_string())]
         }
-        LoadKind::Command { .. } => ("command", Vec::new()),
+        LoadKind::Command { .. } => Vec::new(),
     };
     let cpus = (!cpus.is_empty()).then(|| ("cpus", cpus.iter().map(usize::to_string).collect::<Vec<_>>().join(",")));
-    [("kind", kind.to_owned())].into_iter().chain(keys).chain(cpus).collect()
+    [("kind", LoadName::from(kind).to_string())].into_iter().chain(keys).chain(cpus).collect()
 }

@@ -1,4 +1,4 @@
-//! What a run was taken under, as named facts, and how two sets of them differ. Only what stays put on an unchanged
+//! The environment of a run, as named facts, and how two sets of them differ. Only what stays put on an unchanged
 //! machine is a fact: not the free memory, nor the speed to which an idle link has trained down.
 
 use std::collections::BTreeMap;
@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value as Json;
 
-use super::grouped;
+use super::python_import;
+use crate::base::lists::{grouped, unique};
 use crate::results::record::{LinkRate, RunResult, Summary};
 
 pub type Facts = BTreeMap<String, String>;
@@ -63,23 +64,11 @@ fn of_device(device: &Json) -> Vec<(String, Option<String>)> {
     own.map(|(name, value)| (name.to_owned(), value)).into_iter().chain(each(&device["settings"], "GPU ")).collect()
 }
 
-/// The Python echolock laid its `env.json` out otherwise, so there a fact is known by the words on the way to it.
-fn by_words(json: &Json, path: &str, facts: &mut Facts) {
-    const WORDS: [&str; 8] = ["driver", "kernel", "release", "firmware", "bios", "power_mode", "governor", "hostname"];
-    match json {
-        Json::Object(fields) => fields.iter().for_each(|(key, value)| by_words(value, &format!("{path}.{key}"), facts)),
-        Json::Array(items) => items.iter().take(1).for_each(|item| by_words(item, path, facts)),
-        _ if WORDS.iter().any(|word| path.contains(word)) => facts.extend(text(json).map(|it| (path[1..].into(), it))),
-        _ => {}
-    }
-}
-
 /// Of the host, and of the device at this place among the run's, or else of them all.
 pub fn facts(summary: &Summary, device: Option<usize>) -> Facts {
     let (env, mut facts) = (&summary.env, Facts::new());
     if summary.about.echolock.is_none() && !env["host"].is_object() {
-        by_words(env, "", &mut facts);
-        return facts;
+        return python_import::facts(env);
     }
     let mut all: Vec<_> = OF_HOST.map(|(name, at)| (name.to_owned(), env.pointer(at).and_then(text))).into();
     all.push(("echolock".into(), summary.about.echolock.clone()));
@@ -88,7 +77,7 @@ pub fn facts(summary: &Summary, device: Option<usize>) -> Facts {
     all.extend(devices.filter(|(at, _)| device.is_none_or(|it| it == *at)).flat_map(|(_, device)| of_device(device)));
     let known = grouped(all.into_iter().filter_map(|(name, value)| Some((name, value?))));
     facts.extend(known.into_iter().map(|(name, values)| (name, either(values))));
-    // Where the device's driver is the machine's, it is told once.
+    // The GPU's driver is left out where it only repeats the machine's.
     let machines = ["driver nvidia", "driver cuda"].map(|name| facts.get(name));
     if facts.get("GPU driver").is_some_and(|own| machines.iter().flatten().any(|it| own.ends_with(*it))) {
         facts.remove("GPU driver");
@@ -98,7 +87,7 @@ pub fn facts(summary: &Summary, device: Option<usize>) -> Facts {
 
 /// Each distinct value once.
 fn either(values: Vec<String>) -> String {
-    grouped(values.into_iter().map(|value| (value, ()))).into_iter().map(|it| it.0).collect::<Vec<_>>().join(" / ")
+    unique(values).join(" / ")
 }
 
 /// The facts in which `new` differs from any of `earlier`.

@@ -9,9 +9,9 @@ use super::{grammar, kdl, toml};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
     Other,
-    /// It has entries, or includes some. Whether it is a plan or a part of one depends on whether any includes it.
+    /// It has entries or includes. It counts as a plan unless another plan includes it.
     Entries,
-    /// It calls itself a plan.
+    /// It has a `plan` node.
     Named,
 }
 
