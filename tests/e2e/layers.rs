@@ -63,16 +63,16 @@ fn module_of(path: &str) -> String {
     words[..if GROUPS.contains(&words[0]) { words.len().min(2) } else { 1 }].join("::")
 }
 
-/// The module of each path after `crate::`, inside braces too.
+/// The module of each path after `crate::`, inside braces too. `crate::ptx` is an exported macro, and no module.
 fn imports(code: &str) -> Vec<String> {
-    let paths = Regex::new(r"crate::((?:\w+::)*)(\w+\b!?|\{[^;]*\};)").unwrap();
+    let paths = Regex::new(r"crate::((?:\w+::)*)(\w+|\{[^;]*\};)").unwrap();
     let nested = Regex::new(r"::(\{[^{}]*\})").unwrap();
     let modules = |path: regex::Captures| {
         let bare = nested.replace_all(&path[2], "");
         let ends = bare.split(',').map(|end| end.trim_matches(|c: char| !c.is_alphanumeric()));
         ends.filter(|end| !end.is_empty()).map(|end| module_of(&format!("{}{end}", &path[1]))).collect::<Vec<_>>()
     };
-    paths.captures_iter(code).filter(|path| !path[2].ends_with('!')).flat_map(modules).collect()
+    paths.captures_iter(code).filter(|path| &path[2] != "ptx").flat_map(modules).collect()
 }
 
 #[test]
@@ -96,6 +96,25 @@ fn the_engine_has_ten_entries_at_most_and_uses_no_side_tool() {
         !["cli", "tools", "probes"].iter().any(|top| module.starts_with(top)) && code.contains("crate::tools")
     });
     assert!(engine.is_empty(), "{:#?}", engine.iter().map(|(_, path, _)| path).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_file_of_analysis_imports_only_those_listed_before_it() {
+    let list = include_str!("../../engine/results/analysis/mod.rs");
+    let place = |module: &str| list.find(&format!("mod {module};"));
+    let siblings = Regex::new(r"(?:super::|analysis::)+(\w+|\{[^;]*\})").unwrap();
+    let mut wrong = Vec::new();
+    for (_, path, code) in sources() {
+        let Ok(within) = path.strip_prefix("engine/results/analysis") else { continue };
+        let Some(own) = place(Path::new(within.iter().next().unwrap()).file_stem().unwrap().to_str().unwrap()) else {
+            continue;
+        };
+        for used in siblings.captures_iter(&code) {
+            let later = used[1].split(['{', '}', ',', ' ']).filter(|name| place(name).is_some_and(|at| at > own));
+            wrong.extend(later.map(|name| format!("{} uses {name}", path.display())));
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
 #[test]

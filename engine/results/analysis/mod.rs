@@ -35,6 +35,9 @@ pub mod fleet;
 
 pub mod history;
 
+#[cfg(test)]
+mod tests;
+
 pub use figures::default_clock_mhz;
 pub use read::{current_summary, read};
 pub use series::Launch;
