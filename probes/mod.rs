@@ -19,7 +19,7 @@ use std::sync::LazyLock;
 
 use crate::base::model::{Job, Params, ProbeSpec, Registry, StepStatus};
 use crate::base::sys::now_ns;
-use crate::measure::backend::Kernel;
+use crate::measure::backend::{Kernel, PAUSE};
 use crate::measure::harness::{self, Harness};
 use crate::results::record::{Event, Sink};
 
@@ -77,10 +77,26 @@ pub fn registry() -> &'static Registry {
     &REGISTRY
 }
 
+/// By a name as a user types it; see [`Registry::find`].
+pub fn find(name: &str) -> Option<&'static Probe> {
+    let spec = registry().find(name)?;
+    PROBES.iter().copied().find(|probe| probe.spec.name == spec.name)
+}
+
+/// Every probe's kernels, each with its probe's name.
+pub fn kernels() -> impl Iterator<Item = (&'static str, &'static Kernel)> {
+    PROBES.iter().flat_map(|probe| probe.kernels().into_iter().map(|kernel| (probe.spec.name.as_str(), kernel)))
+}
+
+/// Those of [`kernels`] that have PTX, and the harness's own.
+pub fn cuda_kernels() -> impl Iterator<Item = (&'static str, &'static Kernel)> {
+    kernels().chain([("harness", &*PAUSE)]).filter(|(_, kernel)| !kernel.ptx.is_empty())
+}
+
 /// Runs one job in this process, from its `probe_start` to its `probe_end`.
 pub fn run(job: &Job, sink: Sink) -> StepStatus {
     let entry_spec = || registry().stored(&job.probe).with_metrics(job.work.metrics());
-    match PROBES.iter().find(|probe| probe.spec.name == job.probe) {
+    match find(&job.probe) {
         Some(Probe { run: Run::OnDevice { run, .. }, .. }) => harness::run(&entry_spec(), job, sink, *run),
         Some(Probe { run: Run::Outside(run), .. }) => run(job, sink),
         None => {
@@ -110,7 +126,7 @@ mod tests {
     #[test]
     fn every_kernel_has_its_own_name_and_is_in_its_modules() {
         let mut names = HashSet::new();
-        for kernel in PROBES.iter().flat_map(|probe| probe.kernels()) {
+        for (_, kernel) in kernels() {
             assert!(names.insert(&kernel.name), "{} is used twice", kernel.name);
             for ptx in &kernel.ptx {
                 assert!(

@@ -42,6 +42,13 @@ pub struct Failure {
     pub error: anyhow::Error,
 }
 
+impl Failure {
+    /// Adds a sentence that says what to try.
+    pub fn with_advice(self, advice: &str) -> Self {
+        self.exit.because(format_args!("{:#}. {advice}", self.error))
+    }
+}
+
 pub type Outcome = Result<Exit, Failure>;
 
 pub trait OrExit<T> {

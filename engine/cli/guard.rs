@@ -1,19 +1,18 @@
 //! `echolock guard`: whether a run could start on a GPU now. Exit 3 if not.
 
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde::Serialize;
 
-use super::exit::{Exit, Outcome};
+use super::exit::{Exit, Failure, Outcome};
 use super::machine::Machine;
 use super::output::{self, Format};
-use crate::base::model::{DeviceInfo, PciAddress, WhenBusy};
-use crate::base::units::{format_bytes, format_seconds, parse_percent, parse_seconds};
+use super::supervise::{percent, refusal, when_busy};
+use crate::base::model::{DeviceInfo, PciAddress, Policy, WhenBusy};
+use crate::base::units::{format_bytes, format_seconds, parse_seconds};
 use crate::measure::host::Root;
-use crate::measure::host::guard::{Guard, Look, Refusal};
-
-const LOOK_GAP: Duration = Duration::from_millis(500);
+use crate::measure::host::guard::Look;
+use crate::run::runner::{GuardedDevices, Locking, Stop};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,7 +22,7 @@ pub struct Args {
     #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = percent)]
     max_busy: f64,
     /// refuse; wait for other processes to leave; quiet, to wait only until they are idle; or share
-    #[arg(long, value_name = "MODE", default_value = "refuse", value_parser = mode)]
+    #[arg(long, value_name = "MODE", default_value = "refuse", value_parser = when_busy)]
     when_busy: WhenBusy,
     /// How long wait and quiet may take
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_seconds)]
@@ -32,19 +31,8 @@ pub struct Args {
     format: Format,
 }
 
-fn percent(text: &str) -> Result<f64, String> {
-    match text.trim().parse().or_else(|_| parse_percent(text)).map_err(|error| error.to_string())? {
-        share @ 0.0..=100.0 => Ok(share),
-        _ => Err("it must be from 0% to 100%".into()),
-    }
-}
-
-fn mode(text: &str) -> Result<WhenBusy, &'static str> {
-    serde_json::from_value(text.to_lowercase().into()).map_err(|_| "use refuse, wait, quiet or share")
-}
-
 #[derive(Serialize)]
-struct Judged {
+struct DeviceStatus {
     index: usize,
     name: String,
     uuid: Option<String>,
@@ -62,42 +50,36 @@ pub fn run(args: Args) -> Outcome {
         devices.truncate(1);
     }
     devices.retain(DeviceInfo::is_gpu);
-    let deadline = Instant::now() + Duration::from_secs_f64(args.wait_limit);
-    let judged: Vec<_> = devices.into_iter().map(|device| judge(&root, device, &args, deadline)).collect();
+    let began = Instant::now();
+    let statuses: Vec<_> =
+        devices.into_iter().map(|device| check(&root, device, &args, began)).collect::<Result<_, _>>()?;
     match args.format {
-        Format::Json => output::json(&serde_json::json!({ "devices": judged })),
-        Format::Text if judged.is_empty() => drop(output::line("no GPU is in use here, so there is nothing to guard")),
-        Format::Text => judged.iter().for_each(print),
+        Format::Json => output::json(&serde_json::json!({ "devices": statuses })),
+        Format::Text if statuses.is_empty() => _ = output::line("no GPU is in use here, so there is nothing to guard"),
+        Format::Text => statuses.iter().for_each(print),
     }
-    Ok(if judged.iter().all(|device| device.free) { Exit::Ok } else { Exit::Refused })
+    Ok(if statuses.iter().all(|device| device.free) { Exit::Ok } else { Exit::Refused })
 }
 
-fn judge(root: &Root, device: DeviceInfo, args: &Args, deadline: Instant) -> Judged {
-    let mut guard = Guard::new(root, &device, args.max_busy);
-    let patient = matches!(args.when_busy, WhenBusy::Wait | WhenBusy::Quiet);
-    let mut announced = false;
-    let (look, refusal) = loop {
-        let look = guard.look();
-        match guard.check_lock().err().or_else(|| look.refusal(args.when_busy)) {
-            Some(refusal) if patient && Instant::now() < deadline => {
-                if !std::mem::replace(&mut announced, true) {
-                    let limit = format_seconds(args.wait_limit);
-                    output::progress(format_args!("waiting up to {limit} for {}: {refusal}", device.name));
-                }
-                thread::sleep(LOOK_GAP);
-            }
-            refusal => break (look, refusal),
-        }
-    };
-    look.not_watched.iter().for_each(|what| output::warning(format_args!("could not see {what}")));
-    if let Some(refusal) = &refusal {
-        output::error(format_args!("{} is not free: {refusal}; {}", device.name, refusal.remedy()));
-    }
+/// All devices share one wait limit, which counts from `began`.
+fn check(root: &Root, device: DeviceInfo, args: &Args, began: Instant) -> Result<DeviceStatus, Failure> {
+    let wait_limit_s = args.wait_limit - began.elapsed().as_secs_f64();
+    let policy = Policy { when_busy: args.when_busy, max_busy_pct: args.max_busy, wait_limit_s, ..Policy::default() };
+    let mut guard = GuardedDevices::new(root, std::slice::from_ref(&device), &policy);
     let DeviceInfo { index, name, uuid, pci, .. } = device;
-    Judged { index, name, uuid, pci, free: refusal.is_none(), reason: refusal.as_ref().map(Refusal::to_string), look }
+    let busy = guard.check(Locking::Test, &Stop::default(), |busy| {
+        output::progress(format_args!("waiting up to {} for {name}: {}", format_seconds(args.wait_limit), busy.refusal))
+    });
+    let why = busy.map_err(refusal)?.map(|busy| busy.refusal);
+    let look = guard.looks().first().cloned().unwrap_or_default();
+    look.not_watched.iter().for_each(|what| output::warning(format_args!("could not see {what}")));
+    if let Some(why) = &why {
+        output::error(format_args!("{name} is not free: {why}; {}", why.remedy()));
+    }
+    Ok(DeviceStatus { index, name, uuid, pci, free: why.is_none(), reason: why.map(|why| why.to_string()), look })
 }
 
-fn print(Judged { index, name, reason, look, .. }: &Judged) {
+fn print(DeviceStatus { index, name, reason, look, .. }: &DeviceStatus) {
     let verdict = match reason {
         Some(reason) => format!("refused, since {reason}"),
         None if !look.strangers.is_empty() => "may be shared".into(),

@@ -1,6 +1,5 @@
 //! The command line: the only user of clap, printing and exit codes. One file to a command.
 
-mod board;
 mod build;
 mod check;
 mod child;

@@ -13,7 +13,7 @@ use super::target::Target;
 use crate::base::model::{Fault, Policy, WhenBusy};
 use crate::base::units::{counted, format_seconds, printable};
 use crate::probes::{PROBES, Probe};
-use crate::run::runner::{Injected, Selftest, Stop, Tested};
+use crate::run::runner::{FaultResult, ProbeResult, Selftest, Stop};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -109,18 +109,18 @@ struct Tally {
 }
 
 impl Tally {
-    fn add(&mut self, cases: &[Injected]) {
+    fn add(&mut self, cases: &[FaultResult]) {
         self.caught += cases.iter().filter(|case| case.caught == Some(true)).count();
         self.missed += cases.iter().filter(|case| case.caught == Some(false)).count();
     }
 }
 
-fn label(injected: &Injected) -> String {
+fn label(injected: &FaultResult) -> String {
     let metric = injected.metric.clone().unwrap_or_else(|| "all".into());
     injected.case.iter().fold(metric, |label, (key, value)| format!("{label} {key}={value}"))
 }
 
-fn print(probe: &str, tested: &Tested, began: Instant) {
+fn print(probe: &str, tested: &ProbeResult, began: Instant) {
     let mut tally = Tally::default();
     tally.add(&tested.cases);
     let (tried, took) = (tally.caught + tally.missed, format_seconds(began.elapsed().as_secs_f64()));

@@ -12,7 +12,7 @@ use crate::report;
 use crate::results::record::HostFlags;
 use crate::results::store;
 use crate::run::remote::{self, Target};
-use crate::run::runner::{self, Error, Finished, Halt, NewRun, Observer, Options, Stop};
+use crate::run::runner::{self, Error, Finished, NewRun, Observer, Options, Stop, StopReason};
 
 const HEADING: &str = "Safety and telemetry";
 
@@ -63,7 +63,7 @@ pub fn when_busy(text: &str) -> Result<WhenBusy, String> {
     serde_json::from_value(text.trim().to_lowercase().into()).map_err(|_| "use refuse, wait, quiet or share".into())
 }
 
-fn percent(text: &str) -> Result<f64, String> {
+pub fn percent(text: &str) -> Result<f64, String> {
     let percent = text.trim().parse().or_else(|_| units::parse_percent(text)).map_err(|error| error.0)?;
     if (0.0..=100.0).contains(&percent) { Ok(percent) } else { Err("it must be from 0% to 100%".into()) }
 }
@@ -147,19 +147,19 @@ pub fn exit_for(error: &Error) -> Exit {
     }
 }
 
-fn conclude(Finished { dir, halt, summary }: Finished) -> Exit {
+fn conclude(Finished { dir, stop_reason, summary }: Finished) -> Exit {
     match &summary {
         Ok(summary) => _ = output::line(report::short_form(summary)),
         Err(why) => {
             output::error(format_args!("{}; the records are kept for `echolock report`", units::printable(why)))
         }
     }
-    if let Some(halt) = &halt {
-        output::warning(units::printable(&format!("{halt}; `echolock resume {dir}` runs the rest")));
+    if let Some(stop_reason) = &stop_reason {
+        output::warning(units::printable(&format!("{stop_reason}; `echolock resume {dir}` runs the rest")));
     }
     output::line(&dir);
-    match halt {
-        Some(Halt::Signal(signal)) => Exit::Signal(signal),
-        _ => Exit::failed_if(halt.is_some() || !summary.is_ok_and(|summary| !summary.failed())),
+    match stop_reason {
+        Some(StopReason::Signal(signal)) => Exit::Signal(signal),
+        _ => Exit::failed_if(stop_reason.is_some() || !summary.is_ok_and(|summary| !summary.failed())),
     }
 }

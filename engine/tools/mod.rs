@@ -5,6 +5,8 @@ pub mod inspect;
 pub mod lab;
 pub mod mcp;
 pub mod occupancy;
+pub mod occupancy_check;
 pub mod profile;
+pub mod target_gpu;
 pub mod top;
 pub mod watch;

@@ -129,6 +129,18 @@ fn a_library_stays_in_the_module_that_wraps_it() {
 }
 
 #[test]
+fn only_code_that_runs_in_a_worker_opens_a_driver() {
+    let opens =
+        Regex::new(r"\bbackend::(\{[^;]*\b)?(open|discover|Calculator)\b|\b(harness|load)::run\(|\bprobes::run\(&?job")
+            .unwrap();
+    assert!(opens.is_match("use crate::measure::backend::{self, Calculator};") && opens.is_match("backend::open(&a)"));
+    let in_worker = ["measure::backend", "measure::harness", "probes", "run::load", "run::worker"];
+    let outside = sources().into_iter().filter(|(module, ..)| !in_worker.contains(&module.as_str()));
+    let wrong: Vec<_> = outside.filter(|(.., code)| opens.is_match(code)).map(|(_, path, _)| path).collect();
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
 fn a_file_opens_with_its_purpose_and_is_under_500_lines() {
     let unfit = |path: &PathBuf| {
         let text = fs::read_to_string(path).unwrap();

@@ -7,13 +7,14 @@ use std::path::PathBuf;
 use camino::Utf8PathBuf;
 use regex::Regex;
 
-use super::board::Board;
 use super::exit::{Exit, Failure, OrExit, Outcome};
 use super::output::{self, Format};
+use super::supervise::refusal;
 use crate::base::model::DeviceSelector;
 use crate::base::units::{counted, parse_byte_count, printable};
 use crate::tools::codeobj::{Gpu, Limits, Loads, Options, Target, Version};
 use crate::tools::inspect::{self, Binary, Selection};
+use crate::tools::target_gpu::TargetGpu;
 
 /// The warnings that are printed for one file. `--format json` has them all.
 const MOST_WARNINGS: usize = 10;
@@ -84,7 +85,9 @@ impl Args {
                 return Err(Exit::Usage.because("with --env, --for names one of its devices, such as 0"));
             }
             Some(Wanted::Target(target)) => Gpu { target: target.clone(), driver: None },
-            Some(Wanted::Device(device)) => Board { device: device.as_ref(), env: self.env.as_deref() }.gpu()?,
+            Some(Wanted::Device(device)) => TargetGpu { device: device.as_ref(), env: self.env.as_deref() }
+                .gpu()
+                .map_err(|error| refusal(error).with_advice("With no device, name a target: --for sm_121"))?,
         };
         if self.driver.is_some() && matches!(gpu.target, Target::Amd(_)) {
             return Err(Exit::Usage.because("--driver is an NVIDIA driver, and has no bearing on an AMD target"));

@@ -10,14 +10,15 @@ use camino::Utf8PathBuf;
 use regex::Regex;
 use serde::Serialize;
 
-use super::board::Board;
 use super::exit::{Exit, Failure, OrExit, Outcome};
 use super::output::{self, Format};
+use super::supervise::refusal;
 use crate::base::model::{Arch, DeviceSelector};
 use crate::base::units::{parse_byte_count, printable};
 use crate::tools::codeobj::Options;
 use crate::tools::inspect::{self, Launch};
 use crate::tools::occupancy::{self, Limits};
+use crate::tools::target_gpu::TargetGpu;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -55,22 +56,22 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let board = Board { device: args.device.as_ref(), env: args.env.as_deref() };
+    let gpu = TargetGpu { device: args.device.as_ref(), env: args.env.as_deref() };
     if args.verify {
-        return verify::run(&board.cuda_device()?, args.format);
+        return verify::run(&gpu.cuda_device().map_err(refusal)?, args.format);
     }
     let launch =
         Launch { block: args.block, registers: args.registers, shared_bytes: args.shared, barriers: args.barriers };
     let Some(file) = &args.file else {
-        let analysis = launch.analyse(&limits(args.arch, &board)?, None);
+        let analysis = launch.analyse(&limits(args.arch, &gpu)?, None);
         let analysis = analysis.ok_or_else(|| Exit::Usage.because("give --registers, or a binary"))?;
         return show(args.format, &analysis, || text::analysis(&analysis));
     };
     let survey = inspect::read(std::slice::from_ref(file), &Options::default());
     survey.errors.into_iter().next().map_or(Ok(()), Err).or_exit(Exit::Usage)?;
     survey.binaries.iter().for_each(super::inspect::warn);
-    let its_own = inspect::only_arch(&survey.binaries).filter(|_| board.device.is_none() && board.env.is_none());
-    let limits = limits(args.arch.or(its_own), &board)?;
+    let its_own = inspect::only_arch(&survey.binaries).filter(|_| gpu.device.is_none() && gpu.env.is_none());
+    let limits = limits(args.arch.or(its_own), &gpu)?;
     let fits = inspect::fit(&survey.binaries, &limits, args.kernel.as_ref(), &launch)
         .map_err(|error| Exit::Usage.because(printable(&format!("{}: {error}", file.display()))))?;
     match &fits[..] {
@@ -87,14 +88,13 @@ fn show(format: Format, value: &impl Serialize, text: impl FnOnce() -> String) -
     Ok(Exit::Ok)
 }
 
-fn limits(arch: Option<Arch>, board: &Board) -> Result<Limits, Failure> {
+fn limits(arch: Option<Arch>, gpu: &TargetGpu) -> Result<Limits, Failure> {
     match arch {
         Some(arch) => Limits::of_sm(arch.sm),
-        None => Limits::of_device(&board.cuda_device().map_err(|failure| {
-            failure
-                .exit
-                .because(format_args!("{:#}. With no device, name an architecture: --arch sm_121", failure.error))
-        })?),
+        None => Limits::of_device(
+            &gpu.cuda_device()
+                .map_err(|error| refusal(error).with_advice("With no device, name an architecture: --arch sm_121"))?,
+        ),
     }
     .or_exit(Exit::Usage)
 }

@@ -8,44 +8,44 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 
-use super::{Counts, Crew, Gauge, Reading};
+use super::{Counts, LoadMonitor, LoadReport, LoadThreads};
 use crate::base::model::Program;
 
 /// A program that ends at once is not started more often than this.
-const SHORTEST_TURN: Duration = Duration::from_millis(10);
+const SHORTEST_RESTART: Duration = Duration::from_millis(10);
 
-pub struct Repeated {
+pub struct RepeatedCommand {
     name: String,
     starts: Arc<AtomicU64>,
 }
 
-pub fn start(program: Program, crew: &Crew) -> anyhow::Result<Repeated> {
+pub fn start(program: Program, threads: &LoadThreads) -> anyhow::Result<RepeatedCommand> {
     let (name, args) = program.run.split_first().context("it names no program")?;
     let mut command = Command::new(if name.contains('/') { program.dir.join(name) } else { name.into() });
     command.args(args).envs(&program.env).current_dir(&program.dir).stdin(Stdio::null());
-    let repeated = Repeated { name: name.clone(), starts: Arc::default() };
+    let repeated = RepeatedCommand { name: name.clone(), starts: Arc::default() };
     let (name, starts) = (name.clone(), repeated.starts.clone());
-    crew.spawn(move || {
+    threads.spawn(move || {
         loop {
             let began = Instant::now();
             let mut child = command.spawn().with_context(|| format!("cannot start {name} in {}", program.dir))?;
             starts.fetch_add(1, Relaxed);
             let status = child.wait().with_context(|| format!("cannot wait for {name}"))?;
             ensure!(status.success(), "{name} ended with {status}; its output is in stderr.log");
-            thread::sleep(SHORTEST_TURN.saturating_sub(began.elapsed()));
+            thread::sleep(SHORTEST_RESTART.saturating_sub(began.elapsed()));
         }
     })?;
     Ok(repeated)
 }
 
-impl Gauge for Repeated {
+impl LoadMonitor for RepeatedCommand {
     fn counts(&self) -> Counts {
         Counts::default()
     }
 
-    fn judge(&self, _: Counts, _: f64) -> Reading {
+    fn report(&self, _: Counts, _: f64) -> LoadReport {
         let starts = self.starts.load(Relaxed);
         let detail = format!("{} running, on start number {starts}", self.name);
-        Reading { achieved: starts as f64, target: None, unit: "starts".into(), on_target: starts > 0, detail }
+        LoadReport { achieved: starts as f64, target: None, unit: "starts".into(), on_target: starts > 0, detail }
     }
 }

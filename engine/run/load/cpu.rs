@@ -8,7 +8,7 @@ use std::{fs, thread};
 use anyhow::Context;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{Counts, Crew, Gauge, Reading};
+use super::{Counts, LoadMonitor, LoadReport, LoadThreads};
 use crate::base::sys;
 
 const PERIOD_S: f64 = 0.01;
@@ -24,15 +24,15 @@ pub struct Cpu {
     cpus: Vec<usize>,
 }
 
-pub fn start(percent: f64, crew: &Crew) -> anyhow::Result<Cpu> {
+pub fn start(percent: f64, threads: &LoadThreads) -> anyhow::Result<Cpu> {
     let cpus = sys::cpus::allowed().context("cannot list the allowed CPUs")?;
-    for (place, &cpu) in cpus.iter().enumerate() {
+    for (index, &cpu) in cpus.iter().enumerate() {
         // Staggered, so that the machine as a whole is evenly busy and does not pulse.
-        let delay = Duration::from_secs_f64(PERIOD_S * place as f64 / cpus.len() as f64);
-        crew.spawn(move || {
+        let delay = Duration::from_secs_f64(PERIOD_S * index as f64 / cpus.len() as f64);
+        threads.spawn(move || {
             sys::cpus::pin(&[cpu]).with_context(|| format!("cannot run on CPU {cpu}"))?;
             thread::sleep(delay);
-            burn(percent / 100.0)
+            spin(percent / 100.0)
         })?;
     }
     Ok(Cpu { percent, cpus })
@@ -43,8 +43,8 @@ fn seconds(clock: ClockId) -> f64 {
     time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
 }
 
-/// Steers by the CPU time that the thread was given, so that being preempted does not count as work.
-fn burn(share: f64) -> anyhow::Result<Infallible> {
+/// Keeps this thread busy for `share` of the time. It goes by the thread's CPU time, so being preempted is not work.
+fn spin(share: f64) -> anyhow::Result<Infallible> {
     let start = Instant::now();
     let mut due = seconds(ClockId::ThreadCPUTime);
     let (mut period, mut state) = (0.0, 1u64);
@@ -74,14 +74,14 @@ fn ticks(stat: &str, cpus: &[usize]) -> (f64, f64) {
     (busy, all)
 }
 
-impl Gauge for Cpu {
+impl LoadMonitor for Cpu {
     fn counts(&self) -> Counts {
         let (busy, all) = ticks(&fs::read_to_string("/proc/stat").unwrap_or_default(), &self.cpus);
         [seconds(ClockId::ProcessCPUTime), busy, all]
     }
 
-    /// Time that the probe or another process took from the load still kept those CPUs busy, so it is no miss.
-    fn judge(&self, [own_s, busy, all]: Counts, seconds: f64) -> Reading {
+    /// The load is still on target if the probe or another process took its CPU time, since the CPUs were just as busy.
+    fn report(&self, [own_s, busy, all]: Counts, seconds: f64) -> LoadReport {
         let achieved = 100.0 * own_s / seconds / self.cpus.len() as f64;
         let in_all = if all > 0.0 { 100.0 * busy / all } else { achieved };
         let (count, plural) = (self.cpus.len(), if self.cpus.len() == 1 { "" } else { "s" });
@@ -93,7 +93,7 @@ impl Gauge for Cpu {
             detail += ", though they had idle time; a cgroup's CPU quota does that";
         }
         let on_target = achieved.max(in_all) >= least && achieved <= self.percent + TOLERANCE;
-        Reading { achieved, target: Some(self.percent), unit: "%".into(), on_target, detail }
+        LoadReport { achieved, target: Some(self.percent), unit: "%".into(), on_target, detail }
     }
 }
 
@@ -109,7 +109,7 @@ mod tests {
 
     #[test]
     fn a_target_is_missed_when_the_cpus_idle_instead() {
-        let on_target = |counts| Cpu { percent: 80.0, cpus: vec![0, 1] }.judge(counts, 1.0).on_target;
+        let on_target = |counts| Cpu { percent: 80.0, cpus: vec![0, 1] }.report(counts, 1.0).on_target;
         assert!(on_target([1.56, 160.0, 200.0]));
         assert!(on_target([1.0, 200.0, 200.0]));
         assert!(!on_target([1.0, 100.0, 200.0]));

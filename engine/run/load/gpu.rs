@@ -5,15 +5,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{Counts, Crew, Gauge, Order, Reading};
+use super::{Counts, LoadMonitor, LoadReport, LoadTask, LoadThreads};
 use crate::base::model::GpuWork;
 use crate::probes;
 
-/// In percentage points. Bursts are few to a window, so this is wider than the `cpu` load's.
+/// In percentage points. Wider than the `cpu` load's, since only a few bursts fall between two reports.
 const TOLERANCE: f64 = 10.0;
 
 #[derive(Default)]
-struct Tally {
+struct Timers {
     /// From the start of each burst to the end of its check.
     working_ns: AtomicU64,
     resting_ns: AtomicU64,
@@ -23,14 +23,20 @@ struct Tally {
 
 pub struct Gpu {
     duty_pct: f64,
-    tally: Arc<Tally>,
+    timers: Arc<Timers>,
 }
 
-pub fn start(order: &Order, duty_pct: f64, size_bytes: u64, work: GpuWork, crew: &Crew) -> anyhow::Result<Gpu> {
-    let tally = Arc::new(Tally::default());
-    let (device, seed, count) = (order.device.clone(), order.seed, tally.clone());
+pub fn start(
+    task: &LoadTask,
+    duty_pct: f64,
+    size_bytes: u64,
+    work: GpuWork,
+    threads: &LoadThreads,
+) -> anyhow::Result<Gpu> {
+    let timers = Arc::new(Timers::default());
+    let (device, seed, count) = (task.device.clone(), task.seed, timers.clone());
     let rest_per_work = (100.0 / duty_pct.max(0.1) - 1.0).max(0.0);
-    crew.spawn(move || {
+    threads.spawn(move || {
         // The first burst includes opening the device, so it is not counted.
         let mut began: Option<Instant> = None;
         let mut owed_s = 0.0;
@@ -49,17 +55,17 @@ pub fn start(order: &Order, duty_pct: f64, size_bytes: u64, work: GpuWork, crew:
         })?;
         anyhow::bail!("its work ended")
     })?;
-    Ok(Gpu { duty_pct, tally })
+    Ok(Gpu { duty_pct, timers })
 }
 
-impl Gauge for Gpu {
+impl LoadMonitor for Gpu {
     fn counts(&self) -> Counts {
-        let Tally { working_ns, resting_ns, device_ns } = &*self.tally;
+        let Timers { working_ns, resting_ns, device_ns } = &*self.timers;
         [working_ns, resting_ns, device_ns].map(|count| count.load(Relaxed) as f64 * 1e-9)
     }
 
     /// A burst that never ends adds to neither count, so the cycles must also cover most of the time.
-    fn judge(&self, [working_s, resting_s, device_s]: Counts, seconds: f64) -> Reading {
+    fn report(&self, [working_s, resting_s, device_s]: Counts, seconds: f64) -> LoadReport {
         let cycles_s = (working_s + resting_s).max(seconds / 2.0);
         let achieved = 100.0 * working_s / cycles_s;
         let detail = format!(
@@ -68,6 +74,6 @@ impl Gauge for Gpu {
             100.0 * device_s / cycles_s
         );
         let on_target = working_s > 0.0 && (achieved - self.duty_pct).abs() <= TOLERANCE;
-        Reading { achieved, target: Some(self.duty_pct), unit: "%".into(), on_target, detail }
+        LoadReport { achieved, target: Some(self.duty_pct), unit: "%".into(), on_target, detail }
     }
 }

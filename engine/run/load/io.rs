@@ -11,7 +11,7 @@ use anyhow::{Context, ensure};
 use camino::Utf8Path;
 use rustix::fs::{Advice, fadvise};
 
-use super::{Counts, Crew, Gauge, Reading, word};
+use super::{Counts, LoadMonitor, LoadReport, LoadThreads, word};
 
 const PIECE_BYTES: u64 = 4 << 20;
 
@@ -20,16 +20,18 @@ pub struct Io {
     checked: Arc<AtomicU64>,
 }
 
-pub fn start(folder: &Utf8Path, size_bytes: u64, seed: u64, crew: &Crew) -> anyhow::Result<Io> {
-    // It has no name, so it goes with the process however that ends.
+pub fn start(folder: &Utf8Path, size_bytes: u64, seed: u64, threads: &LoadThreads) -> anyhow::Result<Io> {
+    // The file has no name, so it is removed however the process ends.
     let file = tempfile::tempfile_in(folder).with_context(|| format!("cannot make a file in {folder}"))?;
     let checked = Arc::new(AtomicU64::new(0));
     let (count, folder) = (checked.clone(), folder.to_owned());
-    crew.spawn(move || churn(&file, size_bytes.max(8), seed, &count).with_context(|| format!("in {folder}")))?;
+    threads.spawn(move || {
+        write_and_read_back(&file, size_bytes.max(8), seed, &count).with_context(|| format!("in {folder}"))
+    })?;
     Ok(Io { checked })
 }
 
-fn churn(file: &File, size_bytes: u64, seed: u64, checked: &AtomicU64) -> anyhow::Result<Infallible> {
+fn write_and_read_back(file: &File, size_bytes: u64, seed: u64, checked: &AtomicU64) -> anyhow::Result<Infallible> {
     let (mut written, mut read) = (Vec::new(), Vec::new());
     let (mut offset, mut next_word) = (0, 0);
     loop {
@@ -51,14 +53,14 @@ fn churn(file: &File, size_bytes: u64, seed: u64, checked: &AtomicU64) -> anyhow
     }
 }
 
-impl Gauge for Io {
+impl LoadMonitor for Io {
     fn counts(&self) -> Counts {
         [self.checked.load(Relaxed) as f64, 0.0, 0.0]
     }
 
-    fn judge(&self, [checked, ..]: Counts, seconds: f64) -> Reading {
+    fn report(&self, [checked, ..]: Counts, seconds: f64) -> LoadReport {
         let achieved = 2.0 * checked / seconds / 1e6;
         let detail = format!("{achieved:.1} MB/s of checked writes and reads");
-        Reading { achieved, target: None, unit: "MB/s".into(), on_target: checked > 0.0, detail }
+        LoadReport { achieved, target: None, unit: "MB/s".into(), on_target: checked > 0.0, detail }
     }
 }

@@ -7,14 +7,14 @@ use std::{fs, thread};
 
 use anyhow::{Context, ensure};
 
-use super::{Counts, Crew, Gauge, Reading, word};
+use super::{Counts, LoadMonitor, LoadReport, LoadThreads, word};
 use crate::base::sys;
 use crate::base::units::format_bytes;
 
 /// Memory is taken in pieces of this many words, so that the supervisor can stop a fill that nears the floor.
 const PIECE_WORDS: u64 = 1 << 17;
 
-/// More threads fill faster than the floor is watched.
+/// More threads would fill memory faster than the supervisor checks the floor.
 const MOST_THREADS: usize = 8;
 
 /// The share of its memory that must be resident. Swap may take the rest.
@@ -32,13 +32,13 @@ pub struct Mem {
     bytes: Arc<Bytes>,
 }
 
-pub fn start(fill_bytes: u64, stream: bool, seed: u64, crew: &Crew) -> anyhow::Result<Mem> {
+pub fn start(fill_bytes: u64, stream: bool, seed: u64, threads: &LoadThreads) -> anyhow::Result<Mem> {
     let words = fill_bytes / 8;
-    let threads = sys::cpus::allowed().context("cannot list the allowed CPUs")?.len().min(MOST_THREADS) as u64;
+    let count = sys::cpus::allowed().context("cannot list the allowed CPUs")?.len().min(MOST_THREADS) as u64;
     let bytes = Arc::new(Bytes::default());
-    for thread in 0..threads {
-        let (bytes, share) = (bytes.clone(), words * thread / threads..words * (thread + 1) / threads);
-        crew.spawn(move || hold(share, stream, seed, &bytes))?;
+    for thread in 0..count {
+        let (bytes, share) = (bytes.clone(), words * thread / count..words * (thread + 1) / count);
+        threads.spawn(move || hold(share, stream, seed, &bytes))?;
     }
     Ok(Mem { target_bytes: words * 8, stream, bytes })
 }
@@ -71,12 +71,12 @@ fn resident_bytes() -> Option<u64> {
     Some(pages * rustix::param::page_size() as u64)
 }
 
-impl Gauge for Mem {
+impl LoadMonitor for Mem {
     fn counts(&self) -> Counts {
         [self.bytes.read.load(Relaxed) as f64, 0.0, 0.0]
     }
 
-    fn judge(&self, [read, ..]: Counts, seconds: f64) -> Reading {
+    fn report(&self, [read, ..]: Counts, seconds: f64) -> LoadReport {
         let filled = self.bytes.filled.load(Relaxed);
         let held = resident_bytes().map_or(filled, |resident| resident.min(filled));
         let mut detail =
@@ -87,6 +87,12 @@ impl Gauge for Mem {
             detail += &format!(", read at {:.2} GB/s", read / seconds / 1e9);
         }
         let on_target = filled == self.target_bytes && held as f64 >= RESIDENT_SHARE * filled as f64;
-        Reading { achieved: held as f64, target: Some(self.target_bytes as f64), unit: "B".into(), on_target, detail }
+        LoadReport {
+            achieved: held as f64,
+            target: Some(self.target_bytes as f64),
+            unit: "B".into(),
+            on_target,
+            detail,
+        }
     }
 }

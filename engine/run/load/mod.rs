@@ -24,42 +24,44 @@ use crate::base::sys;
 /// How often a load reports.
 const WINDOW: Duration = Duration::from_millis(250);
 
-/// All that one load process is told.
+/// What a load process is given.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Order {
+pub struct LoadTask {
     pub load: Load,
-    /// What a `mem` load takes. The supervisor works it out, since only it knows of the floor and the other loads.
+    /// The bytes that a `mem` load takes. The supervisor works it out, since only it knows of the floor and the other loads.
     pub fill_bytes: u64,
     pub device: DeviceInfo,
     pub scratch_dir: Utf8PathBuf,
     pub seed: u64,
 }
 
-/// What a load has achieved: in the last window until it first meets its target, and from then on since that window.
+/// What a load has achieved. Until it first meets its target this covers the last [`WINDOW`]; after that, all the time
+/// since it did.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Reading {
+pub struct LoadReport {
     pub achieved: f64,
     pub target: Option<f64>,
     pub unit: String,
     pub on_target: bool,
-    /// The same as a phrase, with what else was seen.
+    /// The figures as a phrase for the user, with the likely cause of a miss.
     pub detail: String,
 }
 
-/// Counts that only grow. What each means is the load's own matter.
+/// Counters that only grow. Each load decides what its own mean.
 type Counts = [f64; 3];
 
-trait Gauge {
+/// Reads a load's counters from the main thread, and compares them with its target.
+trait LoadMonitor {
     fn counts(&self) -> Counts;
 
-    /// Judges what the counts `gained` in `seconds`.
-    fn judge(&self, gained: Counts, seconds: f64) -> Reading;
+    /// `gained` is how much each counter grew in `seconds`.
+    fn report(&self, gained: Counts, seconds: f64) -> LoadReport;
 }
 
 /// Starts a load's threads. The first to end, for whatever reason, ends the load.
-struct Crew(Sender<anyhow::Error>);
+struct LoadThreads(Sender<anyhow::Error>);
 
-impl Crew {
+impl LoadThreads {
     fn spawn(&self, work: impl FnOnce() -> anyhow::Result<Infallible> + Send + 'static) -> anyhow::Result<()> {
         let failures = self.0.clone();
         let watched = move || {
@@ -83,34 +85,34 @@ pub fn name(kind: &LoadKind) -> &'static str {
 }
 
 /// Runs a load in this process. It returns only with the reason why it cannot go on.
-pub fn run(order: &Order, report: &mut dyn FnMut(Reading)) -> anyhow::Result<Infallible> {
-    if !order.load.cpus.is_empty() {
-        sys::cpus::pin(&order.load.cpus).with_context(|| format!("cannot run on CPUs {:?}", order.load.cpus))?;
+pub fn run(task: &LoadTask, send: &mut dyn FnMut(LoadReport)) -> anyhow::Result<Infallible> {
+    if !task.load.cpus.is_empty() {
+        sys::cpus::pin(&task.load.cpus).with_context(|| format!("cannot run on CPUs {:?}", task.load.cpus))?;
     }
     let (failed, failures) = mpsc::channel();
-    let crew = Crew(failed);
-    let gauge: Box<dyn Gauge> = match &order.load.kind {
-        LoadKind::Cpu { percent } => Box::new(cpu::start(*percent, &crew)?),
-        LoadKind::Mem { stream, .. } => Box::new(mem::start(order.fill_bytes, *stream, order.seed, &crew)?),
-        LoadKind::Io { size_bytes } => Box::new(io::start(&order.scratch_dir, *size_bytes, order.seed, &crew)?),
+    let threads = LoadThreads(failed);
+    let monitor: Box<dyn LoadMonitor> = match &task.load.kind {
+        LoadKind::Cpu { percent } => Box::new(cpu::start(*percent, &threads)?),
+        LoadKind::Mem { stream, .. } => Box::new(mem::start(task.fill_bytes, *stream, task.seed, &threads)?),
+        LoadKind::Io { size_bytes } => Box::new(io::start(&task.scratch_dir, *size_bytes, task.seed, &threads)?),
         LoadKind::Gpu { duty_pct, size_bytes, work } => {
-            Box::new(gpu::start(order, *duty_pct, *size_bytes, *work, &crew)?)
+            Box::new(gpu::start(task, *duty_pct, *size_bytes, *work, &threads)?)
         }
-        LoadKind::Command { program } => Box::new(command::start(program.clone(), &crew)?),
+        LoadKind::Command { program } => Box::new(command::start(program.clone(), &threads)?),
     };
-    let mut since = (Instant::now(), gauge.counts());
+    let mut since = (Instant::now(), monitor.counts());
     let mut reached = false;
     loop {
         if let Ok(error) = failures.recv_timeout(WINDOW) {
             return Err(error);
         }
-        let now = (Instant::now(), gauge.counts());
-        let reading = gauge.judge(std::array::from_fn(|at| now.1[at] - since.1[at]), (now.0 - since.0).as_secs_f64());
-        reached |= reading.on_target;
+        let now = (Instant::now(), monitor.counts());
+        let report = monitor.report(std::array::from_fn(|at| now.1[at] - since.1[at]), (now.0 - since.0).as_secs_f64());
+        reached |= report.on_target;
         if !reached {
             since = now;
         }
-        report(reading);
+        send(report);
     }
 }
 

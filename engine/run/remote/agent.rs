@@ -14,7 +14,7 @@ use super::protocol::{self, AgentRequest, Control, Message, RunLocation};
 use crate::measure::host::Root;
 use crate::results::record::HostStatus;
 use crate::results::store;
-use crate::run::runner::{self, Error, Finished, Halt, NewRun, Observer, Options, Resume, Stop};
+use crate::run::runner::{self, Error, Finished, NewRun, Observer, Options, Resume, Stop, StopReason};
 
 /// The main function of the agent.
 pub fn serve(stop: Stop, observer: Observer) -> io::Result<()> {
@@ -87,10 +87,10 @@ fn run_or_resume(
 
 fn outcome_of(result: Result<Finished, Error>) -> HostOutcome {
     match result {
-        Ok(Finished { halt: Some(halt @ (Halt::Busy(_) | Halt::Disk(_))), .. }) => {
-            HostOutcome::new(HostStatus::Busy, halt)
+        Ok(Finished { stop_reason: Some(why @ (StopReason::Busy(_) | StopReason::Disk(_))), .. }) => {
+            HostOutcome::new(HostStatus::Busy, why)
         }
-        Ok(Finished { halt: Some(halt), .. }) => HostOutcome::new(HostStatus::Interrupted, halt),
+        Ok(Finished { stop_reason: Some(why), .. }) => HostOutcome::new(HostStatus::Interrupted, why),
         Ok(Finished { summary: Err(why), .. }) => HostOutcome::new(HostStatus::Interrupted, why),
         Ok(Finished { dir, summary: Ok(summary), .. }) => HostOutcome::of_run(&dir, &summary),
         Err(why @ (Error::Refused(_) | Error::Store(store::Error::InUse(_)))) => {

@@ -1,5 +1,5 @@
-//! Whether a step can be run without harm. On unified memory, running out freezes the host with no OOM kill, so the
-//! question is asked before anything is allocated: for the whole plan, and again when each step's turn comes.
+//! Checks that a step fits in the free memory and disk. On unified memory, running out freezes the host with no OOM
+//! kill, so this is checked before anything is allocated: for the whole plan, and again before each cell.
 
 use camino::Utf8Path;
 
@@ -18,7 +18,7 @@ const UNKNOWN_CARD_BYTES: u64 = 4 * GIB;
 
 /// The memory that is free at one moment.
 #[derive(Debug, Clone, Copy)]
-pub struct Free {
+pub struct FreeMemory {
     memory: Memory,
     floor_bytes: u64,
     /// `None` where the device draws on the host's memory.
@@ -28,27 +28,28 @@ pub struct Free {
 
 /// What a condition's loads take together.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Burden {
+pub struct LoadFootprint {
     pub needs: Needs,
     /// For each load: what it allocates, if it is a `mem` load.
     pub fills: Vec<u64>,
     writes_files: bool,
 }
 
-impl Burden {
+impl LoadFootprint {
     /// The disk space that these loads and `probe` take, if they use the scratch folder at all.
     pub fn scratch_bytes(&self, probe: &Needs) -> Option<u64> {
         Some(self.needs.disk_bytes.saturating_add(probe.disk_bytes)).filter(|&bytes| bytes > 0 || self.writes_files)
     }
 }
 
-/// A context, the kernels and the process itself take memory that no spec counts, and what is free wavers.
+/// Leaves a margin: a context, the kernels and the process itself take memory that no spec counts, and the free amount
+/// changes from moment to moment.
 fn less_margin(bytes: u64) -> u64 {
     bytes - (bytes / 20).min(512 * MIB)
 }
 
-impl Free {
-    /// `on_card` is asked only of a device with memory of its own. Without an answer, all of that counts as free.
+impl FreeMemory {
+    /// `on_card` gives the free memory of a device that has its own. If it gives `None`, all of that counts as free.
     pub fn read(
         root: &Root,
         device: &DeviceInfo,
@@ -73,43 +74,46 @@ impl Free {
         }
     }
 
-    /// `scratch_in_memory`: the scratch folder is a tmpfs, so a file there is memory too.
-    pub fn burden(&self, loads: &[Load], scratch_in_memory: bool) -> Burden {
-        let writes_files = loads.iter().any(|load| matches!(load.kind, LoadKind::Io { .. }));
-        let mut burden = Burden { needs: Needs::default(), fills: vec![0; loads.len()], writes_files };
+    /// What `loads` would take if started now. `scratch_in_memory` says that the scratch folder is a tmpfs, where a file
+    /// takes memory.
+    pub fn footprint(&self, loads: &[Load], scratch_in_memory: bool) -> LoadFootprint {
+        let (mut needs, mut fills, mut writes_files) = (Needs::default(), vec![0; loads.len()], false);
         let add = |sum: &mut u64, bytes| *sum = sum.saturating_add(bytes);
-        for (load, fill) in loads.iter().zip(&mut burden.fills) {
+        let mut by_percent = Vec::new();
+        for (load, fill) in loads.iter().zip(&mut fills) {
             match load.kind {
-                LoadKind::Mem { fill: Amount::Bytes(bytes), .. } => *fill = bytes,
-                LoadKind::Io { size_bytes } if scratch_in_memory => add(&mut burden.needs.host_bytes, size_bytes),
-                LoadKind::Io { size_bytes } => add(&mut burden.needs.disk_bytes, size_bytes),
-                LoadKind::Gpu { size_bytes, .. } => add(&mut burden.needs.device_bytes, size_bytes),
-                _ => {}
-            }
-            add(&mut burden.needs.host_bytes, *fill);
-        }
-        // A fill to a percentage counts what is in use already, the other loads included.
-        for (load, fill) in loads.iter().zip(&mut burden.fills) {
-            if let LoadKind::Mem { fill: Amount::Percent(percent), .. } = load.kind {
-                let to_leave = (self.memory.total_bytes as f64 * (1.0 - percent / 100.0)) as u64;
-                *fill =
-                    self.memory.available_bytes.saturating_sub(self.pools(&burden.needs).0).saturating_sub(to_leave);
-                add(&mut burden.needs.host_bytes, *fill);
+                LoadKind::Mem { fill: Amount::Bytes(bytes), .. } => {
+                    *fill = bytes;
+                    add(&mut needs.host_bytes, bytes);
+                }
+                LoadKind::Mem { fill: Amount::Percent(percent), .. } => by_percent.push((fill, percent)),
+                LoadKind::Io { size_bytes } => {
+                    writes_files = true;
+                    add(if scratch_in_memory { &mut needs.host_bytes } else { &mut needs.disk_bytes }, size_bytes);
+                }
+                LoadKind::Gpu { size_bytes, .. } => add(&mut needs.device_bytes, size_bytes),
+                LoadKind::Cpu { .. } | LoadKind::Command { .. } => {}
             }
         }
-        burden
+        // A fill to a percentage comes last, since it counts what is in use already, the other loads included.
+        for (fill, percent) in by_percent {
+            let to_leave = (self.memory.total_bytes as f64 * (1.0 - percent / 100.0)) as u64;
+            *fill = self.memory.available_bytes.saturating_sub(self.pools(&needs).0).saturating_sub(to_leave);
+            add(&mut needs.host_bytes, *fill);
+        }
+        LoadFootprint { needs, fills, writes_files }
     }
 
-    /// What a probe may size itself by, so that it fits beside each of `burdens`.
-    pub fn room<'a>(&self, burdens: impl IntoIterator<Item = &'a Burden>) -> Room {
-        let pools = burdens.into_iter().map(|burden| self.pools(&burden.needs));
+    /// The memory that a probe may use, so that it fits beside each of `footprints`.
+    pub fn room<'a>(&self, footprints: impl IntoIterator<Item = &'a LoadFootprint>) -> Room {
+        let pools = footprints.into_iter().map(|footprint| self.pools(&footprint.needs));
         let (host, card) = pools.fold((0, 0), |most, pools| (most.0.max(pools.0), most.1.max(pools.1)));
         let host_bytes = less_margin(self.spare_bytes().saturating_sub(host));
         let device_bytes = self.device_bytes.map_or(host_bytes, |free| less_margin(free.saturating_sub(card)));
         Room { host_bytes, device_bytes, unified: self.device_bytes.is_none(), host_only: self.host_only }
     }
 
-    /// Says why `probe` does not fit beside `loads`, and what to do.
+    /// The error says why `probe` does not fit beside `loads`, and what to do.
     pub fn admit(&self, probe: &Needs, loads: &Needs) -> Result<(), String> {
         let (probe, loads) = (self.pools(probe), self.pools(loads));
         let wanted = |probe: u64, loads: u64| match loads {
@@ -142,7 +146,7 @@ impl Free {
     }
 }
 
-/// Says so if writing `bytes` under `folder` would leave less than the reserve.
+/// Fails if writing `bytes` under `folder` would leave less than the reserve.
 pub fn admit_disk(folder: &Utf8Path, bytes: u64) -> Result<(), String> {
     let disk = sys::disk::of(folder).ok();
     // A tmpfs is bounded by the memory floor, and is often smaller than the reserve.
@@ -187,7 +191,7 @@ mod tests {
     use super::*;
 
     /// A host with 128 GiB, of which it keeps 12.
-    fn free(available_gib: u64, card_gib: Option<u64>) -> Free {
+    fn free(available_gib: u64, card_gib: Option<u64>) -> FreeMemory {
         let memory = Memory {
             total_bytes: 128 * GIB,
             available_bytes: available_gib * GIB,
@@ -196,7 +200,7 @@ mod tests {
             swap_total_bytes: 0,
             swap_used_bytes: 0,
         };
-        Free { memory, floor_bytes: 12 * GIB, device_bytes: card_gib.map(|gib| gib * GIB), host_only: false }
+        FreeMemory { memory, floor_bytes: 12 * GIB, device_bytes: card_gib.map(|gib| gib * GIB), host_only: false }
     }
 
     fn on_device(gib: u64) -> Needs {
@@ -209,7 +213,7 @@ mod tests {
 
     #[test]
     fn on_unified_memory_a_probe_and_its_loads_share_one_pool() {
-        let loads = free(32, None).burden(&[mem(Amount::Bytes(8 * GIB))], false).needs;
+        let loads = free(32, None).footprint(&[mem(Amount::Bytes(8 * GIB))], false).needs;
         assert!(free(32, None).admit(&on_device(16), &Needs::default()).is_ok());
         assert!(
             free(32, None).admit(&on_device(16), &loads).unwrap_err().contains("24 GiB (8 GiB of it for the loads)")
@@ -221,17 +225,17 @@ mod tests {
     #[test]
     fn a_fill_counts_what_is_in_use_and_what_the_other_loads_take() {
         let loads = [mem(Amount::Percent(75.0)), mem(Amount::Bytes(8 * GIB)), mem(Amount::Percent(50.0))];
-        assert_eq!(free(100, None).burden(&loads, false).fills, [60 * GIB, 8 * GIB, 0]);
-        assert_eq!(free(28, None).burden(&loads[..1], false).fills, [0]);
+        assert_eq!(free(100, None).footprint(&loads, false).fills, [60 * GIB, 8 * GIB, 0]);
+        assert_eq!(free(28, None).footprint(&loads[..1], false).fills, [0]);
     }
 
     #[test]
     fn a_probe_that_takes_all_of_its_room_fits_under_every_condition() {
         let free = free(28, None);
-        let burdens = [Burden::default(), free.burden(&[mem(Amount::Percent(80.0))], false)];
-        let room = free.room(&burdens);
+        let footprints = [LoadFootprint::default(), free.footprint(&[mem(Amount::Percent(80.0))], false)];
+        let room = free.room(&footprints);
         assert!(room.unified && room.device_bytes == room.host_bytes && room.host_bytes > 13 * GIB);
         let probe = Needs { device_bytes: room.device_bytes, ..Needs::default() };
-        assert!(burdens.iter().all(|burden| free.admit(&probe, &burden.needs).is_ok()));
+        assert!(footprints.iter().all(|footprint| free.admit(&probe, &footprint.needs).is_ok()));
     }
 }

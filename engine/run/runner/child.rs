@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::run::worker::{self, Ending, Message, Task};
+use crate::run::worker::{self, Message, ProcessExit, Task};
 
 /// A longer line is cut in pieces, so that a child cannot fill the supervisor's memory.
 const RECORD_LIMIT: usize = 8 << 20;
@@ -22,7 +22,7 @@ const BATCH_BYTES: u64 = 64 << 10;
 pub struct Child {
     keeper: process::Child,
     /// The keeper stops its worker when this closes.
-    lifeline: Option<ChildStdin>,
+    keeper_stdin: Option<ChildStdin>,
     stopped_at: Option<Instant>,
     records: Lines,
     printed: Lines,
@@ -40,15 +40,15 @@ impl Child {
         let mut keeper = command.spawn()?;
         let records = Lines::new(keeper.stdout.take().map(OwnedFd::from), RECORD_LIMIT)?;
         let printed = Lines::new(keeper.stderr.take().map(OwnedFd::from), PRINTED_LIMIT)?;
-        let mut lifeline = keeper.stdin.take();
-        // A keeper that died before reading this shows as an ending.
-        let _ = lifeline.as_mut().map(|lifeline| lifeline.write_all(&line));
-        Ok(Self { keeper, lifeline, stopped_at: None, records, printed, worker: None, ended: false })
+        let mut keeper_stdin = keeper.stdin.take();
+        // A keeper that died before reading this shows up as an exit.
+        let _ = keeper_stdin.as_mut().map(|keeper_stdin| keeper_stdin.write_all(&line));
+        Ok(Self { keeper, keeper_stdin, stopped_at: None, records, printed, worker: None, ended: false })
     }
 
-    /// Asks for SIGTERM, a grace period and SIGKILL. [`Message::Ended`] follows in bounded time.
+    /// Asks for SIGTERM, a grace period and SIGKILL. [`Message::Exited`] follows in bounded time.
     pub fn stop(&mut self) {
-        self.lifeline = None;
+        self.keeper_stdin = None;
         self.stopped_at.get_or_insert_with(Instant::now);
     }
 
@@ -62,10 +62,10 @@ impl Child {
             return Vec::new();
         }
         let mut messages = Vec::new();
-        let mut ending = None;
+        let mut exit = None;
         for line in self.records.take() {
             match serde_json::from_str(&line).unwrap_or(Message::Printed(line)) {
-                Message::Ended(told) => ending = Some(told),
+                Message::Exited(reported) => exit = Some(reported),
                 message => {
                     if let Message::Started { pid } = message {
                         self.worker = Pid::from_raw(pid as i32);
@@ -75,33 +75,33 @@ impl Child {
             }
         }
         let overdue = self.stopped_at.is_some_and(|at| at.elapsed() > worker::STOP_LIMIT + Duration::from_secs(5));
-        if ending.is_some() {
+        if exit.is_some() {
             let _ = self.keeper.wait();
         } else if self.records.pipe.is_none() || overdue {
-            ending = Some(self.without_keeper());
+            exit = Some(self.without_keeper());
         }
         messages.extend(self.printed.take().into_iter().map(Message::Printed));
-        if let Some(ending) = ending {
+        if let Some(exit) = exit {
             self.ended = true;
             messages.extend(self.printed.take().into_iter().map(Message::Printed));
-            messages.push(Message::Ended(ending));
+            messages.push(Message::Exited(exit));
         }
         messages
     }
 
     /// The keeper was killed or is stuck, so its worker's group is ended from here.
-    fn without_keeper(&mut self) -> Ending {
+    fn without_keeper(&mut self) -> ProcessExit {
         if let Some(worker) = self.worker {
             let _ = kill_process_group(worker, Signal::KILL);
         }
         let _ = self.keeper.kill();
         let status = self.keeper.wait().ok();
         let (code, signal) = status.map_or((None, None), |status| (status.code(), status.signal()));
-        Ending { code, signal, survivors: Vec::new() }
+        ProcessExit { code, signal, survivors: Vec::new() }
     }
 }
 
-/// Sleeps until one of `children` has something to say, a signal comes, or `limit` has passed.
+/// Sleeps until one of `children` has output, a signal comes, or `limit` has passed.
 pub fn wait_for_any<'a>(children: impl IntoIterator<Item = &'a Child>, limit: Duration) {
     let pipes = children.into_iter().filter(|child| !child.ended).flat_map(|child| [&child.records, &child.printed]);
     let mut ready: Vec<_> = pipes.filter_map(|lines| Some(PollFd::new(lines.pipe.as_ref()?, PollFlags::IN))).collect();

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry as Slot;
 
-use super::{Error, Notice, Observer, Stop, discover, sets};
+use indexmap::IndexMap;
+
+use super::{Error, Notice, Observer, Stop, device_sets, discover};
 use crate::base::model::{Backend, DeviceInfo, DeviceSelector, Discovery, Plan};
 
 pub struct Chosen {
@@ -15,7 +17,7 @@ pub struct Chosen {
     pub warnings: Vec<String>,
 }
 
-/// Asks each backend once.
+/// Each backend's devices, so that it is asked only once.
 #[derive(Default)]
 struct Discoveries(BTreeMap<Backend, Discovery>);
 
@@ -52,37 +54,37 @@ pub fn select<'a>(discovery: &'a Discovery, selectors: &[DeviceSelector]) -> Res
     Ok(named)
 }
 
+/// Finds each entry's devices, and resolves the device sets in `plan`.
 pub fn choose(plan: &mut Plan, stop: &Stop, observer: Observer) -> Result<Chosen, Error> {
     let mut discoveries = Discoveries::default();
-    let (mut devices, mut by_entry) = (Vec::<DeviceInfo>::new(), BTreeMap::new());
+    let (mut devices, mut by_entry) = (IndexMap::new(), BTreeMap::new());
     for entry in &mut plan.entries {
         let discovery = discoveries.of(entry.settings.backend, stop)?;
-        let in_sets = sets::spell_out(entry, discovery)?;
+        let in_sets = device_sets::resolve(entry, discovery)?;
         let named = match in_sets.first().filter(|_| entry.settings.devices.is_empty()) {
             Some(first) => vec![*first],
             None => select(discovery, &entry.settings.devices)?,
         };
-        let mut place = |device: &DeviceInfo| {
-            let same = |known: &DeviceInfo| (known.backend, known.index) == (device.backend, device.index);
-            devices.iter().position(same).unwrap_or_else(|| {
+        let mut index_of = |device: &DeviceInfo| {
+            let (index, known) = devices.insert_full((device.backend, device.index), device.clone());
+            if known.is_none() {
                 observer(Notice::Device { device, why: discovery.why.as_deref() });
-                devices.push(device.clone());
-                devices.len() - 1
-            })
+            }
+            index
         };
-        by_entry.insert(entry.id.clone(), named.into_iter().map(&mut place).collect());
-        in_sets.into_iter().for_each(|device| _ = place(device));
+        by_entry.insert(entry.id.clone(), named.into_iter().map(&mut index_of).collect());
+        in_sets.into_iter().for_each(|device| _ = index_of(device));
     }
     let why = discoveries.0.get(&Backend::Auto).and_then(|discovery| discovery.why.clone());
     Ok(Chosen {
-        devices,
+        devices: devices.into_values().collect(),
         by_entry,
         why,
         warnings: discoveries.0.into_values().flat_map(|found| found.warnings).collect(),
     })
 }
 
-/// Holds the devices against the plan's `board`. With `any_board` a mismatch takes the board's figures out of the plan,
+/// Checks that the devices are the plan's `board`. With `any_board` a mismatch takes the board's figures out of the plan,
 /// and the note that says so is returned.
 pub fn match_board(plan: &mut Plan, devices: &[DeviceInfo], any_board: bool) -> Result<Option<String>, Error> {
     let Some(board) = &plan.board else { return Ok(None) };

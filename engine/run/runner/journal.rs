@@ -1,13 +1,15 @@
-//! The supervisor's hand on the run directory. A write that fails is remembered, never raised: the run then stops at
-//! its next turn, in good order.
+//! Writes a run's records and manifest. A failed write is remembered and not returned: the event loop sees it at its
+//! next tick, and stops the run cleanly.
 
 use std::fs;
 use std::time::{Duration, Instant};
 
 use camino::Utf8Path;
 
-use crate::base::model::{StepKind, StepStatus};
+use super::steps;
+use crate::base::model::StepStatus;
 use crate::base::sys;
+use crate::base::units::format_seconds;
 use crate::measure::host::Root;
 use crate::results::record::{Boot, Event, Manifest, Record, RunStatus, Source};
 use crate::results::store::{self, RunDir};
@@ -20,18 +22,23 @@ const REWRITE_SPACING: u32 = 100;
 
 /// How a step ended.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Outcome {
+pub struct StepOutcome {
     pub status: StepStatus,
     pub reason: Option<String>,
 }
 
-impl Outcome {
+impl StepOutcome {
     pub const OK: Self = Self { status: StepStatus::Ok, reason: None };
-    /// The step was told to stop. Whoever told it supplies the reason.
+    /// The step was stopped from outside. Its reason is filled in when the step is recorded.
     pub const CUT_SHORT: Self = Self { status: StepStatus::Incomplete, reason: None };
 
     pub fn new(status: StepStatus, reason: impl Into<String>) -> Self {
         Self { status, reason: Some(reason.into()) }
+    }
+
+    pub fn timed_out(limit: Duration) -> Self {
+        let limit = format_seconds(limit.as_secs_f64());
+        Self::new(StepStatus::Timeout, format!("it did not end within its timeout of {limit}, and was stopped"))
     }
 }
 
@@ -43,7 +50,7 @@ pub struct Journal {
     failure: Option<store::Error>,
 }
 
-/// This boot, as of now. Where it has no id, every start counts as another boot.
+/// The host's boot id, with the time now. If the id cannot be read, every invocation counts as a new boot.
 pub fn boot(root: &Root) -> Boot {
     let read = |root: &Root| fs::read_to_string(root.join("proc/sys/kernel/random/boot_id"));
     let id = read(root)
@@ -71,7 +78,7 @@ impl Journal {
         self.failure = self.failure.take().or(result.err());
     }
 
-    /// Appends an event that belongs to, or fell in, the step at index `step`.
+    /// Appends an event. `step` is the index of the step during which it happened.
     pub fn record(&mut self, t_ns: u64, src: Source, event: Event, step: Option<usize>, probe: Option<&str>) {
         let state = step.map(|step| &self.manifest.steps[step]);
         let mut record = Record::new(t_ns, src, event);
@@ -95,17 +102,15 @@ impl Journal {
 
     pub fn start_step(&mut self, step: usize) {
         self.record(sys::now_ns(), Source::Runner, Event::StepStart {}, Some(step), None);
-        // Should this step take the host down, the run must be able to name it.
-        if matches!(self.manifest.steps[step].step.kind, StepKind::Probe | StepKind::LoadWarmup | StepKind::DropCaches)
-        {
+        if steps::syncs_its_start(self.manifest.steps[step].step.kind) {
             self.sync();
         }
     }
 
-    pub fn end_step(&mut self, step: usize, outcome: Outcome, took: Duration, shared: bool) {
+    pub fn end_step(&mut self, step: usize, outcome: StepOutcome, took: Duration, shared: bool) {
         // A step whose records were lost has not been done.
-        let Outcome { status, reason } = match &self.failure {
-            Some(failure) => Outcome::new(StepStatus::Incomplete, failure.to_string()),
+        let StepOutcome { status, reason } = match &self.failure {
+            Some(failure) => StepOutcome::new(StepStatus::Incomplete, failure.to_string()),
             None => outcome,
         };
         let duration_s = took.as_secs_f64();
@@ -114,7 +119,7 @@ impl Journal {
         state.reason.clone_from(&reason);
         let event = Event::StepEnd { status, duration_s, reason, shared };
         self.record(sys::now_ns(), Source::Runner, event, Some(step), None);
-        // A skip is worked out again after a crash, and thousands may come in a row.
+        // A skip is not synced: thousands may come in a row, and `resume` would decide it again anyway.
         if status != StepStatus::Skipped {
             self.sync();
             if self.manifest.steps.len() <= SMALL_PLAN_STEPS || Instant::now() >= self.next_rewrite {

@@ -1,158 +1,130 @@
-//! The supervisor's side of the loads. A probe starts only once each load is on target, and counts only if each stayed so.
+//! The load processes that are running, and what each last reported.
 
+use std::io;
 use std::time::{Duration, Instant};
 
-use super::cells::CellPlan;
 use super::child::Child;
-use super::journal::Outcome;
-use super::probe::Account;
-use super::supervisor::{Supervisor, duration};
-use super::{TURN, start};
-use crate::base::model::{LoadKind, StepStatus};
-use crate::base::sys;
+use super::worker_status::WorkerStatus;
 use crate::base::units::format_seconds;
-use crate::results::record::{Event, Source};
-use crate::run::load::{self, Order, Reading};
+use crate::results::record::Event;
+use crate::run::load::{self, LoadReport, LoadTask};
 use crate::run::worker::{Message, Task};
 
-/// How long a load has to reach its target, where it has nothing to set up.
-const RAMP_S: f64 = 10.0;
-
-/// The same where it opens a device or waits for a disk.
-const SLOW_RAMP_S: f64 = 60.0;
-
-/// A fill gets this much more time for each byte: reclaiming page cache is slow.
-const FILL_S_PER_BYTE: f64 = 1e-8;
-
 /// A load reports four times a second. One that is silent for this long is stopped or stuck.
-const SILENCE: Duration = Duration::from_secs(5);
+const SILENCE_LIMIT: Duration = Duration::from_secs(5);
 
-pub struct RunningLoad {
-    pub child: Child,
-    pub pid: Option<u32>,
+#[derive(Default)]
+pub struct RunningLoads(Vec<RunningLoad>);
+
+struct RunningLoad {
     name: &'static str,
-    reading: Option<Reading>,
-    heard_at: Instant,
-    account: Account,
-    /// It has been told to stop, so its end is no failure.
-    dismissed: bool,
+    child: Child,
+    pid: Option<u32>,
+    report: Option<LoadReport>,
+    reported_at: Instant,
+    status: WorkerStatus,
+    /// We have stopped it, or have already said that it failed, so its exit is not a new failure.
+    exit_expected: bool,
+}
+
+impl RunningLoads {
+    pub fn start(&mut self, task: LoadTask) -> io::Result<()> {
+        let name = load::name(&task.load.kind);
+        self.0.push(RunningLoad {
+            name,
+            child: Child::spawn(&Task::Load(Box::new(task)))?,
+            pid: None,
+            report: None,
+            reported_at: Instant::now(),
+            status: WorkerStatus::default(),
+            exit_expected: false,
+        });
+        Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn children(&self) -> impl Iterator<Item = &Child> {
+        self.0.iter().map(|load| &load.child)
+    }
+
+    pub fn has_pid(&self, pid: u32) -> bool {
+        self.0.iter().any(|load| load.pid == Some(pid))
+    }
+
+    /// The messages since the last call. One that shows a load to have failed comes with the reason.
+    pub fn poll(&mut self) -> Vec<(Message, Option<String>)> {
+        let mut messages = Vec::new();
+        for load in &mut self.0 {
+            for message in load.child.messages() {
+                let failure = load.update(&message);
+                messages.push((message, failure));
+            }
+        }
+        messages
+    }
+
+    pub fn all_on_target(&self) -> bool {
+        self.0.iter().all(|load| load.shortfall().is_none())
+    }
+
+    /// How the first load that is off its target misses it. Loads that we have stopped do not count.
+    pub fn shortfall(&self) -> Option<String> {
+        self.0.iter().filter(|load| !load.exit_expected).find_map(RunningLoad::shortfall)
+    }
+
+    /// A `load` record for each load that has reported.
+    pub fn events(&self) -> Vec<Event> {
+        let event = |load: &RunningLoad| {
+            let LoadReport { achieved, target, unit, on_target, detail } = load.report.clone()?;
+            let on_target = on_target && (load.exit_expected || load.shortfall().is_none()) && !load.child.has_ended();
+            Some(Event::Load { load: load.name.into(), achieved, target, unit, on_target, detail })
+        };
+        self.0.iter().filter_map(event).collect()
+    }
+
+    /// Tells each load to stop, without waiting.
+    pub fn stop(&mut self) {
+        for load in &mut self.0 {
+            load.exit_expected = true;
+            load.child.stop();
+        }
+    }
+
+    /// Forgets the loads whose processes have all ended.
+    pub fn remove_ended(&mut self) {
+        self.0.retain(|load| !load.child.has_ended());
+    }
 }
 
 impl RunningLoad {
-    pub fn stop(&mut self) {
-        self.dismissed = true;
-        self.child.stop();
+    /// Returns why the load failed, if this message is the first sign of it.
+    fn update(&mut self, message: &Message) -> Option<String> {
+        self.status.update(message);
+        let mut failure = None;
+        match message {
+            Message::Started { pid } => self.pid = Some(*pid),
+            Message::LoadReport(report) => (self.report, self.reported_at) = (Some(report.clone()), Instant::now()),
+            Message::Failed(why) => failure = Some(format!("the {} load failed: {why}", self.name)),
+            Message::Exited(exit) => {
+                failure = Some(format!("the {} load died: it {exit}{}", self.name, self.status.last_output()));
+            }
+            _ => {}
+        }
+        failure.filter(|_| !std::mem::replace(&mut self.exit_expected, true))
     }
 
-    /// How it falls short of its target, if it does.
+    /// How it misses its target, if it does.
     fn shortfall(&self) -> Option<String> {
-        let silent = self.heard_at.elapsed();
-        let how = match &self.reading {
-            _ if silent > SILENCE => format!("it has not reported for {}", format_seconds(silent.as_secs_f64())),
+        let silent = self.reported_at.elapsed();
+        let how = match &self.report {
+            _ if silent > SILENCE_LIMIT => format!("it has not reported for {}", format_seconds(silent.as_secs_f64())),
             None => "it has not reported".into(),
-            Some(reading) if reading.on_target => return None,
-            Some(reading) => reading.detail.clone(),
+            Some(report) if report.on_target => return None,
+            Some(report) => report.detail.clone(),
         };
         Some(format!("the {} load missed its target: {how}", self.name))
-    }
-}
-
-impl Supervisor<'_> {
-    pub(super) fn warm_up_loads(&mut self, cell: &CellPlan) -> Outcome {
-        let condition = &cell.probe.cell.condition;
-        let mut ramp_s = RAMP_S;
-        for (place, (load, &fill_bytes)) in
-            start::loads(self.plan, condition).iter().zip(&cell.burden.fills).enumerate()
-        {
-            let slow = matches!(load.kind, LoadKind::Gpu { .. } | LoadKind::Io { .. });
-            ramp_s = ramp_s.max(if slow { SLOW_RAMP_S } else { RAMP_S + fill_bytes as f64 * FILL_S_PER_BYTE });
-            let (device, scratch_dir) = (cell.device.clone(), cell.scratch_dir.clone());
-            let order = Order {
-                load: load.clone(),
-                fill_bytes,
-                device,
-                scratch_dir,
-                seed: cell.seed ^ (place as u64 + 1) << 56,
-            };
-            let name = load::name(&load.kind);
-            match Child::spawn(&Task::Load(Box::new(order))) {
-                Ok(child) => {
-                    let (pid, reading, account, dismissed) = Default::default();
-                    self.loads.push(RunningLoad {
-                        child,
-                        pid,
-                        name,
-                        reading,
-                        heard_at: Instant::now(),
-                        account,
-                        dismissed,
-                    });
-                }
-                Err(error) => return Outcome::new(StepStatus::Error, format!("cannot start the {name} load: {error}")),
-            }
-        }
-        if self.wait_until(duration(ramp_s), |this| this.loads.iter().all(|load| load.shortfall().is_none())) {
-            let warmup_s = self.plan.conditions.get(condition).map_or(0.0, |condition| condition.warmup_s);
-            self.wait_until(duration(warmup_s), |_| false);
-        }
-        if self.must_stop() {
-            return Outcome::CUT_SHORT;
-        }
-        self.judge_loads();
-        Outcome::OK
-    }
-
-    /// Records what each load has achieved, and fails the step in flight if one is off its target.
-    pub(super) fn judge_loads(&mut self) {
-        self.hear_loads();
-        for place in 0..self.loads.len() {
-            let load = &self.loads[place];
-            let (name, reading, shortfall) = (load.name, load.reading.clone(), load.shortfall());
-            let shortfall = shortfall.filter(|_| !load.dismissed);
-            if let Some(Reading { achieved, target, unit, on_target, detail }) = reading {
-                let on_target = on_target && shortfall.is_none() && !load.child.has_ended();
-                let event = Event::Load { load: name.into(), achieved, target, unit, on_target, detail };
-                self.record(sys::now_ns(), Source::Runner, event);
-            }
-            shortfall.into_iter().for_each(|why| self.abort_step(why));
-        }
-    }
-
-    pub(super) fn hear_loads(&mut self) {
-        for place in 0..self.loads.len() {
-            for message in self.loads[place].child.messages() {
-                self.notice_child(&message);
-                let load = &mut self.loads[place];
-                load.account.hear(&message);
-                let death = match message {
-                    Message::Started { pid } => {
-                        load.pid = Some(pid);
-                        continue;
-                    }
-                    Message::Reading(reading) => {
-                        (load.reading, load.heard_at) = (Some(reading), Instant::now());
-                        continue;
-                    }
-                    Message::Failed(why) => format!("the {} load failed: {why}", load.name),
-                    Message::Ended(ending) => {
-                        format!("the {} load died: it {ending}{}", load.name, load.account.last_words())
-                    }
-                    _ => continue,
-                };
-                if !std::mem::replace(&mut load.dismissed, true) && self.halt.is_none() {
-                    self.abort_step(death);
-                }
-            }
-        }
-    }
-
-    /// Returns once no load is left. Each keeper bounds its own stop.
-    pub(super) fn stop_loads(&mut self) -> Outcome {
-        self.loads.iter_mut().for_each(RunningLoad::stop);
-        while self.loads.iter().any(|load| !load.child.has_ended()) {
-            self.turn(None, TURN);
-        }
-        self.loads.clear();
-        Outcome::OK
     }
 }

@@ -2,26 +2,34 @@
 //!
 //! It opens no GPU context and prints nothing. Whatever can refuse a plan does so before the directory exists; after
 //! that nothing fails the call, and what goes wrong is a step's outcome or a finding.
+//!
+//! `start` or `resume` checks the plan and prepares the directory, and `supervisor` takes it from there. The `walker`
+//! decides which of the `steps` run. A step waits only in the `event_loop`, which drives the `recorder`, the `watchdog`,
+//! the `guard`, the `loads` and the `telemetry`. Outside a run, `one_shot` runs a single task in a worker.
 
 mod admission;
-mod cells;
 mod child;
+mod current_step;
+mod device_sets;
 mod devices;
-mod errand;
-mod gate;
+mod event_loop;
+mod guard;
 mod journal;
 mod loads;
-mod pace;
-mod pauses;
-mod probe;
+mod one_shot;
+mod recorder;
 mod resume;
 mod scratch;
 mod selftest;
-mod sets;
 mod start;
+mod steps;
 mod stop;
 mod supervisor;
 mod telemetry;
+mod time_left;
+mod walker;
+mod watchdog;
+mod worker_status;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -29,24 +37,30 @@ use std::time::Duration;
 use camino::{Utf8Path, Utf8PathBuf};
 
 pub use devices::select;
-pub use errand::{ToolRun, discover, load_kernels, run_tool};
+pub use guard::{GuardedDevices, Locking};
+pub use one_shot::{ToolRun, discover, load_kernels, query_occupancy, run_tool};
 pub use resume::{Resume, resume};
-pub use selftest::{Injected, Selftest, Tested};
+pub use selftest::{FaultResult, ProbeResult, Selftest};
 pub use start::run;
-pub use stop::{Halt, Stop};
+pub use stop::{Stop, StopReason};
 
 use crate::base::model::{DeviceInfo, Fault};
 use crate::measure::host::Root;
 use crate::results::record::{StepState, Summary};
 use crate::results::store;
 
-/// How the reason begins of a step that was skipped for want of memory, which a later sitting may have.
+/// Starts the reason of a step that was skipped for want of memory. `resume` tries such a step again.
 pub const DID_NOT_FIT: &str = "it did not fit when its turn came";
 
-/// The longest that the supervisor sleeps, and so how often it looks at the memory floor and its timers.
-const TURN: Duration = Duration::from_millis(100);
+/// The longest that the supervisor sleeps, and so how often it checks the memory floor and its timers.
+const TICK: Duration = Duration::from_millis(100);
 
-/// How a plan is run, as against what it measures.
+/// Converts seconds from a plan, which may be too many for a [`Duration`].
+fn duration(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)
+}
+
+/// Settings for running a plan that are not part of the plan.
 #[derive(Debug, Clone)]
 pub struct Options {
     /// The machine that memory, sensors and the guard are read from.
@@ -69,7 +83,7 @@ impl Default for Options {
     }
 }
 
-/// A run that is to be made.
+/// Settings that only a new run has, and not a resumed one.
 #[derive(Debug, Clone)]
 pub struct NewRun {
     /// The folder that gets the run directory.
@@ -114,9 +128,9 @@ pub type Observer<'a> = &'a mut dyn FnMut(Notice);
 #[derive(Debug)]
 pub struct Finished {
     pub dir: Utf8PathBuf,
-    /// Why it left steps for `resume`.
-    pub halt: Option<Halt>,
-    /// Its findings decide whether the run held. The error says why the report could not be made.
+    /// Why it stopped early, and left steps for `resume`.
+    pub stop_reason: Option<StopReason>,
+    /// Its findings decide whether the run passed. The error says why the report could not be made.
     pub summary: Result<Summary, String>,
 }
 

@@ -1,21 +1,22 @@
-//! Going on with a run from its stored plan. No step that ran to its end is run again, whatever its outcome.
+//! Continues a run from its stored plan. A step that ran to its end is never run again, whatever its outcome.
 
 use std::time::Duration;
 
 use camino::Utf8Path;
 
-use super::gate::Gate;
-use super::journal::{self, Journal, Outcome};
-use super::supervisor::Supervisor;
+use super::guard::GuardedDevices;
+use super::journal::{self, Journal, StepOutcome};
+use super::supervisor::Prepared;
 use super::telemetry::Telemetry;
-use super::{Error, Finished, Notice, Observer, Options, admission, devices, scratch, start, supervisor};
+use super::{Error, Finished, Notice, Observer, Options, admission, devices, scratch, start, steps, supervisor};
 use crate::base::model::{StepKind, StepStatus, WhenBusy};
 use crate::measure::host;
 use crate::probes;
 use crate::results::record::{self, Manifest, RunStatus, StepState};
 use crate::results::store::{self, RunDir};
 
-/// The reason of a step that is held back. Later resumes know it by this text.
+/// The reason of a step that is left out because it may have crashed the host. It is stored in the manifest, and later
+/// resumes recognise the step by it, so the text must not change.
 const HOST_WENT_DOWN: &str =
     "the host went down while this step was in flight, perhaps because of it; `echolock resume --retry` runs it again";
 
@@ -23,7 +24,7 @@ const HOST_WENT_DOWN: &str =
 pub struct Resume {
     /// Also run the step that was in flight when the host went down.
     pub retry: bool,
-    /// The plan's own deadline bounded the first sitting. Without this one, all that is left is run.
+    /// A deadline for this invocation. The plan's own applied only to the first.
     pub deadline_s: Option<f64>,
 }
 
@@ -34,25 +35,25 @@ pub fn resume(path: &Utf8Path, how: Resume, options: &Options, observer: Observe
     let path = &if path.is_symlink() { path.canonicalize_utf8().unwrap_or_else(|_| path.into()) } else { path.into() };
     let dir = RunDir::reopen(path)?;
     let mut manifest = store::read_manifest(path, probes::registry())?;
-    check_whole(&manifest).map_err(|why| Error::Invalid(format!("cannot resume {path}: {why}")))?;
+    check_manifest(&manifest).map_err(|why| Error::Invalid(format!("cannot resume {path}: {why}")))?;
     scratch::clear_all(path, &manifest).iter().for_each(|warning| observer(Notice::Warning(warning)));
 
     let boot = journal::boot(&options.root);
     let cut_short = store::catch_up(path, &mut manifest)?.map(|(step, in_boot)| {
         let rebooted = manifest.boots.get(in_boot as usize).is_none_or(|then| then.id != boot.id);
         let state = &mut manifest.steps[step];
-        if rebooted && matches!(state.step.kind, StepKind::Probe | StepKind::LoadWarmup) {
+        if rebooted && steps::may_crash_host(state.step.kind) {
             state.reason = Some(HOST_WENT_DOWN.into());
         }
-        (step, Outcome { status: StepStatus::Incomplete, reason: state.reason.clone() })
+        (step, StepOutcome { status: StepStatus::Incomplete, reason: state.reason.clone() })
     });
     manifest.steps.chunk_by_mut(|one, next| one.step.cell == next.step.cell).for_each(|cell| reopen(cell, how.retry));
-    for held in manifest.steps.iter().filter(|state| is_held(state)) {
-        observer(Notice::Warning(&format!("{} is left out: {HOST_WENT_DOWN}", held.step.id)));
+    for state in manifest.steps.iter().filter(|state| is_left_out(state)) {
+        observer(Notice::Warning(&format!("{} is left out: {HOST_WENT_DOWN}", state.step.id)));
     }
     if manifest.steps.iter().all(|state| state.status.is_some()) && cut_short.is_none() {
         observer(Notice::Note("no step is left to run"));
-        return Ok(supervisor::conclude(Journal::new(dir, manifest), None));
+        return Ok(supervisor::conclude(&mut Journal::new(dir, manifest), None));
     }
 
     let mut plan = manifest.plan.clone();
@@ -63,8 +64,8 @@ pub fn resume(path: &Utf8Path, how: Resume, options: &Options, observer: Observe
     admission::admit_cpus(&plan)?;
     manifest.devices = devices::find_again(&manifest.devices, &options.stop)?;
     manifest.devices.iter().for_each(|device| observer(Notice::Device { device, why: None }));
-    let gate = Gate::enter(&options.root, &manifest.devices, &plan.policy, &options.stop, observer)?;
-    start::admit_steps(&manifest, &start::free_on_each(&plan, &manifest.devices, &gate, options)?, path)?;
+    let devices = GuardedDevices::acquire(&options.root, &manifest.devices, &plan.policy, &options.stop, observer)?;
+    start::admit_steps(&manifest, &start::free_on_each(&plan, &manifest.devices, &devices, options)?, path)?;
     let telemetry = Telemetry::start(options, &mut manifest, observer)?;
     if !path.join(record::ENV_FILE).exists() {
         store::write_json(&path.join(record::ENV_FILE), &host::env::read(&options.root, &manifest.devices))?;
@@ -81,11 +82,11 @@ pub fn resume(path: &Utf8Path, how: Resume, options: &Options, observer: Observe
         journal.end_step(step, outcome, Duration::ZERO, false);
         journal.manifest.steps[step] = as_reopened;
     }
-    Ok(Supervisor::new(&plan, journal, gate, telemetry, options, observer).run_to_end())
+    Ok(supervisor::supervise(&plan, Prepared { journal, devices, telemetry, findings: Vec::new() }, options, observer))
 }
 
-/// A manifest is a file like any other, so its indices are checked before they are used.
-fn check_whole(manifest: &Manifest) -> Result<(), String> {
+/// A manifest may have been edited or damaged, so its indices are checked before they are used.
+fn check_manifest(manifest: &Manifest) -> Result<(), String> {
     if let Some(entry) = manifest.plan.entries.iter().find(|entry| !entry.spec.can_run()) {
         return Err(format!(
             "this echolock has no probe {}; the run began with {}",
@@ -103,19 +104,19 @@ fn check_whole(manifest: &Manifest) -> Result<(), String> {
     }
 }
 
-fn is_held(state: &StepState) -> bool {
+fn is_left_out(state: &StepState) -> bool {
     state.status == Some(StepStatus::Incomplete) && state.reason.as_deref() == Some(HOST_WENT_DOWN)
 }
 
-/// Marks as unreached the steps of one cell that are to be run. A probe that is run again needs its cache drop and its
-/// loads again too.
+/// Clears the status of those steps of one cell that are to be run. If the probe is among them all are, since it needs
+/// its cache drop and its loads again.
 fn reopen(cell: &mut [StepState], retry: bool) {
     use StepStatus::{Error, Incomplete, Skipped, Timeout};
     let open = |state: &StepState| matches!(state.status, None | Some(Incomplete | Skipped));
     let probe = cell.iter().find(|state| state.step.kind == StepKind::Probe);
     let failed = cell.iter().any(|state| matches!(state.status, Some(Error | Timeout)));
     let unprepared = failed && probe.is_some_and(|probe| probe.status == Some(Skipped));
-    if cell.iter().any(is_held) && !retry || unprepared {
+    if cell.iter().any(is_left_out) && !retry || unprepared {
         return;
     }
     let whole = probe.is_some_and(open);

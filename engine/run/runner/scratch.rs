@@ -1,5 +1,5 @@
-//! A run's scratch folders. Their names follow from the manifest, so `resume` finds what a crash left, and nothing is
-//! ever removed but a folder of that name.
+//! A run's scratch folders. Their names are derived from the manifest, so `resume` can find what a crash left.
+//! Only a folder with such a name is ever removed.
 
 use std::collections::BTreeSet;
 use std::{fs, io};
@@ -11,10 +11,10 @@ use crate::results::record::Manifest;
 
 /// Where the steps of `entry` keep their files: under its `scratch-dir`, or else inside the run directory.
 pub fn folder(run_dir: &Utf8Path, manifest: &Manifest, entry: &Entry) -> Utf8PathBuf {
-    // Runs under different `--out` folders may have one id.
+    // Named by the start time and not the run's id, which runs under different `--out` folders may share.
     let name = format!("echolock-scratch-{}-{:09}", manifest.started.as_second(), manifest.started.subsec_nanosecond());
     let folder = entry.settings.scratch_dir.as_deref().unwrap_or(run_dir).join(name);
-    // A user's program runs in another directory.
+    // Absolute, since a user's program runs in another directory.
     camino::absolute_utf8(&folder).unwrap_or(folder)
 }
 

@@ -6,21 +6,21 @@ use std::time::Duration;
 use camino::Utf8Path;
 use serde::Serialize;
 
-use super::admission::{Free, admit_disk};
-use super::errand::{JobRun, run_jobs};
-use super::gate::Gate;
+use super::admission::{FreeMemory, admit_disk};
+use super::guard::GuardedDevices;
+use super::one_shot::{JobRun, run_jobs};
 use super::{Error, Observer, Stop};
 use crate::base::model::{Case, DeviceInfo, Fault, Job, Needs, Policy, StepStatus, Verdict, Work};
 use crate::measure::host::Root;
 use crate::probes::Probe;
 use crate::results::record::Event;
 
-/// Of each job. A first launch may wait for the driver's compiler, on a slow board that is busy.
+/// For each job. A first launch may wait for the driver's compiler, on a slow board that is busy.
 const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// One fault in one case.
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Injected {
+pub struct FaultResult {
     pub probe: &'static str,
     /// `None` where the whole probe cannot be tried.
     pub metric: Option<String>,
@@ -31,10 +31,10 @@ pub struct Injected {
     pub detail: String,
 }
 
-/// What became of one probe.
+/// The results of testing one probe.
 #[derive(Debug, Default)]
-pub struct Tested {
-    pub cases: Vec<Injected>,
+pub struct ProbeResult {
+    pub cases: Vec<FaultResult>,
     /// What went wrong without any fault.
     pub failures: Vec<String>,
 }
@@ -42,20 +42,20 @@ pub struct Tested {
 /// A device that is held for the test, as it would be for a run.
 pub struct Selftest<'a> {
     device: &'a DeviceInfo,
-    gate: Gate,
+    guard: GuardedDevices,
     stop: &'a Stop,
 }
 
 impl<'a> Selftest<'a> {
     pub fn begin(device: &'a DeviceInfo, policy: &Policy, stop: &'a Stop, observer: Observer) -> Result<Self, Error> {
-        let gate = Gate::enter(&Root::live(), std::slice::from_ref(device), policy, stop, observer)?;
-        Ok(Self { device, gate, stop })
+        let guard = GuardedDevices::acquire(&Root::live(), std::slice::from_ref(device), policy, stop, observer)?;
+        Ok(Self { device, guard, stop })
     }
 
     /// `scratch` is an empty folder, which the caller removes.
-    pub fn probe(&self, probe: &Probe, scratch: &Utf8Path) -> Result<Tested, Error> {
+    pub fn probe(&self, probe: &Probe, scratch: &Utf8Path) -> Result<ProbeResult, Error> {
         let (spec, backend) = (probe.spec, self.device.backend);
-        let mut tested = Tested::default();
+        let mut tested = ProbeResult::default();
         let Some(params) = probe.selftest_params().filter(|_| spec.backends.contains(&backend)) else {
             let why = match probe.selftest_params() {
                 Some(_) => format!("it does not run on the {backend} backend"),
@@ -64,7 +64,7 @@ impl<'a> Selftest<'a> {
             tested.cases.extend(untried(&spec.name, None, &Case::new(), &why));
             return Ok(tested);
         };
-        let free = Free::read(&Root::live(), self.device, None, || self.gate.free_bytes(0));
+        let free = FreeMemory::read(&Root::live(), self.device, None, || self.guard.free_bytes(0));
         let free = free.map_err(Error::Unavailable)?;
         let room = free.room([]);
         let needs = (spec.needs)(&params, &room);
@@ -90,7 +90,7 @@ impl<'a> Selftest<'a> {
                     part: part.clone(),
                     cpu: None,
                     scratch_dir,
-                    may_evict: self.gate.residents().is_empty(),
+                    may_evict: self.guard.residents().is_empty(),
                     fault,
                 })
             };
@@ -104,9 +104,9 @@ impl<'a> Selftest<'a> {
     }
 }
 
-fn untried(probe: &'static str, metric: Option<&str>, case: &Case, why: &str) -> [Injected; 4] {
+fn untried(probe: &'static str, metric: Option<&str>, case: &Case, why: &str) -> [FaultResult; 4] {
     let metric = metric.map(str::to_owned);
-    Fault::WRONG_WORK.map(|fault| Injected {
+    Fault::WRONG_WORK.map(|fault| FaultResult {
         probe,
         metric: metric.clone(),
         case: case.clone(),
@@ -140,7 +140,7 @@ fn judge(run: &JobRun, metric: &str, case: &Case) -> (Option<bool>, String) {
         Some((.., Verdict::Wrong, reason)) => (Some(true), reason.into()),
         Some((.., Verdict::Unsupported, reason)) => (None, reason.into()),
         Some(_) => (Some(false), "the wrong work gave a figure".into()),
-        // A ratio, say, is not reached once the series that it rests on is rejected.
+        // A derived result, such as a ratio, is never computed once its input has been rejected.
         None if run.status == StepStatus::VerifyFailed && error.is_none() => {
             (Some(true), "withheld, since work that it rests on was rejected".into())
         }
@@ -148,7 +148,7 @@ fn judge(run: &JobRun, metric: &str, case: &Case) -> (Option<bool>, String) {
     }
 }
 
-impl Tested {
+impl ProbeResult {
     /// `faulty` is in the order of [`Fault::WRONG_WORK`].
     fn add(&mut self, probe: &'static str, clean: &JobRun, faulty: &[JobRun]) {
         if !matches!(clean.status, StepStatus::Ok | StepStatus::Unsupported) {
@@ -159,7 +159,7 @@ impl Tested {
                 Verdict::Verified => {
                     self.cases.extend(Fault::WRONG_WORK.into_iter().zip(faulty).map(|(fault, run)| {
                         let (caught, detail) = judge(run, metric, case);
-                        Injected { probe, metric: Some(metric.into()), case: case.clone(), fault, caught, detail }
+                        FaultResult { probe, metric: Some(metric.into()), case: case.clone(), fault, caught, detail }
                     }))
                 }
                 Verdict::Unsupported => self.cases.extend(untried(probe, Some(metric), case, reason)),
@@ -196,7 +196,7 @@ mod tests {
             run(StepStatus::VerifyFailed, vec![rejected("read"), error]),
             run(StepStatus::Error, Vec::new()),
         ];
-        let mut tested = Tested::default();
+        let mut tested = ProbeResult::default();
         tested.add("probe", &run(StepStatus::Ok, vec![figure("read"), figure("ratio")]), &faulty);
         let caught: Vec<_> = tested.cases.iter().filter_map(|case| case.caught).collect();
         assert_eq!(caught, [true, true, true, false, true, false, false, false]);
@@ -206,7 +206,7 @@ mod tests {
     #[test]
     fn a_case_that_is_wrong_without_a_fault_proves_nothing() {
         let wrong = || run(StepStatus::VerifyFailed, vec![rejected("read")]);
-        let mut tested = Tested::default();
+        let mut tested = ProbeResult::default();
         tested.add("probe", &wrong(), &[wrong(), wrong(), wrong(), wrong()]);
         assert_eq!((tested.cases.len(), tested.failures.len()), (0, 1));
     }

@@ -1,16 +1,16 @@
-//! From a resolved plan to a run in flight. The checks go from the cheapest to the one that may wait, and all come
-//! before the run directory, any context and any allocation.
+//! Starts a new run from a resolved plan. The cheapest checks come first, and all of them come before the run
+//! directory is made or any memory is allocated.
 
 use std::collections::{BTreeMap, HashSet};
 
 use camino::Utf8Path;
 
-use super::admission::{self, Free};
-use super::gate::Gate;
+use super::admission::{self, FreeMemory};
+use super::guard::GuardedDevices;
 use super::journal::{self, Journal};
-use super::supervisor::Supervisor;
+use super::supervisor::{Prepared, supervise};
 use super::telemetry::Telemetry;
-use super::{Error, Finished, NewRun, Notice, Observer, Options, devices, sets};
+use super::{Error, Finished, NewRun, Notice, Observer, Options, device_sets, devices};
 use crate::base::model::{DeviceInfo, Entry, Finding, Load, Needs, Plan, Room, Severity, Step, StepKind, WhenBusy};
 use crate::base::sys;
 use crate::measure::host;
@@ -32,7 +32,7 @@ pub fn run(mut plan: Plan, new: &NewRun, options: &Options, observer: Observer) 
     let other_board = devices::match_board(&mut plan, &chosen.devices, new.any_board)?;
     other_board.iter().for_each(|note| observer(Notice::Note(note)));
 
-    let gate = Gate::enter(&options.root, &chosen.devices, &plan.policy, &options.stop, observer)?;
+    let guard = GuardedDevices::acquire(&options.root, &chosen.devices, &plan.policy, &options.stop, observer)?;
     let mut findings = Vec::new();
     findings.extend(
         chosen
@@ -44,21 +44,22 @@ pub fn run(mut plan: Plan, new: &NewRun, options: &Options, observer: Observer) 
     findings.extend(other_board.map(|note| Finding::new("other_board", Severity::Note, note)));
 
     let mut rooms = BTreeMap::new();
-    let free = free_on_each(&plan, &chosen.devices, &gate, options)?;
+    let free = free_on_each(&plan, &chosen.devices, &guard, options)?;
     for entry in &plan.entries {
         let in_memory = scratch_in_memory(entry, &new.out);
         let room_on = |device: usize| {
-            let burdens: Vec<_> =
-                entry.under.iter().map(|name| free[device].burden(loads(&plan, name), in_memory)).collect();
-            free[device].room(&burdens)
+            let footprints: Vec<_> =
+                entry.under.iter().map(|name| free[device].footprint(loads(&plan, name), in_memory)).collect();
+            free[device].room(&footprints)
         };
         let room = |&own: &usize| {
-            let used = entry.points.iter().flat_map(|it| sets::with_peers(entry, &it.params, &chosen.devices, own));
-            used.filter(|device| *device != own).map(room_on).fold(room_on(own), sets::least)
+            let used =
+                entry.points.iter().flat_map(|it| device_sets::with_peers(entry, &it.params, &chosen.devices, own));
+            used.filter(|device| *device != own).map(room_on).fold(room_on(own), device_sets::smaller_room)
         };
         rooms.insert(entry.id.clone(), chosen.by_entry[&entry.id].iter().map(room).collect());
     }
-    let unreached = |step: Step| {
+    let pending = |step: Step| {
         let ran_on = chosen.by_entry[&step.cell.entry][step.cell.device];
         StepState { step, ran_on, status: None, duration_s: None, reason: None, shared: false }
     };
@@ -71,7 +72,7 @@ pub fn run(mut plan: Plan, new: &NewRun, options: &Options, observer: Observer) 
         ended: None,
         // Small enough that a script which reads JSON numbers as doubles gets it exactly.
         seed: plan.policy.seed.unwrap_or_else(|| fastrand::u64(..1 << 53)),
-        steps: plan::schedule(&plan).into_iter().map(unreached).collect(),
+        steps: plan::schedule(&plan).into_iter().map(pending).collect(),
         plan: plan.clone(),
         devices: chosen.devices,
         rooms,
@@ -94,31 +95,39 @@ pub fn run(mut plan: Plan, new: &NewRun, options: &Options, observer: Observer) 
     for error in [store::write_json(&dir.path().join(record::ENV_FILE), &env), dir.link_as_latest()] {
         error.unwrap_or_else(|error| observer(Notice::Warning(&error.to_string())));
     }
-    let mut supervisor = Supervisor::new(&plan, Journal::new(dir, manifest), gate, telemetry, options, observer);
-    findings.into_iter().for_each(|finding| supervisor.record_finding(finding));
-    Ok(supervisor.run_to_end())
+    let prepared = Prepared { journal: Journal::new(dir, manifest), devices: guard, telemetry, findings };
+    Ok(supervise(&plan, prepared, options, observer))
 }
 
+/// The loads of a condition; none for `idle`.
 pub fn loads<'a>(plan: &'a Plan, condition: &str) -> &'a [Load] {
     plan.conditions.get(condition).map_or(&[], |condition| &condition.loads)
 }
 
+/// The memory that a step was given when the run started.
 pub fn room_of(manifest: &Manifest, state: &StepState) -> Room {
     let rooms = manifest.rooms.get(&state.step.cell.entry);
     rooms.and_then(|rooms| rooms.get(state.step.cell.device)).copied().unwrap_or(Room::NOMINAL)
 }
 
+/// Whether the entry's scratch folder is on a tmpfs.
 pub fn scratch_in_memory(entry: &Entry, out: &Utf8Path) -> bool {
     sys::disk::of(entry.settings.scratch_dir.as_deref().unwrap_or(out)).is_ok_and(|disk| disk.in_memory)
 }
 
-pub fn free_on_each(plan: &Plan, devices: &[DeviceInfo], gate: &Gate, options: &Options) -> Result<Vec<Free>, Error> {
-    let free = |(at, device)| Free::read(&options.root, device, plan.policy.memory_floor, || gate.free_bytes(at));
+pub fn free_on_each(
+    plan: &Plan,
+    devices: &[DeviceInfo],
+    guard: &GuardedDevices,
+    options: &Options,
+) -> Result<Vec<FreeMemory>, Error> {
+    let free =
+        |(at, device)| FreeMemory::read(&options.root, device, plan.policy.memory_floor, || guard.free_bytes(at));
     devices.iter().enumerate().map(free).collect::<Result<_, _>>().map_err(Error::Unavailable)
 }
 
-/// Refuses the run if any step that is still to come would not fit, as things stand.
-pub fn admit_steps(manifest: &Manifest, free: &[Free], out: &Utf8Path) -> Result<(), Error> {
+/// Refuses the run if any step that is still to come would not fit in what is free now.
+pub fn admit_steps(manifest: &Manifest, free: &[FreeMemory], out: &Utf8Path) -> Result<(), Error> {
     admission::admit_disk(out, 0).map_err(Error::Refused)?;
     let estimator = Estimator::new(&manifest.plan);
     let mut admitted = HashSet::new();
@@ -130,13 +139,15 @@ pub fn admit_steps(manifest: &Manifest, free: &[Free], out: &Utf8Path) -> Result
             continue;
         };
         let probe = estimator.probe(&state.step, &room_of(manifest, state));
-        let burden = free[state.ran_on].burden(loads(&manifest.plan, &cell.condition), scratch_in_memory(entry, out));
+        let footprint =
+            free[state.ran_on].footprint(loads(&manifest.plan, &cell.condition), scratch_in_memory(entry, out));
         let scratch = entry.settings.scratch_dir.as_deref().unwrap_or(out);
-        let used = sets::of_step(&estimator, manifest, state);
-        let admit = |probe: &Needs| used.iter().try_for_each(|device| free[*device].admit(probe, &burden.needs));
-        let advice = || sets::advice(entry, cell.point, &room_of(manifest, state), |probe| admit(probe).is_ok());
+        let used = device_sets::of_step(&estimator, manifest, state);
+        let admit = |probe: &Needs| used.iter().try_for_each(|device| free[*device].admit(probe, &footprint.needs));
+        let advice =
+            || device_sets::size_advice(entry, cell.point, &room_of(manifest, state), |probe| admit(probe).is_ok());
         let mut fits = admit(&probe).map_err(|why| why + &advice().unwrap_or_default());
-        if let Some(bytes) = burden.scratch_bytes(&probe) {
+        if let Some(bytes) = footprint.scratch_bytes(&probe) {
             let unusable = |error| format!("cannot keep scratch files in {scratch}: {error}; name another folder");
             sys::disk::check_writable(scratch).map_err(|error| Error::Invalid(unusable(error)))?;
             fits = fits.and_then(|()| admission::admit_disk(scratch, bytes));

@@ -15,8 +15,8 @@ use crate::base::units::format_seconds;
 pub struct Stop(Arc<AtomicUsize>);
 
 impl Stop {
-    /// One that SIGINT, SIGQUIT, SIGTERM and SIGHUP set, in the place of ending this process. Under `nohup` SIGHUP
-    /// stays ignored.
+    /// Makes SIGINT, SIGQUIT, SIGTERM and SIGHUP set the returned request instead of ending this process. Under `nohup`
+    /// SIGHUP stays ignored.
     pub fn on_signals() -> io::Result<Self> {
         let stop = Self::default();
         for signal in [SIGINT, SIGQUIT, SIGTERM, SIGHUP] {
@@ -41,7 +41,7 @@ impl Stop {
 
 /// Why a run ended with steps left for `resume`.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Halt {
+pub enum StopReason {
     Signal(u8),
     Deadline {
         seconds: f64,
@@ -52,21 +52,21 @@ pub enum Halt {
     Busy(String),
 }
 
-impl Halt {
+impl StopReason {
     pub(super) fn finding(&self) -> Option<Finding> {
         let kind = match self {
-            // The run's status says all there is to say, and holds no longer than it should.
+            // The status `interrupted` says it already, and unlike a finding it goes away once the run is resumed.
             Self::Signal(_) => return None,
             Self::Deadline { .. } => "deadline",
             Self::Disk(_) => "disk_full",
             Self::Busy(_) => "gpu_busy",
         };
-        // The steps that it leaves are what fails the run, until `resume` has run them.
+        // Only a warning: the unfinished steps fail the run by themselves, until `resume` has run them.
         Some(Finding::new(kind, Severity::Warn, format!("The run stopped early: {self}.")))
     }
 }
 
-impl fmt::Display for Halt {
+impl fmt::Display for StopReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Signal(signal) => {

@@ -3,8 +3,7 @@
 
 use std::sync::mpsc::{self, Receiver};
 
-use super::supervisor::duration;
-use super::{Error, Notice, Observer, Options};
+use super::{Error, Notice, Observer, Options, duration};
 use crate::measure::host::kmsg::Watcher;
 use crate::measure::host::sampler::{Running, Sampler};
 use crate::results::record::{KernelLogState, Manifest, Record};
@@ -15,7 +14,7 @@ pub struct Telemetry {
     sampler: Option<Running>,
     watcher: Option<Watcher>,
     records: Receiver<Record>,
-    /// How the log was watched in the earlier sittings of a resumed run.
+    /// How the log was watched in the earlier invocations of a resumed run.
     earlier: Option<KernelLogState>,
 }
 
@@ -51,7 +50,7 @@ impl Telemetry {
         Ok(telemetry)
     }
 
-    /// Of the whole run: it was watched only if every sitting was.
+    /// For the whole run: the log counts as watched only if every invocation watched it.
     pub fn kernel_log(&self) -> KernelLogState {
         let off = || KernelLogState { reason: Some(TURNED_OFF.into()), ..KernelLogState::default() };
         let now = self.watcher.as_ref().map_or_else(off, Watcher::state);
@@ -74,7 +73,7 @@ impl Telemetry {
         self.records.try_iter().collect()
     }
 
-    /// Waits for the sample in hand, so that even the shortest run has one.
+    /// Waits for the sample that is being taken, so that even the shortest run has one.
     pub fn stop_sampler(&mut self) {
         self.sampler = None;
     }

@@ -12,7 +12,7 @@ use crate::results::record::Event;
 /// The `feature` of the record that a `drop-caches` step leaves.
 pub const FEATURE: &str = "drop_caches";
 
-/// Programs that start meanwhile cache this much again, so it counts as empty.
+/// A cache this small counts as empty, since programs that start meanwhile read that much back in.
 const EMPTY_BYTES: u64 = 64 * MIB;
 
 pub fn run(sysroot: &Utf8Path) -> Event {
@@ -21,7 +21,7 @@ pub fn run(sysroot: &Utf8Path) -> Event {
         rustix::fs::sync();
     }
     let before = droppable_bytes(sysroot);
-    let asked = ask(&sysroot.join("proc/sys/vm/drop_caches"));
+    let asked = request_drop(&sysroot.join("proc/sys/vm/drop_caches"));
     let (effect_observed, evidence) = match (&asked, before.zip(droppable_bytes(sysroot))) {
         (Err(refusal), _) => (None, refusal.clone()),
         (Ok(how), None) => (None, format!("asked {how}, but /proc/meminfo does not show the page cache")),
@@ -33,7 +33,7 @@ pub fn run(sysroot: &Utf8Path) -> Event {
     Event::Feature { feature: FEATURE.into(), requested: true, granted: asked.is_ok(), effect_observed, evidence }
 }
 
-fn ask(control: &Utf8Path) -> Result<&'static str, String> {
+fn request_drop(control: &Utf8Path) -> Result<&'static str, String> {
     let Err(direct) = OpenOptions::new().write(true).open(control).and_then(|mut file| file.write_all(b"3\n")) else {
         return Ok("directly");
     };

@@ -16,24 +16,24 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
-use super::Ending;
+use super::ProcessExit;
 use crate::base::sys::process::descendants;
 
 /// From SIGTERM to SIGKILL. Nothing may outlive its supervisor by 3 s.
 const GRACE: Duration = Duration::from_millis(1500);
 
 /// From SIGKILL to giving up. A driver takes seconds to release a large context, and one that is stuck never does.
-const PATIENCE: Duration = Duration::from_secs(20);
+const KILL_WAIT: Duration = Duration::from_secs(20);
 
 /// The longest that a keeper takes to end once it is told to.
-pub const STOP_LIMIT: Duration = GRACE.saturating_add(PATIENCE);
+pub const STOP_LIMIT: Duration = GRACE.saturating_add(KILL_WAIT);
 
 pub struct Keeper {
     worker: Pid,
     /// Readable after any of our signals.
     wake: UnixStream,
     told_to_stop: Arc<AtomicBool>,
-    ending: Ending,
+    exit: ProcessExit,
 }
 
 impl Keeper {
@@ -52,15 +52,15 @@ impl Keeper {
         // `reap` waits for every child.
         let mut child = worker.stdin(Stdio::piped()).process_group(0).spawn()?;
         Ok((
-            Self { worker: Pid::from_child(&child), wake, told_to_stop, ending: Ending::default() },
+            Self { worker: Pid::from_child(&child), wake, told_to_stop, exit: ProcessExit::default() },
             child.stdin.take(),
         ))
     }
 
     /// Waits for the worker or the supervisor to end, then leaves nothing behind.
-    pub fn keep(mut self) -> Ending {
+    pub fn keep(mut self) -> ProcessExit {
         let stdin = io::stdin();
-        while self.reap() && self.ending == Ending::default() && !self.told_to_stop.load(Ordering::SeqCst) {
+        while self.reap() && self.exit == ProcessExit::default() && !self.told_to_stop.load(Ordering::SeqCst) {
             let mut ready = [PollFd::new(&stdin, PollFlags::IN), PollFd::new(&self.wake, PollFlags::IN)];
             // The supervisor sends nothing after the task, so all that can happen on stdin is its end.
             if poll(&mut ready, None).is_ok() && !ready[0].revents().is_empty() {
@@ -70,12 +70,12 @@ impl Keeper {
         if self.reap() {
             // A stopped process acts on SIGTERM only once it runs again.
             signal_all(&[Signal::TERM, Signal::CONT]);
-            if !self.all_end_within(GRACE, &[]) && !self.all_end_within(PATIENCE, &[Signal::KILL]) {
+            if !self.all_end_within(GRACE, &[]) && !self.all_end_within(KILL_WAIT, &[Signal::KILL]) {
                 let named = descendants().into_iter().map(|left| format!("{} (pid {})", left.name, left.pid));
-                self.ending.survivors = named.collect();
+                self.exit.survivors = named.collect();
             }
         }
-        self.ending
+        self.exit
     }
 
     /// Sends `signals` afresh each time, since a process may fork while it is being killed.
@@ -100,7 +100,7 @@ impl Keeper {
         loop {
             match wait(WaitOptions::NOHANG) {
                 Ok(Some((pid, status))) if pid == self.worker => {
-                    (self.ending.code, self.ending.signal) = (status.exit_status(), status.terminating_signal());
+                    (self.exit.code, self.exit.signal) = (status.exit_status(), status.terminating_signal());
                 }
                 Ok(Some(_)) | Err(Errno::INTR) => {}
                 Ok(None) => return true,

@@ -4,6 +4,7 @@
 
 mod drop_caches;
 mod keeper;
+mod occupancy;
 mod protocol;
 
 use std::fs::{self, File};
@@ -19,13 +20,15 @@ use crate::probes;
 use crate::run::load;
 pub use drop_caches::FEATURE as DROP_CACHES_FEATURE;
 pub use keeper::STOP_LIMIT;
-pub use protocol::{Ending, Message, Task};
+pub use occupancy::{DriverOccupancy, OccupancyQuery};
+pub use protocol::{Message, ProcessExit, Task};
 
 /// The hidden subcommands that lead to [`keep`] and [`work`].
 pub const KEEPER_COMMAND: &str = "__keeper";
 pub const WORKER_COMMAND: &str = "__worker";
 
-/// A probe's `oom_score_adj`. The kernel logs it with a kill, which is how a probe's grandchild is known once dead.
+/// A probe's `oom_score_adj`. Descendants inherit it and the kernel logs it with an OOM kill, so the supervisor can
+/// tell that a process which is already dead was a probe's.
 pub const PROBE_OOM_SCORE: u32 = 901;
 
 /// This very binary, even if its file has since been replaced or removed.
@@ -36,17 +39,17 @@ pub fn own_binary(subcommand: &str) -> Command {
 }
 
 /// The pipe to the supervisor.
-struct Uplink(File);
+struct SupervisorPipe(File);
 
-impl Uplink {
+impl SupervisorPipe {
     fn open() -> io::Result<Self> {
-        // It would otherwise be listed as `exe`.
+        // Started through /proc/self/exe, the process would otherwise be listed as `exe`.
         let _ = rustix::thread::set_name(c"echolock");
         Ok(Self(rustix::io::fcntl_dupfd_cloexec(io::stdout(), 3)?.into()))
     }
 
-    /// Starts a line of its own, in case the last writer was killed within one. If the supervisor has gone, the keeper
-    /// is already ending this process.
+    /// Starts with a newline, in case the last writer was killed in the middle of a line. A failed write is ignored: the
+    /// supervisor has gone, and the keeper is already ending this process.
     fn send(&mut self, message: &Message) {
         let mut line = vec![b'\n'];
         if serde_json::to_writer(&mut line, message).is_ok() {
@@ -62,69 +65,70 @@ fn read_task() -> io::Result<String> {
     Ok(task)
 }
 
-/// The whole life of a keeper process.
+/// The main function of a keeper process.
 pub fn keep() -> io::Result<()> {
-    let mut uplink = Uplink::open()?;
+    let mut supervisor = SupervisorPipe::open()?;
     let task = read_task()?;
     let (keeper, input) = keeper::Keeper::start(own_binary(WORKER_COMMAND))?;
-    // If the worker dies before it has read its task, its ending says so.
+    // If the worker dies before it has read its task, its exit says so.
     let _ = input.map(|mut input| input.write_all(task.as_bytes()));
-    uplink.send(&Message::Ended(keeper.keep()));
+    supervisor.send(&Message::Exited(keeper.keep()));
     Ok(())
 }
 
-/// The whole life of a worker process.
+/// The main function of a worker process.
 pub fn work() -> io::Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
-    let mut uplink = Uplink::open()?;
+    let mut supervisor = SupervisorPipe::open()?;
     // From here on, what a driver prints to stdout goes to the log and cannot pass for a record.
     rustix::stdio::dup2_stdout(io::stderr())?;
     let task: Task = serde_json::from_str(&read_task()?)?;
-    uplink.send(&Message::Started { pid: std::process::id() });
+    supervisor.send(&Message::Started { pid: std::process::id() });
     match task {
         Task::Probe(job) => {
-            volunteer_for_oom_kill(PROBE_OOM_SCORE);
-            probes::run(&job, &mut |t_ns, event| uplink.send(&Message::Event { t_ns, event }));
+            set_oom_score(PROBE_OOM_SCORE);
+            probes::run(&job, &mut |t_ns, event| supervisor.send(&Message::Event { t_ns, event }));
         }
         Task::Probes(jobs) => {
-            volunteer_for_oom_kill(PROBE_OOM_SCORE);
+            set_oom_score(PROBE_OOM_SCORE);
             // Keeps the driver's context alive from one job to the next.
             let _device = jobs.first().map(|job| backend::open(&job.device));
             for job in &jobs {
-                probes::run(job, &mut |t_ns, event| uplink.send(&Message::Event { t_ns, event }));
+                probes::run(job, &mut |t_ns, event| supervisor.send(&Message::Event { t_ns, event }));
             }
         }
-        Task::LoadKernels(info) => uplink.send(&match backend::open(&info) {
-            Ok(device) => {
-                let kernels = probes::PROBES.iter().flat_map(|probe| probe.kernels());
-                Message::KernelsLoaded(kernels.map(|kernel| device.prepare(kernel)).collect())
-            }
+        Task::LoadKernels(info) => supervisor.send(&match backend::open(&info) {
+            Ok(device) => Message::KernelsLoaded(probes::kernels().map(|(_, kernel)| device.prepare(kernel)).collect()),
             Err(error) => Message::Failed(error.to_string()),
         }),
-        Task::Load(order) => {
-            volunteer_for_oom_kill(1000);
-            let Err(error) = load::run(&order, &mut |reading| uplink.send(&Message::Reading(reading)));
-            uplink.send(&Message::Failed(format!("{error:#}")));
+        Task::QueryOccupancy(query) => supervisor.send(&match occupancy::answer(&query) {
+            Ok(answers) => Message::Occupancy(answers),
+            Err(error) => Message::Failed(error.to_string()),
+        }),
+        Task::Load(task) => {
+            set_oom_score(1000);
+            let Err(error) = load::run(&task, &mut |report| supervisor.send(&Message::LoadReport(report)));
+            supervisor.send(&Message::Failed(format!("{error:#}")));
         }
-        Task::Discover(backend) => uplink.send(&match backend::discover(backend) {
+        Task::Discover(backend) => supervisor.send(&match backend::discover(backend) {
             Ok(discovery) => Message::Discovered(discovery),
             Err(error) => Message::Failed(error.to_string()),
         }),
         Task::Tool(words) => {
             let (program, args) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
             let error = Command::new(program).args(args).exec();
-            uplink.send(&Message::Failed(format!("cannot start {program}: {error}")));
+            supervisor.send(&Message::Failed(format!("cannot start {program}: {error}")));
         }
         Task::DropCaches { sysroot } => {
             let event = drop_caches::run(&sysroot);
-            uplink.send(&Message::Event { t_ns: sys::now_ns(), event });
+            supervisor.send(&Message::Event { t_ns: sys::now_ns(), event });
         }
     }
     Ok(())
 }
 
-/// Should memory run out, the kernel takes a load first, then a probe, and only then what the board is there to run.
-fn volunteer_for_oom_kill(score: u32) {
+/// If memory runs out, the kernel should kill a load first, then a probe, and only then the user's own processes.
+fn set_oom_score(score: u32) {
     if let Err(error) = fs::write("/proc/self/oom_score_adj", score.to_string()) {
         let _ = writeln!(io::stderr(), "cannot raise oom_score_adj: {error}");
     }

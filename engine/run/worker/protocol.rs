@@ -6,6 +6,7 @@ use std::fmt;
 use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
+use super::{DriverOccupancy, OccupancyQuery};
 use crate::base::model::{Backend, DeviceInfo, Discovery, Job};
 use crate::measure::backend;
 use crate::results::record::Event;
@@ -14,12 +15,13 @@ use crate::run::load;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Task {
     Probe(Box<Job>),
-    /// Several on one device, in turn.
+    /// Several jobs on one device, one after another.
     Probes(Vec<Job>),
     LoadKernels(Box<DeviceInfo>),
-    Load(Box<load::Order>),
+    QueryOccupancy(Box<OccupancyQuery>),
+    Load(Box<load::LoadTask>),
     Discover(Backend),
-    /// A program and its arguments, which takes the worker's place.
+    /// A program and its arguments. The worker replaces itself with it.
     Tool(Vec<String>),
     DropCaches {
         sysroot: Utf8PathBuf,
@@ -36,26 +38,28 @@ pub enum Message {
         t_ns: u64,
         event: Event,
     },
-    Reading(load::Reading),
+    LoadReport(load::LoadReport),
     Discovered(Discovery),
     KernelsLoaded(Vec<backend::Result<()>>),
+    Occupancy(Vec<backend::Result<DriverOccupancy>>),
     /// Why the task cannot be done.
     Failed(String),
     /// A line that the task, a driver or a user's program printed.
     Printed(String),
     /// Always the last.
-    Ended(Ending),
+    Exited(ProcessExit),
 }
 
+/// How a worker ended.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Ending {
+pub struct ProcessExit {
     pub code: Option<i32>,
     pub signal: Option<i32>,
     /// The processes that outlived SIGKILL, each as `name (pid N)`.
     pub survivors: Vec<String>,
 }
 
-impl fmt::Display for Ending {
+impl fmt::Display for ProcessExit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.code, self.signal) {
             (Some(code), _) => write!(f, "exited with {code}"),

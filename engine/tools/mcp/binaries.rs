@@ -15,10 +15,10 @@ use serde_json::{Value, json};
 use super::reply::{Page, short};
 use super::{Call, Question};
 use crate::base::model::Arch;
-use crate::results::store;
 use crate::tools::codeobj::{Gpu, Options, Version, demangle};
 use crate::tools::inspect::{self, Launch, Selection, Survey};
 use crate::tools::occupancy::{Analysis, Limits};
+use crate::tools::target_gpu::TargetGpu;
 
 const MOST_WARNINGS: usize = 5;
 
@@ -155,9 +155,8 @@ impl Occupancy {
             (Some(_), Some(_)) => bail!("give arch or env, and not both"),
             (Some(arch), None) => Limits::of_sm(arch.parse::<Arch>().map_err(Error::msg)?.sm)?,
             (None, Some(path)) => {
-                let env = store::read_env(super::runs::on_disk(Utf8Path::new(path))?)?;
-                let device = env.devices.iter().find(|device| device.info.sm.is_some());
-                Limits::of_device(&device.with_context(|| format!("there is no CUDA device in {path}"))?.info)?
+                let env = Some(super::runs::on_disk(Utf8Path::new(path))?);
+                Limits::of_device(&TargetGpu { device: None, env }.cuda_device()?)?
             }
             (None, None) => Limits::of_sm(its_own.context("give arch, such as sm_121, or env")?.sm)?,
         })

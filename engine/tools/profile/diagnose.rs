@@ -1,7 +1,7 @@
 //! Recognises common failures in the output of ncu and of the profiled program, and explains each with its remedy.
 
 use super::{Cause, Error, Figure, Kernel, Request, Target};
-use crate::run::worker::Ending;
+use crate::run::worker::ProcessExit;
 
 /// Whether a line of ncu's is an error or a warning, and not progress.
 pub fn is_error_or_warning(line: &str) -> bool {
@@ -70,7 +70,7 @@ pub fn explain(output: &str, request: Option<&Request>, toolkit: impl FnOnce() -
     Some(Cause::Unavailable.because(message))
 }
 
-pub fn unexplained(output: &str, ending: &Ending) -> Error {
+pub fn unexplained(output: &str, ending: &ProcessExit) -> Error {
     let error =
         output.lines().find_map(|line| line.strip_prefix("==ERROR==")).map(|line| line.trim().trim_end_matches('.'));
     match error {

@@ -1,18 +1,19 @@
-//! One task in a child, outside any run: for `selftest`, `build`, `devices` and the start of a run.
+//! Runs one task in a worker and waits for it, outside any run: for `selftest`, `build`, `devices`, `occupancy`,
+//! `profile`, and to find the devices before a run starts.
 
 use std::collections::VecDeque;
 use std::mem::take;
 use std::time::{Duration, Instant};
 
 use super::child::{Child, wait_for_any};
-use super::journal::Outcome;
-use super::probe::Account;
-use super::{Error, Stop, TURN};
+use super::journal::StepOutcome;
+use super::worker_status::WorkerStatus;
+use super::{Error, Stop, TICK};
 use crate::base::model::{Backend, DeviceInfo, Discovery, Job, StepStatus};
 use crate::base::units::format_seconds;
 use crate::measure::backend;
 use crate::results::record::Event;
-use crate::run::worker::{Ending, Message, Task};
+use crate::run::worker::{DriverOccupancy, Message, OccupancyQuery, ProcessExit, Task};
 
 /// A driver with many GPUs and no persistence daemon takes tens of seconds to start.
 const DISCOVERY_LIMIT: Duration = Duration::from_secs(90);
@@ -20,7 +21,7 @@ const DISCOVERY_LIMIT: Duration = Duration::from_secs(90);
 /// With an empty cache, the driver compiles every module.
 const COMPILE_LIMIT: Duration = Duration::from_secs(600);
 
-/// How many are kept from the start of what a tool prints, and from its end.
+/// How many lines of a tool's output are kept from its start, and how many from its end.
 const TOOL_LINES: usize = 1000;
 
 /// What one job did.
@@ -32,21 +33,21 @@ pub struct JobRun {
     pub events: Vec<Event>,
 }
 
-/// Runs `task` to its end, and says how it ended and whether it was stopped first.
-fn attend(
+/// Runs `task` to its end, and returns its exit and whether we had to stop it.
+fn run_task(
     task: &Task,
     limit: Duration,
     stop: &Stop,
-    mut heard: impl FnMut(Message),
-) -> std::io::Result<(Ending, bool)> {
+    mut on_message: impl FnMut(Message),
+) -> std::io::Result<(ProcessExit, bool)> {
     let mut child = Child::spawn(task)?;
     let (began, mut stopped) = (Instant::now(), false);
     loop {
-        wait_for_any([&child], TURN);
+        wait_for_any([&child], TICK);
         for message in child.messages() {
             match message {
-                Message::Ended(ending) => return Ok((ending, stopped)),
-                message => heard(message),
+                Message::Exited(exit) => return Ok((exit, stopped)),
+                message => on_message(message),
             }
         }
         if began.elapsed() > limit || stop.signal().is_some() {
@@ -62,50 +63,68 @@ pub fn run_jobs(jobs: &[Job], timeout_each: Duration, stop: &Stop) -> Result<Vec
     let mut runs = Vec::new();
     while runs.len() < jobs.len() {
         let left = jobs[runs.len()..].to_vec();
-        let (mut account, mut events, limit) = (Account::default(), Vec::new(), timeout_each * left.len() as u32);
-        let (ending, stopped) = attend_or_refuse(&Task::Probes(left), limit, stop, |message| {
-            account.hear(&message);
+        let (mut worker, mut events, limit) = (WorkerStatus::default(), Vec::new(), timeout_each * left.len() as u32);
+        let (exit, stopped) = run_task_or_fail(&Task::Probes(left), limit, stop, |message| {
+            worker.update(&message);
             let Message::Event { event, .. } = message else { return };
             if matches!(event, Event::ProbeEnd { .. }) {
-                let Outcome { status, reason } =
-                    take(&mut account).outcome(&Ending { code: Some(0), ..Ending::default() });
+                let StepOutcome { status, reason } =
+                    take(&mut worker).outcome(&ProcessExit { code: Some(0), ..ProcessExit::default() });
                 runs.push(JobRun { status, reason, events: take(&mut events) });
             } else {
                 events.push(event);
             }
         })?;
         if runs.len() < jobs.len() {
-            let Outcome { status, reason } = if stopped { account.timed_out(limit) } else { account.outcome(&ending) };
+            let StepOutcome { status, reason } =
+                if stopped { StepOutcome::timed_out(limit) } else { worker.outcome(&exit) };
             runs.push(JobRun { status, reason, events });
         }
     }
     Ok(runs)
 }
 
-/// What became of each of the probes' kernels on `device`, in their order.
+/// Loads each of [`crate::probes::kernels`] on `device`, and returns the results in that order.
 pub fn load_kernels(device: &DeviceInfo, stop: &Stop) -> Result<Vec<backend::Result<()>>, Error> {
-    let (mut answer, mut account) = (None, Account::default());
-    let task = Task::LoadKernels(Box::new(device.clone()));
-    let (ending, _) = attend_or_refuse(&task, COMPILE_LIMIT, stop, |message| match message {
-        Message::KernelsLoaded(loaded) => answer = Some(Ok(loaded)),
-        Message::Failed(why) => answer = Some(Err(why)),
-        other => account.hear(&other),
-    })?;
-    let silence = || Err(format!("the process that loads the kernels {ending}{}", account.last_words()));
-    answer.unwrap_or_else(silence).map_err(Error::Unavailable)
+    compile_in_worker(&Task::LoadKernels(Box::new(device.clone())), stop, |message| match message {
+        Message::KernelsLoaded(loaded) => Some(loaded),
+        _ => None,
+    })
 }
 
-/// As [`attend`], where a signal, a worker that cannot start, or one that cannot be ended stops all further work.
-fn attend_or_refuse(
+/// The CUDA driver's answers to `query`, for each of [`crate::probes::cuda_kernels`] in order. It launches nothing.
+pub fn query_occupancy(query: OccupancyQuery, stop: &Stop) -> Result<Vec<backend::Result<DriverOccupancy>>, Error> {
+    compile_in_worker(&Task::QueryOccupancy(Box::new(query)), stop, |message| match message {
+        Message::Occupancy(answers) => Some(answers),
+        _ => None,
+    })
+}
+
+/// Runs a task that has the driver compile every kernel. `answer_in` picks out the message that answers it.
+fn compile_in_worker<T>(task: &Task, stop: &Stop, answer_in: fn(Message) -> Option<T>) -> Result<T, Error> {
+    let (mut answer, mut worker) = (None, WorkerStatus::default());
+    let (exit, _) = run_task_or_fail(task, COMPILE_LIMIT, stop, |message| {
+        worker.update(&message);
+        answer = match message {
+            Message::Failed(why) => Some(Err(why)),
+            other => answer_in(other).map(Ok).or(answer.take()),
+        };
+    })?;
+    let no_answer = || Err(format!("the process that loads the kernels {exit}{}", worker.last_output()));
+    answer.unwrap_or_else(no_answer).map_err(Error::Unavailable)
+}
+
+/// As [`run_task`], but a signal, or a worker that cannot be started or killed, is an error.
+fn run_task_or_fail(
     task: &Task,
     limit: Duration,
     stop: &Stop,
-    heard: impl FnMut(Message),
-) -> Result<(Ending, bool), Error> {
-    match (attend(task, limit, stop, heard), stop.signal()) {
+    on_message: impl FnMut(Message),
+) -> Result<(ProcessExit, bool), Error> {
+    match (run_task(task, limit, stop, on_message), stop.signal()) {
         (_, Some(signal)) => Err(Error::Interrupted(signal)),
         (Err(error), _) => Err(Error::Unavailable(format!("cannot start a worker: {error}"))),
-        (Ok((Ending { survivors, .. }, _)), _) if !survivors.is_empty() => {
+        (Ok((ProcessExit { survivors, .. }, _)), _) if !survivors.is_empty() => {
             Err(Error::Unavailable(format!("{} could not be ended; see `echolock kmsg`", survivors.join(", "))))
         }
         (Ok(ended), _) => Ok(ended),
@@ -115,8 +134,8 @@ fn attend_or_refuse(
 /// What an outside tool did.
 #[derive(Debug)]
 pub struct ToolRun {
-    pub ending: Ending,
-    /// The lines of its stdout and stderr together, without the empty ones, and without the middle of a flood.
+    pub ending: ProcessExit,
+    /// The lines of its stdout and stderr together, without the empty ones, and without the middle if there are many.
     pub printed: Vec<String>,
 }
 
@@ -129,7 +148,7 @@ impl ToolRun {
 /// Runs a program with its arguments and no input, until it ends or `stop` is set. It leaves no process behind.
 pub fn run_tool(words: Vec<String>, stop: &Stop) -> Result<ToolRun, String> {
     let (mut printed, mut tail, mut failure) = (Vec::new(), VecDeque::new(), None);
-    let ended = attend(&Task::Tool(words), Duration::MAX, stop, |message| match message {
+    let ended = run_task(&Task::Tool(words), Duration::MAX, stop, |message| match message {
         Message::Printed(line) if printed.len() < TOOL_LINES => printed.push(line),
         Message::Printed(line) => {
             tail.push_back(line);
@@ -141,29 +160,29 @@ pub fn run_tool(words: Vec<String>, stop: &Stop) -> Result<ToolRun, String> {
         Message::Failed(why) => failure = Some(why),
         _ => {}
     });
-    let (ending, _) = ended.map_err(|error| format!("cannot start a process: {error}"))?;
+    let (exit, _) = ended.map_err(|error| format!("cannot start a process: {error}"))?;
     printed.extend(tail);
-    failure.map_or(Ok(ToolRun { ending, printed }), Err)
+    failure.map_or(Ok(ToolRun { ending: exit, printed }), Err)
 }
 
 /// The devices of `backend`, asked for in a child, since loading a driver can hang or crash.
 pub fn discover(backend: Backend, stop: &Stop) -> Result<Discovery, Error> {
-    let (mut answer, mut account) = (None, Account::default());
-    let ended = attend(&Task::Discover(backend), DISCOVERY_LIMIT, stop, |message| match message {
+    let (mut answer, mut worker) = (None, WorkerStatus::default());
+    let ended = run_task(&Task::Discover(backend), DISCOVERY_LIMIT, stop, |message| match message {
         Message::Discovered(discovery) => answer = Some(Ok(discovery)),
         Message::Failed(why) => answer = Some(Err(why)),
-        other => account.hear(&other),
+        other => worker.update(&other),
     });
     if let Some(signal) = stop.signal() {
         return Err(Error::Interrupted(signal));
     }
     let remedy = "check the driver with its own tools and `echolock kmsg`, or measure the host with --backend cpu";
-    let silence = || match ended {
+    let no_answer = || match ended {
         Err(error) => format!("cannot start a process to look for devices: {error}"),
         Ok((_, true)) => {
             format!("the driver listed no devices within {}; {remedy}", format_seconds(DISCOVERY_LIMIT.as_secs_f64()))
         }
-        Ok((ending, false)) => format!("the process that lists devices {ending}{}; {remedy}", account.last_words()),
+        Ok((exit, false)) => format!("the process that lists devices {exit}{}; {remedy}", worker.last_output()),
     };
-    answer.unwrap_or_else(|| Err(silence())).map_err(Error::Unavailable)
+    answer.unwrap_or_else(|| Err(no_answer())).map_err(Error::Unavailable)
 }

@@ -1,5 +1,5 @@
-//! Steps that use several devices at once. Their sets are spelt out as indices when the run starts, so that the specs,
-//! the guard, the sampler and a later `resume` all see the same devices.
+//! Steps that use several devices at once. Their device sets are resolved to indices when the run starts, so that the
+//! specs, the guard, the sampler and a later `resume` all see the same devices.
 
 use super::{Error, devices};
 use crate::base::model::{DeviceInfo, Discovery, Entry, Needs, Params, Room, write_sets};
@@ -7,9 +7,9 @@ use crate::base::units::{MIB, exact_bytes};
 use crate::plan::Estimator;
 use crate::results::record::{Manifest, StepState};
 
-/// Gives every device that the entry's sets name. Without sets they are each device, then all, of those that the
-/// entry names or else of the backend's.
-pub fn spell_out<'a>(entry: &mut Entry, discovery: &'a Discovery) -> Result<Vec<&'a DeviceInfo>, Error> {
+/// Rewrites the entry's sets as device indices, and returns every device in them. If the plan gives no sets, they are
+/// each device alone and then all together, taken from the entry's `device`s or else from the whole backend.
+pub fn resolve<'a>(entry: &mut Entry, discovery: &'a Discovery) -> Result<Vec<&'a DeviceInfo>, Error> {
     let Some(key) = entry.spec.sets_param() else { return Ok(Vec::new()) };
     let all = match &entry.settings.devices[..] {
         [] => discovery.devices.iter().collect(),
@@ -32,7 +32,7 @@ pub fn spell_out<'a>(entry: &mut Entry, discovery: &'a Discovery) -> Result<Vec<
     Ok(used)
 }
 
-/// The places in `devices` of `own`, and then of the others that the sets of `params` name.
+/// `own`, and then the other devices that the sets in `params` name, as indices into `devices`.
 pub fn with_peers(entry: &Entry, params: &Params, devices: &[DeviceInfo], own: usize) -> Vec<usize> {
     let sets = entry.spec.sets_param().map(|key| params.device_sets(key)).unwrap_or_default();
     let is_peer = |at: &usize| {
@@ -42,7 +42,7 @@ pub fn with_peers(entry: &Entry, params: &Params, devices: &[DeviceInfo], own: u
     [own].into_iter().chain((0..devices.len()).filter(is_peer)).collect()
 }
 
-/// The places in the manifest of the devices that a step uses, its own first.
+/// The devices that a step uses, its own first, as indices into the manifest's.
 pub fn of_step(estimator: &Estimator, manifest: &Manifest, state: &StepState) -> Vec<usize> {
     let entry = estimator.entry(&state.step);
     match entry.and_then(|entry| Some((entry, entry.points.get(state.step.cell.point)?))) {
@@ -52,7 +52,7 @@ pub fn of_step(estimator: &Estimator, manifest: &Manifest, state: &StepState) ->
 }
 
 /// A room that fits in both.
-pub fn least(one: Room, other: Room) -> Room {
+pub fn smaller_room(one: Room, other: Room) -> Room {
     Room {
         host_bytes: one.host_bytes.min(other.host_bytes),
         device_bytes: one.device_bytes.min(other.device_bytes),
@@ -61,9 +61,9 @@ pub fn least(one: Room, other: Room) -> Room {
     }
 }
 
-/// Ends a refusal of sets with the largest `size` that `fits`, in whole MiB. What each device may take is not plain
-/// from what is free.
-pub fn advice(entry: &Entry, point: usize, room: &Room, fits: impl Fn(&Needs) -> bool) -> Option<String> {
+/// A sentence to end a refusal, with the largest `size` in whole MiB that `fits`. With several devices a user cannot
+/// easily work that out from the free memory.
+pub fn size_advice(entry: &Entry, point: usize, room: &Room, fits: impl Fn(&Needs) -> bool) -> Option<String> {
     let spec = Some(&entry.spec).filter(|spec| spec.sets_param().is_some() && spec.param("size").is_some())?;
     let mut params = entry.points.get(point)?.params.clone();
     let mib = (0..30).rev().fold(0u64, |mib, bit| {

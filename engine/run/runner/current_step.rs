@@ -1,0 +1,89 @@
+//! The step that is running, and what has gone wrong around it that its own worker cannot see.
+
+use std::time::Instant;
+
+use camino::Utf8PathBuf;
+
+use super::StopReason;
+use super::journal::StepOutcome;
+use super::loads::RunningLoads;
+use crate::base::model::{DeviceInfo, Entry, StepStatus};
+use crate::base::sys;
+use crate::results::record::KernelEvent;
+use crate::run::worker::PROBE_OOM_SCORE;
+
+pub struct CurrentStep {
+    /// Into the manifest's steps.
+    pub index: usize,
+    /// The name of its entry's probe.
+    pub probe: String,
+    /// The devices that it uses, as indices into the manifest's.
+    pub devices: Vec<usize>,
+    /// Its entry's `scratch-dir`.
+    pub scratch_parent: Option<Utf8PathBuf>,
+    pub began: Instant,
+    /// Whether another compute process was seen on its devices.
+    pub shared: bool,
+    /// The workers and loads that it has started.
+    pub pids: Vec<u32>,
+    /// Why it must end now, as an error.
+    abort_reason: Option<String>,
+    /// What the kernel logged that makes it an error. It is still left to finish.
+    kernel_fault: Option<String>,
+}
+
+impl CurrentStep {
+    pub fn new(index: usize, entry: &Entry, devices: &[usize]) -> Self {
+        Self {
+            index,
+            probe: entry.spec.name.clone(),
+            devices: devices.to_vec(),
+            scratch_parent: entry.settings.scratch_dir.clone(),
+            began: Instant::now(),
+            shared: false,
+            pids: Vec::new(),
+            abort_reason: None,
+            kernel_fault: None,
+        }
+    }
+
+    /// An earlier reason is kept.
+    pub fn abort(&mut self, why: String) {
+        self.abort_reason.get_or_insert(why);
+    }
+
+    pub fn is_aborted(&self) -> bool {
+        self.abort_reason.is_some()
+    }
+
+    /// Makes the step an error if `event` is a fault of one of its GPUs, or the OOM kill of a process of ours.
+    /// `devices` are the whole run's.
+    pub fn check_kernel_event(&mut self, event: &KernelEvent, devices: &[DeviceInfo], loads: &RunningLoads) {
+        let is_ours = |pid: u32| {
+            self.pids.contains(&pid)
+                || loads.has_pid(pid)
+                || event.message.ends_with(&format!("oom_score_adj:{PROBE_OOM_SCORE}"))
+                || sys::process::descendants().iter().any(|process| process.pid.as_raw_pid() as u32 == pid)
+        };
+        let is_fault = |device: &usize| event.is_fault_on(&devices[*device]);
+        let what = match event.oom_victim() {
+            Some(pid) if is_ours(pid) => "the OOM killer ended one of its processes",
+            _ if self.devices.iter().any(is_fault) => "the kernel logged a fault of the measured GPU",
+            _ => return,
+        };
+        self.kernel_fault.get_or_insert_with(|| format!("{what}: {}", event.message));
+    }
+
+    /// The outcome to record, given the one that the step's own work had.
+    pub fn final_outcome(&self, own: StepOutcome, stop_reason: Option<&StopReason>) -> StepOutcome {
+        match (self.abort_reason.as_ref().or(self.kernel_fault.as_ref()), stop_reason) {
+            // A wrong answer matters more than anything else that happened to the step.
+            _ if own.status == StepStatus::VerifyFailed => own,
+            (Some(why), _) => StepOutcome::new(StepStatus::Error, why),
+            (None, Some(reason)) if own.status == StepStatus::Incomplete => {
+                StepOutcome::new(own.status, reason.to_string())
+            }
+            _ => own,
+        }
+    }
+}
