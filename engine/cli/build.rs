@@ -2,19 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use rayon::prelude::*;
-use serde::Serialize;
-
 use super::exit::{Exit, Failure, OrExit, Outcome};
 use super::output::{self, Format};
 use super::supervise::refusal;
 use super::target::Target;
-use crate::base::model::{Arch, Backend, DeviceInfo};
+use crate::base::model::Arch;
 use crate::base::units::counted;
-use crate::measure::backend::{self, PAUSE, ptxas};
-use crate::probes::PROBES;
+use crate::measure::backend::ptxas;
 use crate::report::Table;
-use crate::run::runner::{self, Stop};
+use crate::run::runner::Stop;
+use crate::tools::build::{self, KernelResult, Status};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,27 +25,6 @@ pub struct Args {
     format: Format,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Status {
-    Loaded,
-    Assembled,
-    /// Its module's target admits the architecture, and no assembler has seen it.
-    Fits,
-    Unsupported,
-    Failed,
-}
-
-#[derive(Serialize)]
-struct Built {
-    /// A device's name, or an architecture.
-    target: String,
-    probe: &'static str,
-    kernel: &'static str,
-    status: Status,
-    detail: String,
-}
-
 pub fn run(args: Args) -> Outcome {
     let built = if args.arch.is_empty() { on_devices(&args.target)? } else { for_architectures(&args.arch)? };
     match args.format {
@@ -58,74 +34,22 @@ pub fn run(args: Args) -> Outcome {
     Ok(Exit::failed_if(built.iter().any(|kernel| kernel.status == Status::Failed)))
 }
 
-fn kernels() -> impl Iterator<Item = (&'static str, &'static backend::Kernel)> {
-    PROBES.iter().flat_map(|probe| probe.kernels().into_iter().map(|kernel| (probe.spec.name.as_str(), kernel)))
-}
-
-fn on_devices(target: &Target) -> Result<Vec<Built>, Failure> {
+fn on_devices(target: &Target) -> Result<Vec<KernelResult>, Failure> {
     let stop = Stop::on_signals().or_exit(Exit::Unavailable)?;
-    let mut built = Vec::new();
-    for device @ DeviceInfo { name, index, .. } in &target.devices(&stop)? {
-        let loaded = runner::load_kernels(device, &stop).map_err(refusal)?;
-        // A kernel in another backend's language is nothing that this device lacks.
-        let is_written = |kernel: &backend::Kernel| match device.backend {
-            Backend::Cuda => !kernel.ptx.is_empty(),
-            Backend::Wgpu => kernel.shader.is_some(),
-            Backend::Cpu | Backend::Auto => kernel.cpu.is_some(),
-        };
-        built.extend(kernels().zip(loaded).filter(|((_, kernel), _)| is_written(kernel)).map(
-            |((probe, kernel), loaded)| {
-                let (status, detail) = match loaded {
-                    Ok(()) => (Status::Loaded, String::new()),
-                    Err(backend::Error::Unsupported(why)) => (Status::Unsupported, why),
-                    Err(error) => (Status::Failed, error.to_string()),
-                };
-                Built { target: format!("{index} ({name})"), probe, kernel: &kernel.name, status, detail }
-            },
-        ));
-    }
-    Ok(built)
+    build::on_devices(&target.devices(&stop)?, &stop).map_err(refusal)
 }
 
-fn for_architectures(architectures: &[Arch]) -> Result<Vec<Built>, Failure> {
+fn for_architectures(architectures: &[Arch]) -> Result<Vec<KernelResult>, Failure> {
     let release = ptxas::release();
-    match &release {
-        Some(release) => output::progress(format_args!("assembling with ptxas {release}")),
-        None => {
-            output::progress("note: ptxas is not on PATH, so each module's target is checked and none is assembled")
-        }
-    }
-    let mut built = Vec::new();
-    for &arch in architectures {
-        // Every timed launch needs it.
-        if let Some(oldest) = PAUSE.ptx.iter().filter_map(backend::Ptx::target).find(|target| !target.runs_on(arch.sm))
-        {
-            return Err(Exit::Usage.because(format!("{arch} is older than {oldest}: measure it with --backend wgpu")));
-        }
-        let all = || kernels().chain([("harness", &*PAUSE)]).filter(|(_, kernel)| !kernel.ptx.is_empty());
-        let modules: BTreeMap<_, _> =
-            all().flat_map(|(_, kernel)| kernel.ptx_for(arch.sm)).map(|ptx| (&ptx.name, ptx)).collect();
-        let assemble = |(name, ptx)| (name, release.as_ref().map(|_| ptxas::assemble(ptx, arch)));
-        let assembled: BTreeMap<_, _> = modules.into_par_iter().map(assemble).collect();
-        for (probe, kernel) in all() {
-            let (status, detail) = match kernel.ptx_for(arch.sm).map(|ptx| (ptx, &assembled[&ptx.name])) {
-                Err(why) => (Status::Unsupported, why),
-                Ok((ptx, None)) => (Status::Fits, format!("{}.ptx", ptx.name)),
-                Ok((ptx, Some(Ok(())))) => (Status::Assembled, format!("{}.ptx", ptx.name)),
-                Ok((ptx, Some(Err(backend::Error::Unsupported(why))))) => {
-                    (Status::Fits, format!("{}.ptx: {why}", ptx.name))
-                }
-                Ok((_, Some(Err(backend::Error::Unavailable(why))))) => return Err(Exit::Unavailable.because(why)),
-                Ok((_, Some(Err(error)))) => (Status::Failed, error.to_string()),
-            };
-            built.push(Built { target: arch.to_string(), probe, kernel: &kernel.name, status, detail });
-        }
-    }
-    Ok(built)
+    output::progress(match &release {
+        Some(release) => format!("assembling with ptxas {release}"),
+        None => "note: ptxas is not on PATH, so each module's target is checked and none is assembled".into(),
+    });
+    build::for_architectures(architectures, release.is_some()).map_err(refusal)
 }
 
-/// Kernels that fared alike share a row.
-fn print(built: &[Built]) {
+/// A probe's kernels with the same status and detail share a row.
+fn print(built: &[KernelResult]) {
     let mut table = Table::new(["Target", "Probe", "Kernels", "Status", "Detail"], [""; 0]);
     for of_probe in built.chunk_by(|a, b| (&a.target, a.probe) == (&b.target, b.probe)) {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
@@ -135,8 +59,7 @@ fn print(built: &[Built]) {
                 [one] => one.kernel.into(),
                 _ => counted(group.len(), "kernel"),
             };
-            let status = serde_json::json!(status).as_str().unwrap_or_default().to_owned();
-            table.row([group[0].target.clone(), group[0].probe.into(), names, status, detail.clone()]);
+            table.row([group[0].target.clone(), group[0].probe.into(), names, status.to_string(), detail.clone()]);
         }
     }
     output::line(table.text().trim_end());

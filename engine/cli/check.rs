@@ -4,17 +4,17 @@ use camino::Utf8PathBuf;
 
 use super::exit::{Exit, Outcome};
 use super::output::{self, Format};
-use super::plan_file::{self};
-use crate::base::model::{Plan, Room};
+use super::plan_args;
 use crate::base::units::{counted, format_seconds, printable};
-use crate::plan::{self, Code, Diagnostics, Estimator, Options};
+use crate::plan::{self, Code, Diagnostics};
+use crate::run::plan_file::{self, Checked};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Plans in KDL or TOML, or names of built-in ones. With none, the built-in plans are listed
     files: Vec<Utf8PathBuf>,
     /// Set a variable, which each of the plans must have
-    #[arg(long, value_name = "NAME=VALUE", value_parser = plan_file::assignment)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = plan_args::assignment)]
     set: Vec<(String, String)>,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -28,7 +28,6 @@ pub fn run(args: Args) -> Outcome {
         output::json(&plan::schema(crate::probes::registry()));
         return Ok(Exit::Ok);
     }
-    let options = Options { set: args.set, may_be_empty: true, ..Options::default() };
     let builtin = || {
         crate::base::assets::plans().into_iter().map(|(name, _)| format!("{}{name}", plan::BUILTIN).into()).collect()
     };
@@ -38,19 +37,19 @@ pub fn run(args: Args) -> Outcome {
     for file in if listing { builtin() } else { args.files } {
         let path = match plan_file::locate(&file) {
             Ok(path) => path,
-            Err(failure) => {
-                diagnostics.extend(Diagnostics::of_file(file.as_str(), Code::Unreadable, failure.error.to_string()).0);
+            Err(error) => {
+                diagnostics.extend(Diagnostics::of_file(file.as_str(), Code::Unreadable, error.to_string()).0);
                 continue;
             }
         };
-        match plan_file::load(&path, &options, &plan::Disk) {
+        match plan_file::check(&path, &args.set, &plan::Disk) {
             Ok(_) if args.format == Format::Json => {}
-            Ok(plan) if listing => {
+            Ok(checked) if listing => {
                 let (name, description) =
-                    (plan::stem(&path).unwrap_or_default(), plan.description.as_deref().unwrap_or_default());
-                output::line(format_args!("{name:<17}{description} ({})", size(&plan)));
+                    (plan::stem(&path).unwrap_or_default(), checked.plan.description.as_deref().unwrap_or_default());
+                output::line(format_args!("{name:<17}{description} ({})", size(&checked)));
             }
-            Ok(plan) => drop(output::line(format_args!("{}: ok, {}", printable(file.as_str()), size(&plan)))),
+            Ok(checked) => drop(output::line(format_args!("{}: ok, {}", printable(file.as_str()), size(&checked)))),
             // Several plans may include one faulty file.
             Err(found) => diagnostics.extend(found.0.into_iter().filter(|diagnostic| seen.insert(diagnostic.clone()))),
         }
@@ -64,16 +63,14 @@ pub fn run(args: Args) -> Outcome {
     Ok(if diagnostics.is_empty() { Exit::Ok } else { Exit::Usage })
 }
 
-fn size(plan: &Plan) -> String {
+fn size(Checked { plan, steps, estimated_s }: &Checked) -> String {
     if plan.entries.is_empty() {
         return "no entries: a part for other plans to include".to_owned();
     }
-    let steps = plan::schedule(plan);
-    let seconds = Estimator::new(plan).total(&steps, &Room::NOMINAL).seconds;
     format!(
         "{}, {}, about {}",
         counted(plan.entries.len(), "entry"),
-        counted(steps.len(), "step"),
-        format_seconds(seconds.ceil())
+        counted(*steps, "step"),
+        format_seconds(estimated_s.ceil())
     )
 }

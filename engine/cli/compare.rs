@@ -1,13 +1,12 @@
 //! `echolock compare`: the regression gate.
 
-use std::collections::HashSet;
-
 use camino::Utf8PathBuf;
 
 use super::exit::{Exit, Outcome};
 use super::view::{self, ViewArgs};
 use crate::results::analysis::compare::{Gate, compare};
 use crate::results::analysis::rounds::Rounds;
+use crate::run::baselines;
 use crate::{probes, report};
 
 #[derive(clap::Args)]
@@ -33,24 +32,14 @@ pub struct Args {
 
 pub fn run(args: Args) -> Outcome {
     let read = |paths: &[Utf8PathBuf]| view::rounds(Rounds::read(paths, probes::registry()));
-    let mut baselines = read(&args.baselines)?;
+    let candidates = read(&args.baselines)?;
     let [new] = &read(std::slice::from_ref(&args.new))?[..] else {
         return Err(Exit::Usage.because(format_args!("{0} holds several runs; name one, such as {0}/latest", args.new)));
     };
-    // A folder gives only the runs that came before the new one.
-    let named: HashSet<_> = args.baselines.iter().filter_map(|path| path.canonicalize_utf8().ok()).collect();
-    let started = new.started();
-    baselines.retain(|round| {
-        let later = round.started().zip(started).is_some_and(|(own, new)| own > new);
-        round.path.canonicalize_utf8().is_ok_and(|path| named.contains(&path)) || !(later || round.is_at(new))
-    });
+    let baselines = baselines::choose(candidates, &args.baselines, new);
     if baselines.is_empty() {
         let why = format!("nothing could be compared: there is no run earlier than {}", args.new);
         return Err(Exit::Failed.because(report::plain(&why)));
-    }
-    // `runs/*` names the new run among the earlier ones, where it would pass for drift.
-    if baselines.len() > 1 {
-        baselines.retain(|round| !round.is_at(new));
     }
     let comparison = compare(&baselines, new, args.threshold, args.any_device, &report::plan_changes)
         .map_err(|refusal| Exit::Usage.because(report::plain(&format!("{refusal}; --any-device compares them"))))?;

@@ -1,7 +1,5 @@
 //! `echolock devices`: what each backend can reach, and which device `auto` takes.
 
-use std::thread;
-
 use serde_json::json;
 
 use super::exit::{Exit, OrExit, Outcome};
@@ -10,7 +8,7 @@ use super::supervise::refusal;
 use crate::base::model::{Backend, DeviceInfo, DeviceKind};
 use crate::base::units::{format_bytes, printable};
 use crate::report::Table;
-use crate::run::runner::{self, Stop};
+use crate::run::runner::{self, Error, Inventory, Stop};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,41 +20,23 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let stop = &Stop::on_signals().or_exit(Exit::Unavailable)?;
-    let listed = args.backend.map_or(vec![Backend::Cuda, Backend::Wgpu, Backend::Cpu], |backend| vec![backend]);
-    let (auto, found) = thread::scope(|scope| {
-        let asked: Vec<_> =
-            listed.iter().map(|&backend| scope.spawn(move || runner::discover(backend, stop))).collect();
-        let auto = args.backend.is_none().then(|| runner::discover(Backend::Auto, stop));
-        (auto, asked.into_iter().flat_map(|asked| asked.join()).collect::<Vec<_>>())
-    });
-    if let Some(signal) = stop.signal() {
-        return Ok(Exit::Signal(signal));
-    }
-    let (mut devices, mut missing, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
-    for (backend, found) in listed.iter().zip(found) {
-        match found {
-            Ok(found) => {
-                devices.extend(found.devices);
-                warnings.extend(found.warnings.into_iter().filter(|_| auto.is_none()));
-            }
-            Err(error) if auto.is_none() => return Err(refusal(error)),
-            Err(error) => missing.push((backend, error.to_string())),
-        }
-    }
+    let stop = Stop::on_signals().or_exit(Exit::Unavailable)?;
+    let Inventory { devices, unavailable, auto, warnings } = match runner::inventory(args.backend, &stop) {
+        Err(Error::Interrupted(signal)) => return Ok(Exit::Signal(signal)),
+        inventory => inventory.map_err(refusal)?,
+    };
     let chosen = auto.as_ref().and_then(|auto| auto.as_ref().ok());
-    warnings.extend(chosen.iter().flat_map(|chosen| chosen.warnings.clone()));
     match args.format {
         Format::Json => output::json(&json!({
             "devices": devices,
-            "unavailable": missing.iter().map(|(backend, why)| json!({ "backend": backend, "reason": why })).collect::<Vec<_>>(),
+            "unavailable": unavailable.iter().map(|(backend, why)| json!({ "backend": backend, "reason": why })).collect::<Vec<_>>(),
             "auto": chosen.map(|chosen| json!({ "backend": chosen.backend, "why": chosen.why })),
         })),
         Format::Text => {
             output::line(table(&devices).text().trim_end());
             let why =
                 chosen.and_then(|chosen| Some(format!("auto takes {}: {}", chosen.backend, chosen.why.as_ref()?)));
-            let notes = missing.iter().map(|(backend, why)| format!("no {backend} device: {why}")).chain(why);
+            let notes = unavailable.iter().map(|(backend, why)| format!("no {backend} device: {why}")).chain(why);
             let notes: String = notes.map(|note| format!("\n{}", printable(&note))).collect();
             if !notes.is_empty() {
                 output::line(notes);

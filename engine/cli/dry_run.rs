@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::exit::{Exit, Outcome};
-use crate::base::model::{Amount, Case, LoadKind, Needs, Params, Plan, Room, Step, StepKind};
+use crate::base::model::{Case, Needs, Params, Plan, Room, Step, StepKind};
 use crate::base::units::{counted, format_bytes, format_seconds, printable};
 use crate::plan::{self, Estimator};
 
@@ -85,41 +85,6 @@ impl<'a> Schedule<'a> {
         )
     }
 
-    /// What the estimate cannot know.
-    fn notes(&self) -> Vec<String> {
-        let loads = self.plan.conditions.values().flat_map(|condition| &condition.loads);
-        let fill = |kind: &LoadKind| {
-            if let LoadKind::Mem { fill: Amount::Percent(percent), .. } = kind { Some(*percent) } else { None }
-        };
-        let fullest = loads.filter_map(|load| fill(&load.kind)).reduce(f64::max);
-        let late = self.plan.policy.deadline_s.filter(|deadline| *deadline < self.total.seconds);
-        let untimed = self.plan.entries.iter().find(|entry| !entry.spec.time_is_known);
-        let sized = self.plan.entries.iter().any(|entry| entry.spec.opens_device);
-        let notes = [
-            sized.then(|| {
-                format!(
-                    "Default and percentage sizes assume {} free; a run fits them to the machine.",
-                    format_bytes(Room::NOMINAL.device_bytes)
-                )
-            }),
-            fullest.map(|percent| format!("Beside that, a mem load fills the host until {percent}% is in use.")),
-            untimed.map(|entry| {
-                format!(
-                    "A {}'s time is unknown, and is counted as {}.",
-                    entry.spec.name,
-                    format_seconds((entry.spec.needs)(&entry.spec.defaults(), &Room::NOMINAL).seconds)
-                )
-            }),
-            late.map(|deadline| {
-                format!(
-                    "The estimate is past the deadline of {}: the rest would be left for `resume`.",
-                    format_seconds(deadline)
-                )
-            }),
-        ];
-        notes.into_iter().flatten().collect()
-    }
-
     fn text(&self, out: &mut impl Write) -> io::Result<()> {
         let description = self.plan.description.as_ref().map_or(String::new(), |text| format!(": {text}"));
         writeln!(out, "{}\n", printable(&format!("{}{description}", self.plan.name)))?;
@@ -136,7 +101,7 @@ impl<'a> Schedule<'a> {
             clock += seconds;
         }
         writeln!(out, "\n{}", self.summary())?;
-        self.notes().iter().try_for_each(|note| writeln!(out, "{note}"))
+        plan::caveats(self.plan, &self.total).iter().try_for_each(|note| writeln!(out, "{note}"))
     }
 
     fn json_step(&self, step: &'a Step) -> Option<JsonStep<'a>> {
@@ -168,7 +133,7 @@ impl<'a> Schedule<'a> {
             peak_host_bytes: self.total.host_bytes,
             peak_device_bytes: self.total.device_bytes,
             peak_disk_bytes: self.total.disk_bytes,
-            notes: self.notes(),
+            notes: plan::caveats(self.plan, &self.total),
             steps: self.steps.iter().filter_map(|step| self.json_step(step)).collect(),
         };
         serde_json::to_writer_pretty(&mut *out, &json)?;

@@ -5,14 +5,12 @@ use std::time::Duration;
 
 use camino::Utf8PathBuf;
 
-use super::exit::{Exit, Failure, OrExit, Outcome};
+use super::exit::{Exit, OrExit, Outcome};
 use super::{output, supervise};
-use crate::base::model::{Backend, DeviceInfo, DeviceSelector, WhenBusy};
+use crate::base::model::{Backend, DeviceSelector, WhenBusy};
 use crate::base::units::printable;
-use crate::results::store;
 use crate::run::runner::{self, Stop};
-use crate::tools::lab::{Bench, Lab, Settings};
-use crate::tools::occupancy::Limits;
+use crate::tools::lab::{Bench, Lab, Settings, saved_machines};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,19 +40,6 @@ pub struct Args {
     peak_size: Option<String>,
 }
 
-fn saved_machines(files: &[Utf8PathBuf]) -> Result<Vec<(String, DeviceInfo)>, Failure> {
-    let mut saved = Vec::new();
-    for file in files {
-        let devices = store::read_env(file).or_exit(Exit::Usage)?.devices.into_iter().map(|device| device.info);
-        let usable: Vec<_> = devices.filter(|device| Limits::of_device(device).is_ok()).collect();
-        if usable.is_empty() {
-            return Err(Exit::Usage.because(printable(&format!("there is no CUDA device with its limits in {file}"))));
-        }
-        saved.extend(usable.into_iter().map(|device| (file.to_string(), device)));
-    }
-    Ok(saved)
-}
-
 pub fn run(args: Args) -> Outcome {
     let stop = Stop::on_signals().or_exit(Exit::Unavailable)?;
     let params = [("seconds", args.seconds), ("peak_size", args.peak_size)];
@@ -67,7 +52,7 @@ pub fn run(args: Args) -> Outcome {
         stop: stop.clone(),
     };
     bench.check().map_err(|why| Exit::Usage.because(printable(&why)))?;
-    let saved = saved_machines(&args.env)?;
+    let saved = saved_machines(&args.env).map_err(|why| Exit::Usage.because(printable(&why)))?;
     // Without a CUDA device the explorer still has every architecture.
     let devices = runner::discover(Backend::Cuda, &stop).map(|found| found.devices).unwrap_or_default();
     let lab = Lab::open(Settings { port: args.port.unwrap_or(0), devices, saved, bench }).map_err(|error| {
@@ -80,7 +65,7 @@ pub fn run(args: Args) -> Outcome {
     ));
     loop {
         match stop.signal() {
-            // A job hears the same signal, and is given the time to close its run.
+            // A running job sees the same signal, and is given time to close its run.
             Some(signal) if !lab.is_running_a_job() => return Ok(Exit::Signal(signal)),
             _ => thread::sleep(Duration::from_millis(100)),
         }

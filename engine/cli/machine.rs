@@ -27,7 +27,7 @@ impl Machine {
         Root::new(self.sysroot.as_deref()).or_exit(Exit::Usage)
     }
 
-    /// Watching needs no compute API, unless a device is to be found by that API's numbers.
+    /// The devices whose sensors to read. A driver is asked only if `--backend` or `--device` needs its numbering.
     pub fn to_watch(&self, root: &Root) -> Result<Vec<DeviceInfo>, Failure> {
         if self.backend.is_some() || self.names_devices() { self.devices(root) } else { Ok(host::devices(root)) }
     }
@@ -42,35 +42,7 @@ impl Machine {
 
     /// The devices that `--device` names, or else all of the backend's, numbered as a run would number them.
     pub fn devices(&self, root: &Root) -> Result<Vec<DeviceInfo>, Failure> {
-        let backend = self.backend.unwrap_or(Backend::Auto);
-        let all = if root.is_live() {
-            let found = runner::discover(backend, &runner::Stop::default()).map_err(refusal)?;
-            found.warnings.iter().for_each(output::warning);
-            found.devices
-        } else {
-            let reached =
-                |device: &DeviceInfo| matches!(backend, Backend::Auto | Backend::Wgpu) || device.backend == backend;
-            host::devices(root).into_iter().filter(reached).collect()
-        };
-        if all.is_empty() && matches!(backend, Backend::Cuda | Backend::Wgpu) {
-            return Err(Exit::Unavailable.because(format_args!("the captured machine has no {backend} device")));
-        }
-        let named = |selector: &DeviceSelector| {
-            let listed = || {
-                all.iter().map(|device| format!("{} ({})", device.index, device.name)).collect::<Vec<_>>().join(", ")
-            };
-            match all.iter().filter(|device| selector.matches(device)).collect::<Vec<_>>()[..] {
-                [device] => Ok(device.clone()),
-                [] if all.is_empty() => {
-                    Err(Exit::Unavailable.because(format_args!("there is no device {selector}, nor any other")))
-                }
-                [] => {
-                    Err(Exit::Unavailable
-                        .because(format_args!("there is no device {selector}; there are: {}", listed())))
-                }
-                _ => Err(Exit::Usage.because(format_args!("{selector} fits several devices; give more of the UUID"))),
-            }
-        };
-        if self.names_devices() { self.device.iter().map(named).collect() } else { Ok(all) }
+        runner::machine_devices(root, self.backend.unwrap_or(Backend::Auto), &self.device, output::warning)
+            .map_err(refusal)
     }
 }

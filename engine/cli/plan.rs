@@ -3,7 +3,7 @@
 use super::dry_run;
 use super::exit::Outcome;
 use super::hosts::HostArgs;
-use super::plan_file::PlanArgs;
+use super::plan_args::PlanArgs;
 use super::supervise::NewRunArgs;
 use super::watch;
 

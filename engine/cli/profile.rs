@@ -12,6 +12,7 @@ use crate::base::model::{Backend, DeviceInfo, DeviceSelector};
 use crate::base::units::printable;
 use crate::run::runner::{self, Stop};
 use crate::tools::profile::{self, Cause, Profile, Request, Target};
+use crate::tools::watch::is_program;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -73,10 +74,8 @@ pub fn run(args: Args) -> Outcome {
     }
     let watched: Vec<Utf8PathBuf> = match &request.target {
         Target::Source(file) | Target::Saved(file) => vec![file.clone()],
-        // A script is as much the program as its interpreter is.
-        Target::Program(_) => {
-            args.program.iter().map(Utf8PathBuf::from).filter(|word| watch::is_program(word)).collect()
-        }
+        // For `python bench.py`, the script is watched too.
+        Target::Program(_) => args.program.iter().map(Utf8PathBuf::from).filter(|word| is_program(word)).collect(),
     };
     if !watched.iter().any(|file| file.is_file()) {
         return Err(Exit::Usage.because("--watch needs a file that exists: a source, or the program by its path"));

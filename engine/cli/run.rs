@@ -3,7 +3,7 @@
 use camino::Utf8PathBuf;
 
 use super::exit::Outcome;
-use super::plan_file;
+use super::plan_args;
 use super::supervise::{self, NewRunArgs};
 use crate::base::model::{Backend, DeviceSelector, IDLE};
 use crate::plan::{self, Single};
@@ -61,7 +61,7 @@ impl Args {
             scratch_dir,
             drop_caches,
         };
-        let mut plan = plan::single(&single, probes::registry()).map_err(plan_file::refuse)?;
+        let mut plan = plan::single(&single, probes::registry()).map_err(plan_args::refuse)?;
         plan.entries.iter_mut().for_each(|entry| entry.settings.timeout_s = timeout);
         new_run.run(plan, Some(label.to_owned()), false)
     }

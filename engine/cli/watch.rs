@@ -1,21 +1,18 @@
 //! The loop behind `--watch`.
 
-use std::cell::RefCell;
-
-use camino::Utf8Path;
-
 use super::exit::{Exit, OrExit, Outcome};
 use super::output;
-use super::plan_file::{self, PlanArgs};
+use super::plan_args::PlanArgs;
 use super::supervise::NewRunArgs;
 use crate::base::units::printable;
 use crate::report;
 use crate::results::store;
+use crate::run::plan_file;
 use crate::run::runner::Stop;
-use crate::tools::watch::{self, Noting, Watch};
+use crate::tools::watch::{self, Watch};
 
-/// Calls `once` now and after each save of a file that it has added, until a signal comes. A failure is shown, and
-/// ends nothing unless no save could mend it.
+/// Calls `once` now and after each save of a file that it has added, until a signal comes. A failure is printed
+/// and the loop goes on, unless the first call finds no device or tool, which no edit would fix.
 pub fn each_save(mut once: impl FnMut(&mut Watch, &Stop) -> Outcome) -> Outcome {
     let (mut watch, stop) = (Watch::default(), Stop::on_signals().or_exit(Exit::Unavailable)?);
     let mut first = true;
@@ -39,16 +36,13 @@ pub fn each_save(mut once: impl FnMut(&mut Watch, &Stop) -> Outcome) -> Outcome 
 
 /// `plan --watch`: each save makes a run of its own.
 pub fn plan(args: &PlanArgs, new_run: &NewRunArgs) -> Outcome {
-    if !plan_file::locate(&args.file)?.is_file() {
+    if !plan_file::locate(&args.file).or_exit(Exit::Usage)?.is_file() {
         return Err(Exit::Usage.because("--watch needs a plan in a file; `echolock init` writes one"));
     }
     let mut last = None;
     each_save(|watch, _| {
-        let plan = args.load_through(&Noting(RefCell::new(watch)))?;
-        let commands = plan.entries.iter().flat_map(|entry| &entry.points).filter_map(|point| point.work.program());
-        let words = commands.flat_map(|command| command.run.iter().map(|word| command.dir.join(word)));
-        // Of a command's arguments, only programs and scripts: it may write to any other, which would start it again.
-        words.filter(|word| is_program(word)).for_each(|program| watch.add(&program));
+        let plan = args.load_through(&watch.loader())?;
+        watch.add_programs(&plan);
         let exit = new_run.clone().run(plan, None, args.any_board)?;
         if let Ok(run) = report::read(&new_run.out.join(store::LATEST_LINK)) {
             last.iter().for_each(|last| _ = output::line(watch::changes(last, &run.summary)));
@@ -56,10 +50,4 @@ pub fn plan(args: &PlanArgs, new_run: &NewRunArgs) -> Outcome {
         }
         Ok(exit)
     })
-}
-
-pub fn is_program(path: &Utf8Path) -> bool {
-    use std::os::unix::fs::PermissionsExt;
-    let is_script = matches!(path.extension(), Some("py" | "sh" | "jl"));
-    path.metadata().is_ok_and(|file| file.is_file() && (is_script || file.permissions().mode() & 0o111 != 0))
 }

@@ -5,6 +5,7 @@
 //! joined with its includes by `gather`, and gets its meaning in `resolve`.
 
 mod baseline;
+mod caveats;
 mod diagnostic;
 mod diff;
 mod estimate;
@@ -31,6 +32,7 @@ mod write;
 use camino::Utf8Path;
 
 pub use baseline::baseline;
+pub use caveats::caveats;
 pub use detect::{Role, role};
 pub use diagnostic::{Code, Diagnostic, Diagnostics, suggestion};
 pub use diff::{Change, ChangeKind, Effect, diff};

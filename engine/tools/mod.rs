@@ -1,6 +1,9 @@
 //! The side tools. They use the engine, and nothing in the engine uses them.
 
+pub mod build;
 pub mod codeobj;
+pub mod diff;
+pub mod init;
 pub mod inspect;
 pub mod lab;
 pub mod mcp;

@@ -1,25 +1,27 @@
 //! Waits for a file to be saved, and says what the save changed.
 //!
-//! It compares what a path leads to, ten times a second. Unlike inotify, that follows a save by rename and a link whose
+//! It polls each file's metadata ten times a second. Unlike inotify, that follows a save by rename and a link whose
 //! target changes, and sees a save made on another machine over NFS or into a container's mount.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
-use std::os::unix::fs::MetadataExt;
+use std::collections::BTreeMap;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::time::Duration;
 use std::{fs, io, thread};
 
 use camino::{Utf8Path, Utf8PathBuf};
+use indexmap::IndexMap;
 
+use crate::base::model::Plan;
 use crate::base::units::format_quantity;
 use crate::plan::{Disk, Loader};
 use crate::report::Table;
 use crate::results::record::{RunResult, Summary};
 use crate::run::runner::Stop;
 
-const TURN: Duration = Duration::from_millis(100);
-/// How many turns a file may be missing before that counts as a change, and not as the middle of a save.
-const TURNS_MISSING: u32 = 10;
+const POLL_PERIOD: Duration = Duration::from_millis(100);
+/// A file that is missing for fewer polls is taken to be in the middle of a save.
+const POLLS_MISSING: u32 = 10;
 
 /// The inode, the size, and the times of change. `None` while there is no such file.
 type Stamp = Option<(u64, u64, [i64; 4])>;
@@ -38,12 +40,25 @@ impl Watch {
         self.0.entry(path.to_owned()).or_insert_with(|| stamp(path));
     }
 
+    /// Watches the programs and scripts that the plan's entries run. Their other arguments are left out: a program may
+    /// write to one of those files, which would start it again.
+    pub fn add_programs(&mut self, plan: &Plan) {
+        let programs = plan.entries.iter().flat_map(|entry| &entry.points).filter_map(|point| point.work.program());
+        let words = programs.flat_map(|program| program.run.iter().map(|word| program.dir.join(word)));
+        words.filter(|word| is_program(word)).for_each(|program| self.add(&program));
+    }
+
+    /// Reads a plan's files from the disk, and watches each, even one that is not there yet.
+    pub fn loader(&mut self) -> impl Loader {
+        WatchingLoader(RefCell::new(self))
+    }
+
     pub fn files(&self) -> impl Iterator<Item = &Utf8Path> {
         self.0.keys().map(AsRef::as_ref)
     }
 
-    /// Takes the files as they are now, and names one that has changed.
-    fn look(&mut self) -> Option<Utf8PathBuf> {
+    /// Stores each file's current stamp, and names one that has changed.
+    fn poll(&mut self) -> Option<Utf8PathBuf> {
         let mut changed = None;
         for (path, known) in &mut self.0 {
             if std::mem::replace(known, stamp(path)) != *known {
@@ -53,25 +68,30 @@ impl Watch {
         changed
     }
 
-    /// Waits until a file has changed and then lain still, and names it. The error is the signal that came first.
+    /// Waits until a file has changed and then stayed the same for one poll, and names it. The error is the signal that came first.
     pub fn next_save(&mut self, stop: &Stop) -> Result<Utf8PathBuf, u8> {
-        let (mut saved, mut still_turns) = (None, 0);
+        let (mut saved, mut quiet_polls) = (None, 0);
         loop {
             stop.signal().map_or(Ok(()), Err)?;
-            match (self.look(), &saved) {
-                (Some(path), _) => (saved, still_turns) = (Some(path), 0),
-                (None, Some(path)) if self.0[path].is_some() || still_turns >= TURNS_MISSING => return Ok(path.clone()),
-                (None, _) => still_turns += 1,
+            match (self.poll(), &saved) {
+                (Some(path), _) => (saved, quiet_polls) = (Some(path), 0),
+                (None, Some(path)) if self.0[path].is_some() || quiet_polls >= POLLS_MISSING => return Ok(path.clone()),
+                (None, _) => quiet_polls += 1,
             }
-            thread::sleep(TURN);
+            thread::sleep(POLL_PERIOD);
         }
     }
 }
 
-/// Reads a plan's files from the disk, and watches each, even one that is not there yet.
-pub struct Noting<'a>(pub RefCell<&'a mut Watch>);
+/// Whether `path` is an executable file or a script.
+pub fn is_program(path: &Utf8Path) -> bool {
+    let is_script = matches!(path.extension(), Some("py" | "sh" | "jl"));
+    path.metadata().is_ok_and(|file| file.is_file() && (is_script || file.permissions().mode() & 0o111 != 0))
+}
 
-impl Loader for Noting<'_> {
+struct WatchingLoader<'a>(RefCell<&'a mut Watch>);
+
+impl Loader for WatchingLoader<'_> {
     fn read(&self, path: &Utf8Path) -> io::Result<Vec<u8>> {
         self.0.borrow_mut().add(path);
         Disk.read(path)
@@ -82,15 +102,15 @@ impl Loader for Noting<'_> {
     }
 }
 
-/// Each headline result beside the last run's. It is no verdict, which takes repeats and `compare`.
+/// Each headline result beside the last run's. It does not judge the change, which takes repeats and `compare`.
 pub fn changes(last: &Summary, now: &Summary) -> String {
     let headlines =
         |summary: &'_ Summary| -> Vec<RunResult> { summary.results.iter().filter(|it| it.headline).cloned().collect() };
     let (last, now) = (headlines(last), headlines(now));
-    let mut earlier: HashMap<_, _> = last.iter().map(|result| (result.title(), result)).collect();
+    let mut earlier: IndexMap<_, _> = last.iter().map(|result| (result.title(), result)).collect();
     let mut pairs: Vec<_> =
-        now.iter().map(|result| (result.title(), earlier.remove(&result.title()), Some(result))).collect();
-    pairs.extend(last.iter().filter(|it| earlier.contains_key(&it.title())).map(|it| (it.title(), Some(it), None)));
+        now.iter().map(|result| (result.title(), earlier.shift_remove(&result.title()), Some(result))).collect();
+    pairs.extend(earlier.into_iter().map(|(title, was)| (title, Some(was), None)));
 
     let shown = |result: Option<&RunResult>| {
         result.and_then(|it| Some(format_quantity(it.median?, &it.unit))).unwrap_or("–".into())

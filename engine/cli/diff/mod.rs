@@ -1,15 +1,13 @@
 //! `diff`: what a change to a plan means, between two files or since a git revision.
 
-mod git;
 mod render;
-mod touched;
 
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8PathBuf;
 
 use super::exit::{Exit, Failure, Outcome};
-use super::{output, plan_file};
-use crate::base::model::Plan;
-use crate::plan::{self, Change, Diagnostics, Loader, Options};
+use super::{output, plan_args};
+use crate::plan::{Diagnostics, Disk};
+use crate::tools::diff::{self, Error, PlanChanges};
 
 #[derive(clap::Args)]
 #[command(override_usage = "echolock diff [OPTIONS] OLD NEW\n       echolock diff [OPTIONS] --git REV [PATH]...")]
@@ -35,16 +33,13 @@ enum Format {
     Json,
 }
 
-/// One plan's changes.
-struct Compared {
-    plan: String,
-    changes: Vec<Change>,
-}
-
 pub fn run(args: Args) -> Outcome {
     let (mut compared, faults) = match (&args.git, &args.paths[..]) {
-        (Some(revision), paths) => touched::compare(revision, paths)?,
-        (None, [old, new]) => (vec![two_files(old, new)?], Vec::new()),
+        (Some(revision), paths) => diff::since_revision(revision, paths).map_err(failure)?,
+        (None, [old, new]) => {
+            let changes = diff::two_plans(old, new, &Disk).map_err(failure)?;
+            (vec![PlanChanges { plan: new.to_string(), changes }], Vec::new())
+        }
         (None, _) => return Err(Exit::Usage.because("give two plans, OLD and NEW, or a revision with --git REV")),
     };
     compared.retain(|one| !one.changes.is_empty());
@@ -54,44 +49,15 @@ pub fn run(args: Args) -> Outcome {
         Format::Json => output::json(&render::json(&compared)),
     }
     if !faults.is_empty() {
-        return Err(plan_file::refuse(Diagnostics(faults)));
+        return Err(plan_args::refuse(Diagnostics(faults)));
     }
     Ok(Exit::failed_if(args.exit_code && !compared.is_empty()))
 }
 
-fn load(path: &Utf8Path, loader: &dyn Loader) -> Result<Plan, Diagnostics> {
-    plan_file::load(path, &Options { portable: true, ..Options::default() }, loader)
-}
-
-fn two_files(old: &Utf8Path, new: &Utf8Path) -> Result<Compared, Failure> {
-    let changes = between(&plan_file::locate(old)?, &plan_file::locate(new)?, &plan::Disk);
-    Ok(Compared { plan: new.to_string(), changes: changes.map_err(plan_file::refuse)? })
-}
-
-/// The changes between two plans, or the faults of both.
-pub(super) fn between(
-    old_path: &Utf8Path,
-    new_path: &Utf8Path,
-    loader: &dyn Loader,
-) -> Result<Vec<Change>, Diagnostics> {
-    match (load(old_path, loader), load(new_path, loader)) {
-        (Ok(old), Ok(new)) => Ok(changes([Some((old_path, old)), Some((new_path, new))])),
-        (old, new) => {
-            let mut faults: Vec<_> = [old, new].into_iter().filter_map(Result::err).flat_map(|found| found.0).collect();
-            faults.sort();
-            faults.dedup();
-            Err(Diagnostics(faults))
-        }
+fn failure(error: Error) -> Failure {
+    match error {
+        Error::InvalidPlans(faults) => plan_args::refuse(faults),
+        Error::NoGit(_) => Exit::Unavailable.because(error),
+        Error::NoSuchPlan(_) | Error::BadInput(_) => Exit::Usage.because(error),
     }
-}
-
-/// Two plans that give themselves no name do not differ by their files' names.
-fn changes(mut sides: [Option<(&Utf8Path, Plan)>; 2]) -> Vec<Change> {
-    if !sides.iter().all(|side| side.as_ref().is_some_and(|(_, plan)| plan.name.is_empty())) {
-        for (path, plan) in sides.iter_mut().flatten().filter(|(_, plan)| plan.name.is_empty()) {
-            plan.name = plan::stem(path).unwrap_or_default().to_owned();
-        }
-    }
-    let [old, new] = sides.each_ref().map(|side| side.as_ref().map(|(_, plan)| plan));
-    plan::diff(old, new)
 }

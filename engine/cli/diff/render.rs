@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use super::Compared;
 use crate::base::units::{counted, printable};
 use crate::plan::{Change, ChangeKind, Effect};
+use crate::tools::diff::PlanChanges;
 
 /// A GitHub comment holds 65,536 characters.
 const MARKDOWN_BYTES: usize = 60_000;
@@ -23,7 +23,7 @@ struct JsonChange<'a> {
     change: &'a Change,
 }
 
-pub fn json(compared: &[Compared]) -> Json<'_> {
+pub fn json(compared: &[PlanChanges]) -> Json<'_> {
     Json {
         changes: compared
             .iter()
@@ -32,7 +32,7 @@ pub fn json(compared: &[Compared]) -> Json<'_> {
     }
 }
 
-fn summary(compared: &[Compared]) -> String {
+fn summary(compared: &[PlanChanges]) -> String {
     let all = || compared.iter().flat_map(|one| &one.changes);
     let count = |effect| all().filter(|change| change.effect == Some(effect)).count();
     let mut parts = vec![format!("{} in {}", counted(all().count(), "change"), counted(compared.len(), "plan"))];
@@ -46,7 +46,7 @@ fn summary(compared: &[Compared]) -> String {
     parts.join("; ") + "."
 }
 
-pub fn text(compared: &[Compared]) -> String {
+pub fn text(compared: &[PlanChanges]) -> String {
     if compared.is_empty() {
         return UNCHANGED.to_owned();
     }
@@ -82,7 +82,7 @@ fn code(text: &str) -> String {
 
 fn row(change: &Change) -> String {
     let (old, new) = (change.old.as_deref().unwrap_or(""), change.new.as_deref().unwrap_or(""));
-    // Where a cell must be cut, it is the part that both share that goes.
+    // If the two values are long and begin alike, most of that beginning is cut, so the difference stays in view.
     let shared = old.bytes().zip(new.bytes()).take_while(|(one, other)| one == other).count();
     let skip = if shared > CELL_CHARS / 2 { old.floor_char_boundary(shared - CELL_CHARS / 8) } else { 0 };
     let [old, new] = [old, new].map(|text| code(&format!("{}{}", if skip > 0 { "…" } else { "" }, &text[skip..])));
@@ -97,12 +97,12 @@ fn row(change: &Change) -> String {
     format!("| {kind} | {} | {} | {old} | {new} |\n", code(change.entry.as_deref().unwrap_or("")), code(&change.what))
 }
 
-pub fn markdown(compared: &[Compared]) -> String {
+pub fn markdown(compared: &[PlanChanges]) -> String {
     const HEAD: &str = "| Change | Entry | What | Old | New |\n|---|---|---|---|---|\n";
     if compared.is_empty() {
         return UNCHANGED.to_owned();
     }
-    // The gravest changes of all the plans get their rows first, so that a flood of others cannot push one out.
+    // The most important changes of all the plans get their rows first, so the size limit cuts only lesser ones.
     let mut ranked: Vec<_> = compared
         .iter()
         .enumerate()

@@ -30,9 +30,13 @@ impl Discoveries {
     }
 }
 
+/// `0 (NVIDIA H100), 1 (NVIDIA H100)`, for a message.
+pub fn names(devices: &[DeviceInfo]) -> String {
+    devices.iter().map(|device| format!("{} ({})", device.index, device.name)).collect::<Vec<_>>().join(", ")
+}
+
 fn listing(discovery: &Discovery) -> String {
-    let named: Vec<_> = discovery.devices.iter().map(|device| format!("{} ({})", device.index, device.name)).collect();
-    format!("the {} backend has {}", discovery.backend, named.join(", "))
+    format!("the {} backend has {}", discovery.backend, names(&discovery.devices))
 }
 
 /// The devices that `selectors` name, or without any the default one.

@@ -15,6 +15,7 @@ mod devices;
 mod event_loop;
 mod guard;
 mod journal;
+mod listing;
 mod loads;
 mod one_shot;
 mod recorder;
@@ -38,9 +39,10 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 pub use devices::select;
 pub use guard::{GuardedDevices, Locking};
+pub use listing::{Inventory, inventory, machine_devices};
 pub use one_shot::{ToolRun, discover, load_kernels, query_occupancy, run_tool};
 pub use resume::{Resume, resume};
-pub use selftest::{FaultResult, ProbeResult, Selftest};
+pub use selftest::{FaultResult, ProbeResult, Selftest, selftest_probes};
 pub use start::run;
 pub use stop::{Stop, StopReason};
 

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use camino::Utf8Path;
+use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 
 use super::admission::{FreeMemory, admit_disk};
@@ -11,8 +11,9 @@ use super::guard::GuardedDevices;
 use super::one_shot::{JobRun, run_jobs};
 use super::{Error, Observer, Stop};
 use crate::base::model::{Case, DeviceInfo, Fault, Job, Needs, Policy, StepStatus, Verdict, Work};
+use crate::base::units::counted;
 use crate::measure::host::Root;
-use crate::probes::Probe;
+use crate::probes::{self, PROBES, Probe};
 use crate::results::record::Event;
 
 /// For each job. A first launch may wait for the driver's compiler, on a slow board that is busy.
@@ -31,12 +32,40 @@ pub struct FaultResult {
     pub detail: String,
 }
 
-/// The results of testing one probe.
+/// The results of testing one probe, or those of several added up.
 #[derive(Debug, Default)]
 pub struct ProbeResult {
     pub cases: Vec<FaultResult>,
     /// What went wrong without any fault.
     pub failures: Vec<String>,
+}
+
+/// The probes of these names, in the registry's order. With no names, all that have an oracle.
+pub fn selftest_probes(names: &[String]) -> Result<Vec<&'static Probe>, Error> {
+    let find = |name: &String| {
+        let near = || crate::plan::suggestion(name, probes::registry().names());
+        probes::find(name).ok_or_else(|| Error::Invalid(format!("unknown probe {name:?}: {}", near())))
+    };
+    let named = names.iter().map(find).collect::<Result<Vec<_>, _>>()?;
+    let wanted = |probe: &&Probe| match names {
+        [] => probe.selftest_params().is_some(),
+        _ => named.iter().any(|named| std::ptr::eq(*named, *probe)),
+    };
+    Ok(PROBES.iter().copied().filter(wanted).collect())
+}
+
+/// A new folder in `parent`. The default is not `/tmp`, which is often in memory, where no read of a file is cold.
+fn scratch_folder(parent: Option<&Utf8Path>) -> Result<tempfile::TempDir, Error> {
+    let make = |parent: &std::path::Path| {
+        let made = tempfile::Builder::new().prefix("echolock-selftest-").tempdir_in(parent);
+        let advice = "name another folder with --scratch-dir";
+        made.map_err(|error| Error::Invalid(format!("cannot keep scratch files: {error}; {advice}")))
+    };
+    match parent {
+        Some(parent) => make(parent.as_ref()),
+        None if std::env::var_os("TMPDIR").is_some() => make(&std::env::temp_dir()),
+        None => make("/var/tmp".as_ref()).or_else(|_| make(&std::env::temp_dir())),
+    }
 }
 
 /// A device that is held for the test, as it would be for a run.
@@ -52,8 +81,11 @@ impl<'a> Selftest<'a> {
         Ok(Self { device, guard, stop })
     }
 
-    /// `scratch` is an empty folder, which the caller removes.
-    pub fn probe(&self, probe: &Probe, scratch: &Utf8Path) -> Result<ProbeResult, Error> {
+    /// The probe's files go in a temporary folder under `scratch_parent`.
+    pub fn probe(&self, probe: &Probe, scratch_parent: Option<&Utf8Path>) -> Result<ProbeResult, Error> {
+        let folder = scratch_folder(scratch_parent)?;
+        let scratch =
+            &Utf8PathBuf::try_from(folder.path().to_owned()).map_err(|error| Error::Invalid(error.to_string()))?;
         let (spec, backend) = (probe.spec, self.device.backend);
         let mut tested = ProbeResult::default();
         let Some(params) = probe.selftest_params().filter(|_| spec.backends.contains(&backend)) else {
@@ -149,6 +181,29 @@ fn judge(run: &JobRun, metric: &str, case: &Case) -> (Option<bool>, String) {
 }
 
 impl ProbeResult {
+    pub fn caught(&self) -> usize {
+        self.cases.iter().filter(|case| case.caught == Some(true)).count()
+    }
+
+    pub fn missed(&self) -> usize {
+        self.cases.iter().filter(|case| case.caught == Some(false)).count()
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.cases.extend(other.cases);
+        self.failures.extend(other.failures);
+    }
+
+    /// The test passes if at least one fault was tried, all were caught, and nothing failed without a fault.
+    pub fn verdict(&self) -> Result<(), String> {
+        match (self.caught(), self.missed()) {
+            _ if !self.failures.is_empty() => Err("a probe failed without any fault".into()),
+            (_, missed @ 1..) => Err(format!("{} got past the oracles", counted(missed, "fault"))),
+            (0, _) => Err("no fault could be tried on this device".into()),
+            _ => Ok(()),
+        }
+    }
+
     /// `faulty` is in the order of [`Fault::WRONG_WORK`].
     fn add(&mut self, probe: &'static str, clean: &JobRun, faulty: &[JobRun]) {
         if !matches!(clean.status, StepStatus::Ok | StepStatus::Unsupported) {

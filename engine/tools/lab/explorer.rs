@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 
+use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::folder::Folder;
 use super::{Answer, invalid, not_found};
 use crate::base::model::DeviceInfo;
+use crate::results::store;
 use crate::tools::occupancy::{Analysis, Demand, Limits, MAX_REGISTERS, analyse};
 
 /// The most points on the curve over shared memory, whatever a saved machine declares.
@@ -54,6 +56,21 @@ pub struct Exploration {
     by_block: Curve,
     by_registers: Curve,
     by_shared: Curve,
+}
+
+/// The CUDA devices in other machines' `env.json` files or run directories, each with the path that it came from.
+pub fn saved_machines(files: &[Utf8PathBuf]) -> Result<Vec<(String, DeviceInfo)>, String> {
+    let mut saved = Vec::new();
+    for file in files {
+        let env = store::read_env(file).map_err(|error| error.to_string())?;
+        let devices = env.devices.into_iter().map(|device| device.info);
+        let usable: Vec<_> = devices.filter(|device| Limits::of_device(device).is_ok()).collect();
+        if usable.is_empty() {
+            return Err(format!("there is no CUDA device with its limits in {file}"));
+        }
+        saved.extend(usable.into_iter().map(|device| (file.to_string(), device)));
+    }
+    Ok(saved)
 }
 
 fn curve(limits: &Limits, values: impl Iterator<Item = u32>, demand: impl Fn(u32) -> Demand) -> Curve {

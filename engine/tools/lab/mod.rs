@@ -21,6 +21,7 @@ use serde::de::DeserializeOwned;
 
 use door::Door;
 use explorer::Explorer;
+pub use explorer::saved_machines;
 use folder::Folder;
 pub use jobs::Bench;
 use jobs::Jobs;

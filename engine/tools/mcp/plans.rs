@@ -11,24 +11,14 @@ use serde_json::{Value, json};
 
 use super::reply::Page;
 use super::{Call, Question};
-use crate::base::model::{Plan, Room};
-use crate::plan::{self, Change, Diagnostics, Disk, Estimator, Loader, Options};
+use crate::plan::{Disk, Loader};
+use crate::run::plan_file::{self, Checked};
+use crate::tools::diff;
 
-type Loaded<T> = Result<T, Diagnostics>;
+/// Reads only regular files. A pipe could block for ever, and `/dev/stdin` carries the protocol.
+struct RegularFiles;
 
-/// The commands' own ways with plans, so that the tools answer as those do.
-#[derive(Clone, Copy)]
-pub struct Plans {
-    /// The file that a path or the name of a built-in plan means.
-    pub locate: fn(&Utf8Path) -> Result<Utf8PathBuf>,
-    pub load: fn(&Utf8Path, &Options, &dyn Loader) -> Loaded<Plan>,
-    pub compare: fn(&Utf8Path, &Utf8Path, &dyn Loader) -> Loaded<Vec<Change>>,
-}
-
-/// The disk's regular files. A pipe could block for ever, and `/dev/stdin` is the protocol's.
-struct Files;
-
-impl Loader for Files {
+impl Loader for RegularFiles {
     fn read(&self, path: &Utf8Path) -> io::Result<Vec<u8>> {
         if path.metadata()?.is_file() { Disk.read(path) } else { Err(io::Error::other("it is not a regular file")) }
     }
@@ -56,16 +46,13 @@ impl Question for Check {
     const DESCRIPTION: &str = "Validates an echolock plan: each fault with its file, line and column, or else the \
         plan's entries and about how long it would run.";
 
-    fn answer(self, call: &Call) -> Result<Value> {
-        let options =
-            Options { set: self.set.into_iter().flatten().collect(), may_be_empty: true, ..Options::default() };
-        Ok(match (call.plans.load)(&(call.plans.locate)(self.path.as_ref())?, &options, &Files) {
+    fn answer(self, _: &Call) -> Result<Value> {
+        let set: Vec<_> = self.set.into_iter().flatten().collect();
+        Ok(match plan_file::check(&plan_file::locate(self.path.as_ref())?, &set, &RegularFiles) {
             Err(faults) => Page::new(self.offset, self.limit).of("diagnostics", &faults.0, &json!({"ok": false})),
-            Ok(plan) => {
-                let steps = plan::schedule(&plan);
-                let seconds = Estimator::new(&plan).total(&steps, &Room::NOMINAL).seconds;
+            Ok(Checked { plan, steps, estimated_s }) => {
                 let entries: Vec<_> = plan.entries.iter().map(|entry| &entry.id).collect();
-                json!({"ok": true, "diagnostics": [], "entries": entries, "steps": steps.len(), "estimated_s": seconds})
+                json!({"ok": true, "diagnostics": [], "entries": entries, "steps": steps, "estimated_s": estimated_s})
             }
         })
     }
@@ -89,9 +76,8 @@ impl Question for Diff {
     const DESCRIPTION: &str = "What a change to an echolock plan means, once includes, defaults and variables are \
         resolved: entries, parameters and limits, and whether a limit was loosened or a new program would run.";
 
-    fn answer(self, call: &Call) -> Result<Value> {
-        let (old, new) = ((call.plans.locate)(self.old.as_ref())?, (call.plans.locate)(self.new.as_ref())?);
-        let changes = (call.plans.compare)(&old, &new, &Files).map_err(|faults| anyhow::anyhow!("{faults}"))?;
+    fn answer(self, _: &Call) -> Result<Value> {
+        let changes = diff::two_plans(self.old.as_ref(), self.new.as_ref(), &RegularFiles)?;
         Ok(Page::new(self.offset, self.limit).of("changes", &changes, &json!({})))
     }
 }

@@ -7,18 +7,17 @@ use std::io;
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::git::Revision;
-use super::{Compared, changes, load};
+use super::{Error, PlanChanges, changes, load};
 use crate::base::model::Plan;
-use crate::cli::exit::{Exit, Failure};
 use crate::plan::{self, Change, ChangeKind, Diagnostic, Diagnostics, Disk, Loader, Role};
 
 /// Notes each file that a plan reads, with its text.
-struct Recorder<'a> {
+struct RecordingLoader<'a> {
     loader: &'a dyn Loader,
     read: RefCell<BTreeMap<Utf8PathBuf, Option<Vec<u8>>>>,
 }
 
-impl Loader for Recorder<'_> {
+impl Loader for RecordingLoader<'_> {
     fn read(&self, path: &Utf8Path) -> io::Result<Vec<u8>> {
         let bytes = self.loader.read(path);
         self.read.borrow_mut().insert(self.loader.identity(path), bytes.as_ref().ok().cloned());
@@ -44,15 +43,16 @@ struct Candidate {
     versions: [Option<Version>; 2],
 }
 
-/// The changes, and the faults of plans that are now invalid.
-pub fn compare(revision: &str, paths: &[Utf8PathBuf]) -> Result<(Vec<Compared>, Vec<Diagnostic>), Failure> {
+/// The changes to each plan since `revision`, and the faults of those that are now invalid. If `paths` are given, only
+/// plans that read a file under one of them count.
+pub fn since_revision(revision: &str, paths: &[Utf8PathBuf]) -> Result<(Vec<PlanChanges>, Vec<Diagnostic>), Error> {
     let here = Disk.identity(".".into());
     let paths: Vec<_> = paths.iter().map(|path| Disk.identity(&plan::tidy(&here.join(path)))).collect();
     let folder = paths.first().and_then(|path| path.ancestors().find(|above| above.is_dir())).unwrap_or(&here);
     let revision = Revision::open(folder, revision)?;
     if let Some(path) = paths.iter().find(|path| !path.exists() && !revision.files().any(|file| file.starts_with(path)))
     {
-        return Err(Exit::Usage.because(format!("{path} is neither in the working tree nor in that revision")));
+        return Err(Error::BadInput(format!("{path} is neither in the working tree nor in that revision")));
     }
 
     let is_plan_syntax =
@@ -63,7 +63,7 @@ pub fn compare(revision: &str, paths: &[Utf8PathBuf]) -> Result<(Vec<Compared>, 
     let candidate =
         |file: Utf8PathBuf| Some((file.clone(), candidate(&plan::relative(&here, &file), [&revision, &Disk])?));
     let mut candidates: BTreeMap<_, _> = files.into_iter().filter_map(candidate).collect();
-    drop_parts(&mut candidates);
+    drop_included_files(&mut candidates);
     pair_renamed(&mut candidates);
 
     let (mut compared, mut faults) = (Vec::new(), BTreeSet::new());
@@ -73,7 +73,7 @@ pub fn compare(revision: &str, paths: &[Utf8PathBuf]) -> Result<(Vec<Compared>, 
         let [before, after] = versions.each_ref().map(|version| version.as_ref().map(|version| &version.read));
         if asked && before != after {
             let plan = file.strip_prefix(&revision.root).unwrap_or(&file).to_string();
-            compared.push(Compared { plan, changes: between(versions, &mut faults) });
+            compared.push(PlanChanges { plan, changes: compare_versions(versions, &mut faults) });
         }
     }
     Ok((compared, faults.into_iter().collect()))
@@ -83,20 +83,20 @@ fn candidate(path: &Utf8Path, loaders: [&dyn Loader; 2]) -> Option<Candidate> {
     let roles = loaders.map(|loader| loader.read(path).ok().map(|bytes| plan::role(path, &bytes)));
     let role = roles.into_iter().flatten().max().filter(|role| *role != Role::Other)?;
     let version = |side: usize| {
-        let recorder = Recorder { loader: loaders[side], read: RefCell::default() };
+        let recorder = RecordingLoader { loader: loaders[side], read: RefCell::default() };
         let plan = load(path, &recorder);
         Version { path: path.to_owned(), identity: recorder.identity(path), plan, read: recorder.read.into_inner() }
     };
     Some(Candidate { role, versions: [0, 1].map(|side| roles[side].map(|_| version(side))) })
 }
 
-/// A file that others include, and that does not call itself a plan, shows its changes through them.
-fn drop_parts(candidates: &mut BTreeMap<Utf8PathBuf, Candidate>) {
+/// Drops each file that others include and that has no `plan` node. Its changes show in the plans that include it.
+fn drop_included_files(candidates: &mut BTreeMap<Utf8PathBuf, Candidate>) {
     let included = [0, 1].map(|side| {
         let versions = || candidates.values().filter_map(|candidate| candidate.versions[side].as_ref());
         let edges: BTreeSet<_> =
             versions().flat_map(|version| version.read.keys().map(|file| (&version.identity, file))).collect();
-        // Files that include each other are no part of anything: their cycle must be reported.
+        // Files that include each other are kept, so that their cycle is reported.
         edges
             .iter()
             .filter(|(from, to)| !edges.contains(&(*to, *from)))
@@ -113,7 +113,8 @@ fn drop_parts(candidates: &mut BTreeMap<Utf8PathBuf, Candidate>) {
 
 type Candidates = BTreeMap<Utf8PathBuf, Candidate>;
 
-/// `nightly.kdl` gone and `nightly.toml` new are one plan. Failing that, so is the one new file with its plan's name.
+/// Treats a removed file and a new one as two versions of one plan if only their extensions differ, or else if the new
+/// file is the only one whose plan has the same name.
 fn pair_renamed(candidates: &mut Candidates) {
     pair_by(candidates, |candidates, gone| {
         let is_new = |file: &Utf8PathBuf| candidates.get(file).is_some_and(|other| other.versions[0].is_none());
@@ -121,11 +122,11 @@ fn pair_renamed(candidates: &mut Candidates) {
     });
     pair_by(candidates, |candidates, gone| {
         let name = plan_name(candidates.get(gone)?.versions[0].as_ref()?)?;
-        let mut heirs = candidates.iter().filter(|(_, other)| match &other.versions {
+        let mut successors = candidates.iter().filter(|(_, other)| match &other.versions {
             [None, Some(new)] => plan_name(new) == Some(name),
             _ => false,
         });
-        heirs.next().filter(|_| heirs.next().is_none()).map(|(file, _)| file.clone())
+        successors.next().filter(|_| successors.next().is_none()).map(|(file, _)| file.clone())
     });
 }
 
@@ -134,23 +135,23 @@ fn plan_name(version: &Version) -> Option<&str> {
     if name.is_empty() { plan::stem(&version.path) } else { Some(name) }
 }
 
-fn pair_by(candidates: &mut Candidates, heir_of: fn(&Candidates, &Utf8Path) -> Option<Utf8PathBuf>) {
+fn pair_by(candidates: &mut Candidates, successor_of: fn(&Candidates, &Utf8Path) -> Option<Utf8PathBuf>) {
     let gone: Vec<_> = candidates
         .iter()
         .filter(|(_, candidate)| candidate.versions[1].is_none())
         .map(|(file, _)| file.clone())
         .collect();
     for file in gone {
-        let Some(heir) = heir_of(candidates, &file) else { continue };
-        if let Some((Candidate { versions: [old, _], .. }, heir)) =
-            candidates.remove(&file).zip(candidates.get_mut(&heir))
+        let Some(successor) = successor_of(candidates, &file) else { continue };
+        if let Some((Candidate { versions: [old, _], .. }, successor)) =
+            candidates.remove(&file).zip(candidates.get_mut(&successor))
         {
-            heir.versions[0] = old;
+            successor.versions[0] = old;
         }
     }
 }
 
-fn between(versions: [Option<Version>; 2], faults: &mut BTreeSet<Diagnostic>) -> Vec<Change> {
+fn compare_versions(versions: [Option<Version>; 2], faults: &mut BTreeSet<Diagnostic>) -> Vec<Change> {
     let state = |version: &Option<Version>| {
         let first_fault = version.as_ref()?.plan.as_ref().err().and_then(|found| found.0.first());
         Some(first_fault.map_or("valid".to_owned(), |fault| format!("invalid: {}", fault.message)))
@@ -206,7 +207,8 @@ mod tests {
             candidates.insert(file.into(), found);
         }
         pair_renamed(&mut candidates);
-        let changes = between(candidates.remove(Utf8Path::new("new.kdl")).unwrap().versions, &mut BTreeSet::new());
+        let changes =
+            compare_versions(candidates.remove(Utf8Path::new("new.kdl")).unwrap().versions, &mut BTreeSet::new());
         assert_eq!(changes.iter().map(|change| &change.what).collect::<Vec<_>>(), ["expect read min loosened"]);
         assert_eq!(candidates.len(), 1);
     }

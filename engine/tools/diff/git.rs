@@ -6,12 +6,12 @@ use std::process::{Command, Stdio};
 
 use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
 
-use crate::cli::exit::{Exit, Failure};
+use super::Error;
 use crate::plan::{self, Disk, Loader};
 
 const LINK_MODE: &str = "120000";
 const SUBMODULE_MODE: &str = "160000";
-/// As Linux allows.
+/// The most symbolic links that are followed in one path, as on Linux.
 const MOST_LINKS: usize = 40;
 
 pub struct Revision {
@@ -20,24 +20,22 @@ pub struct Revision {
     files: BTreeMap<Utf8PathBuf, (String, String)>,
 }
 
-fn git(folder: &Utf8Path, args: &[&str]) -> Result<String, Failure> {
+fn git(folder: &Utf8Path, args: &[&str]) -> Result<String, Error> {
     let ran = Command::new("git").current_dir(folder).args(args).stdin(Stdio::null()).output();
-    let ran = ran.map_err(|error| {
-        Exit::Unavailable.because(format!("cannot run git: {error}; install it, or give two files"))
-    })?;
+    let ran = ran.map_err(Error::NoGit)?;
     if !ran.status.success() {
-        return Err(Exit::Usage.because(format!("git: {}", String::from_utf8_lossy(&ran.stderr).trim())));
+        return Err(Error::BadInput(format!("git: {}", String::from_utf8_lossy(&ran.stderr).trim())));
     }
     Ok(String::from_utf8_lossy(&ran.stdout).into_owned())
 }
 
 impl Revision {
     /// The revision `name` of the repository that holds `folder`.
-    pub fn open(folder: &Utf8Path, name: &str) -> Result<Self, Failure> {
+    pub fn open(folder: &Utf8Path, name: &str) -> Result<Self, Error> {
         let root = Disk.identity(git(folder, &["rev-parse", "--show-toplevel"])?.trim_end_matches('\n').into());
         let tree =
             git(&root, &["rev-parse", "--verify", "--end-of-options", &format!("{name}^{{tree}}")]).map_err(|_| {
-                Exit::Usage.because(format!(
+                Error::BadInput(format!(
                     "{name:?} is not a revision in {root}: check its spelling, and in a shallow clone fetch it"
                 ))
             })?;
@@ -55,7 +53,7 @@ impl Revision {
     }
 
     /// The working tree's files: those that are tracked, and new ones that are not ignored.
-    pub fn working_files(&self) -> Result<Vec<Utf8PathBuf>, Failure> {
+    pub fn working_files(&self) -> Result<Vec<Utf8PathBuf>, Error> {
         let listing = git(&self.root, &["ls-files", "-z", "--cached", "--others", "--exclude-standard"])?;
         Ok(listing.split_terminator('\0').map(|path| self.root.join(path)).collect())
     }
@@ -73,7 +71,7 @@ impl Revision {
             .ok_or_else(|| io::Error::other(format!("git cannot read the object {object}")))
     }
 
-    /// Follows the links that the revision had, where the working tree may have others.
+    /// Follows symbolic links as they were at the revision, which may differ from the working tree's.
     fn resolve(&self, path: &Utf8Path, links: &mut usize) -> Utf8PathBuf {
         let mut resolved = Utf8PathBuf::new();
         for part in path.components() {
@@ -102,7 +100,7 @@ impl Loader for Revision {
         let in_submodule =
             path.ancestors().any(|above| self.files.get(above).is_some_and(|(mode, _)| mode == SUBMODULE_MODE));
         match self.files.get(&path) {
-            // This repository holds no other version of these.
+            // The repository has no history for these, so they are read as they are now.
             _ if in_submodule || !path.starts_with(&self.root) => Disk.read(&path),
             Some((_, object)) => self.blob(object),
             None => Err(io::Error::new(io::ErrorKind::NotFound, "it is not in that revision")),

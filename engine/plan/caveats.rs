@@ -1,0 +1,48 @@
+//! What a plan's estimate cannot know, as sentences for `plan --dry-run`.
+
+use crate::base::model::{Amount, LoadKind, Needs, Plan, Room};
+use crate::base::units::{format_bytes, format_seconds};
+
+/// `total` is the estimate for the whole schedule.
+pub fn caveats(plan: &Plan, total: &Needs) -> Vec<String> {
+    let loads = plan.conditions.values().flat_map(|condition| &condition.loads);
+    let fullest = loads.filter_map(|load| fill_percent(&load.kind)).reduce(f64::max);
+    let late = plan.policy.deadline_s.filter(|deadline| *deadline < total.seconds);
+    let untimed = plan.entries.iter().find(|entry| !entry.spec.time_is_known);
+    let sized = plan.entries.iter().any(|entry| entry.spec.opens_device);
+    let notes = [
+        sized.then(|| {
+            format!(
+                "Default and percentage sizes assume {} free; a run fits them to the machine.",
+                format_bytes(Room::NOMINAL.device_bytes)
+            )
+        }),
+        fullest.map(|percent| format!("Beside that, a mem load fills the host until {percent}% is in use.")),
+        untimed.map(|entry| {
+            format!(
+                "A {}'s time is unknown, and is counted as {}.",
+                entry.spec.name,
+                format_seconds((entry.spec.needs)(&entry.spec.defaults(), &Room::NOMINAL).seconds)
+            )
+        }),
+        late.map(|deadline| {
+            format!(
+                "The estimate is past the deadline of {}: the rest would be left for `resume`.",
+                format_seconds(deadline)
+            )
+        }),
+    ];
+    notes.into_iter().flatten().collect()
+}
+
+/// The percentage of the host's memory that a load fills up to. The estimate leaves such a load out.
+fn fill_percent(kind: &LoadKind) -> Option<f64> {
+    match kind {
+        LoadKind::Mem { fill: Amount::Percent(percent), .. } => Some(*percent),
+        LoadKind::Mem { fill: Amount::Bytes(_), .. }
+        | LoadKind::Cpu { .. }
+        | LoadKind::Io { .. }
+        | LoadKind::Gpu { .. }
+        | LoadKind::Command { .. } => None,
+    }
+}
