@@ -7,6 +7,7 @@ use super::output::{self, Format};
 use super::plan_args;
 use crate::base::units::{counted, format_seconds, printable};
 use crate::plan::{self, Code, Diagnostics};
+use crate::report::Table;
 use crate::run::plan_file::{self, Checked};
 
 #[derive(clap::Args)]
@@ -32,7 +33,7 @@ pub fn run(args: Args) -> Outcome {
         crate::base::assets::plans().into_iter().map(|(name, _)| format!("{}{name}", plan::BUILTIN).into()).collect()
     };
     let listing = args.files.is_empty();
-    let mut diagnostics = Vec::new();
+    let (mut diagnostics, mut rows) = (Vec::new(), Vec::new());
     let mut seen = std::collections::BTreeSet::new();
     for file in if listing { builtin() } else { args.files } {
         let path = match plan_file::locate(&file) {
@@ -45,14 +46,19 @@ pub fn run(args: Args) -> Outcome {
         match plan_file::check(&path, &args.set, &plan::Disk) {
             Ok(_) if args.format == Format::Json => {}
             Ok(checked) if listing => {
-                let (name, description) =
-                    (plan::stem(&path).unwrap_or_default(), checked.plan.description.as_deref().unwrap_or_default());
-                output::line(format_args!("{name:<17}{description} ({})", size(&checked)));
+                let description = checked.plan.description.as_deref().unwrap_or_default();
+                rows.push([
+                    plan::stem(&path).unwrap_or_default().into(),
+                    format!("{description} ({})", size(&checked)),
+                ]);
             }
             Ok(checked) => drop(output::line(format_args!("{}: ok, {}", printable(file.as_str()), size(&checked)))),
             // Several plans may include one faulty file.
             Err(found) => diagnostics.extend(found.0.into_iter().filter(|diagnostic| seen.insert(diagnostic.clone()))),
         }
+    }
+    if !rows.is_empty() {
+        output::line(Table::without_header(rows).with_min_widths([15]).text().trim_end());
     }
     if args.format == Format::Json {
         output::json(&serde_json::json!({ "diagnostics": diagnostics }));

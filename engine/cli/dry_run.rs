@@ -9,6 +9,7 @@ use super::exit::{Exit, Outcome};
 use crate::base::model::{Case, Needs, Params, Plan, Room, Step, StepKind};
 use crate::base::units::{counted, format_bytes, format_seconds, printable};
 use crate::plan::{self, Estimator};
+use crate::report::Table;
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Format {
@@ -88,19 +89,24 @@ impl<'a> Schedule<'a> {
     fn text(&self, out: &mut impl Write) -> io::Result<()> {
         let description = self.plan.description.as_ref().map_or(String::new(), |text| format!(": {text}"));
         writeln!(out, "{}\n", printable(&format!("{}{description}", self.plan.name)))?;
-        writeln!(out, "{:>6}  {:>12}  {:>12}  {:<11}  step", "#", "starts at", "takes", "kind")?;
+        let mut table = Table::new([""; 0], ["#", "starts at", "takes"])
+            .with_text_columns(["kind", "step"])
+            .with_min_widths([6, 12, 12, 11]);
         let mut clock = 0.0;
         for (index, step) in self.steps.iter().enumerate() {
             let seconds = self.estimator.step(step, &Room::NOMINAL).seconds;
-            let (start, takes) = (format_seconds(clock), format_seconds(seconds));
-            write!(out, "{:>6}  {start:>12}  {takes:>12}  {:<11}  {}", index + 1, step.kind, printable(&step.id))?;
-            match self.json_step(step).and_then(|step| step.run) {
-                Some(run) => writeln!(out, "  {run:?}")?,
-                None => writeln!(out)?,
-            }
+            let run = self.json_step(step).and_then(|step| step.run).map(|run| format!("  {run:?}"));
+            let name = printable(&step.id) + &run.unwrap_or_default();
+            table.row([
+                (index + 1).to_string(),
+                format_seconds(clock),
+                format_seconds(seconds),
+                step.kind.to_string(),
+                name,
+            ]);
             clock += seconds;
         }
-        writeln!(out, "\n{}", self.summary())?;
+        writeln!(out, "{}\n{}", table.text(), self.summary())?;
         plan::caveats(self.plan, &self.total).iter().try_for_each(|note| writeln!(out, "{note}"))
     }
 
@@ -140,7 +146,7 @@ impl<'a> Schedule<'a> {
         writeln!(out)
     }
 
-    /// Each edge, between places in the running order.
+    /// Each `after` edge, as a pair of indices into the steps.
     fn edges(&self) -> Vec<(usize, usize)> {
         let places: HashMap<_, _> = self.steps.iter().enumerate().map(|(index, step)| (&step.id, index)).collect();
         let pairs = self.steps.iter().enumerate().flat_map(|(to, step)| step.after.iter().map(move |id| (id, to)));

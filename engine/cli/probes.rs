@@ -5,6 +5,7 @@ use serde_json::json;
 use super::exit::{Exit, Outcome};
 use super::output::{self, Format};
 use crate::base::model::{Better, Kind, ProbeSpec};
+use crate::report::Table;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,7 +27,7 @@ pub fn run(args: Args) -> Outcome {
         (Format::Json, _) => output::json(&json!({ "probes": specs.into_iter().map(as_json).collect::<Vec<_>>() })),
         (Format::Text, Some(_)) => specs.into_iter().for_each(describe),
         (Format::Text, None) => {
-            columns(specs.iter().map(|spec| [spec.name.to_owned(), backends(spec), spec.summary.to_owned()]).collect());
+            print_rows(specs.iter().map(|spec| [spec.name.to_owned(), backends(spec), spec.summary.to_owned()]));
             output::progress("\n`echolock probes NAME` describes one, and `echolock run NAME` runs it.");
         }
     }
@@ -48,7 +49,7 @@ fn describe(spec: &ProbeSpec) {
                 format!("{} ({}{default})", param.help, kind(&param.kind)),
             ]
         };
-        columns(spec.params.iter().map(row).collect());
+        print_rows(spec.params.iter().map(row));
     }
     if !spec.metrics.is_empty() {
         output::line("\nMetrics:");
@@ -58,11 +59,11 @@ fn describe(spec: &ProbeSpec) {
                 .map_or("", |better| if better == Better::Higher { "higher is better" } else { "lower is better" });
             [format!("  {}", metric.name), metric.unit.to_owned(), better.to_owned(), metric.help.to_owned()]
         };
-        columns(spec.metrics.iter().map(row).collect());
+        print_rows(spec.metrics.iter().map(row));
     }
     if !spec.case_keys.is_empty() {
         output::line("\nCase keys, by which `expect` and `declared` select results:");
-        columns(spec.case_keys.iter().map(|(name, of)| [format!("  {name}"), kind(of)]).collect());
+        print_rows(spec.case_keys.iter().map(|(name, of)| [format!("  {name}"), kind(of)]));
     }
 }
 
@@ -82,13 +83,8 @@ fn kind(of: &Kind) -> String {
     }
 }
 
-fn columns<const N: usize>(rows: Vec<[String; N]>) {
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    for row in rows {
-        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:<width$}")).collect();
-        output::line(cells.join("  ").trim_end());
-    }
+fn print_rows<const N: usize>(rows: impl Iterator<Item = [String; N]>) {
+    output::line(Table::without_header(rows).text().trim_end());
 }
 
 fn as_json(spec: &ProbeSpec) -> serde_json::Value {

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::base::units::{counted, printable};
 use crate::plan::{Change, ChangeKind, Effect};
+use crate::report::Table;
 use crate::tools::diff::PlanChanges;
 
 /// A GitHub comment holds 65,536 characters.
@@ -94,11 +95,11 @@ fn row(change: &Change) -> String {
         (_, ChangeKind::Removed) => "removed",
         (_, ChangeKind::Changed) => "changed",
     };
-    format!("| {kind} | {} | {} | {old} | {new} |\n", code(change.entry.as_deref().unwrap_or("")), code(&change.what))
+    Table::markdown_row([kind.into(), code(change.entry.as_deref().unwrap_or("")), code(&change.what), old, new])
 }
 
 pub fn markdown(compared: &[PlanChanges]) -> String {
-    const HEAD: &str = "| Change | Entry | What | Old | New |\n|---|---|---|---|---|\n";
+    let header = Table::new(["Change", "Entry", "What", "Old", "New"], [""; 0]).markdown_header();
     if compared.is_empty() {
         return UNCHANGED.to_owned();
     }
@@ -112,7 +113,7 @@ pub fn markdown(compared: &[PlanChanges]) -> String {
     let (mut sections, mut bytes, mut shown) = (vec![String::new(); compared.len()], 0, 0);
     for (index, change) in &ranked {
         let head = if sections[*index].is_empty() {
-            format!("\n### {}\n\n{HEAD}", code(&compared[*index].plan))
+            format!("\n### {}\n\n{header}", code(&compared[*index].plan))
         } else {
             String::new()
         };

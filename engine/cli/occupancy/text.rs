@@ -39,15 +39,15 @@ pub fn name(fit: &Fit) -> String {
 
 /// A line for each. The name stands last, since it can be of any length.
 pub fn kernels(fits: &[Fit]) -> String {
-    let mut table = Table::new(["limited by"], ["block", "registers", "shared", "blocks/SM", "occupancy"]);
-    for Analysis { demand, result, .. } in fits.iter().map(|fit| &fit.analysis) {
+    let mut table = Table::new(["limited by"], ["block", "registers", "shared", "blocks/SM", "occupancy"])
+        .with_text_columns(["kernel"]);
+    for fit in fits {
+        let Analysis { demand, result, .. } = &fit.analysis;
         let figures = [demand.block.into(), demand.registers.into(), demand.shared_bytes, result.blocks_per_sm.into()];
-        table.row(
-            [limiters(result)].into_iter().chain(figures.map(|figure| figure.to_string())).chain([percent(result)]),
-        );
+        let figures = figures.map(|figure| figure.to_string());
+        table.row([limiters(result)].into_iter().chain(figures).chain([percent(result), name(fit)]));
     }
-    let names = ["kernel".to_owned()].into_iter().chain(fits.iter().map(name));
-    table.text().lines().zip(names).map(|(line, name)| format!("{line}  {name}")).collect::<Vec<_>>().join("\n")
+    table.text().trim_end().to_owned()
 }
 
 fn percent(result: &Occupancy) -> String {

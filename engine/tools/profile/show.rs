@@ -3,6 +3,7 @@
 use super::kernel::SHARES;
 use super::{Figure, Kernel, Profile};
 use crate::base::units::{counted, format_bytes, format_number, format_quantity, format_seconds, printable};
+use crate::report::Table;
 
 const BAR_CELLS: usize = 20;
 const LONGEST_NAME: usize = 160;
@@ -105,7 +106,8 @@ fn lines(pair: &Pair) -> Vec<String> {
     let launches =
         if kernel.launches > 1 { format!("  (median of {} launches)", kernel.launches) } else { String::new() };
     let mut lines = vec![printable(&name) + &launches];
-    lines.extend(rows.into_iter().map(|(label, text)| format!("  {label:<21}  {text}")));
+    let table = Table::without_header(rows.into_iter().map(|(label, text)| [format!("  {label}"), text]));
+    lines.extend(table.text().lines().map(String::from));
     lines.push(format!("  {}", kernel.reading.text));
     if !kernel.impossible.is_empty() {
         lines.push(format!(
