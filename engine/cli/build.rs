@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::exit::{Exit, Failure, OrExit, Outcome};
 use super::output::{self, Format};
 use super::supervise::refusal;
-use super::target::Target;
+use super::target::TargetArgs;
 use crate::base::model::Arch;
 use crate::base::units::counted;
 use crate::measure::backend::ptxas;
@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(long, value_delimiter = ',', conflicts_with = "target")]
     arch: Vec<Arch>,
     #[command(flatten)]
-    target: Target,
+    target: TargetArgs,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }
@@ -34,7 +34,7 @@ pub fn run(args: Args) -> Outcome {
     Ok(Exit::failed_if(built.iter().any(|kernel| kernel.status == Status::Failed)))
 }
 
-fn on_devices(target: &Target) -> Result<Vec<KernelResult>, Failure> {
+fn on_devices(target: &TargetArgs) -> Result<Vec<KernelResult>, Failure> {
     let stop = Stop::on_signals().or_exit(Exit::Unavailable)?;
     build::on_devices(&target.devices(&stop)?, &stop).map_err(refusal)
 }

@@ -35,7 +35,7 @@ fn public_commands() -> Command {
         .subcommands(all.get_subcommands().filter(|command| !command.is_hide_set()).cloned())
 }
 
-/// The commands parse these themselves, for better messages, so clap does not know their values.
+/// Gives clap the possible values of the options that the commands parse themselves, for better messages.
 fn with_known_words(command: Command) -> Command {
     command.mut_args(|arg| {
         let words = match arg.get_id().as_str() {

@@ -1,14 +1,14 @@
 //! `echolock env`: the machine and its devices, as a run's `env.json` has them.
 
 use super::exit::{Exit, Outcome};
-use super::machine::Machine;
+use super::machine::MachineArgs;
 use super::output;
 use crate::measure::host;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    machine: Machine,
+    machine: MachineArgs,
     /// Print NVML's answers instead, in the form of a sysroot's nvml.json
     #[arg(long, conflicts_with_all = ["backend", "device"])]
     nvml: bool,

@@ -5,7 +5,7 @@ use std::time::Instant;
 use serde::Serialize;
 
 use super::exit::{Exit, Failure, Outcome};
-use super::machine::Machine;
+use super::machine::MachineArgs;
 use super::output::{self, Format};
 use super::supervise::{percent, refusal, when_busy};
 use crate::base::model::{DeviceInfo, PciAddress, Policy, WhenBusy};
@@ -17,7 +17,7 @@ use crate::run::runner::{GuardedDevices, Locking, Stop};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    machine: Machine,
+    machine: MachineArgs,
     /// The utilisation over which the GPU counts as busy
     #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = percent)]
     max_busy: f64,

@@ -3,7 +3,7 @@
 use camino::Utf8PathBuf;
 
 use super::exit::{Exit, OrExit, Outcome};
-use super::machine::Machine;
+use super::machine::MachineArgs;
 use super::output;
 use crate::base::units::counted;
 use crate::tools::init::{self, Draft};
@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(long, value_name = "PERCENT", default_value = "10%", value_parser = margin)]
     margin: f64,
     #[command(flatten)]
-    machine: Machine,
+    machine: MachineArgs,
 }
 
 fn margin(text: &str) -> Result<f64, String> {

@@ -10,7 +10,7 @@ use super::{output, supervise};
 use crate::base::model::{Backend, DeviceSelector, WhenBusy};
 use crate::base::units::printable;
 use crate::run::runner::{self, Stop};
-use crate::tools::lab::{Bench, Lab, Settings, saved_machines};
+use crate::tools::lab::{JobSettings, Lab, Settings, saved_machines};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,7 +43,7 @@ pub struct Args {
 pub fn run(args: Args) -> Outcome {
     let stop = Stop::on_signals().or_exit(Exit::Unavailable)?;
     let params = [("seconds", args.seconds), ("peak_size", args.peak_size)];
-    let bench = Bench {
+    let jobs = JobSettings {
         params: params.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", value?))).collect(),
         out: args.out,
         backend: args.backend,
@@ -51,11 +51,11 @@ pub fn run(args: Args) -> Outcome {
         when_busy: args.when_busy,
         stop: stop.clone(),
     };
-    bench.check().map_err(|why| Exit::Usage.because(printable(&why)))?;
+    jobs.check().map_err(|why| Exit::Usage.because(printable(&why)))?;
     let saved = saved_machines(&args.env).map_err(|why| Exit::Usage.because(printable(&why)))?;
     // Without a CUDA device the explorer still has every architecture.
     let devices = runner::discover(Backend::Cuda, &stop).map(|found| found.devices).unwrap_or_default();
-    let lab = Lab::open(Settings { port: args.port.unwrap_or(0), devices, saved, bench }).map_err(|error| {
+    let lab = Lab::open(Settings { port: args.port.unwrap_or(0), devices, saved, jobs }).map_err(|error| {
         Exit::Unavailable.because(format_args!("cannot listen on 127.0.0.1: {error}; choose another --port"))
     })?;
     output::line(lab.url());

@@ -10,7 +10,7 @@ use crate::measure::host::{self, Root};
 use crate::run::runner;
 
 #[derive(clap::Args)]
-pub struct Machine {
+pub struct MachineArgs {
     /// Whose devices to look at: auto, cuda, wgpu or cpu
     #[arg(long, value_name = "B")]
     backend: Option<Backend>,
@@ -22,7 +22,7 @@ pub struct Machine {
     sysroot: Option<PathBuf>,
 }
 
-impl Machine {
+impl MachineArgs {
     pub fn root(&self) -> Result<Root, Failure> {
         Root::new(self.sysroot.as_deref()).or_exit(Exit::Usage)
     }

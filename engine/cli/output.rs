@@ -1,9 +1,9 @@
-//! Printing. Results go to stdout and all else to stderr, and a closed stream stops nothing, as `println!` would.
+//! Printing. Results go to stdout and all else to stderr. Unlike `println!`, these do not panic on a closed stream.
 
 use std::fmt::Display;
 use std::io::{self, Write};
 
-/// For a command that prints only these two.
+/// The `--format` of a command that prints only text or JSON.
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {
     #[default]

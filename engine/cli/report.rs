@@ -73,8 +73,8 @@ pub fn run(args: Args) -> Outcome {
         Err(runs) => runs.into_iter().map(Arc::new).collect(),
     };
     let summaries: Vec<&Summary> = runs.iter().map(|run| &run.summary).collect();
-    let home = runs[0].dir.as_deref().filter(|_| runs.len() == 1 && runs[0].plan.is_some() && args.out.is_none());
-    let plots = match home {
+    let run_dir = runs[0].dir.as_deref().filter(|_| runs.len() == 1 && runs[0].plan.is_some() && args.out.is_none());
+    let plots = match run_dir {
         Some(_) if args.template.is_some() => Plots::linked(record::PLOTS_DIR).named_after(template.name()),
         Some(_) => Plots::linked(record::PLOTS_DIR),
         None => plots_beside(args.out.as_deref()),
@@ -90,11 +90,11 @@ pub fn run(args: Args) -> Outcome {
         Format::Prometheus => data(report::prometheus(&summaries)),
     };
     if let Some(Err(why)) =
-        home.filter(|_| args.template.is_some()).map(|dir| Derived::plots_of(&page).write_files(dir))
+        run_dir.filter(|_| args.template.is_some()).map(|dir| Derived::plots_of(&page).write_files(dir))
     {
         output::warning(format_args!("the report's plots are missing: {why}; use --out"));
     }
-    deliver(&page, args.out.as_deref())?;
+    print_or_write(&page, args.out.as_deref())?;
     Ok(Exit::Ok)
 }
 
@@ -103,8 +103,8 @@ fn read_all(paths: &[Utf8PathBuf]) -> Result<Vec<Run>, Failure> {
     runs.into_iter().collect::<Result<_, _>>().or_exit(Exit::Usage)
 }
 
-/// Makes the run's derived files again where they are missing or behind its records. A run that is in flight, or is
-/// the Python echolock's, is left alone.
+/// Rewrites the run's derived files if they are missing or older than its records. A run that is still going, or that
+/// the Python echolock made, is left alone.
 fn refreshed(run: Run) -> Arc<Run> {
     let Some(dir) = run.dir.clone().filter(|dir| run.plan.is_some() && !store::is_live(dir)) else {
         return Arc::new(run);
@@ -120,13 +120,13 @@ fn plots_folder(out: &Utf8Path) -> String {
     format!("{}-plots", out.file_stem().unwrap_or("report"))
 }
 
-/// Where the plots of a page go that is written to `out`. A page that is printed has no place for them.
+/// Plots go in a folder beside `out`. A page that is printed has none.
 pub(super) fn plots_beside(out: Option<&Utf8Path>) -> Plots {
     out.map(|out| Plots::linked(&plots_folder(out))).unwrap_or_default()
 }
 
 /// Prints the page, or writes it and its plots.
-pub(super) fn deliver(page: &Page, out: Option<&Utf8Path>) -> Result<(), Failure> {
+pub(super) fn print_or_write(page: &Page, out: Option<&Utf8Path>) -> Result<(), Failure> {
     let text = page.text.strip_suffix('\n').unwrap_or(&page.text);
     let Some(out) = out else {
         output::line(text);

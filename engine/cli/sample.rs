@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::exit::{Exit, OrExit, Outcome};
-use super::machine::Machine;
+use super::machine::MachineArgs;
 use super::output;
 use crate::base::units::{format_seconds, parse_seconds};
 use crate::measure::host::sampler::{SHORTEST_PERIOD, Sampler};
@@ -19,7 +19,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = period)]
     every: Duration,
     #[command(flatten)]
-    machine: Machine,
+    machine: MachineArgs,
 }
 
 pub fn period(text: &str) -> Result<Duration, String> {

@@ -9,7 +9,7 @@ use super::display::Display;
 use super::exit::{Exit, OrExit, Outcome};
 use super::output::{self, Format};
 use super::supervise::{refusal, when_busy};
-use super::target::Target;
+use super::target::TargetArgs;
 use crate::base::model::{Fault, Policy, WhenBusy};
 use crate::base::units::{counted, format_seconds, printable};
 use crate::run::runner::{FaultResult, ProbeResult, Selftest, Stop, selftest_probes};
@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(value_name = "PROBE")]
     probes: Vec<String>,
     #[command(flatten)]
-    target: Target,
+    target: TargetArgs,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
     /// Where probes keep their files meanwhile [default: $TMPDIR, or /var/tmp]

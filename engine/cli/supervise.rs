@@ -1,4 +1,4 @@
-//! What `plan`, `run`, `grid` and `resume` share: the flags of a run, and the way from its end to an exit code.
+//! What `plan`, `run`, `grid` and `resume` share: the flags of a run, and how its end is printed and given an exit code.
 
 use camino::Utf8PathBuf;
 
@@ -75,15 +75,15 @@ fn amount(text: &str) -> Result<Amount, String> {
     }
 }
 
-/// A duration of more than nothing, in seconds.
+/// A positive duration, in seconds.
 pub fn seconds(text: &str) -> Result<f64, String> {
     let seconds = units::parse_seconds(text).map_err(|error| error.0)?;
     if seconds > 0.0 { Ok(seconds) } else { Err("it must be more than zero".into()) }
 }
 
 impl NewRunArgs {
-    /// The plan, with the flags in the place of its own settings.
-    fn amended(&self, mut plan: Plan) -> Plan {
+    /// The plan, with its own settings overridden by the flags.
+    fn with_overrides(&self, mut plan: Plan) -> Plan {
         let policy = &mut plan.policy;
         policy.when_busy = self.when_busy.unwrap_or(policy.when_busy);
         policy.max_busy_pct = self.max_busy.unwrap_or(policy.max_busy_pct);
@@ -92,12 +92,12 @@ impl NewRunArgs {
     }
 
     pub fn run_on(self, target: Target, plan: Plan, any_board: bool) -> Outcome {
-        let (plan, flags) = (self.amended(plan), self.supervise.for_hosts(any_board));
+        let (plan, flags) = (self.with_overrides(plan), self.supervise.for_hosts(any_board));
         hosts::supervise(|stop, observer| remote::run(plan, flags, target, &self.out, stop, observer))
     }
 
     pub fn run(self, plan: Plan, condition: Option<String>, any_board: bool) -> Outcome {
-        let plan = self.amended(plan);
+        let plan = self.with_overrides(plan);
         let new = NewRun { out: self.out, condition, any_board };
         self.supervise.supervise(|options, observer| runner::run(plan, &new, options, observer))
     }
@@ -122,17 +122,18 @@ impl SuperviseArgs {
         let ended = run(&options, &mut |notice| display.show(notice));
         drop(display);
         match ended {
-            Ok(finished) => Ok(conclude(finished)),
+            Ok(finished) => Ok(print_result(finished)),
             Err(error) => Err(refusal(error)),
         }
     }
 }
 
+/// The message and exit code for work that the runner did not start.
 pub fn refusal(error: Error) -> Failure {
     exit_for(&error).because(units::printable(&error.to_string()))
 }
 
-pub fn exit_for(error: &Error) -> Exit {
+fn exit_for(error: &Error) -> Exit {
     use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
     match error {
         Error::Refused(_) | Error::Store(store::Error::InUse(_)) => Exit::Refused,
@@ -147,7 +148,7 @@ pub fn exit_for(error: &Error) -> Exit {
     }
 }
 
-fn conclude(Finished { dir, stop_reason, summary }: Finished) -> Exit {
+fn print_result(Finished { dir, stop_reason, summary }: Finished) -> Exit {
     match &summary {
         Ok(summary) => _ = output::line(report::short_form(summary)),
         Err(why) => {

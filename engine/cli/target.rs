@@ -8,7 +8,7 @@ use crate::run::runner::{self, Notice, Stop};
 
 #[derive(clap::Args)]
 #[group(id = "target")]
-pub struct Target {
+pub struct TargetArgs {
     /// auto, cuda, wgpu (or vulkan) or cpu [default: auto]
     #[arg(long, value_name = "B")]
     backend: Option<Backend>,
@@ -17,8 +17,8 @@ pub struct Target {
     device: Vec<DeviceSelector>,
 }
 
-impl Target {
-    /// Says on stderr which they are.
+impl TargetArgs {
+    /// The chosen devices, which it also names on stderr.
     pub fn devices(&self, stop: &Stop) -> Result<Vec<DeviceInfo>, Failure> {
         let discovery = runner::discover(self.backend.unwrap_or(Backend::Auto), stop).map_err(refusal)?;
         let devices = runner::select(&discovery, &self.device).map_err(refusal)?;

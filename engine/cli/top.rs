@@ -6,7 +6,7 @@ use std::time::Duration;
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::exit::{Exit, Failure, OrExit, Outcome};
-use super::machine::Machine;
+use super::machine::MachineArgs;
 use super::profile::Profiling;
 use super::sample::period;
 use crate::base::units::printable;
@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     kmsg: Option<Utf8PathBuf>,
     #[command(flatten)]
-    machine: Machine,
+    machine: MachineArgs,
     /// The rest between two profiles
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = period, help_heading = "Profiling")]
     profile_every: Duration,
@@ -38,7 +38,7 @@ pub struct Args {
     profiling: Profiling,
 }
 
-/// A folder that is no run itself is taken for the `--out` of runs, which may not have begun.
+/// A folder that is not itself a run is taken as an `--out` folder, whose `latest` link need not exist yet.
 fn run_in(folder: &Utf8Path) -> Utf8PathBuf {
     let is_run =
         [record::MANIFEST_FILE, record::PROBE_FILE, record::SUMMARY_FILE].map(|file| folder.join(file).exists());

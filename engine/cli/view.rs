@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::exit::{Exit, Failure, OrExit};
 use super::output;
-use super::report::{deliver, plots_beside};
+use super::report::{plots_beside, print_or_write};
 use crate::base::units;
 use crate::report::{self, Document, Page};
 use crate::results::analysis::rounds::{Round, Rounds};
@@ -33,7 +33,7 @@ enum Format {
 }
 
 impl ViewArgs {
-    /// `lay_out` is told whether its plots will be seen.
+    /// `lay_out` makes the document, and is told whether this format shows plots.
     pub fn show<T: Serialize>(&self, data: &T, lay_out: impl FnOnce(&T, bool) -> Document) -> Result<(), Failure> {
         let out = self.out.as_deref();
         let by_extension = || clap::ValueEnum::from_str(out?.extension()?, true).ok();
@@ -44,7 +44,7 @@ impl ViewArgs {
             Format::Html => lay_out(data, true).html(),
             Format::Json => bare(serde_json::to_string_pretty(data).or_exit(Exit::Usage)?),
         };
-        deliver(&page, out)
+        print_or_write(&page, out)
     }
 }
 
@@ -55,7 +55,7 @@ pub fn rounds(read: Result<Rounds, store::Error>) -> Result<Vec<Round>, Failure>
     Ok(rounds.list)
 }
 
-/// A percentage, as a share.
+/// Parses `2%` as 0.02.
 pub fn threshold(text: &str) -> Result<f64, String> {
     match units::parse_percent(text).map_err(|error| error.0)? {
         percent if (0.0..100.0).contains(&percent) => Ok(percent / 100.0),

@@ -40,8 +40,8 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     extract: Option<PathBuf>,
     /// Say whether it loads on a target (sm_121, gfx1151) or on a device: here, an index, a UUID or a PCI address
-    #[arg(long = "for", value_name = "GPU", value_parser = wanted, num_args = 0..=1, default_missing_value = "here")]
-    gpu: Option<Wanted>,
+    #[arg(long = "for", value_name = "GPU", value_parser = gpu_arg, num_args = 0..=1, default_missing_value = "here")]
+    gpu: Option<GpuArg>,
     /// The driver to judge by, as its CUDA version (13.0) or its own (580.65). By default a device's own
     #[arg(long, value_name = "VERSION", requires = "gpu", value_parser = Version::of_driver)]
     driver: Option<Version>,
@@ -59,18 +59,18 @@ pub struct Args {
 }
 
 #[derive(Clone)]
-enum Wanted {
+enum GpuArg {
     Target(Target),
     Device(Option<DeviceSelector>),
 }
 
-fn wanted(text: &str) -> Result<Wanted, String> {
+fn gpu_arg(text: &str) -> Result<GpuArg, String> {
     // No machine has 50 GPUs, and no architecture that matters is older than sm_50.
     let is_index = text.trim().parse::<u16>().is_ok_and(|number| number < 50);
     match (text.parse(), text.parse()) {
-        _ if text.trim().eq_ignore_ascii_case("here") => Ok(Wanted::Device(None)),
-        (Ok(target), _) if !is_index => Ok(Wanted::Target(target)),
-        (_, Ok(device)) => Ok(Wanted::Device(Some(device))),
+        _ if text.trim().eq_ignore_ascii_case("here") => Ok(GpuArg::Device(None)),
+        (Ok(target), _) if !is_index => Ok(GpuArg::Target(target)),
+        (_, Ok(device)) => Ok(GpuArg::Device(Some(device))),
         _ => {
             Err("give a target such as sm_121 or gfx1151, or a device: here, an index, a UUID or a PCI address".into())
         }
@@ -81,11 +81,11 @@ impl Args {
     fn gpu(&self) -> Result<Option<Gpu>, Failure> {
         let gpu = match &self.gpu {
             None => return Ok(None),
-            Some(Wanted::Target(_)) if self.env.is_some() => {
+            Some(GpuArg::Target(_)) if self.env.is_some() => {
                 return Err(Exit::Usage.because("with --env, --for names one of its devices, such as 0"));
             }
-            Some(Wanted::Target(target)) => Gpu { target: target.clone(), driver: None },
-            Some(Wanted::Device(device)) => TargetGpu { device: device.as_ref(), env: self.env.as_deref() }
+            Some(GpuArg::Target(target)) => Gpu { target: target.clone(), driver: None },
+            Some(GpuArg::Device(device)) => TargetGpu { device: device.as_ref(), env: self.env.as_deref() }
                 .gpu()
                 .map_err(|error| refusal(error).with_advice("With no device, name a target: --for sm_121"))?,
         };

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
-use super::folder::Folder;
-use super::{Answer, invalid, not_found};
+use super::folder::RunFolder;
+use super::{HttpResult, invalid, not_found};
 use crate::base::model::DeviceInfo;
 use crate::results::store;
 use crate::tools::occupancy::{Analysis, Demand, Limits, MAX_REGISTERS, analyse};
@@ -39,14 +39,15 @@ pub struct Machine {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Question {
+pub struct ExploreRequest {
     source: Source,
     block: u32,
     registers: u32,
     shared_bytes: u32,
 }
 
-/// The occupancy at each value of one demand at which it changes, and at the last.
+/// Occupancy against one of block size, registers or shared memory. It has only the points where that changes, and the
+/// last.
 type Curve = Vec<(u32, f64)>;
 
 #[derive(Serialize)]
@@ -82,7 +83,7 @@ fn curve(limits: &Limits, values: impl Iterator<Item = u32>, demand: impl Fn(u32
 }
 
 impl Explorer {
-    pub fn machines(&self, folder: &Folder) -> Vec<Machine> {
+    pub fn machines(&self, folder: &RunFolder) -> Vec<Machine> {
         let of_device = |source, group, device: &DeviceInfo, place: &str| {
             let limits = Limits::of_device(device).ok()?;
             Some(Machine { source, group, label: format!("{} (sm_{}){place}", device.name, limits.sm), limits })
@@ -108,7 +109,7 @@ impl Explorer {
         all
     }
 
-    fn limits(&self, source: &Source, folder: &Folder) -> Answer<Limits> {
+    fn limits(&self, source: &Source, folder: &RunFolder) -> HttpResult<Limits> {
         let device = match source {
             Source::Arch(sm) => return Limits::of_sm(*sm).map_err(invalid),
             Source::Device(at) => self.devices.get(*at).cloned(),
@@ -118,19 +119,19 @@ impl Explorer {
         Limits::of_device(&device.ok_or_else(|| not_found("machine"))?).map_err(invalid)
     }
 
-    pub fn explore(&self, question: &Question, folder: &Folder) -> Answer<Exploration> {
-        let limits = self.limits(&question.source, folder)?;
+    pub fn explore(&self, request: &ExploreRequest, folder: &RunFolder) -> HttpResult<Exploration> {
+        let limits = self.limits(&request.source, folder)?;
         let (most_threads, most_shared) = (limits.max_threads_per_block, limits.shared_bytes_per_block_optin);
         for (name, value, least, most) in [
-            ("block", question.block, 1, most_threads),
-            ("registers", question.registers, 1, MAX_REGISTERS),
-            ("shared_bytes", question.shared_bytes, 0, most_shared),
+            ("block", request.block, 1, most_threads),
+            ("registers", request.registers, 1, MAX_REGISTERS),
+            ("shared_bytes", request.shared_bytes, 0, most_shared),
         ] {
             if !(least..=most).contains(&value) {
                 return Err(invalid(format_args!("{name} must be from {least} to {most}")));
             }
         }
-        let demand = Demand::new(question.block, question.registers, question.shared_bytes.into());
+        let demand = Demand::new(request.block, request.registers, request.shared_bytes.into());
         // Occupancy changes just past a whole number of units.
         let step = most_shared.div_ceil(SHARED_POINTS).next_multiple_of(limits.shared_unit_bytes);
         let sizes = [0].into_iter().chain((1..most_shared).step_by(step as usize)).chain([most_shared]);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, invalid, not_found};
+use super::{HttpResult, invalid, not_found};
 use crate::base::model::DeviceInfo;
 use crate::probes;
 use crate::report::{self, Plots, Template};
@@ -18,23 +18,23 @@ const MOST_LISTED: usize = 200;
 /// `compare`'s own default.
 const THRESHOLD: f64 = 0.02;
 
-pub struct Folder(pub Utf8PathBuf);
+pub struct RunFolder(pub Utf8PathBuf);
 
 #[derive(Deserialize)]
 struct Named {
     name: String,
 }
 
-/// The little of a manifest that the list shows.
+/// The few fields of a manifest that the list shows.
 #[derive(Deserialize)]
-struct Heading {
+struct ManifestHead {
     status: RunStatus,
     plan: Named,
     devices: Vec<Named>,
 }
 
 #[derive(Serialize)]
-pub struct Listed {
+pub struct ListedRun {
     name: String,
     plan: Option<String>,
     device: Option<String>,
@@ -44,15 +44,15 @@ pub struct Listed {
 #[derive(Serialize)]
 pub struct Listing {
     folder: Utf8PathBuf,
-    runs: Vec<Listed>,
+    runs: Vec<ListedRun>,
     /// How many older ones there are.
     unlisted: usize,
 }
 
-impl Folder {
-    /// The run of this name. It is a directory right inside the folder, and neither it nor a file in it is a link, which
-    /// could lead outside.
-    fn run(&self, name: &str) -> Answer<Utf8PathBuf> {
+impl RunFolder {
+    /// The run of this name. It must be a directory right inside the folder, and neither it nor a file in it may be a
+    /// link, which could lead outside.
+    fn run(&self, name: &str) -> HttpResult<Utf8PathBuf> {
         let dir = self.0.join(name);
         let is_plain = || {
             let is_dir = dir.file_name() == Some(name) && dir.symlink_metadata().ok()?.is_dir();
@@ -81,13 +81,13 @@ impl Folder {
         let unlisted = names.split_off(names.len().min(MOST_LISTED)).len();
         let listed = |name: String| {
             let dir = self.0.join(&name);
-            let heading = store::read_json::<Heading>(&dir.join(record::MANIFEST_FILE)).ok();
-            let status = heading.as_ref().map(|heading| match heading.status {
+            let head = store::read_json::<ManifestHead>(&dir.join(record::MANIFEST_FILE)).ok();
+            let status = head.as_ref().map(|head| match head.status {
                 RunStatus::Running if !store::is_live(&dir) => RunStatus::Interrupted,
                 status => status,
             });
-            let device = heading.as_ref().and_then(|heading| Some(heading.devices.first()?.name.clone()));
-            Listed { name, plan: heading.map(|heading| heading.plan.name), device, status }
+            let device = head.as_ref().and_then(|head| Some(head.devices.first()?.name.clone()));
+            ListedRun { name, plan: head.map(|head| head.plan.name), device, status }
         };
         Listing { folder: self.0.clone(), runs: names.into_iter().map(listed).collect(), unlisted }
     }
@@ -97,12 +97,12 @@ impl Folder {
         env.into_iter().flat_map(|env| env.devices).map(|device| device.info).collect()
     }
 
-    pub fn report(&self, name: &str) -> Answer<String> {
+    pub fn report(&self, name: &str) -> HttpResult<String> {
         let run = Arc::new(report::read(&self.run(name)?).map_err(invalid)?);
         Ok(Template::standard().into_html().render(&[run], Plots::default()).map_err(invalid)?.text)
     }
 
-    pub fn comparison(&self, base: &str, new: &str) -> Answer<String> {
+    pub fn comparison(&self, base: &str, new: &str) -> HttpResult<String> {
         let read = |name| Ok(Rounds::read(&[self.run(name)?], probes::registry()).map_err(invalid)?.list);
         let (base, new): (Vec<_>, Vec<_>) = (read(base)?, read(new)?);
         let new = new.first().ok_or_else(|| not_found("run in the folder"))?;

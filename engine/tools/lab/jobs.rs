@@ -8,18 +8,18 @@ use camino::Utf8PathBuf;
 use oxhttp::model::StatusCode;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Refusal, invalid};
+use super::{HttpError, HttpResult, invalid};
 use crate::base::model::{Backend, DeviceSelector, Finding, IDLE, Plan, WhenBusy};
 use crate::plan::{self, Single};
 use crate::probes::{self, workload};
 use crate::run::runner::{self, Finished, NewRun, Notice, Options, Stop};
 
 /// What the command line fixes for every job.
-pub struct Bench {
+pub struct JobSettings {
     pub out: Utf8PathBuf,
-    /// The one that the page starts with.
+    /// The backend that the page starts with.
     pub backend: Backend,
-    /// Of that backend.
+    /// Applies only to jobs on that backend.
     pub device: Option<DeviceSelector>,
     pub when_busy: WhenBusy,
     /// The workload's parameters that are not knobs, each as `name=value`.
@@ -27,12 +27,12 @@ pub struct Bench {
     pub stop: Stop,
 }
 
-/// The probe's spec holds each to its bounds.
+/// The workload's parameters that the page sets. The probe's spec checks their bounds.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Knobs {
     backend: Backend,
-    /// 1 is streaming.
+    /// 1 reads every element in order.
     stride: u32,
     width: u32,
     block: u32,
@@ -53,7 +53,7 @@ struct Row {
 #[derive(Clone, Serialize)]
 pub struct State {
     backend: Backend,
-    /// What the job in flight is doing.
+    /// What the running job is doing.
     running: Option<String>,
     /// Why the last job left no row.
     problem: Option<String>,
@@ -61,11 +61,11 @@ pub struct State {
 }
 
 pub struct Jobs {
-    bench: Bench,
+    settings: JobSettings,
     state: Mutex<State>,
 }
 
-impl Bench {
+impl JobSettings {
     fn plan(&self, backend: Backend, knobs: Vec<String>) -> Result<Plan, String> {
         let single = Single {
             probe: workload::SPEC.name.clone(),
@@ -80,7 +80,7 @@ impl Bench {
         Ok(plan)
     }
 
-    /// Whether its own parameters are sound.
+    /// Checks `params`, so that a bad one is refused before the lab starts.
     pub fn check(&self) -> Result<(), String> {
         self.plan(self.backend, Vec::new()).map(drop)
     }
@@ -112,10 +112,10 @@ fn row(knobs: Knobs, Finished { dir, summary, .. }: Finished) -> Result<Row, Str
 }
 
 impl Jobs {
-    pub fn new(bench: Bench) -> Self {
+    pub fn new(settings: JobSettings) -> Self {
         Self {
-            state: Mutex::new(State { backend: bench.backend, running: None, problem: None, rows: Vec::new() }),
-            bench,
+            state: Mutex::new(State { backend: settings.backend, running: None, problem: None, rows: Vec::new() }),
+            settings,
         }
     }
 
@@ -131,11 +131,11 @@ impl Jobs {
         self.lock().running.is_some()
     }
 
-    pub fn start(self: &Arc<Self>, knobs: Knobs) -> Answer<State> {
-        let plan = self.bench.plan(knobs.backend, knobs.params()).map_err(invalid)?;
+    pub fn start(self: &Arc<Self>, knobs: Knobs) -> HttpResult<State> {
+        let plan = self.settings.plan(knobs.backend, knobs.params()).map_err(invalid)?;
         let mut state = self.lock();
         if state.running.is_some() {
-            return Err(Refusal(StatusCode::CONFLICT, "a job is running, and the lab runs one at a time".into()));
+            return Err(HttpError(StatusCode::CONFLICT, "a job is running, and the lab runs one at a time".into()));
         }
         (state.running, state.problem) = (Some("Starting".into()), None);
         let jobs = self.clone();
@@ -153,8 +153,8 @@ impl Jobs {
     }
 
     fn run(&self, plan: Plan, knobs: Knobs) -> Result<Row, String> {
-        let new = NewRun { out: self.bench.out.clone(), condition: Some(IDLE.into()), any_board: false };
-        let options = Options { stop: self.bench.stop.clone(), ..Options::default() };
+        let new = NewRun { out: self.settings.out.clone(), condition: Some(IDLE.into()), any_board: false };
+        let options = Options { stop: self.settings.stop.clone(), ..Options::default() };
         let mut observer = |notice: Notice| {
             let doing = match notice {
                 Notice::Note(text) => text.to_owned(),

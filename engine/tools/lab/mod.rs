@@ -1,9 +1,9 @@
 //! The lab: a page on loopback with an occupancy explorer, the workload's knobs, and the run folder.
 //!
-//! A request gets past `door` only with the token. It can then name numbers and choices, and a run in the folder, and
+//! A request gets past `auth` only with the token. It can then name numbers and choices, and a run in the folder, and
 //! nothing else: no code, command or path.
 
-mod door;
+mod auth;
 mod explorer;
 mod folder;
 mod jobs;
@@ -19,11 +19,11 @@ use percent_encoding::percent_decode_str;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use door::Door;
+use auth::Auth;
 use explorer::Explorer;
 pub use explorer::saved_machines;
-use folder::Folder;
-pub use jobs::Bench;
+use folder::RunFolder;
+pub use jobs::JobSettings;
 use jobs::Jobs;
 
 use crate::base::assets;
@@ -35,7 +35,7 @@ const MOST_CONNECTIONS: usize = 256;
 
 const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
                            frame-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
-/// A report holds users' text. It is escaped, and could run nothing if it were not.
+/// A report holds users' text. That is escaped, and this policy also keeps any script in it from running.
 const REPORT_POLICY: &str = "sandbox; default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'self'";
 
 pub struct Settings {
@@ -45,29 +45,29 @@ pub struct Settings {
     pub devices: Vec<DeviceInfo>,
     /// Those of saved machines, each with the name of its file.
     pub saved: Vec<(String, DeviceInfo)>,
-    pub bench: Bench,
+    pub jobs: JobSettings,
 }
 
 pub struct Lab {
-    door: Door,
+    auth: Auth,
     explorer: Explorer,
-    folder: Folder,
+    folder: RunFolder,
     jobs: Arc<Jobs>,
     port: u16,
 }
 
-/// Why a request gets no answer, in words for the page to show.
+/// A status, and a message for the page to show.
 #[derive(Debug)]
-struct Refusal(StatusCode, String);
+struct HttpError(StatusCode, String);
 
-type Answer<T> = Result<T, Refusal>;
+type HttpResult<T> = Result<T, HttpError>;
 
-fn invalid(why: impl ToString) -> Refusal {
-    Refusal(StatusCode::BAD_REQUEST, why.to_string())
+fn invalid(why: impl ToString) -> HttpError {
+    HttpError(StatusCode::BAD_REQUEST, why.to_string())
 }
 
-fn not_found(what: &str) -> Refusal {
-    Refusal(StatusCode::NOT_FOUND, format!("there is no such {what}"))
+fn not_found(what: &str) -> HttpError {
+    HttpError(StatusCode::NOT_FOUND, format!("there is no such {what}"))
 }
 
 fn respond(kind: &'static str, policy: &'static str, body: impl Into<Body>) -> Response<Body> {
@@ -85,7 +85,7 @@ fn respond(kind: &'static str, policy: &'static str, body: impl Into<Body>) -> R
     response
 }
 
-fn json(value: &impl Serialize) -> Answer<Response<Body>> {
+fn json(value: &impl Serialize) -> HttpResult<Response<Body>> {
     Ok(respond("application/json", PAGE_POLICY, serde_json::to_vec(value).map_err(invalid)?))
 }
 
@@ -93,7 +93,7 @@ fn report(html: String) -> Response<Body> {
     respond("text/html; charset=utf-8", REPORT_POLICY, html)
 }
 
-fn asset(name: &str) -> Answer<Response<Body>> {
+fn asset(name: &str) -> HttpResult<Response<Body>> {
     let kind = match name.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",
@@ -104,11 +104,14 @@ fn asset(name: &str) -> Answer<Response<Body>> {
     Ok(respond(kind, PAGE_POLICY, text))
 }
 
-fn typed<T: DeserializeOwned>(request: &mut Request<Body>) -> Answer<T> {
+fn json_body<T: DeserializeOwned>(request: &mut Request<Body>) -> HttpResult<T> {
     let mut body = Vec::new();
     request.body_mut().take(MOST_BODY_BYTES + 1).read_to_end(&mut body).map_err(invalid)?;
     if body.len() as u64 > MOST_BODY_BYTES {
-        return Err(Refusal(StatusCode::PAYLOAD_TOO_LARGE, format!("a request holds at most {MOST_BODY_BYTES} bytes")));
+        return Err(HttpError(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("a request holds at most {MOST_BODY_BYTES} bytes"),
+        ));
     }
     serde_json::from_slice(&body).map_err(invalid)
 }
@@ -119,15 +122,15 @@ impl Lab {
         // The server does not tell which port it was given, so a free one is found first.
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, settings.port))?.local_addr()?;
         let lab = Arc::new(Self {
-            door: Door::new()?,
+            auth: Auth::new()?,
             explorer: Explorer { devices: settings.devices, saved: settings.saved },
-            folder: Folder(settings.bench.out.clone()),
-            jobs: Arc::new(Jobs::new(settings.bench)),
+            folder: RunFolder(settings.jobs.out.clone()),
+            jobs: Arc::new(Jobs::new(settings.jobs)),
             port: address.port(),
         });
         let serving = lab.clone();
         let answer = move |request: &mut Request<Body>| {
-            serving.answer(request).unwrap_or_else(|Refusal(status, why)| {
+            serving.answer(request).unwrap_or_else(|HttpError(status, why)| {
                 let mut response = respond("text/plain; charset=utf-8", PAGE_POLICY, why);
                 *response.status_mut() = status;
                 response
@@ -141,25 +144,25 @@ impl Lab {
         self.port
     }
 
-    /// With the token, and so for the user's eyes alone.
+    /// It holds the token, so show it only to the user.
     pub fn url(&self) -> String {
-        format!("http://127.0.0.1:{}/{}/", self.port, self.door.token())
+        format!("http://127.0.0.1:{}/{}/", self.port, self.auth.token())
     }
 
     pub fn is_running_a_job(&self) -> bool {
         self.jobs.is_running()
     }
 
-    fn answer(&self, request: &mut Request<Body>) -> Answer<Response<Body>> {
-        let path = self.door.admit(request)?;
+    fn answer(&self, request: &mut Request<Body>) -> HttpResult<Response<Body>> {
+        let path = self.auth.authorize(request)?;
         let parts: Vec<_> = path.split('/').map(|part| percent_decode_str(part).decode_utf8_lossy()).collect();
         let parts: Vec<&str> = parts.iter().map(AsRef::as_ref).collect();
         match (request.method().clone(), &parts[..]) {
             (Method::GET, [""]) => asset("index.html"),
             (Method::GET, ["machines"]) => json(&self.explorer.machines(&self.folder)),
-            (Method::POST, ["occupancy"]) => json(&self.explorer.explore(&typed(request)?, &self.folder)?),
+            (Method::POST, ["occupancy"]) => json(&self.explorer.explore(&json_body(request)?, &self.folder)?),
             (Method::GET, ["jobs"]) => json(&self.jobs.state()),
-            (Method::POST, ["jobs"]) => json(&self.jobs.start(typed(request)?)?),
+            (Method::POST, ["jobs"]) => json(&self.jobs.start(json_body(request)?)?),
             (Method::GET, ["runs"]) => json(&self.folder.list()),
             (Method::GET, ["runs", name]) => self.folder.report(name).map(report),
             (Method::GET, ["compare", base, new]) => self.folder.comparison(base, new).map(report),

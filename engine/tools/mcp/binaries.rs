@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::reply::{Page, short};
-use super::{Call, Question};
+use super::{Call, ToolArgs};
 use crate::base::model::Arch;
 use crate::tools::codeobj::{Gpu, Options, Version, demangle};
 use crate::tools::inspect::{self, Launch, Selection, Survey};
@@ -22,18 +22,19 @@ use crate::tools::target_gpu::TargetGpu;
 
 const MOST_WARNINGS: usize = 5;
 
-/// What tells a file from any other, and from itself before a change.
+/// Identifies one version of one file: its path; its device, inode and size; and its change time.
 type Stamp = (PathBuf, [u64; 3], [i64; 2]);
 
-/// The file that was read last, so that its next page costs nothing. Its lock also keeps readings from adding up.
+/// The file that was read last, so that its next page needs no second read. The lock also lets only one call read at a
+/// time, which bounds the memory in use.
 #[derive(Default)]
-pub struct LastRead(Mutex<Option<(Stamp, Arc<Survey>)>>);
+pub struct SurveyCache(Mutex<Option<(Stamp, Arc<Survey>)>>);
 
 fn read(path: &Path, call: &Call) -> Result<Arc<Survey>> {
     let stamp =
         |file: Metadata| (path.to_owned(), [file.dev(), file.ino(), file.len()], [file.ctime(), file.ctime_nsec()]);
     let stamp = path.metadata().ok().filter(Metadata::is_file).map(stamp);
-    let mut last = call.last_read.0.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut last = call.cache.0.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some((_, survey)) = last.as_ref().filter(|(of, _)| Some(of) == stamp.as_ref()) {
         return Ok(survey.clone());
     }
@@ -81,7 +82,7 @@ pub struct Inspect {
     limit: Option<usize>,
 }
 
-impl Question for Inspect {
+impl ToolArgs for Inspect {
     const NAME: &str = "inspect";
     const DESCRIPTION: &str = "The GPU code in a binary, read without running it. With only a path, a summary by \
         target. With target, kernel, offset or limit, a page of kernels with their registers, shared memory, stack, \
@@ -171,7 +172,7 @@ impl Occupancy {
     }
 }
 
-impl Question for Occupancy {
+impl ToolArgs for Occupancy {
     const NAME: &str = "occupancy";
     const DESCRIPTION: &str = "How many blocks of a CUDA kernel one SM holds, what limits them, and the smallest \
         change that would raise that. From figures, or from the kernels of a binary.";

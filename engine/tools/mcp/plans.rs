@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::reply::Page;
-use super::{Call, Question};
+use super::{Call, ToolArgs};
 use crate::plan::{Disk, Loader};
 use crate::run::plan_file::{self, Checked};
 use crate::tools::diff;
@@ -41,7 +41,7 @@ pub struct Check {
     limit: Option<usize>,
 }
 
-impl Question for Check {
+impl ToolArgs for Check {
     const NAME: &str = "check";
     const DESCRIPTION: &str = "Validates an echolock plan: each fault with its file, line and column, or else the \
         plan's entries and about how long it would run.";
@@ -71,7 +71,7 @@ pub struct Diff {
     limit: Option<usize>,
 }
 
-impl Question for Diff {
+impl ToolArgs for Diff {
     const NAME: &str = "diff";
     const DESCRIPTION: &str = "What a change to an echolock plan means, once includes, defaults and variables are \
         resolved: entries, parameters and limits, and whether a limit was loosened or a new program would run.";

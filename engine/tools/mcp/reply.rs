@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-/// Of JSON. A page ends early to stay within it.
+/// The size limit of a reply as JSON. A page ends early to stay within it.
 const MOST_BYTES: usize = 16_000;
 const USUAL_ITEMS: usize = 20;
 const MOST_ITEMS: usize = 200;

@@ -7,14 +7,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::reply::Page;
-use super::{Call, Question};
+use super::{Call, ToolArgs};
 use crate::report;
 use crate::results::record::RunResult;
 
-/// The gravest come first, so those that are left out matter least.
+/// Findings are sorted by severity, so the least severe are left out.
 const MOST_FINDINGS: usize = 15;
 
-/// Refuses a pipe or a device: one could block for ever, and `/dev/stdin` is the protocol's.
+/// Refuses a pipe or a device: one could block for ever, and `/dev/stdin` carries the protocol.
 pub fn on_disk(path: &Utf8Path) -> Result<&Utf8Path> {
     ensure!(!path.exists() || path.is_dir() || path.is_file(), "{path} is neither a folder nor a regular file");
     Ok(path)
@@ -44,7 +44,7 @@ fn brief(result: &RunResult) -> Value {
     })
 }
 
-impl Question for Summary {
+impl ToolArgs for Summary {
     const NAME: &str = "summary";
     const DESCRIPTION: &str = "What an echolock run measured: its status, its findings with the gravest first, and a \
         page of results, each with its median, its interval and whether its oracle verified it.";

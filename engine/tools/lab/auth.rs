@@ -9,25 +9,26 @@ use oxhttp::model::header::{HOST, ORIGIN};
 use oxhttp::model::uri::Authority;
 use oxhttp::model::{Body, Request, StatusCode};
 
-use super::{Answer, Refusal};
+use super::{HttpError, HttpResult};
 
-pub struct Door {
+pub struct Auth {
     token: String,
 }
 
-/// On any port, since an ssh tunnel may begin on another. Any other name is a site's, pointed here by its DNS.
+/// Any port is allowed, since an ssh tunnel may listen on another. Any other host name could be a web site's whose DNS
+/// points here (DNS rebinding).
 fn is_loopback(host: &str) -> bool {
     let names = |authority: Authority| ["127.0.0.1", "localhost", "[::1]"].contains(&&*authority.host().to_lowercase());
     !host.contains('@') && host.parse().is_ok_and(names)
 }
 
-/// Takes as long wherever the two differ.
-fn is_same(given: &str, token: &str) -> bool {
+/// Takes the same time wherever the two differ, so that timing does not give the token away.
+fn constant_time_eq(given: &str, token: &str) -> bool {
     let differences = given.bytes().zip(token.bytes()).fold(0, |sum, (a, b)| sum | std::hint::black_box(a ^ b));
     given.len() == token.len() && differences == 0
 }
 
-impl Door {
+impl Auth {
     pub fn new() -> io::Result<Self> {
         let mut bytes = [0; 16];
         File::open("/dev/urandom")?.read_exact(&mut bytes)?;
@@ -38,9 +39,9 @@ impl Door {
         &self.token
     }
 
-    /// The request's path after the token and its slash.
-    pub fn admit(&self, request: &Request<Body>) -> Answer<String> {
-        let forbidden = |why: &str| Refusal(StatusCode::FORBIDDEN, why.into());
+    /// Checks the host, the origin and the token. Returns the request's path after the token and its slash.
+    pub fn authorize(&self, request: &Request<Body>) -> HttpResult<String> {
+        let forbidden = |why: &str| HttpError(StatusCode::FORBIDDEN, why.into());
         let host = request.headers().get(HOST).and_then(|host| host.to_str().ok()).filter(|host| is_loopback(host));
         let host =
             host.ok_or_else(|| forbidden("the lab answers only as 127.0.0.1 or localhost; use an ssh tunnel"))?;
@@ -48,7 +49,7 @@ impl Door {
             return Err(forbidden("the lab answers only its own page"));
         }
         match request.uri().path().strip_prefix('/').and_then(|path| path.split_once('/')) {
-            Some((token, rest)) if is_same(token, &self.token) => Ok(rest.to_owned()),
+            Some((token, rest)) if constant_time_eq(token, &self.token) => Ok(rest.to_owned()),
             _ => {
                 Err(forbidden("open the whole address that `echolock lab` printed, with its token and its last slash"))
             }
