@@ -8,9 +8,11 @@ use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
+use strum::VariantNames;
 
 use super::exit::{Exit, OrExit, Outcome};
 use super::{Cli, output};
+use crate::base::model::WhenBusy;
 
 const EXITS: [(&str, &str); 6] = [
     ("0", "Everything asked for was measured, and held."),
@@ -40,7 +42,7 @@ fn with_known_words(command: Command) -> Command {
     command.mut_args(|arg| {
         let words = match arg.get_id().as_str() {
             "backend" => vec!["auto", "cuda", "wgpu", "cpu"],
-            "when_busy" => vec!["refuse", "wait", "quiet", "share"],
+            "when_busy" => WhenBusy::VARIANTS.to_vec(),
             "probe" | "probes" => crate::probes::registry().names().collect(),
             _ => return arg,
         };

@@ -73,17 +73,6 @@ impl LoadThreads {
     }
 }
 
-/// The word by which a plan asks for this kind of load.
-pub fn name(kind: &LoadKind) -> &'static str {
-    match kind {
-        LoadKind::Cpu { .. } => "cpu",
-        LoadKind::Mem { .. } => "mem",
-        LoadKind::Io { .. } => "io",
-        LoadKind::Gpu { .. } => "gpu",
-        LoadKind::Command { .. } => "command",
-    }
-}
-
 /// Runs a load in this process. It returns only with the reason why it cannot go on.
 pub fn run(task: &LoadTask, send: &mut dyn FnMut(LoadReport)) -> anyhow::Result<Infallible> {
     if !task.load.cpus.is_empty() {

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use super::child::Child;
 use super::worker_status::WorkerStatus;
+use crate::base::model::LoadName;
 use crate::base::units::format_seconds;
 use crate::results::record::Event;
-use crate::run::load::{self, LoadReport, LoadTask};
+use crate::run::load::{LoadReport, LoadTask};
 use crate::run::worker::{Message, Task};
 
 /// A load reports four times a second. One that is silent for this long is stopped or stuck.
@@ -17,7 +18,7 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(5);
 pub struct RunningLoads(Vec<RunningLoad>);
 
 struct RunningLoad {
-    name: &'static str,
+    name: LoadName,
     child: Child,
     pid: Option<u32>,
     report: Option<LoadReport>,
@@ -29,7 +30,7 @@ struct RunningLoad {
 
 impl RunningLoads {
     pub fn start(&mut self, task: LoadTask) -> io::Result<()> {
-        let name = load::name(&task.load.kind);
+        let name = LoadName::from(&task.load.kind);
         self.0.push(RunningLoad {
             name,
             child: Child::spawn(&Task::Load(Box::new(task)))?,
@@ -80,7 +81,7 @@ impl RunningLoads {
         let event = |load: &RunningLoad| {
             let LoadReport { achieved, target, unit, on_target, detail } = load.report.clone()?;
             let on_target = on_target && (load.exit_expected || load.shortfall().is_none()) && !load.child.has_ended();
-            Some(Event::Load { load: load.name.into(), achieved, target, unit, on_target, detail })
+            Some(Event::Load { load: load.name.to_string(), achieved, target, unit, on_target, detail })
         };
         self.0.iter().filter_map(event).collect()
     }

@@ -2,8 +2,8 @@
 //! if each stayed so.
 
 use super::CellContext;
-use crate::base::model::{LoadKind, StepStatus};
-use crate::run::load::{self, LoadTask};
+use crate::base::model::{LoadKind, LoadName, StepStatus};
+use crate::run::load::LoadTask;
 use crate::run::runner::event_loop::EventLoop;
 use crate::run::runner::journal::StepOutcome;
 use crate::run::runner::{TICK, duration};
@@ -39,7 +39,7 @@ pub fn warm_up(run: &mut EventLoop, cell: &CellContext) -> StepOutcome {
         };
         limit_s = limit_s.max(ramp_s(&task));
         if let Err(error) = run.loads.start(task) {
-            let name = load::name(&load.kind);
+            let name = LoadName::from(&load.kind);
             return StepOutcome::new(StepStatus::Error, format!("cannot start the {name} load: {error}"));
         }
     }
