@@ -11,7 +11,7 @@ use super::supervise::{percent, refusal, when_busy};
 use crate::base::model::{DeviceInfo, PciAddress, Policy, WhenBusy};
 use crate::base::units::{format_bytes, format_seconds, parse_seconds};
 use crate::measure::host::Root;
-use crate::measure::host::guard::Look;
+use crate::measure::host::guard::GpuActivity;
 use crate::run::runner::{GuardedDevices, Locking, Stop};
 
 #[derive(clap::Args)]
@@ -40,7 +40,7 @@ struct DeviceStatus {
     free: bool,
     reason: Option<String>,
     #[serde(flatten)]
-    look: Look,
+    look: GpuActivity,
 }
 
 pub fn run(args: Args) -> Outcome {
@@ -82,14 +82,14 @@ fn check(root: &Root, device: DeviceInfo, args: &Args, began: Instant) -> Result
 fn print(DeviceStatus { index, name, reason, look, .. }: &DeviceStatus) {
     let verdict = match reason {
         Some(reason) => format!("refused, since {reason}"),
-        None if !look.strangers.is_empty() => "may be shared".into(),
+        None if !look.other_compute.is_empty() => "may be shared".into(),
         None if !look.not_watched.is_empty() => "free, as far as can be seen".into(),
         None => "free".into(),
     };
     output::line(format_args!("GPU {index} ({name}): {verdict}"));
     let facts = (look.util_gpu_pct.iter().map(|util| format!("utilisation: {util}% (limit {}%)", look.limit_pct)))
         .chain(look.free_memory_bytes.map(|bytes| format!("free memory: {}", format_bytes(bytes))))
-        .chain(look.strangers.iter().map(|process| format!("compute process: {process}")))
+        .chain(look.other_compute.iter().map(|process| format!("compute process: {process}")))
         .chain(look.notes.iter().map(|note| format!("note: {note}")));
     for fact in facts {
         output::line(format_args!("  {fact}"));

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::{Error, Notice, Observer, Stop, duration};
 use crate::base::model::{DeviceInfo, Finding, Policy, Severity, WhenBusy};
 use crate::base::units::format_seconds;
-use crate::measure::host::guard::{Guard, Lock, Look, Refusal};
+use crate::measure::host::guard::{GpuActivity, Guard, Lock, Refusal};
 use crate::measure::host::{self, Root};
 use crate::results::record::{GpuProcess, ProcessKind, Sample};
 
@@ -40,7 +40,7 @@ pub struct GuardedDevices {
     guards: Vec<Guard>,
     policy: Policy,
     locks: Vec<Lock>,
-    looks: Vec<Look>,
+    looks: Vec<GpuActivity>,
     /// For each device: the other compute processes that were last seen on it, by pid.
     others: Vec<BTreeMap<u32, String>>,
     /// The devices on which a process of ours could not be killed, each with the reason to skip its steps.
@@ -129,10 +129,10 @@ impl GuardedDevices {
         }
         self.looks.clear();
         for (device, guard) in self.guards.iter_mut().enumerate() {
-            let look = guard.look();
+            let look = guard.observe();
             let locked = if locking == Locking::Test { guard.check_lock().err() } else { None };
             let refusal = locked.or_else(|| look.refusal(self.policy.when_busy));
-            self.others[device] = by_pid(&look.strangers);
+            self.others[device] = by_pid(&look.other_compute);
             self.looks.push(look);
             refusal.map_or(Ok(()), |refusal| Err(busy(device, refusal)))?;
         }
@@ -142,11 +142,11 @@ impl GuardedDevices {
 
     /// Why a step may not start on `device` under `when-busy "quiet"`, which is asked before each cell.
     pub fn check_quiet(&mut self, device: usize) -> Option<Refusal> {
-        self.guards[device].look().refusal(WhenBusy::Quiet)
+        self.guards[device].observe().refusal(WhenBusy::Quiet)
     }
 
     /// What the last [`Self::check`] saw on each device, up to the first that was not free.
-    pub fn looks(&self) -> &[Look] {
+    pub fn looks(&self) -> &[GpuActivity] {
         &self.looks
     }
 
@@ -185,7 +185,7 @@ impl GuardedDevices {
 
     /// The other compute processes on `device` now.
     pub fn other_processes(&self, device: usize) -> Vec<GpuProcess> {
-        self.guards[device].strangers()
+        self.guards[device].other_compute()
     }
 
     /// The other compute processes that `sample` shows on `device`, if it lists that GPU's processes.

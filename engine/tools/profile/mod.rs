@@ -181,7 +181,7 @@ fn lock_gpu(device: &DeviceInfo, force: bool) -> Result<Lock, Error> {
     let mut guard = Guard::new(&Root::live(), device, Policy::default().max_busy_pct);
     let refuse = |why, remedy| Cause::Refused.because(format!("{} is not free: {why}; {remedy}", device.name));
     let lock = guard.lock().map_err(|why| refuse(why, "let it finish"))?;
-    match (!force).then(|| guard.look().refusal(WhenBusy::Refuse)).flatten() {
+    match (!force).then(|| guard.observe().refusal(WhenBusy::Refuse)).flatten() {
         Some(why) => Err(refuse(why, "wait for that to end, or profile beside it with --force")),
         None => Ok(lock),
     }

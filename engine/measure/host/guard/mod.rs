@@ -1,7 +1,7 @@
-//! Whether a GPU is free to be measured. The guard only looks: it creates no context and stops nothing.
+//! Whether a GPU is free to be measured. The guard only observes: it creates no context and stops nothing.
 //!
-//! Keep one [`Guard`] for a whole run. Its first look, taken before any worker starts, learns who was already there
-//! and a desktop's background level.
+//! Keep one [`Guard`] for a whole run. Its first observation, made before any worker starts, records which processes
+//! were already there, and the utilisation that a desktop causes in the background.
 
 mod lock;
 
@@ -54,14 +54,14 @@ fn names(processes: &[GpuProcess]) -> String {
     processes.iter().map(GpuProcess::to_string).collect::<Vec<_>>().join(", ")
 }
 
-/// What one look found. Our own descendants are in neither list.
+/// What the GPU was doing when it was observed. Our own descendants are in neither list.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub struct Look {
-    /// Compute processes.
-    pub strangers: Vec<GpuProcess>,
+pub struct GpuActivity {
+    #[serde(rename = "strangers")]
+    pub other_compute: Vec<GpuProcess>,
     pub graphics: Vec<GpuProcess>,
     pub util_gpu_pct: Option<f64>,
-    /// What graphics clients alone were using at the first look.
+    /// What graphics clients alone were using at the first observation.
     pub background_pct: Option<f64>,
     /// `max-busy`, above any background.
     pub limit_pct: f64,
@@ -73,10 +73,10 @@ pub struct Look {
     pub not_watched: Vec<String>,
 }
 
-impl Look {
-    /// Why measuring may not start now. Under `wait` and `quiet`, look again later.
+impl GpuActivity {
+    /// Why measuring may not start now. Under `wait` and `quiet`, observe again later.
     pub fn refusal(&self, mode: WhenBusy) -> Option<Refusal> {
-        let held = (!self.strangers.is_empty()).then(|| Refusal::Held(self.strangers.clone()));
+        let held = (!self.other_compute.is_empty()).then(|| Refusal::Held(self.other_compute.clone()));
         let over = self.util_gpu_pct.filter(|&util| util > self.limit_pct);
         let busy = over.map(|util_pct| Refusal::Busy { util_pct, limit_pct: self.limit_pct });
         match mode {
@@ -87,7 +87,7 @@ impl Look {
     }
 }
 
-struct Watched {
+struct GpuSensors {
     device: DeviceInfo,
     processes: Sensor<Vec<GpuProcess>>,
     util_pct: Sensor,
@@ -97,18 +97,19 @@ struct Watched {
 /// For a device that is not a GPU it locks nothing and never refuses.
 pub struct Guard {
     root: Root,
-    gpu: Option<Watched>,
+    gpu: Option<GpuSensors>,
     unified: bool,
     max_busy_pct: f64,
     background_pct: Option<f64>,
-    looked: bool,
+    /// Whether `background_pct` has been settled, with or without a value.
+    background_settled: bool,
 }
 
 impl Guard {
     pub fn new(root: &Root, device: &DeviceInfo, max_busy_pct: f64) -> Self {
         let gpu = gpu::watched(root, device).map(|device| {
             let gpu = Gpu::open(root, &device);
-            Watched {
+            GpuSensors {
                 device,
                 processes: processes::identify(root, gpu.clients).with_timeout(READ_TIMEOUT),
                 util_pct: gpu.util_gpu_pct.with_timeout(READ_TIMEOUT),
@@ -116,7 +117,7 @@ impl Guard {
             }
         });
         let unified = gpu.as_ref().map_or(device, |gpu| &gpu.device).is_unified();
-        Self { root: root.clone(), gpu, unified, max_busy_pct, background_pct: None, looked: false }
+        Self { root: root.clone(), gpu, unified, max_busy_pct, background_pct: None, background_settled: false }
     }
 
     /// Keeps other echolock runs off this GPU, in every `when-busy` mode. It does not wait. A second lock on the same
@@ -125,13 +126,13 @@ impl Guard {
         self.gpu.as_ref().map_or_else(|| Ok(Lock::default()), |gpu| lock::acquire(&self.root, &gpu.device))
     }
 
-    /// Whether [`Self::lock`] would succeed, leaving no trace.
+    /// Whether [`Self::lock`] would succeed, without creating a file.
     pub fn check_lock(&self) -> Result<(), Refusal> {
         self.gpu.as_ref().map_or(Ok(()), |gpu| lock::check(&self.root, &gpu.device))
     }
 
-    /// The other compute processes on the GPU, at once; none where they cannot be seen.
-    pub fn strangers(&self) -> Vec<GpuProcess> {
+    /// The compute processes on the GPU that are not ours; none where they cannot be seen. It does not wait.
+    pub fn other_compute(&self) -> Vec<GpuProcess> {
         let mut all = self.gpu.as_ref().and_then(|gpu| gpu.processes.read().ok()).unwrap_or_default();
         all.retain(|process| !process.own && process.kind == ProcessKind::Compute);
         all
@@ -145,50 +146,54 @@ impl Guard {
         }
     }
 
-    /// Takes 0.2 s on an idle GPU and up to 1.3 s on a busy one. Our own loads count towards utilisation, so look
+    /// Takes 0.2 s on an idle GPU and up to 1.3 s on a busy one. Our own loads count towards utilisation, so call it
     /// before they start.
-    pub fn look(&mut self) -> Look {
-        let mut look =
-            Look { free_memory_bytes: self.free_memory_bytes(), limit_pct: self.max_busy_pct, ..Look::default() };
-        let Some(gpu) = &self.gpu else { return look };
+    pub fn observe(&mut self) -> GpuActivity {
+        let mut activity = GpuActivity {
+            free_memory_bytes: self.free_memory_bytes(),
+            limit_pct: self.max_busy_pct,
+            ..GpuActivity::default()
+        };
+        let Some(gpu) = &self.gpu else { return activity };
         let name = &gpu.device.name;
         match gpu.processes.read() {
             Ok(all) => {
                 let others = all.into_iter().filter(|process| !process.own);
-                (look.strangers, look.graphics) = others.partition(|process| process.kind == ProcessKind::Compute);
+                (activity.other_compute, activity.graphics) =
+                    others.partition(|process| process.kind == ProcessKind::Compute);
             }
-            Err(why) => look.not_watched.push(format!("other processes on {name}: {why}")),
+            Err(why) => activity.not_watched.push(format!("other processes on {name}: {why}")),
         }
-        let enough = self.max_busy_pct + self.background_pct.unwrap_or(0.0);
-        match utilisation(&gpu.util_pct, enough) {
-            Ok(util) => look.util_gpu_pct = Some(util),
-            Err(why) => look.not_watched.push(format!("utilisation of {name}: {why}")),
+        let limit_pct = self.max_busy_pct + self.background_pct.unwrap_or(0.0);
+        match utilisation(&gpu.util_pct, limit_pct) {
+            Ok(util) => activity.util_gpu_pct = Some(util),
+            Err(why) => activity.not_watched.push(format!("utilisation of {name}: {why}")),
         }
-        // Beside a compute process the desktop's share is unknown, so the level waits for the first look without one.
-        if !self.looked && look.strangers.is_empty() {
-            let desktop = look.util_gpu_pct.filter(|_| !look.graphics.is_empty());
+        // Beside a compute process the desktop's share is unknown, so the background is taken when there is none.
+        if !self.background_settled && activity.other_compute.is_empty() {
+            let desktop = activity.util_gpu_pct.filter(|_| !activity.graphics.is_empty());
             self.background_pct = desktop.filter(|&util| util > 0.0 && util <= MAX_BACKGROUND_PCT);
-            self.looked = desktop.is_none_or(|util| util <= MAX_BACKGROUND_PCT);
+            self.background_settled = desktop.is_none_or(|util| util <= MAX_BACKGROUND_PCT);
         }
         if let Some(background) = self.background_pct {
-            look.background_pct = Some(background);
-            look.limit_pct += background;
-            let clients = names(&look.graphics);
-            look.notes.push(format!(
+            activity.background_pct = Some(background);
+            activity.limit_pct += background;
+            let clients = names(&activity.graphics);
+            activity.notes.push(format!(
                 "{name} is measured against a background of {background:.0}% from graphics clients: {clients}"
             ));
         }
-        look
+        activity
     }
 }
 
-/// Stops as soon as the mean is down to `enough`.
-fn utilisation(sensor: &Sensor, enough: f64) -> Result<f64, String> {
+/// Stops as soon as the mean is down to `limit_pct`.
+fn utilisation(sensor: &Sensor, limit_pct: f64) -> Result<f64, String> {
     let mut readings = vec![sensor.read()?];
     loop {
         let recent = &readings[readings.len().saturating_sub(WINDOW)..];
         let mean = recent.iter().sum::<f64>() / recent.len() as f64;
-        if readings.len() >= MAX_READINGS || readings.len() >= WINDOW && mean <= enough {
+        if readings.len() >= MAX_READINGS || readings.len() >= WINDOW && mean <= limit_pct {
             return Ok((mean * 10.0).round() / 10.0);
         }
         thread::sleep(READING_GAP);
