@@ -1,4 +1,5 @@
-// A chain of dependent loads, as probes/pointer_chase/chain.rs defines it. A node holds the index of the next one's word.
+// A chain of dependent loads, as probes/pointer_chase/chain.rs defines it. A node holds the index of the next one's
+// word.
 // generate: chase compute_75 12.2
 
 #include "stopwatch.cuh"
@@ -55,16 +56,16 @@ extern "C" __global__ void chase(unsigned* out, const unsigned* memory, Record* 
     memory += legs >> 31;
     asm volatile("" : "+l"(memory));
     __builtin_assume(__isGlobal(memory));
-    unsigned at = chain.word(start), trail = nonce;
+    unsigned at = chain.word(start), checksum = nonce;
     const Stopwatch watch{};
 #pragma unroll 1
     for (unsigned leg = 0; leg < legs; ++leg) {
-        trail = trail * 0x9e3779b9u + at;
+        checksum = checksum * 0x9e3779b9u + at;
 #pragma unroll
         for (unsigned hop = 0; hop < LEG; ++hop) at = memory[at];
     }
     // The store waits for the last load, and the stopwatch for the store.
     *(volatile unsigned*)out = at;
     *record = watch.stop(0);
-    out[1] = trail;
+    out[1] = checksum;
 }

@@ -44,7 +44,7 @@ template <int DEPTH> __device__ void read(const uint4* in, unsigned* tally, cons
     unsigned sum = 0;
     span.visit(args, [&](int step, unsigned at) { v[step] = __ldcs(in + at); });
     span.visit(args, [&](int step, unsigned at) { sum += digest_vector(v[step], at % TILE_VECTORS); });
-    // One atomic to a block: an H200 does two a nanosecond, which with one to a warp would be the limit.
+    // One atomic for each block. An H200 does two atomics a nanosecond, so one for each warp would limit the rate.
     __shared__ unsigned of_warps[32];
     sum = warp_sum(sum);
     if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = sum;
@@ -54,7 +54,7 @@ template <int DEPTH> __device__ void read(const uint4* in, unsigned* tally, cons
     if (threadIdx.x == 0) atomicAdd(tally + span.tile * 33 % COUNTERS, sum * (mix(span.tile ^ args.nonce) | 1));
 }
 
-// The same loads with the least use that keeps them from being optimised away, to price the check.
+// The same loads, used just enough that the compiler keeps them. It shows what the checksum costs.
 template <int DEPTH> __device__ void read_unchecked(const uint4* in, unsigned* tally, const Args args) {
     const Span<DEPTH> span(args, args.seed);
     uint4 v[DEPTH];

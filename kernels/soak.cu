@@ -37,7 +37,8 @@ struct Args {
     unsigned vectors, first_tile, old_seed, old_kind, new_seed, new_kind, visit, nonce;
 };
 
-// Gives 1 for a wrong word. A full log is only read, so that memory which is wrong throughout does not queue on it.
+// Returns 1 for a wrong word, and logs it. Once the log is full its length is only read, so that a device whose every
+// word is wrong does not queue on one atomic.
 __device__ unsigned compare(Report* report, unsigned visit, unsigned word, unsigned found, unsigned wanted) {
     if (found == wanted) return 0;
     if (*static_cast<volatile unsigned*>(&report->logged) < MOST_LOGGED) {

@@ -1,4 +1,4 @@
-// Counted work whose result the host can jump to, as probes/spin.rs defines it.
+// Work of a chosen length, as probes/spin.rs defines it.
 #pragma once
 
 // The multiplier is an argument, so that the compiler cannot fold the steps into one.

@@ -15,26 +15,26 @@ extern "C" __global__ void spin(uint2* state, unsigned long long* end_ns, unsign
     *end_ns = timer_ns();
 }
 
-// As in engine/measure/backend/cuda/handshake.rs.
-struct Mail {
+// As in engine/measure/backend/cuda/calibration.rs.
+struct SharedClocks {
     unsigned long long host_ns, rest_of_line[15], device_ns;
     long long lead_ns;
     unsigned long long step_ns, done;
 };
 
-extern "C" __global__ void handshake(volatile Mail* mail, unsigned cycles) {
+extern "C" __global__ void handshake(volatile SharedClocks* clocks, unsigned cycles) {
     long long lead = -0x7fffffffffffffff;
     const long long start = clock64();
     do {
-        const unsigned long long host_ns = mail->host_ns;
+        const unsigned long long host_ns = clocks->host_ns;
         // The branch keeps the timer from being read before the load has returned.
         if (host_ns == 0) continue;
         const unsigned long long now = timer_ns();
-        mail->device_ns = now;
+        clocks->device_ns = now;
         lead = max(lead, (long long)(host_ns - now));
     } while (clock64() - start < cycles);
-    mail->lead_ns = lead;
-    mail->step_ns = timer_step();
+    clocks->lead_ns = lead;
+    clocks->step_ns = timer_step();
     __threadfence_system();
-    mail->done = 1;
+    clocks->done = 1;
 }

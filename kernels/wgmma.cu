@@ -28,7 +28,8 @@ template <typename Multiply> __device__ __forceinline__ void product(PRODUCT_PAR
     __syncthreads();
     const unsigned long long descriptor = STRIDES | (__cvta_generic_to_shared(b) & 0x3ffff) >> 4;
 
-    // One warpgroup alone can keep the tensor cores busy. Out of step, each folds its sums while the other does that.
+    // One warpgroup alone can keep the tensor cores busy. The second starts late, so that each folds its sums while the
+    // other multiplies.
     if (threadIdx.x >= 128) __nanosleep(4000);
     unsigned history = 0;
 #pragma unroll 1

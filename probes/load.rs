@@ -8,7 +8,7 @@ use crate::base::sys::now_ns;
 use crate::measure::backend::{self, Memory};
 use crate::measure::harness::{Nonces, Trial};
 
-/// Long enough to outweigh a sleep's error, and short enough for an even duty cycle.
+/// The length of a burst: long beside the error of a sleep, and short enough for an even duty cycle.
 const BURST_NS: u64 = 4_000_000;
 
 /// After each burst, `go_on` is told how many seconds the device was busy. A wrong answer is an error.

@@ -1,5 +1,5 @@
-//! Work that takes as long as it is counted to: rounds of a linear congruential generator. A kernel must take every
-//! step, and the host jumps to the end.
+//! Work of a chosen length: rounds of a linear congruential generator. A kernel must take every step, while the oracle
+//! computes the final state in logarithmic time.
 
 use crate::base::model::{DeviceInfo, DeviceKind};
 

@@ -13,7 +13,7 @@ pub struct Record {
     /// 0 where there is no counter.
     pub cycles: u32,
     pub ticks: i32,
-    /// The least that the timer moves by, in ticks, or 0.
+    /// The timer's smallest step in ticks, or 0 if it never moved.
     pub step: u32,
     /// The SM that ran it, or [`UNKNOWN_UNIT`].
     pub unit: u32,
@@ -41,7 +41,7 @@ impl Record {
     }
 }
 
-/// One kernel, built for the clocks that a device may have.
+/// The build of a kernel that suits the clocks which a device has.
 #[derive(Clone, Copy)]
 pub struct Variant {
     pub kernel: &'static Kernel,

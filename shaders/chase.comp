@@ -1,4 +1,5 @@
-// A chain of dependent loads, as probes/pointer_chase/chain.rs defines it. A node holds the index of the next one's word.
+// A chain of dependent loads, as probes/pointer_chase/chain.rs defines it. A node holds the index of the next one's
+// word.
 // generate: chase_timer CLOCKS=2
 // generate: chase_counter CLOCKS=1
 // generate: chase_plain CLOCKS=0
@@ -51,7 +52,7 @@ void main() {
 #else
 
 // Not `readonly`, which would let AMD's compiler walk through the scalar cache.
-layout(binding = 0) buffer Out { uint end, trail, swept_sum; } result;
+layout(binding = 0) buffer Out { uint end, checksum, swept_sum; } result;
 layout(binding = 1) buffer Memory { uint memory[]; };
 layout(binding = 2) buffer Record { uvec4 record; };
 
@@ -66,16 +67,16 @@ void main() {
     barrier();
     if (gl_LocalInvocationIndex != 0u) return;
 
-    uint at = word(start), trail = nonce;
+    uint at = word(start), checksum = nonce;
     Stopwatch watch = start_stopwatch();
     for (uint leg = 0u; leg < legs; ++leg) {
-        trail = trail * 0x9e3779b9u + at;
+        checksum = checksum * 0x9e3779b9u + at;
         [[unroll]] for (uint hop = 0u; hop < LEG; ++hop) at = memory[at];
         lap(watch);
     }
     result.end = at;
     record = stop(watch, 0u);
-    result.trail = trail;
+    result.checksum = checksum;
 }
 
 #endif

@@ -53,7 +53,7 @@ const uint WORKERS = 16, STEPS = 2, SIDE = 2, ROW_WORDS = K / PER_WORD;
 
 layout(binding = 0) readonly buffer Operands { uint operands[]; };
 
-// Which invocation holds which element is the driver's secret, so a tile is read by position through here.
+// Vulkan does not say which invocation holds which element, so a tile is stored here and read back by position.
 shared SUM tiles[WORKERS * M * N];
 
 #define Sums coopmat<SUM, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>

@@ -28,7 +28,7 @@ fn read(place: Place) {
     }
 }
 
-// The same loads with the least use that keeps them from being optimised away, to price the check.
+// The same loads, used just enough that the compiler keeps them. It shows what the checksum costs.
 @compute @workgroup_size(threads)
 fn read_unchecked(place: Place) {
     var sum = vec4(0u);

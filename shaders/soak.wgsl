@@ -55,7 +55,8 @@ fn pattern(seed: u32, kind: u32, tile: u32, places: vec4<u32>) -> vec4<u32> {
     return v ^ vec4(0u - (kind & INVERTED));
 }
 
-// A full log is only read, so that memory which is wrong throughout does not queue on it.
+// Once the log is full its length is only read, so that a device whose every word is wrong does not queue on one
+// atomic.
 fn note_wrong(word: u32, found: u32) {
     atomicAdd(&total_wrong, 1u);
     if atomicLoad(&report.logged) < MOST_LOGGED {

@@ -1,5 +1,5 @@
-// Counted work whose result the host can jump to, as probes/spin.rs defines it. `state` is a value that each launch
-// carries on, and the count of launches.
+// Work of a chosen length, as probes/spin.rs defines it. `state` is a value that each launch passes to the next, and
+// the count of launches.
 
 struct Args {
     rounds: u32,

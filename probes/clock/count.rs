@@ -30,9 +30,9 @@ pub static COUNT: LazyLock<[Kernel; 2]> = LazyLock::new(|| {
 });
 
 const THREADS: u32 = 256;
-/// They fill an SM's memory pipeline, and every SM holds them all at once.
+/// Enough blocks to fill an SM's memory pipeline, and few enough that it holds them all at once.
 const BLOCKS_PER_UNIT: u32 = 4;
-/// Where the driver does not say how many it has.
+/// The number of units to assume where the driver does not give it.
 const FEWEST_UNITS: u32 = 2;
 /// Four vectors of 16 bytes.
 const ROUND_BYTES_PER_THREAD: u64 = 64;
@@ -40,16 +40,16 @@ const IDLE_ROUNDS: u32 = 1000;
 /// Launches of 4 ms, from a lap that counts as 10 µs at least.
 const SIZING: Sizing = Sizing { most_growth: 400.0, ..Sizing::to(4e6) };
 
-/// What the launches so far have shown beside their median.
+/// What the launches have shown besides their median clock.
 #[derive(Default)]
-pub struct Seen {
+pub struct UnitClocks {
     /// Each SM's readings in MHz, where the device says which SM a block ran on.
     pub by_unit: BTreeMap<u32, Thinned<f64>>,
     /// The least step of the timer, in ticks.
     pub step: Option<u32>,
 }
 
-pub struct Count {
+pub struct CycleCount {
     variant: Variant,
     blocks: u32,
     laps: u32,
@@ -60,10 +60,10 @@ pub struct Count {
     sums: Slice,
     records: Slice,
     launch_ns: Cell<f64>,
-    pub seen: RefCell<Seen>,
+    pub unit_clocks: RefCell<UnitClocks>,
 }
 
-/// Each word times an odd key made from its index, added up by the block whose threads load it.
+/// Each block's sum for one lap: every word that its threads load, times an odd key made from the word's index.
 fn lap_sums(blocks: u32, words: u64, seed: u32) -> Vec<u32> {
     let span = 4 * u64::from(THREADS);
     let weighed = |index: u64| {
@@ -75,7 +75,7 @@ fn lap_sums(blocks: u32, words: u64, seed: u32) -> Vec<u32> {
     (0..blocks).into_par_iter().map(|block| spans(block).map(of_span).fold(0, u32::wrapping_add)).collect()
 }
 
-impl Count {
+impl CycleCount {
     /// With `load_bytes`, its threads stream through an array of about that size.
     pub fn new(harness: &Harness, variant: Variant, load_bytes: Option<u64>) -> Result<Self> {
         let (device, seed) = (harness.device(), harness.nonce());
@@ -94,8 +94,8 @@ impl Count {
             }
         };
         let (sums, records) = (alloc(4 * u64::from(blocks))?, alloc(RECORD_BYTES * u64::from(blocks))?);
-        let (launch_ns, seen) = Default::default();
-        let count = Self { variant, blocks, laps: 1, rounds, source, lap_sums, sums, records, launch_ns, seen };
+        let (launch_ns, unit_clocks) = Default::default();
+        let count = Self { variant, blocks, laps: 1, rounds, source, lap_sums, sums, records, launch_ns, unit_clocks };
         let laps = SIZING.estimate(&count, device, harness.nonces())? as u32;
         Ok(Self { laps: laps.min(most_rounds / rounds).max(1), ..count })
     }
@@ -119,20 +119,20 @@ impl Count {
                 .then(|| 1e3 * f64::from(longest) / self.launch_ns())
                 .ok_or("its timestamps are equal or reversed");
         }
-        let (mut seen, mut rates) = (self.seen.borrow_mut(), Vec::new());
+        let (mut unit_clocks, mut rates) = (self.unit_clocks.borrow_mut(), Vec::new());
         for record in records {
             let mhz = 1e3 * f64::from(record.cycles) / record.elapsed_ns(device.info())?;
             rates.push(mhz);
-            seen.step = seen.step.into_iter().chain((record.step > 0).then_some(record.step)).min();
+            unit_clocks.step = unit_clocks.step.into_iter().chain((record.step > 0).then_some(record.step)).min();
             if record.unit != UNKNOWN_UNIT {
-                seen.by_unit.entry(record.unit).or_insert_with(|| Thinned::new(256)).push(mhz);
+                unit_clocks.by_unit.entry(record.unit).or_insert_with(|| Thinned::new(256)).push(mhz);
             }
         }
         stats::median(&rates).ok_or("no block ran")
     }
 }
 
-impl Trial for Count {
+impl Trial for CycleCount {
     fn batch(&self, nonce: u32) -> Result<Batch> {
         let launch = Launch::new(self.variant.kernel, Grid::Exact([self.blocks, 1, 1]), [THREADS, 1, 1])
             .with_buffers([(Role::Output, &self.sums), (Role::Input, &self.source), (Role::Report, &self.records)])

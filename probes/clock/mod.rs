@@ -3,7 +3,7 @@
 mod count;
 mod findings;
 
-use count::{COUNT, Count};
+use count::{COUNT, CycleCount};
 use findings::Trace;
 
 use std::sync::LazyLock;
@@ -73,17 +73,17 @@ fn needs(params: &Params, room: &Room) -> Needs {
 
 fn trace(harness: &Harness, variant: Variant, tags: &Case, loaded: bool) -> Result<()> {
     let (params, info) = (harness.params(), harness.info());
-    let count = Count::new(harness, variant, loaded.then(|| load_bytes(params, &harness.job.room)))?;
+    let count = CycleCount::new(harness, variant, loaded.then(|| load_bytes(params, &harness.job.room)))?;
     let budget = Budget::Whole(params.number("seconds").unwrap_or_default());
     let series = Series { metric: "sm_clock", tags: tags.clone(), conversion: Conversion::Reported, budget, loaded };
     let measured = harness.measure(&series, &count)?;
 
-    let seen = count.seen.take();
-    let units = seen.by_unit.iter().filter_map(|(unit, rates)| Some((*unit, stats::median(rates.kept())?)));
+    let unit_clocks = count.unit_clocks.take();
+    let units = unit_clocks.by_unit.iter().filter_map(|(unit, rates)| Some((*unit, stats::median(rates.kept())?)));
     let mut units: Vec<_> = units.collect();
     units.sort_by(|a, b| a.1.total_cmp(&b.1));
-    let step_ns = seen.step.map(|step| f64::from(step) * tick_ns(info));
-    let beside = [
+    let step_ns = unit_clocks.step.map(|step| f64::from(step) * tick_ns(info));
+    let derived = [
         ("sm_clock_slowest", units.first().map(|unit| unit.1)),
         ("sm_clock_fastest", units.last().map(|unit| unit.1)),
         ("driver_clock", measured.stats.sm_clock_mhz),
@@ -91,7 +91,7 @@ fn trace(harness: &Harness, variant: Variant, tags: &Case, loaded: bool) -> Resu
         ("timer_step", step_ns),
         ("load_read", (loaded && count.launch_ns() > 0.0).then(|| count.bytes() as f64 / count.launch_ns())),
     ];
-    for (metric, value) in beside {
+    for (metric, value) in derived {
         value.map_or(Ok(()), |value| harness.derive(metric, tags, value, &[&measured]))?;
     }
     let trace = Trace {

@@ -2,13 +2,13 @@
 
 mod peer;
 mod round;
+mod scaling;
 mod sets;
-mod survey;
 mod work;
 
+use scaling::Scaling;
 use sets::{Sets, Sizes};
-use survey::Survey;
-use work::{Content, Load};
+use work::{Content, MemberWork};
 
 use std::sync::LazyLock;
 
@@ -115,24 +115,24 @@ fn run(harness: &Harness) -> Result<()> {
         })
     };
     let jobs = (0..sets.members.len()).map(job_of).collect::<Result<Vec<_>>>()?;
-    let members = jobs.iter().map(|job| harness.beside(job)).collect::<Result<Vec<_>>>()?;
+    let members = jobs.iter().map(|job| harness.open_another(job)).collect::<Result<Vec<_>>>()?;
 
     for work in WORKS.into_iter().filter(|work| params.selects("work", work)) {
-        let loads = harness.case(&survey::metrics(work)[..1], &tags([("work", work.into())]), || {
+        let loads = harness.case(&scaling::metrics(work)[..1], &tags([("work", work.into())]), || {
             let bytes = match work {
-                "matrix" => return members.iter().map(|member| Load::multiplying(member, seconds)).collect(),
+                "matrix" => return members.iter().map(|member| MemberWork::multiplying(member, seconds)).collect(),
                 "memory" => sizes.read,
                 _ => sizes.copy,
             };
             let content = Content::new(bytes, harness.nonce());
             let load = |member| match work {
-                "memory" => Load::reading(member, &content, seconds),
-                _ => Load::copying(member, &content),
+                "memory" => MemberWork::reading(member, &content, seconds),
+                _ => MemberWork::copying(member, &content),
             };
             members.iter().map(load).collect()
         });
         if let Some(loads) = loads {
-            Survey { harness, sets: &sets, work, seconds, members: &members, loads }.run();
+            Scaling { harness, sets: &sets, work, seconds, members: &members, loads }.run();
         }
     }
     if let pairs @ [_, ..] = &sets.pairs()[..]

@@ -8,14 +8,14 @@ use crate::probes::memory::array::Array;
 use crate::probes::memory::pass::Pass;
 
 /// For an API with no copy between devices: out to the host's memory, and then in.
-struct Relay<'a> {
+struct StagedCopy<'a> {
     source: &'a dyn Device,
     from: Array,
     stage: Array,
     onward: Pass,
 }
 
-impl Trial for Relay<'_> {
+impl Trial for StagedCopy<'_> {
     fn batch(&self, nonce: u32) -> Result<Batch> {
         Ok(Batch { before: self.stage.poison(nonce)?, timed: self.from.copies_to(&self.stage), after: Vec::new() })
     }
@@ -25,7 +25,8 @@ impl Trial for Relay<'_> {
         device.run(before)?;
         self.source.enqueue(self.batch(nonce)?)?;
         let (out, start_ns) = (self.source.wait()?, now_ns());
-        // To the destination, the source's pinned memory is only the host's.
+        // The destination cannot copy from the source's pinned memory directly, so it uploads that like any host
+        // memory.
         for op in &timed {
             if let Op::Copy { from, to } = op {
                 device.write(to, bytemuck::cast_slice(&from.words()?))?;
@@ -54,7 +55,7 @@ pub fn measure(harness: &Harness, [from, to]: [&Harness; 2], content: &Content, 
             Ok(_) => Box::new(content.copy_in(device, from)?),
             Err(backend::Error::Unsupported(_)) => {
                 let stage = Array::new(source, Memory::Pinned, content.bytes)?;
-                Box::new(Relay { source, from, onward: content.copy_in(device, stage.clone())?, stage })
+                Box::new(StagedCopy { source, from, onward: content.copy_in(device, stage.clone())?, stage })
             }
             Err(error) => return Err(error.into()),
         };

@@ -1,11 +1,11 @@
 //! One launch on every member of a set at once, and the proof that they overlapped.
 //!
-//! No two devices share a clock. But a launch lies between the host's issuing it and seeing it end, and its device
-//! says how long it took, which leaves a stretch in which it was certainly running.
+//! No two devices share a clock. But a launch runs between the time that the host issued it and the time that the host
+//! saw it end, and its device says how long it took. That leaves an interval in which it was certainly running.
 
 use std::cell::{Cell, RefCell};
 
-use super::work::Load;
+use super::work::MemberWork;
 use crate::base::stats;
 use crate::base::sys::now_ns;
 use crate::measure::backend::{Batch, Clock, Device, Timing};
@@ -18,28 +18,29 @@ const FEWEST_JUDGED: usize = 5;
 const READING_GAP_NS: u64 = 100_000_000;
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Span {
+pub struct LaunchTimes {
     issued_ns: f64,
     seen_ns: f64,
     pub elapsed_ns: f64,
 }
 
-fn least(spans: &[Span], of: fn(&Span) -> f64) -> f64 {
+fn least(spans: &[LaunchTimes], of: fn(&LaunchTimes) -> f64) -> f64 {
     spans.iter().map(of).fold(f64::INFINITY, f64::min)
 }
 
-fn most(spans: &[Span], of: fn(&Span) -> f64) -> f64 {
+fn most(spans: &[LaunchTimes], of: fn(&LaunchTimes) -> f64) -> f64 {
     spans.iter().map(of).fold(f64::NEG_INFINITY, f64::max)
 }
 
-/// From the first issue to the last end, less the smallest cost of issuing and waking, which one device alone pays too.
-fn wall_ns(spans: &[Span]) -> f64 {
+/// The time from the first launch's issue to the last one's end. The smallest overhead of issuing and waking is taken
+/// off, since the figure for one device alone leaves it out too.
+fn wall_ns(spans: &[LaunchTimes]) -> f64 {
     let overhead = least(spans, |span| span.seen_ns - span.issued_ns - span.elapsed_ns);
     most(spans, |span| span.seen_ns) - least(spans, |span| span.issued_ns) - overhead
 }
 
 /// The share of the shortest launch during which all of them were certainly running.
-pub fn overlap(spans: &[Span]) -> f64 {
+pub fn overlap(spans: &[LaunchTimes]) -> f64 {
     let common =
         least(spans, |span| span.issued_ns + span.elapsed_ns) - most(spans, |span| span.seen_ns - span.elapsed_ns);
     if common > 0.0 { (common / least(spans, |span| span.elapsed_ns)).min(1.0) } else { 0.0 }
@@ -47,19 +48,19 @@ pub fn overlap(spans: &[Span]) -> f64 {
 
 pub struct Round {
     pub end_ns: u64,
-    pub spans: Vec<Span>,
+    pub spans: Vec<LaunchTimes>,
     /// Each member's clock, in some rounds.
     pub clocks_mhz: Vec<Option<f64>>,
 }
 
-pub struct Together<'a> {
-    members: Vec<(&'a Harness<'a>, &'a Load)>,
+pub struct ConcurrentLaunch<'a> {
+    members: Vec<(&'a Harness<'a>, &'a MemberWork)>,
     pub rounds: RefCell<Vec<Round>>,
     last_reading_ns: Cell<u64>,
 }
 
-impl<'a> Together<'a> {
-    pub fn new(members: Vec<(&'a Harness<'a>, &'a Load)>) -> Self {
+impl<'a> ConcurrentLaunch<'a> {
+    pub fn new(members: Vec<(&'a Harness<'a>, &'a MemberWork)>) -> Self {
         Self { members, rounds: RefCell::default(), last_reading_ns: Cell::new(0) }
     }
 
@@ -87,14 +88,14 @@ fn require_overlap(rounds: &[Round]) -> Result<()> {
     }
 }
 
-impl Trial for Together<'_> {
+impl Trial for ConcurrentLaunch<'_> {
     fn batch(&self, _: u32) -> Result<Batch> {
         Err(Stop::Failed("a set has a batch for each of its members".into()))
     }
 
     fn launch(&self, _: &dyn Device, nonce: u32) -> Result<Timing> {
         let batches = self.members.iter().map(|(_, load)| load.trial.batch(nonce)).collect::<Result<Vec<_>>>()?;
-        let (order, mut spans) = (self.order_of_ends(), vec![Span::default(); batches.len()]);
+        let (order, mut spans) = (self.order_of_ends(), vec![LaunchTimes::default(); batches.len()]);
         let mut failure = None;
         let mut in_flight = Vec::new();
         for ((span, batch), (harness, _)) in spans.iter_mut().zip(batches).zip(&self.members) {
@@ -121,7 +122,7 @@ impl Trial for Together<'_> {
             round.clocks_mhz = self.members.iter().map(|(harness, _)| harness.meter().sm_clock_mhz()).collect();
             self.last_reading_ns.set(round.end_ns);
         }
-        let check = |(harness, load): &(&Harness, &Load)| {
+        let check = |(harness, load): &(&Harness, &MemberWork)| {
             load.trial.check(harness.device(), nonce).map_err(|stop| match stop {
                 Stop::Wrong(detail) => Stop::Wrong(format!("on device {}, {detail}", harness.info().index)),
                 stop => stop,
@@ -138,9 +139,12 @@ mod tests {
     use super::*;
 
     /// Each launch as it was issued, began and ended. The host sees an end 2 ns late.
-    fn spans(launches: &[[f64; 3]]) -> Vec<Span> {
-        let span =
-            |&[issued_ns, start, end]: &[f64; 3]| Span { issued_ns, seen_ns: end + 2.0, elapsed_ns: end - start };
+    fn spans(launches: &[[f64; 3]]) -> Vec<LaunchTimes> {
+        let span = |&[issued_ns, start, end]: &[f64; 3]| LaunchTimes {
+            issued_ns,
+            seen_ns: end + 2.0,
+            elapsed_ns: end - start,
+        };
         launches.iter().map(span).collect()
     }
 

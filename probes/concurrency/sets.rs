@@ -12,12 +12,13 @@ const SPARE_BYTES: u64 = 32 * MIB;
 pub struct Sets {
     /// Each member's device, and how many earlier members share it.
     pub members: Vec<(DeviceSelector, usize)>,
-    /// Places in `members`. Each device alone comes first, since the rest are set against those.
+    /// Each set, as indices into `members`. The sets of one device come first, since the others are compared with them.
     pub sets: Vec<Vec<usize>>,
 }
 
 impl Sets {
-    /// A run spells its sets out. Outside one, as in `selftest`, the device `own` works alone and beside itself.
+    /// A run always names its sets. Where none is named, as in `selftest`, the device `own` works alone and then paired
+    /// with itself.
     pub fn new(params: &Params, own: usize) -> Self {
         let mut given = params.device_sets("devices");
         if given.is_empty() {
@@ -81,7 +82,7 @@ impl Sets {
     }
 }
 
-/// Of each member's arrays.
+/// The bytes of each member's array, for each kind of work.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Sizes {
     pub read: u64,

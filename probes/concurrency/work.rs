@@ -1,5 +1,5 @@
-//! What each member of a set does in a round: the other probes' own checked work, made long enough that issuing it to
-//! the next device costs little beside it.
+//! What each member of a set does in a round. It is the other probes' checked work, made long enough that the delay in
+//! issuing it to the next device is small beside it.
 
 use std::rc::Rc;
 
@@ -15,7 +15,7 @@ use crate::probes::mma;
 const ROUND_NS: f64 = 40e6;
 const MOST_READS: f64 = 255.0;
 
-pub struct Load {
+pub struct MemberWork {
     pub trial: Box<dyn Trial>,
     /// The bytes or operations of one launch.
     pub amount: f64,
@@ -49,7 +49,7 @@ fn round_ns(seconds: f64) -> f64 {
     ROUND_NS.min(seconds * 1e8)
 }
 
-impl Load {
+impl MemberWork {
     pub fn reading(member: &Harness, content: &Content, seconds: f64) -> Result<Self> {
         let (device, expected) = (member.device(), content.expected.clone());
         let array = content.array(device, Memory::Device)?;
@@ -71,7 +71,7 @@ impl Load {
         Ok(Self { amount: product.operations(), trial: Box::new(product), read: None })
     }
 
-    /// `memory`'s own figure, where the work is memory's.
+    /// Measures `read` as the `memory` probe does. `None` for work that is not a read.
     pub fn reference(&self, member: &Harness, case: &Case, seconds: f64) -> Result<Option<Measured>> {
         let measure = |read: &Pass| member.measure(&Series::new("read", case, read.conversion(), seconds), read);
         self.read.as_ref().map(measure).transpose()

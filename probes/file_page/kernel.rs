@@ -20,7 +20,7 @@ pub static READ_ROWS: LazyLock<Kernel> = LazyLock::new(|| {
 const MOST_BLOCKS: u32 = 1 << 15;
 
 /// The list of rows to read, and the digest of each.
-pub struct Listed {
+pub struct RowList {
     pub list: Slice,
     pub digests: Slice,
     pub row_bytes: u64,
@@ -28,7 +28,7 @@ pub struct Listed {
     pub serial: bool,
 }
 
-impl Listed {
+impl RowList {
     /// Reads these items of the list, whose rows lie in `table`.
     pub fn launch(&self, table: &Slice, items: &Range<usize>, nonce: u32) -> Op {
         let count = items.len() as u32;

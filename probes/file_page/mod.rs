@@ -14,7 +14,7 @@ use crate::base::model::{Backend, Kind, MetricSpec, Needs, ParamSpec, Params, Pr
 use crate::base::units::MIB;
 
 const MOST_ROW_BYTES: u64 = MIB;
-/// Each row costs the host a few words.
+/// A limit on the rows, since the host keeps a few words for each.
 const MOST_ROWS: u64 = 1 << 25;
 const FEWEST_ROWS: u64 = 16;
 

@@ -1,5 +1,5 @@
-//! The phases, in their order: resident, evicted, and resident again. Nothing but the probe's own eviction comes
-//! between them, and `mincore` has the last word on which state the file is in.
+//! The phases, in their order: resident, evicted, and resident again. Only the probe's own eviction comes between them,
+//! and `mincore` confirms which state the file is in.
 
 use std::cell::{Cell, RefCell};
 
@@ -43,18 +43,19 @@ struct Phases<'a> {
 }
 
 /// Evicts the file before each launch, and reads other rows each time.
-struct Cold<'a> {
+struct ColdRead<'a> {
     phases: &'a Phases<'a>,
     path: Path,
     rows: u32,
     serial: bool,
-    /// The most that was resident before any launch.
+    /// The largest share of the file that was resident before any launch.
     resident: &'a Cell<f64>,
-    /// The oracle's word on the last launch, whose mapping had to go before the next eviction.
+    /// The oracle's answer for the last launch. It is taken in `launch`, since the mapping must be gone before the next
+    /// eviction.
     checked: RefCell<Result<Checked>>,
 }
 
-impl Trial for Cold<'_> {
+impl Trial for ColdRead<'_> {
     fn batch(&self, _: u32) -> Result<Batch> {
         Err(Stop::Failed("a cold read is more than one batch".into()))
     }
@@ -95,7 +96,7 @@ impl Phases<'_> {
         }
     }
 
-    /// The best way to a resident file that the device has, and the file as it is reached that way.
+    /// Reaches the resident file in the best way that the device has: mapped, else registered, else staged.
     fn open(&self) -> Result<(Path, Source)> {
         if !self.harness.params().flag("staged") {
             match self.source(Path::Mapped, true) {
@@ -149,7 +150,7 @@ impl Phases<'_> {
                 loaded: false,
             };
             let checked = RefCell::new(Ok(Checked::Unchecked));
-            let cold = Cold { phases: self, path, rows, serial, resident: &resident, checked };
+            let cold = ColdRead { phases: self, path, rows, serial, resident: &resident, checked };
             harness.case(&[metric], &tags, || harness.measure(&series, &cold))
         };
         let row_us = measure("cold_row", SERIAL_ROWS, true).map_or(1e3, |row| row.median);

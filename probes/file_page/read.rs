@@ -4,15 +4,15 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::kernel::Listed;
+use super::kernel::RowList;
 use super::table::Table;
 use crate::base::sys::now_ns;
 use crate::measure::backend::{Batch, Clock, Device, Error, Memory, Op, Slice, Submit, Timing};
 use crate::measure::harness::{Checked, Result, Trial};
 
-/// Of each of the two buffers that take turns.
+/// The size of each of the two staging buffers, which take turns.
 pub const STAGE_BYTES: u64 = 32 << 20;
-/// The most that one call reads of rows in order, so that every core has a share.
+/// The most that one system call reads of consecutive rows, so that every core gets some of the work.
 const RUN_BYTES: u64 = 256 << 10;
 
 pub enum Source {
@@ -37,13 +37,13 @@ pub struct Read<'a> {
     table: &'a Table,
     source: &'a Source,
     rows: Vec<u32>,
-    listed: Listed,
+    row_list: RowList,
     /// The items of the list that each launch reads, and the buffer that holds their rows.
     pieces: Vec<(Range<usize>, &'a Slice)>,
 }
 
 impl<'a> Read<'a> {
-    /// `rows` come segment by segment.
+    /// `rows` must be grouped by the table's segments, in their order.
     pub fn new(
         device: &dyn Device,
         table: &'a Table,
@@ -68,9 +68,9 @@ impl<'a> Read<'a> {
             }
         }
         let words = || device.alloc(Memory::Device, 4 * rows.len() as u64).map(|buffer| buffer.whole());
-        let listed = Listed { list: words()?, digests: words()?, row_bytes: table.row_bytes, serial };
-        device.write(&listed.list, bytemuck::cast_slice(&list))?;
-        Ok(Self { table, source, rows, listed, pieces })
+        let row_list = RowList { list: words()?, digests: words()?, row_bytes: table.row_bytes, serial };
+        device.write(&row_list.list, bytemuck::cast_slice(&list))?;
+        Ok(Self { table, source, rows, row_list, pieces })
     }
 
     /// Reads the rows of `items` from the file, on all cores.
@@ -89,14 +89,15 @@ impl<'a> Read<'a> {
         rows.par_chunks(run).zip(bytes.par_chunks_mut(run * row_bytes)).try_for_each(read)
     }
 
-    /// The host fills one buffer while the device reads the other. Row by row, each waits for the other.
+    /// Gives the nanoseconds of a staged read. The host fills one buffer while the device reads the other, except in a
+    /// serial read, where each waits for the other.
     fn staged(&self, device: &dyn Device, batch: Batch) -> Result<f64> {
         device.run(batch.before)?;
         let (began_ns, mut row_by_row_ns) = (now_ns(), 0);
         for (index, ((items, stage), launch)) in self.pieces.iter().zip(batch.timed).enumerate() {
             let (batch, filling_ns) = (Batch { timed: vec![launch], ..Batch::default() }, now_ns());
             let filled = self.fill(items, stage);
-            if self.listed.serial {
+            if self.row_list.serial {
                 row_by_row_ns += filled.map(|()| now_ns() - filling_ns)?;
                 let trip = device.round_trips()?.round_trip(batch, Submit::Direct)?;
                 row_by_row_ns += trip.woke_ns - trip.began_ns;
@@ -108,7 +109,7 @@ impl<'a> Read<'a> {
             filled?;
             device.enqueue(batch)?;
         }
-        if self.listed.serial {
+        if self.row_list.serial {
             return Ok(row_by_row_ns as f64);
         }
         device.wait()?;
@@ -118,8 +119,12 @@ impl<'a> Read<'a> {
 
 impl Trial for Read<'_> {
     fn batch(&self, nonce: u32) -> Result<Batch> {
-        let timed = self.pieces.iter().map(|(items, table)| self.listed.launch(table, items, nonce)).collect();
-        Ok(Batch { before: vec![Op::Fill { to: self.listed.digests.clone(), word: nonce }], timed, after: Vec::new() })
+        let timed = self.pieces.iter().map(|(items, table)| self.row_list.launch(table, items, nonce)).collect();
+        Ok(Batch {
+            before: vec![Op::Fill { to: self.row_list.digests.clone(), word: nonce }],
+            timed,
+            after: Vec::new(),
+        })
     }
 
     fn launch(&self, device: &dyn Device, nonce: u32) -> Result<Timing> {
@@ -132,6 +137,6 @@ impl Trial for Read<'_> {
     }
 
     fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
-        self.table.check(&self.rows, &device.read(&self.listed.digests)?, nonce)
+        self.table.check(&self.rows, &device.read(&self.row_list.digests)?, nonce)
     }
 }

@@ -14,11 +14,11 @@ use crate::measure::harness::{Result, Stop};
 
 /// The largest page of any host.
 pub const BLOCK_BYTES: u64 = 1 << 16;
-/// With this share of a file resident, reading it is not cold.
+/// A file counts as cold only while less than this share of it is resident.
 pub const COLD_SHARE: f64 = 0.01;
 const READ_BYTES: usize = 4 << 20;
 /// How many reads of another file come between two looks at what is still resident.
-const READS_PER_LOOK: usize = 64;
+const READS_PER_CHECK: usize = 64;
 
 pub struct ScratchFile {
     file: File,
@@ -27,9 +27,9 @@ pub struct ScratchFile {
 }
 
 impl ScratchFile {
-    /// Of at least `bytes`, in whole blocks.
+    /// Creates a file of `bytes`, rounded up to whole blocks.
     pub fn create(folder: &Utf8Path, bytes: u64) -> Result<Self> {
-        // The step's own folder is gone by the time that the user reads of it.
+        // Messages name the parent folder, since the step's own is gone by the time that the user reads them.
         let shown = folder.parent().unwrap_or(folder).to_owned();
         if disk::of(folder).is_ok_and(|disk| disk.in_memory) {
             return Err(Stop::Unsupported(format!(
@@ -104,7 +104,7 @@ impl ScratchFile {
         }
         let (mut other, mut piece) = (File::open(path).map_err(unreadable)?, vec![0; READ_BYTES]);
         while self.resident_share()? >= COLD_SHARE / 2.0 {
-            for _ in 0..READS_PER_LOOK {
+            for _ in 0..READS_PER_CHECK {
                 if other.read(&mut piece).map_err(unreadable)? == 0 {
                     return Ok(());
                 }

@@ -11,7 +11,7 @@ use super::scratch::ScratchFile;
 use crate::measure::harness::{Checked, Harness, Mismatch, Result, Stop, compare};
 use crate::probes::memory::pattern::word;
 
-/// So many rows of whole vectors end on a block of the file, where a mapping can start.
+/// Any multiple of this many rows ends on a 64 KiB block of the file, where a mapping can start.
 const ALIGNED_ROWS: u64 = 4096;
 const WRITE_BYTES: u64 = 16 << 20;
 

@@ -35,7 +35,7 @@ impl Curve {
         self.0.iter().copied().find(|(size, rate)| *size > beyond && *rate >= wanted)
     }
 
-    /// Of a link on which each transfer costs `cost_ns`, at the usual sizes and at `slab`.
+    /// The curve of a link on which each transfer has a fixed cost of `cost_ns`, at the usual sizes and at `slab`.
     #[cfg(test)]
     pub fn of_model(rate: f64, cost_ns: f64, slab: u64) -> Self {
         let mut sizes: Vec<u64> = super::sweep(1 << 30).chain([slab]).collect();

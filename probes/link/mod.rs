@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use curve::Curve;
-use transfers::{BothWays, OneWay, Train};
+use transfers::{BothWays, OneWay, Transfers};
 use verdict::Evidence;
 
 use super::memory::pattern::Expected;
@@ -87,26 +87,26 @@ fn sweep(largest: u64) -> impl Iterator<Item = u64> {
         .chain([largest])
 }
 
-/// The slab, in whole words.
+/// The `slab` parameter, rounded up to a multiple of 4 bytes.
 fn slab(params: &Params) -> Option<u64> {
     Some((params.number("slab")? as u64).min(u64::MAX / 16).next_multiple_of(4))
 }
 
-/// In running order.
-fn trains(params: &Params, room: &Room) -> Vec<Train> {
+/// The transfers of each size, in running order: the slab first, then the sweep.
+fn transfers_by_size(params: &Params, room: &Room) -> Vec<Transfers> {
     let free = room.host_bytes.min(room.device_bytes);
     let default = fitting(if room.host_only { 64 * MIB } else { GIB }, free, 5);
     let (largest, slab) = (params.size("size", free).unwrap_or(default).max(SMALLEST) / 4 * 4, slab(params));
     let sizes = slab.into_iter().chain(sweep(largest).filter(|size| Some(*size) != slab));
-    sizes.map(|size| Train::new(size, largest)).collect()
+    sizes.map(|size| Transfers::new(size, largest)).collect()
 }
 
 fn needs(params: &Params, room: &Room) -> Needs {
-    let (trains, seconds) = (trains(params, room), params.number("seconds").unwrap_or_default());
+    let (by_size, seconds) = (transfers_by_size(params, room), params.number("seconds").unwrap_or_default());
     // Each direction has an array on each side, and pageable copies need staging buffers.
-    let bytes = trains.iter().map(|train| train.array_bytes()).max().unwrap_or_default().saturating_mul(2);
+    let bytes = by_size.iter().map(|transfers| transfers.array_bytes()).max().unwrap_or_default().saturating_mul(2);
     let bytes = bytes.saturating_add(32 * MIB);
-    let seconds = trains.iter().map(|train| 9.0 * seconds + train.bytes() as f64 / 0.2e9).sum();
+    let seconds = by_size.iter().map(|transfers| 9.0 * seconds + transfers.bytes() as f64 / 0.2e9).sum();
     Needs { seconds, host_bytes: bytes, device_bytes: bytes, disk_bytes: 0 }
 }
 
@@ -114,30 +114,37 @@ fn way(memory: &str, direction: &str) -> Case {
     tags([("memory", memory.into()), ("direction", direction.into())])
 }
 
-struct Survey<'a> {
+struct Measurements<'a> {
     harness: &'a Harness<'a>,
     /// By memory and direction, then by size.
     measured: BTreeMap<(&'static str, &'static str), BTreeMap<u64, Measured>>,
     loaded: Option<std::result::Result<Pcie, NoLink>>,
 }
 
-impl Survey<'_> {
-    fn measure(&mut self, train: Train, memory: &'static str, seed: u32, expected: &Rc<Expected>, is_last: bool) {
+impl Measurements<'_> {
+    fn measure(
+        &mut self,
+        transfers: Transfers,
+        memory: &'static str,
+        seed: u32,
+        expected: &Rc<Expected>,
+        is_last: bool,
+    ) {
         let (harness, device) = (self.harness, self.harness.device());
         let host = if memory == "pinned" { Memory::Pinned } else { Memory::Staged };
         let seconds = harness.params().number("seconds").unwrap_or_default();
         let ways = [[host, Memory::Device], [Memory::Device, host]];
-        let [h2d, d2h] = ways.map(|ends| OneWay::new(device, ends, train, seed, expected));
+        let [h2d, d2h] = ways.map(|ends| OneWay::new(device, ends, transfers, seed, expected));
         for direction in DIRECTIONS {
             let mut case = way(memory, direction);
-            case.insert("size".into(), train.size.into());
+            case.insert("size".into(), transfers.size.into());
             let measured = harness.case(&["bandwidth"], &case, || {
                 let (h2d, d2h) = (h2d.as_ref().map_err(Clone::clone)?, d2h.as_ref().map_err(Clone::clone)?);
                 let both = BothWays([h2d, d2h]);
                 let (trial, bytes): (&dyn Trial, _) = match direction {
-                    "h2d" => (h2d, train.bytes()),
-                    "d2h" => (d2h, train.bytes()),
-                    _ => (&both, 2 * train.bytes()),
+                    "h2d" => (h2d, transfers.bytes()),
+                    "d2h" => (d2h, transfers.bytes()),
+                    _ => (&both, 2 * transfers.bytes()),
                 };
                 let series = Series::new("bandwidth", &case, Conversion::Bytes(bytes), seconds);
                 let budget = warm_budget(harness, trial, seconds)?;
@@ -147,7 +154,7 @@ impl Survey<'_> {
                 }
                 Ok(measured)
             });
-            self.measured.entry((memory, direction)).or_default().extend(measured.map(|it| (train.size, it)));
+            self.measured.entry((memory, direction)).or_default().extend(measured.map(|it| (transfers.size, it)));
         }
     }
 
@@ -182,8 +189,8 @@ impl Survey<'_> {
     }
 }
 
-/// Warms up, and gives as many launches as fill `seconds`. The warm-up has a fixed length: copy engines have no clock to
-/// wait for, and sixty series cannot each wait for steady times on a busy host.
+/// Warms up, and gives as many launches as fill `seconds`. The warm-up has a fixed length: copy engines have no clock
+/// to wait for, and sixty series cannot each wait for steady times on a busy host.
 fn warm_budget(harness: &Harness, trial: &dyn Trial, seconds: f64) -> Result<Budget> {
     let warmed = harness.warm_up(trial, WarmUp::For(seconds / 2.0))?;
     Ok(Budget::Launches((seconds * warmed.launches as f64 / warmed.seconds).clamp(3.0, 100.0) as usize))
@@ -201,8 +208,9 @@ fn read_under_load(harness: &Harness, load: &dyn Trial) -> Result<std::result::R
     })
 }
 
-/// Pinned memory comes from the issuing thread's NUMA node, and a far one would be measured in the link's place.
-fn move_near(harness: &Harness, pcie: &Pcie) {
+/// Pins the issuing thread to the GPU's NUMA node. Pinned memory comes from that thread's node, and with a distant one
+/// the probe would measure the path between the nodes instead of the link.
+fn pin_to_gpu_node(harness: &Harness, pcie: &Pcie) {
     let allowed = cpus::allowed().unwrap_or_default();
     let near: Vec<_> = allowed.iter().copied().filter(|cpu| pcie.local_cpus.contains(cpu)).collect();
     if near.is_empty() && !pcie.local_cpus.is_empty() {
@@ -215,25 +223,26 @@ fn move_near(harness: &Harness, pcie: &Pcie) {
 fn run(harness: &Harness) -> Result<()> {
     harness.device().alloc(Memory::Pinned, SMALLEST)?;
     let (params, idle) = (harness.params(), pcie::read(&Root::live(), harness.info()).ok());
-    idle.iter().for_each(|pcie| move_near(harness, pcie));
-    let (trains, slab) = (trains(params, &harness.job.room), slab(params));
+    idle.iter().for_each(|pcie| pin_to_gpu_node(harness, pcie));
+    let (by_size, slab) = (transfers_by_size(params, &harness.job.room), slab(params));
     if let Some(slab) = slab.filter(|slab| Some(*slab) != params.count("slab")) {
         harness.note(format!("The slab is rounded up to whole words: {slab} bytes."));
     }
-    let mut survey = Survey { harness, measured: BTreeMap::new(), loaded: None };
-    for (index, train) in trains.iter().enumerate() {
+    let mut measurements = Measurements { harness, measured: BTreeMap::new(), loaded: None };
+    for (index, transfers) in by_size.iter().enumerate() {
         let seed = harness.nonce();
-        let expected = Rc::new(Expected::of_pattern(train.array_bytes(), seed));
+        let expected = Rc::new(Expected::of_pattern(transfers.array_bytes(), seed));
         for memory in MEMORIES {
-            survey.measure(*train, memory, seed, &expected, index + 1 == trains.len());
+            measurements.measure(*transfers, memory, seed, &expected, index + 1 == by_size.len());
         }
     }
     // A curve with a hole in it, where a transfer was wrong or failed, supports no verdict.
-    let is_whole = survey.measured.values().all(|sizes| sizes.len() == trains.len());
-    let Some(loaded) = survey.loaded.take().filter(|_| is_whole) else { return Ok(()) };
-    let [h2d, d2h, pageable] = [("pinned", "h2d"), ("pinned", "d2h"), ("pageable", "h2d")].map(|way| survey.curve(way));
+    let is_whole = measurements.measured.values().all(|sizes| sizes.len() == by_size.len());
+    let Some(loaded) = measurements.loaded.take().filter(|_| is_whole) else { return Ok(()) };
+    let [h2d, d2h, pageable] =
+        [("pinned", "h2d"), ("pinned", "d2h"), ("pageable", "h2d")].map(|way| measurements.curve(way));
     let evidence = Evidence { idle, loaded, slab, h2d, d2h, pageable };
-    survey.derive(&evidence)?;
+    measurements.derive(&evidence)?;
     evidence.loaded.iter().for_each(|pcie| harness.note(verdict::describe(pcie)));
     evidence.verdicts().into_iter().for_each(|it| harness.finding(&it.kind, it.severity, it.message));
     Ok(())

@@ -1,4 +1,4 @@
-//! A train of transfers of one size, as an engine streams them, one way or both at once.
+//! Many transfers of one size in a row, as an inference engine streams them: one way, or both ways at once.
 
 use std::rc::Rc;
 
@@ -9,21 +9,21 @@ use crate::probes::memory::array::{Array, VECTOR_BYTES};
 use crate::probes::memory::pass::{Pass, Work};
 use crate::probes::memory::pattern::Expected;
 
-/// Enough transfers, or enough bytes, that starting and timing the train cost little beside them.
+/// A launch has enough transfers, or enough bytes, that starting and timing it cost little beside them.
 const MOST_TRANSFERS: u64 = 128;
-const TRAIN_BYTES: u64 = 128 * MIB;
+const MOST_BYTES: u64 = 128 * MIB;
 
 #[derive(Debug, Clone, Copy)]
-pub struct Train {
-    /// Of each transfer: whole words.
+pub struct Transfers {
+    /// The bytes of each transfer: a multiple of 4.
     pub size: u64,
     pub count: u64,
 }
 
-impl Train {
+impl Transfers {
     /// It holds more than `most_bytes` only if one transfer does.
     pub fn new(size: u64, most_bytes: u64) -> Self {
-        Self { size, count: (TRAIN_BYTES.min(most_bytes) / size).clamp(1, MOST_TRANSFERS) }
+        Self { size, count: (MOST_BYTES.min(most_bytes) / size).clamp(1, MOST_TRANSFERS) }
     }
 
     pub fn bytes(self) -> u64 {
@@ -49,25 +49,26 @@ fn copies(from: &Array, to: &Array, start: u64, end: u64) -> Vec<Op> {
     ops
 }
 
-/// A train in one direction, with its own pair of arrays.
+/// The transfers of one direction, with their own pair of arrays.
 pub struct OneWay {
     pass: Pass,
     timed: Vec<Op>,
 }
 
 impl OneWay {
-    /// `expected` is the oracle of the train's array, holding the pattern of `seed`.
+    /// `expected` is the oracle for an array of `transfers.array_bytes()` that holds the pattern of `seed`.
     pub fn new(
         device: &dyn Device,
         [from, to]: [Memory; 2],
-        train: Train,
+        transfers: Transfers,
         seed: u32,
         expected: &Rc<Expected>,
     ) -> Result<Self> {
-        let bytes = train.array_bytes();
+        let bytes = transfers.array_bytes();
         let (from, to) = (Array::of_pattern(device, from, bytes, seed)?, Array::new(device, to, bytes)?);
-        let end = |index: u64| if index + 1 == train.count { bytes } else { (index + 1) * train.size };
-        let timed = (0..train.count).flat_map(|index| copies(&from, &to, index * train.size, end(index))).collect();
+        let end = |index: u64| if index + 1 == transfers.count { bytes } else { (index + 1) * transfers.size };
+        let timed =
+            (0..transfers.count).flat_map(|index| copies(&from, &to, index * transfers.size, end(index))).collect();
         Ok(Self { pass: Pass::new(device, Work::Transfer(from), &to, expected)?, timed })
     }
 }
@@ -107,10 +108,10 @@ mod tests {
     use crate::base::units::{GIB, KIB};
 
     #[test]
-    fn a_train_is_bounded_in_count_and_in_bytes() {
-        let count = |size, most| Train::new(size, most).count;
+    fn the_transfers_of_a_launch_are_bounded_in_count_and_in_bytes() {
+        let count = |size, most| Transfers::new(size, most).count;
         assert_eq!([count(4 * KIB, GIB), count(27 * MIB / 2, GIB), count(GIB, GIB)], [128, 9, 1]);
         assert_eq!([count(4 * KIB, 16 * KIB), count(MIB, 16 * KIB)], [4, 1]);
-        assert_eq!((Train::new(20, 64).bytes(), Train::new(20, 64).array_bytes()), (60, 64));
+        assert_eq!((Transfers::new(20, 64).bytes(), Transfers::new(20, 64).array_bytes()), (60, 64));
     }
 }

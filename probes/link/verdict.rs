@@ -1,4 +1,4 @@
-//! Is it the link? The answer and its evidence, from the measured curves and the link as it was under load.
+//! Judges whether the PCIe link limits the transfers, from the measured curves and the link's state under load.
 
 use super::curve::Curve;
 use crate::base::model::{Finding, Severity};
@@ -6,11 +6,12 @@ use crate::base::units::{MIB, format_bytes, format_quantity, format_seconds};
 use crate::measure::host::pcie::NoLink;
 use crate::results::record::{AerCounts, LinkRate, Pcie, PcieLink};
 
-/// Packets leave a healthy link 80 to 88% of its line rate.
+/// The least share of its line rate that a healthy link delivers. After packet overhead it usually gives 80 to 88%.
 const HEALTHY: f64 = 0.7;
 /// Below this size no transfer says what the link can do.
 const LARGE_BYTES: u64 = 64 * MIB;
-/// Of the peak: a slab at the first is at the ceiling, and one under the second has stalled.
+/// Shares of the peak rate. A slab that reaches `CEILING` is as fast as any size, and one under `STALLED` gets a
+/// warning.
 const CEILING: f64 = 0.9;
 const STALLED: f64 = 0.5;
 const PINNING_MATTERS: f64 = 1.25;
@@ -81,7 +82,7 @@ impl Evidence {
         }
         let (training, large) = (self.training(), self.large_transfers());
         let is_short = large.as_ref().is_some_and(|finding| finding.kind == "link_short");
-        // Among small transfers alone, the fastest is no ceiling.
+        // If only small transfers were measured, the fastest of them says nothing about the link's ceiling.
         let has_ceiling = self.h2d.0.last().is_some_and(|largest| largest.0 >= LARGE_BYTES);
         let slab = self.slab(is_short).filter(|finding| has_ceiling || finding.kind != "slab_at_ceiling");
         [training, self.errors(), large, slab, self.pinning()].into_iter().flatten().collect()

@@ -50,7 +50,7 @@ impl Array {
         (0..).zip(&self.chunks).map(move |(index, chunk)| ((index * tiles) as u32, chunk))
     }
 
-    /// Sends the words that `content` gives for each tile and place.
+    /// Uploads the word that `content` gives for each tile and each place in it.
     pub fn upload(&self, device: &dyn Device, content: impl Fn(u32, u32) -> u32 + Sync) -> Result<()> {
         for (first_tile, chunk) in self.chunks() {
             for (offset, bytes) in pieces(chunk.bytes(), UPLOAD_BYTES) {
@@ -63,7 +63,8 @@ impl Array {
         Ok(())
     }
 
-    /// Overwrites the array with what `word` gives, or gives the work that will.
+    /// Overwrites the array with data made from `word`. The host does that at once for memory of its own; otherwise
+    /// this returns the operations that will.
     pub fn poison(&self, word: u32) -> Result<Vec<Op>> {
         // Lines that the host has just written are in its caches, and a copy from the device must take each of them
         // back first. So the device poisons pinned memory itself.
@@ -82,7 +83,8 @@ impl Array {
             .collect()
     }
 
-    /// What is left for the device of untimed work on this array. The host does it now if the memory is its own.
+    /// Runs untimed work on the host at once if the array is in host memory. Returns the operations that are left for
+    /// the device.
     fn for_device(&self, ops: Vec<Op>) -> Result<Vec<Op>> {
         if !self.is_on_host() {
             return Ok(ops);

@@ -11,7 +11,7 @@ use super::pattern::{Expected, TILE_WORDS, word};
 use crate::measure::backend::{Memory, Role};
 use crate::measure::harness::{Harness, Result, Series, Stop, tags};
 
-/// Under this gain on zeros, compression was granted in name only.
+/// If zeros read less than this many times faster than from plain memory, compression was granted but has no effect.
 const LEAST_EFFECT: f64 = 1.2;
 const MOST_SAMPLE_BYTES: u64 = 256 << 20;
 

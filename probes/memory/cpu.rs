@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::pattern::{COUNTERS, TILE_WORDS, counter, mix, word};
 use crate::measure::backend::{Launch, Result};
 
-/// A task of 1 MiB outweighs its scheduling, and lets fast cores take more of them than slow ones.
+/// A task of 1 MiB costs little to schedule, and is small enough that fast cores can take more tasks than slow ones.
 const TASK_TILES: usize = 16;
 const LINE_WORDS: usize = 16;
 type Line = [u32; LINE_WORDS];
@@ -96,7 +96,8 @@ fn args(launch: &Launch) -> Result<Args> {
     Ok(Args { words: 4 * vectors as usize, first_tile, seed, nonce })
 }
 
-/// Calls `fill` on each tile of the launch's output, with the tile's offset in words, and then stamps the tile.
+/// Calls `fill` on each tile of the launch's output, with the tile's offset in words, and then adds the nonce to the
+/// tile's first word.
 fn each_output_tile(launch: &Launch, fill: impl Fn(&mut [u32], usize) + Sync) -> Result<()> {
     let (args, mut out) = (args(launch)?, launch.buffer(0)?.words_mut()?);
     out[..args.words].par_chunks_mut(TILE_WORDS).enumerate().with_min_len(TASK_TILES).for_each(|(index, tile)| {
@@ -130,7 +131,8 @@ pub fn write(launch: &Launch) -> Result<()> {
         widest(
             #[inline(always)]
             || {
-                // Made in a plain loop, which the compiler vectorises. Line by line it does not, and is the limit.
+                // The tile is generated in a plain loop, which the compiler vectorises. Generated line by line it is
+                // not vectorised, and that limits the rate.
                 let (mut words, seed, tile) = ([0; TILE_WORDS], seed, tile);
                 for (place, to) in words.iter_mut().enumerate() {
                     *to = word(seed, tile, place as u32);

@@ -178,7 +178,7 @@ impl Cases<'_> {
             "compression" => compression::measure(harness, self.sizes.compression, seconds),
             "read" | "read_unchecked" => {
                 let pass = self.pass(case)?;
-                // The whole budget, since the energy counter needs time.
+                // This series never stops early, since the energy counter moves only a few times a second.
                 let series =
                     Series { budget: Budget::Whole(seconds), ..Series::new(case, tags, pass.conversion(), seconds) };
                 match harness.measure_with_energy(&series, &pass)? {

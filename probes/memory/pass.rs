@@ -9,7 +9,7 @@ use super::pattern::{COUNTERS, Expected, word};
 use crate::measure::backend::{Batch, Device, Language, Memory, Op, Role, Slice};
 use crate::measure::harness::{Checked, Conversion, Harness, Result, Trial};
 
-/// What a pass does to its subject.
+/// What a pass does to its `subject` array.
 #[derive(Clone)]
 pub enum Work {
     Read,
@@ -126,8 +126,8 @@ impl Trial for Pass {
             }
             Work::Transfer(from) => from.copies_to(&self.subject),
         };
-        // The poison also leaves the cache full of dirty lines, as the timed work will. It writes back as many as it
-        // leaves behind, so none of its bytes go uncounted.
+        // Poisoning also leaves the cache full of dirty lines. The timed work writes those back and leaves as many of
+        // its own behind, so the bytes that reach memory are still the bytes that are counted.
         before.extend(self.subject.poison(nonce)?);
         let after = if self.subject.is_on_host() { Vec::new() } else { self.read(Geometry::PLAIN, nonce) };
         Ok(Batch { before, timed, after })

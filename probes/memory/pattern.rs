@@ -1,9 +1,9 @@
 //! What an array holds, and the oracle for it.
 //!
-//! An array is a row of 64 KiB tiles. A tile's digest weighs each word by an odd key made from its place, so any one
-//! changed word changes it. A launch's tally weighs each digest by an odd key made from the tile's index and the
-//! nonce, and adds it to one of 1,024 counters. The host derives the digests from the seed once, one word at a time,
-//! and each launch's tally from them. It never sees the device's data.
+//! An array is a row of 64 KiB tiles. A tile's digest is the sum of its words, each times an odd key made from its
+//! place, so any one changed word changes it. A launch's tally is 1,024 counters: each digest, times an odd key made
+//! from the tile's index and the nonce, is added to one of them. The host derives the digests from the seed once, and
+//! each launch's tally from them. It never reads the device's array.
 
 use rayon::prelude::*;
 

@@ -1,11 +1,11 @@
-//! How large the arrays are, which is all that the guard needs to know beforehand.
+//! The sizes of the arrays, and the time and memory that the probe needs for them.
 
 use super::array::VECTOR_BYTES;
 use super::{SPEC, is_wanted};
 use crate::base::model::{DeviceInfo, Needs, Params, Room};
 use crate::base::units::{GIB, MIB};
 
-/// Where the API does not tell the cache's size. No GPU that Vulkan drives has a larger one.
+/// The cache size to assume where the API does not give it. No GPU that Vulkan drives has a larger one.
 const UNKNOWN_CACHE_BYTES: u64 = 128 * MIB;
 /// Staging buffers and tallies.
 const SPARE_BYTES: u64 = 16 * MIB;
@@ -29,7 +29,7 @@ pub fn fitting(most: u64, free: u64, share: u64) -> u64 {
     1 << (free / share).clamp(MIB, most).ilog2()
 }
 
-/// `dram`, or `cache` for an array that the last-level cache could hold a telling part of.
+/// `dram` for an array of at least four times the last-level cache, and otherwise `cache`.
 pub fn level(device: &DeviceInfo, bytes: u64) -> &'static str {
     if bytes >= 4 * device.cache_bytes.unwrap_or(UNKNOWN_CACHE_BYTES) { "dram" } else { "cache" }
 }
@@ -62,7 +62,7 @@ pub fn needs(params: &Params, room: &Room) -> Needs {
             _ => continue,
         };
         needs.seconds += series * (1.2 * seconds + 10.0 * (device + host) as f64 / pace);
-        // On unified memory the two are added up, so one case's pair must not be mixed with another's.
+        // On unified memory a case's device and host arrays add up, so the largest sum of one case is what counts.
         let (device, host) = if room.unified { (device + host, 0) } else { (device, host) };
         needs.device_bytes = needs.device_bytes.max(device + SPARE_BYTES);
         needs.host_bytes = needs.host_bytes.max(host);

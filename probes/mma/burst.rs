@@ -1,4 +1,4 @@
-//! The rate before heat or the power cap has had its say.
+//! The matrix rate before heat or the power cap has lowered the clock.
 //!
 //! Most GPUs hold their clock between launches, so a burst is launches with rests between them. Where a governor
 //! follows the load, as on a Jetson, a rest would lower the clock, and a burst is a short run without any.
@@ -9,7 +9,8 @@ use super::product::Product;
 use crate::measure::backend::{Batch, Device, Timing};
 use crate::measure::harness::{Checked, Harness, Result, Trial, WarmUp};
 
-/// Times a launch's length: a third of the full draw is under any power cap.
+/// A rest is this many times as long as a launch. The device then draws a third of its full power, which is under any
+/// cap.
 const REST: f64 = 2.0;
 
 pub struct Burst<'a> {

@@ -17,13 +17,13 @@ pub enum Format {
     Nvfp4,
     Fp32,
     Fp64,
-    /// Has the fragments of the block-scaled formats, on devices that lack those.
+    /// Packed like the block-scaled formats, so it tests their packing on devices that lack them.
     Int4,
 }
 
 pub const NAMES: [&str; 11] = ["fp16", "bf16", "tf32", "fp8", "int8", "fp4", "mxfp4", "nvfp4", "fp32", "fp64", "int4"];
 
-/// A float with these fields. `value` is an integer that it holds exactly.
+/// The bits of `value` as a float with fields of these widths. The float must hold it exactly.
 fn minifloat(value: i32, exponent_bits: u32, mantissa_bits: u32) -> u64 {
     let magnitude = u64::from(value.unsigned_abs());
     let Some(power) = magnitude.checked_ilog2() else { return 0 };

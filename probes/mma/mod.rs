@@ -146,7 +146,7 @@ pub fn matrix_work_lasting(device: &dyn Device, seed: u32, launch_ns: f64) -> Re
 
 struct Cases<'a> {
     harness: &'a Harness<'a>,
-    /// Known once the first burst has woken the device.
+    /// Whether bursts have rests between their launches. The first burst finds that out.
     rests: Option<bool>,
 }
 
@@ -170,8 +170,9 @@ impl Cases<'_> {
         self.per_clock(&product, &measured, tags, window)
     }
 
-    /// The time is the launch's whole, as for `throughput`, in cycles of the clock that the kernel saw. A shader sees
-    /// none, so there it is the driver's, which lags too much for a burst.
+    /// Derives the operations per unit per cycle. A launch's whole time is converted to cycles at the clock that the
+    /// kernel measured. A shader measures none, so there the driver's clock is used, and only when sustained: it lags
+    /// too much for a burst.
     fn per_clock(&self, product: &Product, measured: &Measured, tags: &Case, window: &str) -> Result<()> {
         let (info, cycles) = (self.harness.info(), product.take_cycles());
         let counted = &cycles[cycles.len().saturating_sub(measured.stats.launches as usize)..];
@@ -187,8 +188,8 @@ impl Cases<'_> {
     }
 }
 
-/// Recent devices emulate int4, so a rate would mean nothing.
-fn rehearse(harness: &Harness, variant: &'static Variant) -> Result<()> {
+/// Checks int4 against its oracle, and gives no rate, since recent devices only emulate it.
+fn check_only(harness: &Harness, variant: &'static Variant) -> Result<()> {
     Product::new(harness.device(), variant, harness.nonce(), LAUNCH_NS)?;
     harness.note("int4 matched its oracle, with the packing that mxfp4 and nvfp4 use. It has no rate.");
     Ok(())
@@ -201,7 +202,7 @@ fn run(harness: &Harness) -> Result<()> {
         harness.case(&["throughput"], &tags([("format", format.name().into())]), || {
             let found = available(harness.device(), format, |name| params.selects("instructions", name))?;
             if format == Format::Int4 {
-                return rehearse(harness, found[0]);
+                return check_only(harness, found[0]);
             }
             variants.extend(found.into_iter().enumerate().map(|(rank, variant)| (variant, rank == 0)));
             Ok(())

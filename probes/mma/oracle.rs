@@ -1,7 +1,9 @@
-//! The operands, and the answer that they must give, in integer arithmetic that knows nothing of fragments.
+//! The operands, and the answer that they must give. It is computed in plain integers, independently of how a kernel
+//! lays out its registers.
 //!
-//! A launch is `rounds` rounds. Each starts from zero, adds the same product `passes` times, and folds the sums into
-//! a history. Every factor in that is odd, so one wrong sum in any round always changes the worker's answer.
+//! A launch is `rounds` rounds. Each starts from zero, adds the same product `passes` times, and folds the sums into a
+//! running digest, the history. Every factor in that is odd, so one wrong sum in any round always changes the answer of
+//! the worker (a warp or subgroup) that computed it.
 
 use std::ops::RangeInclusive;
 
@@ -83,7 +85,7 @@ impl Oracle {
         Self { variant, most_passes: gains.iter().map(room).min().unwrap_or(1) as u32, gains }
     }
 
-    /// A worker's history, before it is keyed. `rounds` is odd.
+    /// A worker's history, before [`answer`] mixes in its index and the nonce. `rounds` is odd.
     pub fn history(&self, rounds: u32, passes: u32) -> u32 {
         let digest = self.gains.iter().fold(0u32, |digest, (place, gain)| {
             let word = self.variant.format.sum_word(gain * i64::from(passes));

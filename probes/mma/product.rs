@@ -13,11 +13,11 @@ use crate::measure::harness::{Checked, Conversion, Mismatch, Nonces, Result, Siz
 pub const LAUNCH_NS: f64 = 4e6;
 /// The same for a grid of many short blocks, whose last few leave most of the device idle.
 const MANY_BLOCKS_LAUNCH_NS: f64 = 24e6;
-/// Odd, as every count of rounds is, and more than one so that half of it is some work.
+/// Every count of rounds is odd, for the oracle. This is more than one, so that half of it is still some work.
 const FEWEST_ROUNDS: u32 = 3;
 const MOST_ROUNDS: f64 = 1e6;
 
-/// Stands in where the driver does not count a device's units.
+/// The number of units to assume where the driver does not give it.
 const USUAL_UNITS: u32 = 64;
 /// Enough to even out the work, on a device that may place blocks unevenly.
 const BLOCKS_PER_UNIT: u32 = 32;
@@ -106,7 +106,7 @@ impl Product {
         self.history = oracle.history(self.rounds, self.passes);
     }
 
-    /// Of one launch. A multiply-add is two.
+    /// The operations of one launch. A multiply-add counts as two.
     pub fn operations(&self) -> f64 {
         let passes = f64::from(self.rounds) * f64::from(self.passes) * f64::from(self.geometry.workers());
         passes * self.variant.shape().operations() as f64
@@ -158,7 +158,7 @@ impl Trial for Product {
             let [cycles, ns] =
                 [0, 1].map(|at| words.iter().skip(at).step_by(2).map(|word| f64::from(*word)).sum::<f64>());
             let mut kept = self.cycles.borrow_mut();
-            // A load or a soak never takes them.
+            // The list is bounded, since a load or a soak never calls `take_cycles`.
             if kept.len() < 100_000 && ns > 0.0 {
                 kept.push(timing.elapsed_ns * cycles / ns);
             }

@@ -28,7 +28,7 @@ struct Cases<'a> {
     most_bytes: u64,
     is_warm: Cell<bool>,
     /// Whether the lack of a cycle counter has been recorded.
-    told_of_cycles: Cell<bool>,
+    reported_no_cycles: Cell<bool>,
 }
 
 fn curve(points: &Points) -> (Vec<(u64, f64)>, Vec<&Measured>) {
@@ -59,7 +59,7 @@ impl Cases<'_> {
         let (measured, cycles) = walk.measure(harness, metric, tags, self.seconds)?;
         match cycles {
             Some(cycles) if metric == "latency" => harness.derive("latency_cycles", tags, cycles, &[&measured])?,
-            None if !self.told_of_cycles.replace(true) => {
+            None if !self.reported_no_cycles.replace(true) => {
                 let lacking = "the device gives a kernel no counter of its own cycles";
                 harness.case(&["latency_cycles"], &Case::new(), || Err::<(), _>(Stop::Unsupported(lacking.into())));
             }
@@ -171,7 +171,7 @@ pub fn run(harness: &Harness) -> Result<()> {
         seconds: params.number("seconds").unwrap_or_default(),
         most_bytes: harness.device().max_buffer_bytes().min(sizes::MOST_BYTES),
         is_warm: Cell::new(false),
-        told_of_cycles: Cell::new(false),
+        reported_no_cycles: Cell::new(false),
     };
     let is_wanted = |memory: &&str| params.selects("memory", memory) && params.selects("metrics", "latency");
     for memory in MEMORIES.into_iter().filter(is_wanted) {

@@ -3,7 +3,7 @@
 //! The node at each place of the cycle follows from the seed, so the host knows where any walk ends without following
 //! a single link. A node holds the index of the next node's word.
 
-/// The hops between two entries in a walk's trail.
+/// A walk is made in legs of this many hops. The node at the start of each leg goes into the checksum of its path.
 pub const LEG: u32 = 32;
 const LINE_WORDS: u32 = 32;
 const GOLDEN: u32 = 0x9e37_79b9;
@@ -27,8 +27,8 @@ fn scramble(x: u32, bits: u32, key: u32) -> u32 {
     x ^ x >> shift
 }
 
-pub fn extend_trail(trail: u32, word: u32) -> u32 {
-    trail.wrapping_mul(GOLDEN).wrapping_add(word)
+pub fn extend_checksum(checksum: u32, word: u32) -> u32 {
+    checksum.wrapping_mul(GOLDEN).wrapping_add(word)
 }
 
 impl Chain {
@@ -56,8 +56,8 @@ impl Chain {
         node * self.stride_words + (node.wrapping_mul(GOLDEN) >> 7 & self.skew_mask)
     }
 
-    /// The word of the node at a place in the cycle. Shuffles of the largest power of two, at the start, the end and
-    /// the start again, mix any number of nodes with no loop.
+    /// The word of the node at a place in the cycle. `scramble` permutes only a power of two, so it is applied to the
+    /// first such range of nodes, then the last, then the first again. That mixes any number of nodes without a loop.
     pub fn word(&self, place: u32) -> u32 {
         let mut node = place;
         if self.seed != 0 {
@@ -90,10 +90,11 @@ impl Chain {
         (0..self.nodes).fold(0, |sum, node| sum.wrapping_add(self.word_of(node)))
     }
 
-    /// The end of a walk and its trail. The end alone would be the same after any number of whole laps.
+    /// The node that a walk ends on, and the checksum of its path. The end alone would be the same after any number of
+    /// whole laps.
     pub fn walked(&self, start: u32, legs: u32, nonce: u32) -> [u32; 2] {
         let word = |leg| self.word(self.place_after(start, leg * LEG));
-        [word(legs), (0..legs).fold(nonce, |trail, leg| extend_trail(trail, word(leg)))]
+        [word(legs), (0..legs).fold(nonce, |checksum, leg| extend_checksum(checksum, word(leg)))]
     }
 }
 
@@ -126,7 +127,7 @@ mod tests {
     }
 
     #[test]
-    fn half_the_laps_leave_another_trail() {
+    fn half_the_laps_leave_another_checksum() {
         let chain = Chain::new(4096, 128, Some(5));
         let (whole, half) = (chain.walked(0, 64, 9), chain.walked(0, 32, 9));
         assert!(whole[0] == half[0] && whole[1] != half[1]);

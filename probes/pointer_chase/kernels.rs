@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::sync::LazyLock;
 
-use super::chain::{Chain, LEG, extend_trail};
+use super::chain::{Chain, LEG, extend_checksum};
 use crate::base::sys::now_ns;
 use crate::measure::backend::{Kernel, KernelSource, Launch, Result, Shader, ShaderFeature};
 use crate::probes::stopwatch::{Record, UNKNOWN_UNIT};
@@ -41,10 +41,10 @@ fn chase(launch: &Launch) -> Result<()> {
     let link = |place| memory[chain.word(place) as usize];
     let sum = black_box((start..chain.nodes).chain(0..start).take(swept as usize).map(link).fold(0, u32::wrapping_add));
 
-    let (mut at, mut trail) = (chain.word(start), nonce);
+    let (mut at, mut checksum) = (chain.word(start), nonce);
     let began_ns = now_ns();
     for _ in 0..legs {
-        trail = extend_trail(trail, at);
+        checksum = extend_checksum(checksum, at);
         for _ in 0..LEG {
             // A damaged link ends in a wrong answer, and not in a crash.
             let Some(next) = memory.get(at as usize) else { break };
@@ -54,7 +54,7 @@ fn chase(launch: &Launch) -> Result<()> {
     let at = black_box(at);
     let record = Record { ticks: (now_ns() - began_ns) as i32, unit: UNKNOWN_UNIT, ..Record::default() };
     let mut out = launch.buffer(0)?.words_mut()?;
-    (out[0], out[1], out[2]) = (at, trail, out[2].wrapping_add(sum));
+    (out[0], out[1], out[2]) = (at, checksum, out[2].wrapping_add(sum));
     launch.buffer(2)?.words_mut()?.copy_from_slice(bytemuck::cast_slice(&[record]));
     Ok(())
 }

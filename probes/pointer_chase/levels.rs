@@ -3,11 +3,12 @@
 use crate::base::stats;
 use crate::base::units::KIB;
 
-/// How far a plateau's latency may creep.
+/// Latencies within this factor of each other are one plateau.
 const FLAT: f64 = 1.15;
 /// The least rise from one level to the next. A smaller one is the same cache, further away or behind a TLB.
 const STEP: f64 = 1.5;
-/// How far towards the next level a size may lie and still be in the cache. The far half of an H100's L2 lies at 0.6.
+/// A size still counts as in a cache if its latency is at most this share of the way to the next level's. The far half
+/// of an H100's L2 lies at 0.6.
 const MOST_MISSES: f64 = 0.75;
 /// A curve that starts later may have missed the first cache, and then no level has a name.
 const SMALLEST_FIRST_CACHE: u64 = 32 * KIB;

@@ -7,7 +7,7 @@ use crate::probes::memory::sizes::fitting;
 
 /// A node is one word, and kernels count words in 32 bits.
 pub const MOST_BYTES: u64 = 16 * GIB;
-/// So many lines overflow any first cache and fit any second, whatever lies between them.
+/// The nodes of a TLB chain: too many cache lines for any L1 and few enough for any L2, however far apart they lie.
 pub const TLB_NODES: u64 = 8192;
 const LEAST_TLB_STRIDE: u64 = 128;
 
@@ -19,7 +19,7 @@ pub fn stride(params: &Params) -> u64 {
     params.count("stride").unwrap_or_default().next_multiple_of(4).clamp(16, MOST_BYTES / 2)
 }
 
-/// In rising order. A default stays within `most`, which is what one buffer holds.
+/// The sizes to walk, in rising order. The default ones stay within `most`, which is what one buffer holds.
 pub fn of(params: &Params, room: &Room, most: u64, memory: &str, order: &str) -> Vec<u64> {
     let in_device = memory == "device";
     let free = if in_device { room.device_bytes } else { room.host_bytes };

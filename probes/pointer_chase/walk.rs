@@ -13,20 +13,20 @@ use crate::measure::harness::{
 };
 use crate::probes::stopwatch::{RECORD_BYTES, Record, Variant};
 
-/// A launch may find another SM's cache, or an emptied one, so it first touches every node. In a chain of more nodes
-/// than this, what one core's cache holds no longer matters, and only the first launch does.
+/// A launch may land on another SM, or find its cache emptied, so it first sweeps the chain: it loads every node once.
+/// A chain of more nodes than this is far larger than one core's cache, so only the first launch sweeps it.
 const MOST_SWEPT_NODES: u32 = 1 << 20;
 const FEWEST_LEGS: u32 = 16;
 const MOST_LEGS: u32 = 16_384;
-/// Of a walk that times itself: 400 steps of the coarsest timer.
+/// The length of a walk that times itself: 400 steps of the coarsest timer.
 const WALK_NS: f64 = 4e5;
-/// Of one that is timed with its launch, which costs some microseconds and starts with a cold first cache.
+/// The length of a walk that is timed as a whole launch, which adds some microseconds and starts with a cold L1.
 const LAUNCH_NS: f64 = 5e6;
 
 /// What all walks share.
 pub struct Walker {
     variant: Variant,
-    /// The end node, the trail and the sum of the sweep.
+    /// The end node, the checksum of the path, and the sum of the sweep.
     out: Slice,
     record: Slice,
 }
@@ -118,13 +118,13 @@ impl Trial for Walk<'_> {
     }
 
     fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
-        let [end, trail] = self.chain.walked(self.start.get(), self.legs, nonce);
+        let [end, checksum] = self.chain.walked(self.start.get(), self.legs, nonce);
         let sum = nonce.wrapping_add(if self.swept() > 0 { self.sum } else { 0 });
         let proof = compare(
-            [end, trail, sum],
+            [end, checksum, sum],
             device.read(&self.walker.out)?,
             |Mismatch { index, expected, found, .. }| {
-                let what = ["the node that it ended on", "its trail", "the sum of all links"][index];
+                let what = ["the node that it ended on", "the checksum of its path", "the sum of all links"][index];
                 format!("after a walk of {} hops, {what} is {found:#010x}, not {expected:#010x}", self.hops())
             },
         )?;

@@ -2,8 +2,8 @@
 
 use rayon::prelude::*;
 
-use super::field::{LOG, LOGGED, MOST_LOGGED, WRONG};
 use super::pattern::Pattern;
+use super::segments::{LOG, LOGGED, MOST_LOGGED, WRONG};
 use crate::measure::backend::{Launch, Result};
 use crate::probes::memory::pattern::{TILE_WORDS, counter, mix};
 
@@ -19,7 +19,7 @@ pub fn soak(launch: &Launch) -> Result<()> {
         let suspects = if differences != 0 && held != Pattern::UNKNOWN { &words[..] } else { &[] };
         let wrong = || (0..).zip(suspects).filter(|(place, word)| **word != held.word(tile, *place));
         let log = |(place, word): (u32, &u32)| [visit, (index * TILE_WORDS) as u32 + place, *word];
-        // Memory that is wrong throughout must not be logged throughout.
+        // Only a few words of each tile are logged, since all of them may be wrong.
         let (count, logged) = (wrong().count() as u32, wrong().take(4).map(log).collect::<Vec<_>>());
         words.iter_mut().enumerate().for_each(|(place, word)| *word = next.word(tile, place as u32));
         (tile, digest, count, logged)

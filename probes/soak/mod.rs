@@ -1,11 +1,11 @@
 //! Minutes to days of checked memory and matrix work: does the rate hold, and does the data?
 
-mod course;
 mod cpu;
-mod damage;
-mod field;
 mod pattern;
+mod segments;
+mod trend;
 mod work;
+mod wrong_words;
 
 use std::sync::LazyLock;
 
@@ -18,7 +18,7 @@ pub static PROBE: Probe = Probe {
     spec: &SPEC,
     run: Run::OnDevice {
         run: work::run,
-        kernels: || vec![&*field::KERNEL],
+        kernels: || vec![&*segments::KERNEL],
         selftest: &[("size", "192KiB"), ("duration", "10ms")],
     },
 };
@@ -92,11 +92,11 @@ static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
 /// The reports, the matrices, and staging.
 const SPARE_BYTES: u64 = 16 * MIB;
 
-/// In whole tiles.
+/// The bytes of memory to soak, in whole tiles.
 fn covered_bytes(params: &Params, room: &Room) -> u64 {
     let free = room.device_bytes.saturating_sub(SPARE_BYTES);
-    // Unified memory has failed allocations with much still available, and frozen the host. A card keeps room for its
-    // context and its page tables.
+    // On unified memory, allocations have failed and frozen the host with much still available, so a fifth is left
+    // free. A card keeps room for its context and its page tables.
     let default = if room.unified { free / 5 * 4 } else { free - free / 50 - (free / 4).min(768 * MIB) };
     (params.size("size", free).unwrap_or(default) / TILE_BYTES).max(1) * TILE_BYTES
 }

@@ -34,8 +34,8 @@ impl Pattern {
         self.stamped(mix(tile ^ self.seed), place)
     }
 
-    /// The stamp is on an odd number of words, so that all of its bits reach the digest: on the first alone of a
-    /// walking pattern, and on all the others of a random one.
+    /// Adds the tile's stamp to an odd number of its words, so that every bit of the stamp reaches the digest: to the
+    /// first word alone of a walking pattern, and to all the others of a random one.
     #[inline(always)]
     fn stamped(self, stamp: u32, place: u32) -> u32 {
         let walks = self.kind & WALKING != 0;

@@ -1,8 +1,8 @@
-//! The soak itself: memory and matrix work by turns, and what is said of them as it goes and at its end.
+//! Runs memory and matrix work by turns, and records results during the run and at its end.
 
-use super::course::{Throttling, Trace};
-use super::damage::Damage;
-use super::field::{Field, Sweep};
+use super::segments::{MemoryLaunch, SoakedMemory};
+use super::trend::{Throttling, TimeSeries};
+use super::wrong_words::WrongWords;
 use crate::base::model::{Case, Severity};
 use crate::base::sys::now_ns;
 use crate::base::units::{GIB, format_number, format_seconds};
@@ -14,8 +14,8 @@ use crate::probes::mma::{self, Product};
 const LAUNCH_NS: f64 = 100e6;
 const MOST_VISITS: f64 = 256.0;
 const STAGES: f64 = 20.0;
-/// The wrong launches of each work that are recorded one by one.
-const MOST_TOLD: u64 = 20;
+/// This many wrong launches of each kind of work are recorded one by one. Later ones are only counted.
+const MOST_RECORDED: u64 = 20;
 const LEAST_BUSY_PCT: f64 = 95.0;
 /// A power cap alone takes an H100's matrix rate to 0.89 of its first second's.
 const LEAST_SUSTAINED: f64 = 0.85;
@@ -23,10 +23,10 @@ const LEAST_SUSTAINED: f64 = 0.85;
 /// One of the two kinds of work.
 struct Work<'a> {
     name: &'static str,
-    /// For the whole run, and for each stage.
+    /// The metric of the whole run, and that of each twentieth of it.
     metrics: [&'static str; 2],
     series: WindowedSeries<'a>,
-    rates: Trace,
+    rates: TimeSeries,
     wrong_launches: u64,
 }
 
@@ -35,11 +35,11 @@ struct Soak<'a> {
     start_ns: u64,
     /// Memory, then matrix where the device has it.
     works: Vec<Work<'a>>,
-    damage: Damage,
+    wrong_words: WrongWords,
     busy_ns: f64,
-    temperature: Trace,
-    power: Trace,
-    clock: Trace,
+    temperature: TimeSeries,
+    power: TimeSeries,
+    clock: TimeSeries,
     throttling: Throttling,
 }
 
@@ -61,22 +61,23 @@ pub fn run(harness: &Harness) -> Result<()> {
         }
         made => made.transpose()?,
     };
-    let field = Field::new(device, bytes, harness.nonce())?;
+    let memory = SoakedMemory::new(device, bytes, harness.nonce())?;
 
     let mut soak = Soak::new(harness, product.is_some(), (duration_s / window_s).ceil() as u64);
     let sizing = Sizing { most_growth: 8.0, ..Sizing::to(launch_ns) };
     let (mut visits, mut stage) = (1, 0.0);
     while soak.elapsed_s() < duration_s && !soak.must_stop() {
         let until_s = ((soak.elapsed_s() / window_s).floor() + 1.0) * window_s;
-        // What one turn writes, the next one checks.
+        // A window has at least two turns, since only the next turn checks what one writes.
         for turn in 0.. {
             if soak.must_stop() || turn >= 2 && soak.elapsed_s() >= until_s {
                 break;
             }
-            if let Some(timing) = soak.sweep(&field.sweep(visits))?.filter(|timing| timing.elapsed_ns > 0.0) {
+            if let Some(timing) = soak.run_memory(&memory.next_launch(visits))?.filter(|timing| timing.elapsed_ns > 0.0)
+            {
                 visits = (visits as f64 * sizing.factor(timing.elapsed_ns)).round().clamp(1.0, MOST_VISITS) as u64;
             }
-            product.as_ref().map(|product| soak.multiply(product)).transpose()?;
+            product.as_ref().map(|product| soak.run_matrix(product)).transpose()?;
         }
         soak.close_window()?;
         let reached = (soak.elapsed_s() / duration_s * STAGES).floor().min(STAGES);
@@ -86,12 +87,12 @@ pub fn run(harness: &Harness) -> Result<()> {
     }
     let busy_pct = soak.busy_ns / 1e7 / soak.elapsed_s();
     // What was written last has yet to be checked.
-    for _ in 0..field.segments() {
-        let mut sweep = field.sweep(1);
-        sweep.is_timed = false;
-        soak.sweep(&sweep)?;
+    for _ in 0..memory.segments() {
+        let mut launch = memory.next_launch(1);
+        launch.is_timed = false;
+        soak.run_memory(&launch)?;
     }
-    soak.conclude(&[("busy", busy_pct), ("covered", bytes as f64 / GIB as f64), ("passes", field.passes() as f64)])
+    soak.conclude(&[("busy", busy_pct), ("covered", bytes as f64 / GIB as f64), ("passes", memory.passes() as f64)])
 }
 
 impl<'a> Soak<'a> {
@@ -100,13 +101,13 @@ impl<'a> Soak<'a> {
             name,
             metrics,
             series: harness.windowed_series(metrics[0], conversion, windows),
-            rates: Trace::default(),
+            rates: TimeSeries::default(),
             wrong_launches: 0,
         };
         let mut works = vec![work("memory", ["bandwidth", "bandwidth_at"], |bytes| Conversion::Bytes(bytes as u64))];
         works.extend(has_matrix.then(|| work("matrix", ["throughput", "throughput_at"], Conversion::Operations)));
-        let (damage, temperature, power, clock, throttling) = Default::default();
-        Self { harness, start_ns: now_ns(), works, damage, busy_ns: 0.0, temperature, power, clock, throttling }
+        let (wrong_words, temperature, power, clock, throttling) = Default::default();
+        Self { harness, start_ns: now_ns(), works, wrong_words, busy_ns: 0.0, temperature, power, clock, throttling }
     }
 
     fn elapsed_s(&self) -> f64 {
@@ -122,7 +123,7 @@ impl<'a> Soak<'a> {
     }
 
     /// Records a wrong answer at once, and lets the soak go on.
-    fn judge(&mut self, which: usize, outcome: Result<Timing>) -> Result<Option<Timing>> {
+    fn count_outcome(&mut self, which: usize, outcome: Result<Timing>) -> Result<Option<Timing>> {
         let detail = match outcome {
             Ok(timing) => {
                 self.busy_ns += timing.elapsed_ns.max(0.0);
@@ -135,28 +136,28 @@ impl<'a> Soak<'a> {
         work.wrong_launches += 1;
         if work.wrong_launches == 1 {
             self.harness.case(&work.metrics[..1], &Case::new(), || Err::<(), _>(Stop::Wrong(detail)));
-        } else if work.wrong_launches <= MOST_TOLD {
+        } else if work.wrong_launches <= MOST_RECORDED {
             self.harness.note(format!("The {} work was wrong again {detail}.", work.name));
         }
         Ok(None)
     }
 
-    fn sweep(&mut self, sweep: &Sweep) -> Result<Option<Timing>> {
-        let outcome = match sweep.is_timed {
-            true => self.works[0].series.launch(sweep, sweep.bytes() as f64),
-            false => sweep.attempt(self.harness.device(), self.harness.nonce()).map(|attempt| attempt.timing),
+    fn run_memory(&mut self, launch: &MemoryLaunch) -> Result<Option<Timing>> {
+        let outcome = match launch.is_timed {
+            true => self.works[0].series.launch(launch, launch.bytes() as f64),
+            false => launch.attempt(self.harness.device(), self.harness.nonce()).map(|attempt| attempt.timing),
         };
-        self.damage.add(sweep.damage.take());
-        self.judge(0, outcome)
+        self.wrong_words.add(launch.wrong_words.take());
+        self.count_outcome(0, outcome)
     }
 
-    fn multiply(&mut self, product: &Product) -> Result<()> {
+    fn run_matrix(&mut self, product: &Product) -> Result<()> {
         let outcome = self.works[1].series.launch(product, product.operations());
-        self.judge(1, outcome).map(drop)
+        self.count_outcome(1, outcome).map(drop)
     }
 
     /// Calls `record` with what has been measured so far, unless something was wrong.
-    fn if_sound(&self, record: impl FnOnce(&[&Measured]) -> Result<()>) -> Result<()> {
+    fn unless_wrong(&self, record: impl FnOnce(&[&Measured]) -> Result<()>) -> Result<()> {
         match self.works[0].series.so_far() {
             Ok(measured) if self.is_sound() => record(&[&measured]),
             _ => Ok(()),
@@ -172,34 +173,37 @@ impl<'a> Soak<'a> {
         self.power.push(meter.power_w());
         self.clock.push(meter.sm_clock_mhz());
         self.throttling.push(at_s, meter.throttle_reasons()).into_iter().try_for_each(|reason| {
-            self.if_sound(|from| self.harness.derive("first_throttle", &tags([("reason", reason.into())]), at_s, from))
+            self.unless_wrong(|from| {
+                self.harness.derive("first_throttle", &tags([("reason", reason.into())]), at_s, from)
+            })
         })
     }
 
-    /// These are results of their own, so that a run which is cut short still shows its course.
+    /// Records the mean rates of the twentieth of the run that has just ended. They are results of their own, so that a
+    /// run which is cut short still shows them.
     fn close_stage(&mut self, at_s: f64) -> Result<()> {
         let means: Vec<_> =
             self.works.iter_mut().filter_map(|it| Some((it.metrics[1], it.rates.take_mean()?))).collect();
         let case = tags([("at", at_s.into())]);
-        self.if_sound(|from| {
+        self.unless_wrong(|from| {
             means.into_iter().try_for_each(|(metric, mean)| self.harness.derive(metric, &case, mean, from))
         })
     }
 
-    fn tell_of_wrong_work(&self) -> Result<()> {
+    fn report_wrong_work(&self) -> Result<()> {
         let counts = self.works.iter().map(|work| format!("{} of the {} work", work.wrong_launches, work.name));
         let mut message = format!(
             "Wrong launches in {} of soak: {}.",
             format_seconds(self.elapsed_s()),
             counts.collect::<Vec<_>>().join(", ")
         );
-        if self.damage.words > 0 {
+        if self.wrong_words.words > 0 {
             message += &format!(
                 " In all {}. Offsets are from the start of the soaked memory. One place or bit that recurs points to \
                  the memory; scattered ones to its clock, heat or power.",
-                self.damage
+                self.wrong_words
             );
-            self.harness.derive("wrong_words", &Case::new(), self.damage.words as f64, &[])?;
+            self.harness.derive("wrong_words", &Case::new(), self.wrong_words.words as f64, &[])?;
         }
         let readings = [(self.temperature.steady(), "°C"), (self.power.steady(), "W"), (self.clock.steady(), "MHz")];
         let known: Vec<_> =
@@ -215,7 +219,7 @@ impl<'a> Soak<'a> {
     fn conclude(&self, figures: &[(&str, f64); 3]) -> Result<()> {
         let (harness, whole) = (self.harness, Case::new());
         if !self.is_sound() {
-            return self.tell_of_wrong_work();
+            return self.report_wrong_work();
         }
         let on_gpu = if harness.info().is_gpu() { Severity::Warn } else { Severity::Note };
         for work in &self.works {
@@ -243,7 +247,7 @@ impl<'a> Soak<'a> {
         for (metric, value) in readings.into_iter().chain(figures.map(|(metric, value)| (metric, Some(value)))) {
             harness.case(&[metric], &whole, || {
                 let value = value.ok_or_else(|| Stop::Unsupported("the device gives no such reading".into()))?;
-                self.if_sound(|from| harness.derive(metric, &whole, value, from))
+                self.unless_wrong(|from| harness.derive(metric, &whole, value, from))
             });
         }
         if self.throttling.percent().is_some() && self.throttling.first_s.is_empty() {

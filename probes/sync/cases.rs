@@ -1,6 +1,6 @@
 //! What is measured under each way of waiting.
 
-use super::work::{Seen, Submitted, Work};
+use super::work::{HostTimed, HostTimes, Work};
 use super::{MODES, modes};
 use crate::base::model::{Case, Severity};
 use crate::base::stats;
@@ -17,7 +17,7 @@ pub const FEWEST_WAITS: f64 = 5.0;
 const MOST_WAITS: f64 = 200.0;
 /// A thread that sleeps through a kernel this long uses next to no CPU.
 const LONG_KERNEL_S: f64 = 0.005;
-/// Well beyond an interrupt and a wake-up from a shallow sleep.
+/// A lag above this gets a finding. An interrupt and a wake-up from a shallow sleep take far less.
 const SLOW_WAKE_US: f64 = 250.0;
 
 struct Cases<'a> {
@@ -27,8 +27,8 @@ struct Cases<'a> {
     mode: &'a str,
 }
 
-fn typical(trial: &Submitted, of: fn(&Seen) -> f64) -> f64 {
-    stats::median(&trial.seen.borrow().iter().map(of).collect::<Vec<_>>()).unwrap_or_default()
+fn typical(trial: &HostTimed, of: fn(&HostTimes) -> f64) -> f64 {
+    stats::median(&trial.times.borrow().iter().map(of).collect::<Vec<_>>()).unwrap_or_default()
 }
 
 impl Cases<'_> {
@@ -36,14 +36,14 @@ impl Cases<'_> {
         tags([("mode", self.mode.into())]).into_iter().chain(more).collect()
     }
 
-    /// The time of a round trip, and of the call that submits it.
-    fn trip(&self, metrics: [&'static str; 2], tags: &Case, trial: &Submitted) {
+    /// Measures a round trip as `metrics[0]`, and the call that submits it as `metrics[1]`.
+    fn round_trip(&self, metrics: [&'static str; 2], tags: &Case, trial: &HostTimed) {
         let harness = self.harness;
         harness.case(&metrics[..1], tags, || {
             let (conversion, budget) = (Conversion::TimeOfEach(1.0), Budget::Warm(self.seconds));
             let series = Series { metric: metrics[0], tags: tags.clone(), conversion, budget, loaded: false };
             let measured = harness.measure(&series, trial)?;
-            harness.derive(metrics[1], tags, typical(trial, |seen| seen.submit_ns) / 1e3, &[&measured])
+            harness.derive(metrics[1], tags, typical(trial, |times| times.submit_ns) / 1e3, &[&measured])
         });
     }
 
@@ -60,7 +60,7 @@ impl Cases<'_> {
     fn wake(&self, tags: &Case, kernel_s: f64, rounds_per_s: f64) -> Result<(f64, f64)> {
         let (harness, device) = (self.harness, self.harness.device());
         Calibration::best_of(|| device.clock_calibration()?.calibrate())?;
-        let trial = Submitted::new(self.work.of_rounds(device, (kernel_s * rounds_per_s) as u64), Submit::Stamped);
+        let trial = HostTimed::new(self.work.of_rounds(device, (kernel_s * rounds_per_s) as u64), Submit::Stamped);
         let waits = (self.seconds / kernel_s).clamp(FEWEST_WAITS, MOST_WAITS) as usize;
         let budget = Budget::Launches(waits);
         let series = Series {
@@ -71,18 +71,18 @@ impl Cases<'_> {
             loaded: false,
         };
         let lag = harness.measure(&series, &trial).map_err(|stop| {
-            let seen = trial.seen.borrow();
-            let is_lost = |seen: &Seen| (-seen.error_ns..=0.0).contains(&seen.lag_ns);
+            let times = trial.times.borrow();
+            let is_lost = |times: &HostTimes| (-times.error_ns..=0.0).contains(&times.lag_ns);
             match stop {
-                Stop::Failed(_) if seen.len() == waits && seen.iter().all(is_lost) => {
-                    let error = format_seconds(seen[0].error_ns / 1e9);
+                Stop::Failed(_) if times.len() == waits && times.iter().all(is_lost) => {
+                    let error = format_seconds(times[0].error_ns / 1e9);
                     Stop::Unsupported(format!("the lag is too short for a calibration that is good to {error}"))
                 }
                 stop => stop,
             }
         })?;
-        let cpu_share = typical(&trial, |seen| seen.cpu_share).min(1.0);
-        let error_us = typical(&trial, |seen| seen.error_ns) / 1e3;
+        let cpu_share = typical(&trial, |times| times.cpu_share).min(1.0);
+        let error_us = typical(&trial, |times| times.error_ns) / 1e3;
         if lag.median < error_us {
             harness.note(format!(
                 "Under {}, a wake_lag is less than its calibration_error: it is only known to be short.",
@@ -129,7 +129,7 @@ pub fn run(harness: &Harness) -> Result<()> {
     if std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value.trim() == "1") {
         harness.note("CUDA_LAUNCH_BLOCKING=1 is set: a CUDA launch does its own waiting, and calibration is coarser.");
     }
-    // A graph costs the same however it is waited for, and spinning adds the least to that.
+    // Graphs are measured under one mode only, since their cost does not depend on it. Spinning adds the least.
     let with_graphs = all.iter().find(|mode| *mode == "spin").or(all.first());
     for mode in all.iter().filter(|mode| harness.job.part.as_ref().is_none_or(|part| part == *mode)) {
         let wait = [Wait::Blocking, Wait::Yield, Wait::Spin, Wait::Auto];
@@ -141,15 +141,15 @@ pub fn run(harness: &Harness) -> Result<()> {
             let rounds_per_s =
                 harness.case(&["wake_lag"], &plain, || cases.rounds_per_s()).unwrap_or(USUAL_ROUNDS_PER_S);
             if params.selects("metrics", "launch") {
-                cases.trip(["launch", "submit"], &plain, &Submitted::new(work.clone(), Submit::Direct));
+                cases.round_trip(["launch", "submit"], &plain, &HostTimed::new(work.clone(), Submit::Direct));
             }
             if params.selects("metrics", "wake_lag") {
                 cases.wakes(wait, rounds_per_s);
             }
             let graphs = params.selects("metrics", "graph") && Some(mode) == with_graphs;
             for nodes in super::numbers(params, "nodes").filter(|_| graphs) {
-                let trial = Submitted::new(work.of_launches(nodes as usize), Submit::Graph);
-                cases.trip(["graph", "graph_submit"], &cases.tags(tags([("nodes", nodes.into())])), &trial);
+                let trial = HostTimed::new(work.of_launches(nodes as usize), Submit::Graph);
+                cases.round_trip(["graph", "graph_submit"], &cases.tags(tags([("nodes", nodes.into())])), &trial);
             }
             Ok(())
         });

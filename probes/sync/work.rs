@@ -16,14 +16,14 @@ pub static SPIN: LazyLock<Kernel> = LazyLock::new(|| {
     Kernel::new(KernelSource { name: "spin".into(), ptx: vec![crate::ptx!("sync")], shader, cpu: None })
 });
 
-/// As a trial, it is timed by the device.
+/// A chain of `spin` launches. As a trial it is timed by the device; [`HostTimed`] has the host time it.
 #[derive(Clone)]
 pub struct Work {
     /// The value and the counter.
     state: Slice,
     /// When the last launch ended, where a kernel can read the device's clock.
     end: Slice,
-    /// Of each launch.
+    /// The rounds of each launch.
     rounds: Vec<u32>,
 }
 
@@ -39,7 +39,7 @@ impl Work {
         Self { rounds: vec![1; launches], ..self.clone() }
     }
 
-    /// In one launch, unless the device cannot run one so long.
+    /// This many rounds in one launch, or in several if the device cannot run one so long.
     pub fn of_rounds(&self, device: &dyn Device, rounds: u64) -> Self {
         let launches = rounds.div_ceil(spin::most_rounds(device.info()).into()).max(1);
         Self { rounds: vec![(rounds / launches).max(1) as u32; launches as usize], ..self.clone() }
@@ -70,33 +70,33 @@ impl Trial for Work {
     }
 }
 
-/// What the host saw of one launch, beside the time that is its value.
+/// What the host measured of one launch, besides the launch's value.
 #[derive(Clone, Copy, Default)]
-pub struct Seen {
+pub struct HostTimes {
     pub submit_ns: f64,
     /// From the submission to the end of the work.
     pub work_ns: f64,
     pub lag_ns: f64,
-    /// Of its calibration.
+    /// The error of the clock calibration behind `lag_ns`.
     pub error_ns: f64,
     /// The share of the time for which the waiting thread held its CPU.
     pub cpu_share: f64,
 }
 
 /// Work timed by the host: its whole round trip, or with [`Submit::Stamped`] only the lag after its end.
-pub struct Submitted {
+pub struct HostTimed {
     work: Work,
     submit: Submit,
-    pub seen: RefCell<Vec<Seen>>,
+    pub times: RefCell<Vec<HostTimes>>,
 }
 
-impl Submitted {
+impl HostTimed {
     pub fn new(work: Work, submit: Submit) -> Self {
-        Self { work, submit, seen: RefCell::default() }
+        Self { work, submit, times: RefCell::default() }
     }
 }
 
-impl Trial for Submitted {
+impl Trial for HostTimed {
     fn batch(&self, nonce: u32) -> Result<Batch> {
         self.work.batch(nonce)
     }
@@ -105,25 +105,28 @@ impl Trial for Submitted {
         let (batch, began_ns, cpu_ns) = (self.batch(nonce)?, now_ns(), thread_cpu_ns());
         let trip = device.round_trips()?.round_trip(batch, self.submit)?;
         let cpu_share = (thread_cpu_ns() - cpu_ns) as f64 / (now_ns() - began_ns) as f64;
-        let mut seen = Seen { submit_ns: (trip.submitted_ns - trip.began_ns) as f64, cpu_share, ..Seen::default() };
+        let mut times =
+            HostTimes { submit_ns: (trip.submitted_ns - trip.began_ns) as f64, cpu_share, ..HostTimes::default() };
         let mut elapsed_ns = (trip.woke_ns - trip.began_ns) as f64;
         if self.submit == Submit::Stamped {
-            // Anew for each launch: in 60 ms two clocks drift apart by as much as a spinning thread lags.
+            // The clocks are calibrated for each launch: in 60 ms they drift apart by as much as a spinning thread
+            // lags.
             let calibration = Calibration::best_of(|| device.clock_calibration()?.calibrate())?;
             let end_ticks = match trip.end_ticks {
                 Some(ticks) => ticks,
                 None => bytemuck::pod_read_unaligned(bytemuck::cast_slice(&device.read(&self.work.end)?)),
             };
-            seen.lag_ns = calibration.between(end_ticks, trip.woke_ns);
-            (seen.work_ns, seen.error_ns, elapsed_ns) = (elapsed_ns - seen.lag_ns, calibration.error_ns, seen.lag_ns);
+            times.lag_ns = calibration.between(end_ticks, trip.woke_ns);
+            (times.work_ns, times.error_ns, elapsed_ns) =
+                (elapsed_ns - times.lag_ns, calibration.error_ns, times.lag_ns);
         }
-        self.seen.borrow_mut().push(seen);
+        self.times.borrow_mut().push(times);
         Ok(Timing { elapsed_ns, clock: Clock::Host })
     }
 
     fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
         let checked = self.work.check(device, nonce)?;
-        let is_early = self.seen.borrow().last().is_some_and(|seen| seen.work_ns < -seen.error_ns);
+        let is_early = self.times.borrow().last().is_some_and(|times| times.work_ns < -times.error_ns);
         Ok(if is_early { checked.reporting(Err("its end is stamped before its submission")) } else { checked })
     }
 }

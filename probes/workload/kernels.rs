@@ -4,11 +4,11 @@ use std::sync::LazyLock;
 
 use rayon::prelude::*;
 
-use super::residence;
+use super::occupancy;
 use crate::base::sys::now_ns;
 use crate::measure::backend::{Error, Kernel, KernelSource, Launch, Result, Scalar, Shader, Wgsl};
 
-/// A task of 256 KiB outweighs its scheduling.
+/// A task of 256 KiB costs little to schedule.
 const TASK_WORDS: usize = 1 << 16;
 
 /// The kernel whose accesses are of `LANES` floats, as WGSL's type `vector` is.
@@ -36,7 +36,7 @@ pub fn all() -> Vec<&'static Kernel> {
     PLAIN.iter().chain(&*WATCHED).collect()
 }
 
-/// A `watched` kernel takes a ledger as its third buffer.
+/// A `watched` kernel records its warps' times in a third buffer.
 pub fn saxpy(width: u32, watched: bool) -> &'static Kernel {
     &(if watched { &WATCHED } else { &PLAIN })[width.ilog2() as usize - 2]
 }
@@ -54,18 +54,18 @@ fn on_cpu<const LANES: usize>(launch: &Launch) -> Result<()> {
     let stretch = accesses.div_ceil(launch.grid.dimensions()[0] as usize).max(TASK_WORDS.div_ceil(step)) * step;
     let axpy = |y: &mut [f32], x: &[f32]| y.iter_mut().zip(x).for_each(|(y, x)| *y += a * x);
     let task = |(y, x): (&mut [f32], &[f32])| {
-        let arrived = now_ns();
+        let start = now_ns();
         if step == LANES {
             axpy(y, x);
         } else {
             y.chunks_mut(step).zip(x.chunks(step)).for_each(|(y, x)| axpy(&mut y[..LANES], &x[..LANES]));
         }
-        (rayon::current_thread_index().unwrap_or_default(), arrived, now_ns())
+        (rayon::current_thread_index().unwrap_or_default(), start, now_ns())
     };
-    let stays: Vec<_> = y[..reach].par_chunks_mut(stretch).zip(x.par_chunks(stretch)).map(task).collect();
-    if let Some((_, ledger)) = launch.buffers().nth(2) {
-        let mut ledger = ledger.words_mut()?;
-        stays.into_iter().for_each(|(core, arrived, left)| residence::sign_out(&mut ledger, core, arrived, left));
+    let durations: Vec<_> = y[..reach].par_chunks_mut(stretch).zip(x.par_chunks(stretch)).map(task).collect();
+    if let Some((_, warp_times)) = launch.buffers().nth(2) {
+        let mut warp_times = warp_times.words_mut()?;
+        durations.into_iter().for_each(|(core, start, end)| occupancy::record_warp(&mut warp_times, core, start, end));
     }
     Ok(())
 }

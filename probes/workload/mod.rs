@@ -1,16 +1,16 @@
-//! saxpy with knobs: what an access pattern and a launch geometry cost, as a share of the device's own peak.
+//! A configurable saxpy: what an access pattern and a launch geometry cost, as a share of the device's own peak.
 
+pub mod bottleneck;
+mod config;
 mod kernels;
-mod knobs;
-pub mod reading;
-mod residence;
+mod occupancy;
 mod saxpy;
 
 use std::cell::Cell;
 use std::sync::LazyLock;
 
-use knobs::Knobs;
-use reading::Signs;
+use bottleneck::KernelFigures;
+use config::WorkloadConfig;
 use saxpy::Saxpy;
 
 use super::memory::pass::Pass;
@@ -105,119 +105,128 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
     ],
     case_keys: vec![("memory".into(), Kind::Choice(&["dram", "cache"]))],
     case_roles: &[(CaseRole::InCache, "memory", "cache")],
-    needs: knobs::needs,
+    needs: config::needs,
     ..ProbeSpec::named("workload")
 });
 
 const OCCUPANCY: [&str; 3] = ["theoretical_occupancy", "achieved_occupancy", "units_used"];
-/// Each takes up to a microsecond. A desktop's driver resets a GPU that one kernel holds for a few seconds.
+/// The most iterations of a thread's loop. Each takes up to a microsecond, and a desktop's driver resets a GPU that one
+/// kernel holds for a few seconds.
 const MOST_TURNS: f64 = 2e6;
 const WATCHED_LAUNCHES: usize = 5;
 /// For a device that does not say what it holds: the threads that keep one unit busy, and the units of a small GPU.
 const THREADS_PER_UNIT: f64 = 1024.0;
 const FEW_UNITS: u32 = 8;
 
-/// A saxpy that reads as its achieved occupancy.
-struct Watched {
+/// A saxpy whose value is its achieved occupancy.
+struct OccupancyTrial {
     saxpy: Saxpy,
     warps_per_unit: u32,
-    /// The launch's blocks, where only some sign the ledger.
+    /// The launch's blocks, where only some are sampled.
     sampled_from: Option<u32>,
     most_units: Cell<usize>,
 }
 
-impl Trial for Watched {
+impl Trial for OccupancyTrial {
     fn batch(&self, nonce: u32) -> Result<Batch> {
         self.saxpy.batch(nonce)
     }
 
     fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
         let checked = self.saxpy.check(device, nonce)?;
-        let ledger = self.saxpy.ledger.as_ref().map(|(ledger, _)| device.read(ledger)).transpose()?.unwrap_or_default();
-        let Some(found) = residence::read(&ledger, self.sampled_from) else { return Ok(checked) };
+        let warp_times = self
+            .saxpy
+            .warp_times
+            .as_ref()
+            .map(|(warp_times, _)| device.read(warp_times))
+            .transpose()?
+            .unwrap_or_default();
+        let Some(found) = occupancy::read(&warp_times, self.sampled_from) else { return Ok(checked) };
         self.most_units.update(|most| most.max(found.units));
         Ok(checked.reporting(Ok(100.0 * found.warps_per_unit / f64::from(self.warps_per_unit))))
     }
 }
 
 /// The warps that a unit holds, and the share of them that this kernel can have. A CPU's core holds one task.
-fn capacity(harness: &Harness, knobs: &Knobs) -> Result<(u32, f64)> {
+fn capacity(harness: &Harness, config: &WorkloadConfig) -> Result<(u32, f64)> {
     if harness.info().kind == DeviceKind::Host {
         return Ok((1, 1.0));
     }
-    let registers = harness.device().kernel_resources().and_then(|it| it.registers(kernels::saxpy(knobs.width, false)));
+    let registers =
+        harness.device().kernel_resources().and_then(|it| it.registers(kernels::saxpy(config.width, false)));
     let known = Limits::of_device(harness.info()).ok().zip(registers.ok());
     let (limits, registers) = known.ok_or_else(|| {
         Stop::Unsupported("the API tells neither a kernel's registers nor the warps that a unit holds".into())
     })?;
-    Ok((limits.max_warps_per_sm(), limits.occupancy(&Demand::new(knobs.block, registers, 0)).occupancy))
+    Ok((limits.max_warps_per_sm(), limits.occupancy(&Demand::new(config.block, registers, 0)).occupancy))
 }
 
-/// Measured apart from the bandwidth, so that the timestamps cost that nothing.
-fn occupancy(harness: &Harness, knobs: &Knobs, saxpy: &Saxpy, tags: &Case) -> Result<Signs> {
-    let (warps_per_unit, theoretical) = capacity(harness, knobs)?;
+/// Measures occupancy in launches of its own, so that the timestamps do not lower the bandwidth.
+fn measure_occupancy(harness: &Harness, config: &WorkloadConfig, saxpy: &Saxpy, tags: &Case) -> Result<KernelFigures> {
+    let (warps_per_unit, theoretical) = capacity(harness, config)?;
     let mut saxpy = saxpy.clone();
-    let (blocks, info) = (knobs.blocks(knobs.bytes), harness.info());
-    let every = if info.is_gpu() { residence::every(blocks, info.units.unwrap_or(FEW_UNITS)) } else { 1 };
-    saxpy.ledger = Some((harness.device().alloc(Memory::Device, residence::LEDGER_BYTES)?.whole(), every));
+    let (blocks, info) = (config.blocks(config.bytes), harness.info());
+    let every = if info.is_gpu() { occupancy::blocks_per_sample(blocks, info.units.unwrap_or(FEW_UNITS)) } else { 1 };
+    saxpy.warp_times = Some((harness.device().alloc(Memory::Device, occupancy::WARP_TIMES_BYTES)?.whole(), every));
     let watched =
-        Watched { saxpy, warps_per_unit, sampled_from: (every > 1).then_some(blocks), most_units: Cell::new(0) };
-    let series = Series::new("achieved_occupancy", tags, Conversion::Reported, knobs.seconds);
+        OccupancyTrial { saxpy, warps_per_unit, sampled_from: (every > 1).then_some(blocks), most_units: Cell::new(0) };
+    let series = Series::new("achieved_occupancy", tags, Conversion::Reported, config.seconds);
     let achieved = harness.measure(&Series { budget: Budget::Launches(WATCHED_LAUNCHES), ..series }, &watched)?;
     harness.derive("theoretical_occupancy", tags, 100.0 * theoretical, &[&achieved])?;
     let units_used = harness.info().units.map(|units| watched.most_units.get() as f64 / f64::from(units));
     units_used.map_or(Ok(()), |used| harness.derive("units_used", tags, 100.0 * used, &[&achieved]))?;
-    Ok(Signs {
+    Ok(KernelFigures {
         achieved_occupancy: Some(achieved.median / 100.0),
         theoretical_occupancy: Some(theoretical),
         units_used,
-        ..Signs::default()
+        ..KernelFigures::default()
     })
 }
 
-fn peak(harness: &Harness, knobs: &Knobs, tags: &Case) -> Result<Measured> {
-    let triad = Pass::triad(harness, knobs.peak_bytes)?.tuned(harness, "peak", knobs.seconds / 2.0)?;
-    harness.measure(&Series::new("peak", tags, triad.conversion(), knobs.seconds), &triad)
+fn peak(harness: &Harness, config: &WorkloadConfig, tags: &Case) -> Result<Measured> {
+    let triad = Pass::triad(harness, config.peak_bytes)?.tuned(harness, "peak", config.seconds / 2.0)?;
+    harness.measure(&Series::new("peak", tags, triad.conversion(), config.seconds), &triad)
 }
 
-fn measure(harness: &Harness, knobs: Knobs, tags: &Case, peak: Option<Measured>) -> Result<()> {
-    if harness.info().is_gpu() && knobs.turns() > MOST_TURNS {
+fn measure(harness: &Harness, config: WorkloadConfig, tags: &Case, peak: Option<Measured>) -> Result<()> {
+    if harness.info().is_gpu() && config.turns() > MOST_TURNS {
         let why = "a launch would hold the GPU for seconds: give it more threads or fewer elements";
         return Err(Stop::Unsupported(why.into()));
     }
-    let saxpy = Saxpy::new(harness, knobs)?;
+    let saxpy = Saxpy::new(harness, config)?;
     let bytes = saxpy.useful_bytes();
     let bandwidth =
-        harness.measure(&Series::new("bandwidth", tags, Conversion::Bytes(bytes), knobs.seconds), &saxpy)?;
+        harness.measure(&Series::new("bandwidth", tags, Conversion::Bytes(bytes), config.seconds), &saxpy)?;
     let duration_s = bytes as f64 / (bandwidth.median * 1e9);
     harness.derive("duration", tags, duration_s * 1e6, &[&bandwidth])?;
-    let signs = harness.case(&OCCUPANCY, tags, || occupancy(harness, &knobs, &saxpy, tags)).unwrap_or_default();
+    let figures =
+        harness.case(&OCCUPANCY, tags, || measure_occupancy(harness, &config, &saxpy, tags)).unwrap_or_default();
     let Some(peak) = peak else { return Ok(()) };
     let share = bandwidth.median / peak.median;
     harness.derive("share_of_peak", tags, 100.0 * share, &[&bandwidth, &peak])?;
 
     let room = f64::from(harness.info().units.unwrap_or(FEW_UNITS)) * THREADS_PER_UNIT;
-    let reading = Signs {
-        memory: Some(share / knobs.useful_share()),
-        useful: Some(knobs.useful_share()),
-        threads_launched: Some(knobs.threads() / room),
+    let bottleneck = KernelFigures {
+        memory: Some(share / config.useful_share()),
+        useful: Some(config.useful_share()),
+        threads_launched: Some(config.threads() / room),
         duration_s: Some(duration_s),
-        ..signs
+        ..figures
     }
-    .read();
+    .bottleneck();
     let cached =
-        if level(harness.info(), knobs.bytes) == "cache" { ", from arrays that the cache helps with" } else { "" };
+        if level(harness.info(), config.bytes) == "cache" { ", from arrays that the cache helps with" } else { "" };
     let (share, peak) = (100.0 * share, format_quantity(peak.median, "GB/s"));
-    let message = format!("{knobs}, reaches {share:.1}% of the peak of {peak}{cached}. {}", reading.text);
-    harness.finding(reading.bound.kind(), Severity::Note, message);
+    let message = format!("{config}, reaches {share:.1}% of the peak of {peak}{cached}. {}", bottleneck.text);
+    harness.finding(bottleneck.bound.kind(), Severity::Note, message);
     Ok(())
 }
 
 fn run(harness: &Harness) -> Result<()> {
-    let knobs = Knobs::new(harness.params(), &harness.job.room);
+    let config = WorkloadConfig::new(harness.params(), &harness.job.room);
     let at = |bytes| tags([("memory", level(harness.info(), bytes).into())]);
-    let (peak_tags, tags) = (at(knobs.peak_bytes), at(knobs.bytes));
-    let peak = harness.case(&["peak"], &peak_tags, || peak(harness, &knobs, &peak_tags));
-    harness.case(&["bandwidth", "share_of_peak"], &tags, || measure(harness, knobs, &tags, peak));
+    let (peak_tags, tags) = (at(config.peak_bytes), at(config.bytes));
+    let peak = harness.case(&["peak"], &peak_tags, || peak(harness, &config, &peak_tags));
+    harness.case(&["bandwidth", "share_of_peak"], &tags, || measure(harness, config, &tags, peak));
     Ok(())
 }

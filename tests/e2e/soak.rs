@@ -6,7 +6,7 @@ use crate::rig::until;
 use crate::sandbox::Sandbox;
 
 #[test]
-fn a_sound_soak_reports_its_course_and_what_it_covered() {
+fn a_sound_soak_reports_its_rates_over_time_and_what_it_covered() {
     for (backend, works) in [("cpu", 1), ("wgpu", 2)] {
         let sandbox = Sandbox::new();
         sandbox.run(&format!("run soak --backend {backend} -- --size 330KiB --duration 1s")).exits(0);

@@ -20,8 +20,8 @@ pub enum Op {
         from: Slice,
         to: Slice,
     },
-    /// A copy that runs at the same time as the `Copy`s of the timed part. That part must then hold only copies, and the
-    /// two kinds must share no buffer. In the other parts it is a plain copy.
+    /// A copy that runs at the same time as the `Copy`s of the timed part. That part must then hold only copies, and
+    /// the two kinds must share no buffer. In the other parts it is a plain copy.
     ConcurrentCopy {
         from: Slice,
         to: Slice,

@@ -31,8 +31,8 @@ pub enum Memory {
 struct Allocation {
     memory: Memory,
     bytes: u64,
-    /// Where the host sees it, if it does. The lock orders the host's own threads; that the device is not using it
-    /// follows from there being no batch in flight.
+    /// Its address on the host, if the host can reach it. The lock keeps the host's threads apart. It does not guard
+    /// against the device, so the host must touch the memory only while no batch is in flight.
     host_address: Option<RwLock<usize>>,
     /// The backend's own handle, which keeps the memory alive.
     owner: Box<dyn Any + Send + Sync>,
@@ -41,7 +41,7 @@ struct Allocation {
 #[derive(Clone)]
 pub struct Buffer(Arc<Allocation>);
 
-/// Part of a buffer, in whole words.
+/// Part of a buffer. Its offset and length are multiples of 4 bytes.
 #[derive(Clone)]
 pub struct Slice {
     buffer: Buffer,
@@ -49,7 +49,7 @@ pub struct Slice {
     bytes: u64,
 }
 
-/// Fresh pages of the host, in huge pages where the kernel grants them.
+/// Maps new host memory, in huge pages where the kernel grants them.
 pub(super) fn map_pages(bytes: u64) -> Result<MmapRaw> {
     let pages = MmapOptions::new().len(bytes as usize).map_anon().map_err(|error| no_memory(bytes, error))?;
     // Only advice: a kernel without huge pages refuses it, and the mapping works all the same.
@@ -150,7 +150,7 @@ impl Slice {
         std::ptr::slice_from_raw_parts_mut(start, self.bytes as usize / 4)
     }
 
-    /// The slice in place, where the host can reach it.
+    /// Borrows the slice's words without copying them. It fails if the host cannot reach the memory.
     pub fn words(&self) -> Result<Words<'_>> {
         let guard = self.lock()?.read().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: `on_host` promised the mapping, `part` keeps a slice aligned and inside it, and the guard keeps

@@ -2,10 +2,10 @@
 
 use super::{Error, Result};
 
-/// Vulkan promises no more bits of a timestamp than these.
+/// Vulkan guarantees only this many valid bits in a timestamp.
 const TICK_BITS: u32 = 36;
 const CALIBRATION_TRIES: usize = 8;
-/// A reading this close was not interrupted, so another would be no better.
+/// A reading with an error this small was not interrupted, so there is no need to try again.
 const CLOSE_NS: f64 = 1500.0;
 
 /// One moment on both clocks. They drift apart by microseconds a second, so it is good only for moments near it.
@@ -14,12 +14,12 @@ pub struct Calibration {
     pub host_ns: u64,
     pub ticks: u64,
     pub tick_ns: f64,
-    /// The most by which the two can be apart.
+    /// The largest possible error of `host_ns`.
     pub error_ns: f64,
 }
 
 impl Calibration {
-    /// The closest of a few readings. One may fail, or be far off because its thread was interrupted.
+    /// The most exact of a few readings. One reading may fail, or be far off because its thread was interrupted.
     pub fn best_of(mut read: impl FnMut() -> Result<Self>) -> Result<Self> {
         let mut best = read();
         for _ in 1..CALIBRATION_TRIES {

@@ -8,9 +8,9 @@ use crate::base::model::{Backend, DeviceInfo, Discovery};
 
 /// Why a backend has no device.
 pub(super) enum Missing {
-    /// Nothing of it is installed, or it has nothing to drive. `auto` looks further.
+    /// The driver is not installed, or has no device. `auto` tries the next backend.
     Absent(String),
-    /// Its driver is there and fails. Measuring something else would hide that.
+    /// The driver is installed and fails. `auto` stops here, since measuring another device would hide the failure.
     Broken(String),
 }
 

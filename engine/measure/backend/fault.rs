@@ -15,7 +15,7 @@ const SOUND_BATCHES: u64 = 50;
 pub struct Faulty {
     inner: Box<dyn Device>,
     fault: Fault,
-    /// Of a batch that had to be run in pieces, and so is over already.
+    /// The timing of a batch that `enqueue` has already run to its end in order to damage it. `wait` returns it.
     finished: RefCell<Option<Timing>>,
     /// The timed batches so far, and the bytes of their largest output.
     seen: Cell<(u64, u64)>,
@@ -44,7 +44,8 @@ impl Faulty {
         Self { inner, fault, finished: RefCell::default(), seen: Cell::default() }
     }
 
-    /// True once: late in the run, for a batch that writes the most, where a real stray bit is likeliest to be.
+    /// Whether to flip the stray bit in this batch. It is true once: after many sound batches, for one with the largest
+    /// output, since a real stray bit is likeliest there.
     fn strays(&self, timed: &[Op]) -> bool {
         let (batches, most) = self.seen.get();
         let bytes = slices(timed, Role::Output).last().map_or(0, Slice::bytes);
@@ -53,7 +54,7 @@ impl Faulty {
         strays
     }
 
-    /// Does what the fault does before a batch runs, and says whether its data is still to be damaged.
+    /// Applies the faults that change a batch before it runs. Returns whether the batch's data must be damaged too.
     fn tamper(&self, batch: &mut Batch) -> bool {
         match self.fault {
             _ if batch.timed.is_empty() => {}

@@ -43,8 +43,8 @@ pub enum Shader {
     },
 }
 
-/// A launch sets those of the overrides `threads`, `threads_y`, `threads_z` and `shared_bytes` that the shader declares.
-/// A shader that declares no `threads` fixes its own workgroup size.
+/// A launch sets those of the overrides `threads`, `threads_y`, `threads_z` and `shared_bytes` that the shader
+/// declares. A shader that declares no `threads` fixes its own workgroup size.
 pub struct Wgsl {
     pub text: String,
     pub entry: String,

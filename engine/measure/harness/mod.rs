@@ -50,7 +50,7 @@ pub struct Harness<'a> {
     sink: &'a dyn Fn(u64, Event),
     /// The metric and case of every result so far.
     results: RefCell<Vec<(String, Case)>>,
-    /// Of the last series that kept the device busy.
+    /// The SM clock during the last series that kept the device busy.
     busy_clock_mhz: Cell<Option<f64>>,
     wrong: Cell<u64>,
     errors: Cell<u64>,
@@ -70,7 +70,7 @@ pub fn run(spec: &ProbeSpec, job: &Job, sink: Sink, probe: fn(&Harness) -> Resul
     let sink = |t_ns, event| (sink.borrow_mut())(t_ns, event);
     sink(now_ns(), Event::ProbeStart { params: job.params.clone() });
     let meter = Meter::open(&job.device);
-    // Pinned last, so that the driver's own threads stay free.
+    // The thread is pinned only after the device is open, so that the driver's threads do not inherit the pinning.
     let pinned = |device| match job.cpu {
         Some(cpu) => cpus::pin(&[cpu]).map(|()| device).map_err(|error| format!("CPU {cpu} cannot be used: {error}")),
         None => Ok(device),
@@ -106,7 +106,7 @@ impl<'a> Harness<'a> {
 
     /// Opens a further device, or the same one again, to record into the same step. Its work belongs inside this
     /// harness's cases, which alone decide the step's status.
-    pub fn beside<'b>(&'b self, job: &'b Job) -> Result<Harness<'b>> {
+    pub fn open_another<'b>(&'b self, job: &'b Job) -> Result<Harness<'b>> {
         Ok(Harness::new(self.spec, job, open(job, &job.device)?, Meter::open(&job.device), self.sink))
     }
 
@@ -135,8 +135,8 @@ impl<'a> Harness<'a> {
         &self.nonces
     }
 
-    /// Runs one case, so that however it ends the others still run. If it stops, each of `metrics` that it has not
-    /// measured is recorded with the reason.
+    /// Runs one case. Its failure does not stop the others: each of `metrics` that it has not measured is recorded with
+    /// the reason, and the result is `None`.
     pub fn case<T>(&self, metrics: &[&str], tags: &Case, run: impl FnOnce() -> Result<T>) -> Option<T> {
         let stop = match run() {
             Ok(value) => return Some(value),
@@ -175,7 +175,8 @@ impl<'a> Harness<'a> {
         Ok(())
     }
 
-    /// A figure that the device or its maker states. Named as a metric, it is that metric's limit.
+    /// Records a figure that the device or its maker states. If `key` is a metric, reports show the figure as its
+    /// limit.
     pub fn declare(&self, key: &str, tags: &Case, value: impl Into<Value>, source: impl Into<String>) {
         self.emit(Event::Declared { key: key.into(), value: value.into(), source: source.into(), tags: tags.clone() });
     }

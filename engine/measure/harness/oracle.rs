@@ -17,8 +17,8 @@ pub struct Mismatch<T> {
     pub compared: usize,
 }
 
-/// Compares a launch's output with what the oracle expects. A difference is [`Stop::Wrong`], in the words of `describe`.
-/// Comparing nothing, or lists of different lengths, proves nothing and is [`Stop::Failed`].
+/// Compares a launch's output with what the oracle expects. A difference is [`Stop::Wrong`], in the words of
+/// `describe`. Comparing nothing, or lists of different lengths, proves nothing and is [`Stop::Failed`].
 pub fn compare<T: PartialEq>(
     expected: impl IntoIterator<Item = T>,
     found: impl IntoIterator<Item = T>,

@@ -4,16 +4,17 @@ use crate::base::stats;
 
 /// A clock that still climbs after this long is measured as it is.
 const LONGEST_WARMUP_NS: u64 = 3_000_000_000;
-/// A window that gains less than this on the one before it is steady.
+/// A window is steady unless its launches take less than this share of the time of those before it.
 const STEADY: f64 = 0.995;
-/// A gain on every window so far that is too large for noise: the warm-up had stopped on a plateau.
-const LEAP: f64 = 0.95;
-/// A clock under this share of an earlier series' has dozed off. NVIDIA's Vulkan driver lowers it to 345 MHz during
-/// host transfers, and leaves it flat there for half a second of the next work.
-const AWAKE: f64 = 0.75;
+/// A window that takes less than this share of every earlier one's time is too fast for noise. The warm-up had ended on
+/// a plateau, and starts again.
+const SUDDEN_GAIN: f64 = 0.95;
+/// A clock under this share of an earlier series' is still at its idle level. NVIDIA's Vulkan driver lowers it to 345
+/// MHz during host transfers, and leaves it there for the first half second of the next work.
+const IDLE_CLOCK_SHARE: f64 = 0.75;
 const FEWEST_LAUNCHES: usize = 3;
 const MOST_LAUNCHES: usize = 200_000;
-/// The standard error, as a share of the mean, at which more launches add nothing that repeats would not swamp.
+/// A series may stop once its standard error is this share of its mean. Runs differ from each other by more than that.
 const PRECISE: f64 = 0.0005;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -22,8 +23,8 @@ pub enum Budget {
     UpTo(f64),
     /// Warms up, then measures for all of this many seconds.
     Whole(f64),
-    /// As `UpTo` with no warm-up, for one of many short series after [`super::Harness::warm_up`]. On a noisy machine
-    /// each would otherwise wait for seconds to be steady.
+    /// As `UpTo` with no warm-up, for the many short series that follow one [`super::Harness::warm_up`]. On a noisy
+    /// machine each would otherwise wait seconds to become steady.
     Warm(f64),
     /// This many launches with no warm-up, where the first launch is the point, or the device is warm already.
     Launches(usize),
@@ -45,7 +46,7 @@ struct Window {
 }
 
 impl Window {
-    fn gains_on(self, earlier: Self, share: f64) -> bool {
+    fn is_faster_than(self, earlier: Self, share: f64) -> bool {
         self.elapsed_ns < earlier.elapsed_ns * share
     }
 
@@ -112,7 +113,7 @@ impl Pacer {
             }
             return Pace::Warming;
         };
-        if closes && may_warm && self.has_leapt() {
+        if closes && may_warm && self.has_sped_up() {
             self.counting_ns = None;
             self.counted.clear();
             self.windows.drain(..self.windows.len() - 1);
@@ -136,20 +137,22 @@ impl Pacer {
 
     fn is_steady(&self) -> bool {
         let steady = |earlier: Window, later: Window| {
-            !later.gains_on(earlier, STEADY) && later.clock_rose(earlier) != Some(true)
+            !later.is_faster_than(earlier, STEADY) && later.clock_rose(earlier) != Some(true)
         };
-        let dozes =
-            |window: Window| window.clock_mhz.zip(self.known_clock_mhz).is_some_and(|(now, known)| now < AWAKE * known);
+        let is_idling = |window: Window| {
+            window.clock_mhz.zip(self.known_clock_mhz).is_some_and(|(now, known)| now < IDLE_CLOCK_SHARE * known)
+        };
         let settled =
-            |&[first, second, third]: &[Window; 3]| steady(first, second) && steady(second, third) && !dozes(third);
+            |&[first, second, third]: &[Window; 3]| steady(first, second) && steady(second, third) && !is_idling(third);
         self.windows.last_chunk().is_some_and(settled)
     }
 
-    /// Where the driver gives the clock and it has not risen, a leap is a second mode, and is kept.
-    fn has_leapt(&self) -> bool {
+    /// Whether the last window is suddenly faster than all before it. If the driver shows that the clock has not risen,
+    /// the speed-up is a second mode of the device, and the launches so far are kept.
+    fn has_sped_up(&self) -> bool {
         let Some((last, earlier)) = self.windows.split_last() else { return false };
         // The clock is read at a window's end, so the window before a leap may already show the new one.
-        earlier.iter().all(|earlier| last.gains_on(*earlier, LEAP))
+        earlier.iter().all(|earlier| last.is_faster_than(*earlier, SUDDEN_GAIN))
             && earlier.iter().any(|earlier| last.clock_rose(*earlier) != Some(false))
     }
 

@@ -16,7 +16,7 @@ pub struct Series {
     pub tags: Case,
     pub conversion: Conversion,
     pub budget: Budget,
-    /// Whether it keeps the device busy, so that a low clock means something.
+    /// Whether it keeps the device busy. Only then is a low clock during the series worth a finding.
     pub loaded: bool,
 }
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Figure;
 use super::csv::Launch;
 use crate::base::stats;
-use crate::probes::workload::reading::{Reading, Signs};
+use crate::probes::workload::bottleneck::{Bottleneck, KernelFigures};
 use crate::tools::occupancy::{self, Demand, Limiter, Limits};
 
 /// The figures that are percentages of a whole, as they are labelled.
@@ -40,7 +40,7 @@ pub struct Kernel {
     pub limiters: Vec<Limiter>,
     /// The smallest changes that would raise the theoretical occupancy.
     pub advice: Vec<String>,
-    pub reading: Reading,
+    pub reading: Bottleneck,
     /// The figures that are out of range, such as over 100%. They are kept as ncu gave them.
     pub impossible: Vec<Figure>,
 }
@@ -66,7 +66,7 @@ impl Kernel {
                 .or(slots().filter(|slots| (1.0..=1024.0).contains(slots)).map(|slots| slots.round() as u32)),
             limiters: limiters(get),
             advice: limits.and_then(|limits| advice(&limits, get)).unwrap_or_default(),
-            reading: signs(get).read(),
+            reading: kernel_figures(get).bottleneck(),
             impossible: impossible(get),
             launches: launches.len(),
             name,
@@ -104,13 +104,13 @@ fn advice(limits: &Limits, get: impl Fn(Figure) -> Option<f64>) -> Option<Vec<St
     agrees.then(|| analysis.advice.iter().map(worded).collect())
 }
 
-fn signs(get: impl Fn(Figure) -> Option<f64>) -> Signs {
+fn kernel_figures(get: impl Fn(Figure) -> Option<f64>) -> KernelFigures {
     let share = |figure| get(figure).map(|percent| percent / 100.0);
     let units_used = get(Figure::Blocks).zip(get(Figure::Sms)).map(|(blocks, sms)| (blocks / sms).min(1.0));
     // L1's figure is over the SMs that had work, and the others are over the whole device.
     let l1 = share(Figure::L1Pct).map(|share| (share * units_used.unwrap_or(1.0), "L1"));
     let caches = [l1, share(Figure::L2Pct).map(|share| (share, "L2"))];
-    Signs {
+    KernelFigures {
         memory: share(Figure::DramPct),
         cache: caches.into_iter().flatten().max_by(|a, b| a.0.total_cmp(&b.0)),
         compute: share(Figure::SmPct),

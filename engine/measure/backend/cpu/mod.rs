@@ -15,7 +15,7 @@ use super::{FileMapping, PeerCopies, RoundTrip, RoundTrips, Route, Submit};
 use crate::base::model::DeviceInfo;
 use crate::base::sys::{cpus, now_ns};
 
-/// Enough for one task to outweigh its scheduling.
+/// The words of one parallel task: enough that scheduling it costs little beside the work.
 const TASK_WORDS: usize = 1 << 18;
 
 /// Starts rayon's pool with one thread pinned to each allowed CPU. Only the first call has an effect.
@@ -103,7 +103,7 @@ impl Device for Cpu {
         let (done, in_flight) = channel();
         rayon::spawn(move || {
             let timing = run(&batch).map(|trip| Timing::on_host(trip.began_ns, trip.woke_ns));
-            // The buffers go first, so that the caller's next allocation never overlaps them.
+            // Free the buffers before `wait` returns, so that the caller's next allocation does not add to them.
             drop(batch);
             let _ = done.send(timing);
         });

@@ -1,5 +1,6 @@
-//! Ties the device's timer to the host's clock. For a moment each side writes its own time to pinned memory and reads
-//! the other's. What is read was written earlier, which bounds the offset from both sides.
+//! Finds the offset between the device's timer and the host's clock. For a moment each side keeps writing its own time
+//! to pinned memory and reading the other's. A time that is read was written earlier, so the host's readings give an
+//! upper bound on the offset, and the device's a lower bound.
 //!
 //! Neither side waits for the other, so a launch that blocks or loads lazily only widens the bounds.
 
@@ -12,7 +13,7 @@ use crate::measure::backend::{Calibration, ClockCalibration, Device, Error, Kern
 
 pub static CALIBRATE_CLOCK: LazyLock<Kernel> = LazyLock::new(|| Kernel::of_ptx("handshake", vec![crate::ptx!("sync")]));
 const CYCLES: u32 = 60_000;
-/// How long the host watches for a kernel that another process keeps off the device.
+/// The longest that the host polls. Another process may keep the kernel off the device for longer.
 const WATCH_NS: u64 = 20_000_000;
 
 /// As in `kernels/sync.cu`. Each side writes a cache line of its own.
@@ -52,7 +53,7 @@ impl SharedClocks {
         let least = (self.lead_ns.load(SeqCst) as i64).saturating_sub(step_ns);
         let width = most.checked_sub(least).filter(|width| *width >= 0 && ticks != 0);
         let width = width.ok_or_else(|| Error::Failed("the device's timer jumped while it was calibrated".into()))?;
-        // A stamp lies half a step before its moment, on average.
+        // The timer moves in steps, so on average a timestamp is half a step earlier than the true time.
         let host_ns = ticks.wrapping_add_signed(least + (width + step_ns) / 2);
         Ok(Calibration { host_ns, ticks, tick_ns: 1.0, error_ns: (width + step_ns) as f64 / 2.0 })
     }

@@ -17,7 +17,8 @@ pub(super) fn copy(from: &Slice, to: &Slice, stream: &CudaStream) -> Result<()> 
 }
 
 impl Cuda {
-    /// The second stream starts with the timed part, which ends when both streams have.
+    /// Issues each `Copy` on the main stream and each `ConcurrentCopy` on the second. The second waits for the start
+    /// event, and the main one then waits for the second, so the timing covers both.
     pub(super) fn issue_on_two_streams(&self, timed: &[Op]) -> Result<()> {
         let (queued, streams) = (copies_by_queue(timed)?, [&*self.stream, &*self.second_stream]);
         self.second_stream.wait(&self.start)?;

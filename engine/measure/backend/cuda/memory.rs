@@ -18,7 +18,7 @@ const COMPRESSED: u8 = 1;
 enum Kind {
     Device,
     Pinned,
-    /// Mapped by hand, over this many bytes.
+    /// Mapped with `cuMemMap`, over this many bytes.
     Mapped(usize),
     Registered(MmapRaw),
 }
@@ -77,7 +77,7 @@ impl Cuda {
             Memory::Compressible => Ok(Buffer::on_device(memory, bytes, self.compressible(bytes)?)),
             Memory::Pinned => {
                 let mut address = null_mut();
-                // Not write-combined, which the host's oracle would read at a crawl.
+                // Not write-combined: the oracle reads this memory on the host, which would then be very slow.
                 let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
                 // SAFETY: the context is bound; the new memory is page-aligned, and the allocation alone frees it.
                 unsafe {

@@ -25,8 +25,9 @@ use super::{Batch, Buffer, Clock, Device, Error, Kernel, Language, Launch, Memor
 use super::{ClockCalibration, FileMapping, KernelResources, PeerCopies, RoundTrips, WaitModes};
 use crate::base::model::DeviceInfo;
 
-/// Keeps the device busy while the host queues the timed work, so that the host's delay is not timed. It ends by
-/// itself: a gate that waits for the host deadlocks under lazy loading or `CUDA_LAUNCH_BLOCKING=1`.
+/// Keeps the device busy while the host queues the timed work, so that the host's delay is not timed. It ends after a
+/// fixed time: a kernel that waited for a signal from the host would deadlock under lazy loading or
+/// `CUDA_LAUNCH_BLOCKING=1`.
 pub static PAUSE: LazyLock<Kernel> = LazyLock::new(|| Kernel::of_ptx("pause", vec![crate::ptx!("pause")]));
 const PAUSE_CYCLES: u32 = 80_000;
 
@@ -42,7 +43,7 @@ pub(super) struct Cuda {
     start: CudaEvent,
     end: CudaEvent,
     modules: RefCell<modules::Modules>,
-    /// Keeps its buffers alive.
+    /// The batch that is running, held so that its buffers stay allocated.
     in_flight: RefCell<Option<Batch>>,
 }
 

@@ -39,7 +39,8 @@ fn descriptor(size: u64) -> wgpu::BufferDescriptor<'static> {
     wgpu::BufferDescriptor { label: None, size, usage: USAGE, mapped_at_creation: false }
 }
 
-/// Of the allowed types that the host sees coherently: one in the host's own memory, and cached if possible.
+/// Chooses among the `allowed` memory types that are coherent with the host. It prefers a cached one, and then one in
+/// the host's own memory.
 fn host_type(properties: &vk::PhysicalDeviceMemoryProperties, allowed: u32) -> Option<u32> {
     use vk::MemoryPropertyFlags as Flags;
     let types = (0u32..).zip(properties.memory_types_as_slice()).filter(|(index, kind)| {
@@ -141,7 +142,7 @@ impl FileMapping for Wgpu {
     /// A Vulkan device cannot take page faults, so the driver may read and lock all that it imports.
     fn map_file(&self, file: &File, offset: u64, bytes: u64) -> Result<Buffer> {
         self.import_alignment()?;
-        // Asking is not harmless: after refusing a small import, driver 580 also fails the next allocation.
+        // Do not even try on NVIDIA: after refusing a small import, driver 580 also fails the next allocation.
         if self.device.adapter_info().vendor == NVIDIA {
             let lacking = "NVIDIA's Vulkan driver cannot import a read-only mapping of a file, as its CUDA driver can";
             return Err(Error::Unsupported(lacking.into()));

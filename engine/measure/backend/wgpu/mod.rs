@@ -27,7 +27,7 @@ use super::{ClockCalibration, FileMapping, RoundTrips, Wait, WaitModes, Wgsl};
 use crate::base::model::DeviceInfo;
 use crate::base::sys::now_ns;
 
-/// wgpu can only clear a buffer to zero.
+/// The kernel behind `Op::Fill`, since wgpu itself can only fill a buffer with zeros.
 static FILL: LazyLock<Kernel> = LazyLock::new(|| {
     Kernel::of_shader("fill", Shader::Wgsl(Wgsl::built_in(&[include_str!("../../../../shaders/fill.wgsl")], "fill")))
 });
@@ -48,7 +48,7 @@ pub(super) struct Wgpu {
 }
 
 struct InFlight {
-    /// Keeps its buffers alive.
+    /// Held so that its buffers stay allocated.
     _batch: Batch,
     host_timing: Option<Timing>,
 }
@@ -110,7 +110,8 @@ impl Wgpu {
         Ok(())
     }
 
-    /// Submits the commands, after a barrier that shows the host what `ops` wrote to its memory.
+    /// Submits the commands, with a barrier at their end that makes what `ops` wrote to host memory visible to the
+    /// host.
     fn send<'a>(
         &self,
         mut encoder: wgpu::CommandEncoder,

@@ -98,7 +98,8 @@ impl ClockCalibration for Wgpu {
         let before_ns = now_ns();
         // SAFETY: the extension was turned on because the device lists both domains.
         let (times, deviation_ns) = unsafe { clocks.get_calibrated_timestamps(&domains) }.map_err(failed)?;
-        // The driver reads one clock after the other, so its host time lies to one side. The call's own span trims that.
+        // The driver reads one clock after the other, so the true host time lies within the deviation of the one that
+        // it gives. It also lies within the call, which narrows the range.
         let latest_ns = now_ns().min(times[1].saturating_add(deviation_ns));
         let earliest_ns = before_ns.max(times[1].saturating_sub(deviation_ns));
         let width_ns = latest_ns.checked_sub(earliest_ns).ok_or_else(|| failed("its host time is not this host's"))?;

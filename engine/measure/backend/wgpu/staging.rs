@@ -42,7 +42,7 @@ impl Stager<'_> {
         }
     }
 
-    /// The stage of piece `index`, and the part of `whole` that passes through it.
+    /// The staging buffer for piece `index` of a copy, and the part of `whole` that passes through it.
     fn piece(&self, whole: &Slice, index: usize) -> (Slice, Slice) {
         let offset = index as u64 * STAGE_BYTES;
         let bytes = STAGE_BYTES.min(whole.bytes() - offset);

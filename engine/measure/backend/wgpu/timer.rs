@@ -41,7 +41,7 @@ impl Timer {
         encoder.map_buffer_on_submit(&self.readable, wgpu::MapMode::Read, .., drop);
     }
 
-    /// Once the submission has ended.
+    /// The start and end timestamps. Call it only after the submission has ended.
     pub(super) fn ticks(&self) -> Result<[u64; 2]> {
         let ticks = bytemuck::pod_read_unaligned(&self.readable.get_mapped_range(..).map_err(failed)?);
         self.readable.unmap();

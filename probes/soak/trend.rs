@@ -1,27 +1,27 @@
-//! How a soak went over time, in bounded memory: rates, heat, power and throttling.
+//! Rates, temperature, power and throttling over the time of a soak, in bounded memory.
 
 use std::collections::BTreeMap;
 
 use crate::base::stats::{self, Thinned};
 
-/// A card is built to run heavy work at its power cap.
+/// This reason does not count as throttling, since a card is built to run heavy work at its power cap.
 const POWER_CAP: &str = "sw_power_cap";
 
 /// One figure, taken once a window.
-pub struct Trace {
+pub struct TimeSeries {
     values: Thinned<f64>,
     pub peak: Option<f64>,
     /// The sum and the count since the last [`Self::take_mean`].
     recent: (f64, f64),
 }
 
-impl Default for Trace {
+impl Default for TimeSeries {
     fn default() -> Self {
         Self { values: Thinned::new(2048), peak: None, recent: (0.0, 0.0) }
     }
 }
 
-impl Trace {
+impl TimeSeries {
     pub fn push(&mut self, value: Option<f64>) {
         let Some(value) = value else { return };
         self.values.push(value);
@@ -45,24 +45,24 @@ impl Trace {
 pub struct Throttling {
     /// By reason: the second at which it was first seen.
     pub first_s: BTreeMap<String, f64>,
-    looks: u64,
-    hits: u64,
+    readings: u64,
+    throttled: u64,
 }
 
 impl Throttling {
-    /// Gives the reasons that are new. `None` is a look that saw nothing.
+    /// Adds one reading, and returns the reasons that it is the first to show. `None` is a reading that failed.
     pub fn push(&mut self, at_s: f64, reasons: Option<Vec<String>>) -> Vec<String> {
         let Some(mut reasons) = reasons else { return Vec::new() };
-        self.looks += 1;
-        self.hits += u64::from(reasons.iter().any(|reason| reason != POWER_CAP));
+        self.readings += 1;
+        self.throttled += u64::from(reasons.iter().any(|reason| reason != POWER_CAP));
         reasons.retain(|reason| !self.first_s.contains_key(reason));
         self.first_s.extend(reasons.iter().map(|reason| (reason.clone(), at_s)));
         reasons
     }
 
-    /// Of the looks, those with a reason other than the power cap.
+    /// The percentage of the readings that had a reason other than the power cap.
     pub fn percent(&self) -> Option<f64> {
-        (self.looks > 0).then(|| 100.0 * self.hits as f64 / self.looks as f64)
+        (self.readings > 0).then(|| 100.0 * self.throttled as f64 / self.readings as f64)
     }
 }
 
@@ -72,10 +72,10 @@ mod tests {
 
     #[test]
     fn a_week_of_windows_keeps_its_first_second_as_the_peak_and_its_end_as_steady() {
-        let mut trace = Trace::default();
-        (0..604_800).for_each(|second| trace.push(Some([90.0, 100.0, 90.0].get(second).copied().unwrap_or(70.0))));
-        assert_eq!((trace.peak, trace.steady()), (Some(100.0), Some(70.0)));
-        assert!(trace.values.kept().len() <= 2048);
+        let mut series = TimeSeries::default();
+        (0..604_800).for_each(|second| series.push(Some([90.0, 100.0, 90.0].get(second).copied().unwrap_or(70.0))));
+        assert_eq!((series.peak, series.steady()), (Some(100.0), Some(70.0)));
+        assert!(series.values.kept().len() <= 2048);
     }
 
     #[test]
@@ -83,8 +83,8 @@ mod tests {
         let mut throttling = Throttling::default();
         throttling.push(0.0, None);
         assert_eq!(throttling.percent(), None);
-        let looks: [&[&str]; 4] = [&[], &[POWER_CAP], &[POWER_CAP, "sw_thermal_slowdown"], &[POWER_CAP]];
-        for (second, reasons) in (1..).zip(looks) {
+        let readings: [&[&str]; 4] = [&[], &[POWER_CAP], &[POWER_CAP, "sw_thermal_slowdown"], &[POWER_CAP]];
+        for (second, reasons) in (1..).zip(readings) {
             throttling.push(second.into(), Some(reasons.iter().map(|reason| reason.to_string()).collect()));
         }
         assert_eq!(Vec::from_iter(throttling.first_s.values().copied()), [2.0, 3.0]);

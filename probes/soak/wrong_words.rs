@@ -1,4 +1,4 @@
-//! Wrong words: how many, where, and in which bits. However many there are, it stays small.
+//! The wrong words of a soak: how many, where, and in which bits. Its memory is bounded however many there are.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -16,7 +16,7 @@ pub struct WrongWord {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Damage {
+pub struct WrongWords {
     pub words: u64,
     /// By offset: the first wrong word there, and how many have been.
     places: BTreeMap<u64, (WrongWord, u64)>,
@@ -34,12 +34,12 @@ fn positions(mask: u32) -> String {
     }
 }
 
-impl Damage {
+impl WrongWords {
     /// `logged` may be only some of the `words`.
     pub fn of(words: u64, logged: impl Iterator<Item = WrongWord>) -> Self {
-        let mut damage = Self { words, ..Self::default() };
-        logged.for_each(|word| damage.note(word, 1));
-        damage
+        let mut wrong_words = Self { words, ..Self::default() };
+        logged.for_each(|word| wrong_words.note(word, 1));
+        wrong_words
     }
 
     fn note(&mut self, word: WrongWord, times: u64) {
@@ -55,10 +55,10 @@ impl Damage {
     }
 }
 
-impl fmt::Display for Damage {
+impl fmt::Display for WrongWords {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut places: Vec<_> = self.places.values().collect();
-        // A place that fails again and again is the best lead.
+        // An address that fails again and again is the best clue to the fault, so it comes first.
         places.sort_by_key(|(_, times)| std::cmp::Reverse(*times));
         let show = |(WrongWord { offset, found, wanted, pattern }, times): &&(WrongWord, u64)| {
             let again = if *times > 1 { format!(", {times} times") } else { String::new() };
@@ -89,9 +89,9 @@ mod tests {
     #[test]
     fn a_flood_stays_bounded_and_a_place_that_recurs_comes_first() {
         let word = |index: u64| WrongWord { offset: 4 * index, found: 8, wanted: 0, pattern: "random" };
-        let mut damage = Damage::of(1 << 40, (0..10_000).map(word));
-        damage.add(Damage::of(1, [word(64)].into_iter()));
-        let text = damage.to_string();
+        let mut wrong_words = WrongWords::of(1 << 40, (0..10_000).map(word));
+        wrong_words.add(WrongWords::of(1, [word(64)].into_iter()));
+        let text = wrong_words.to_string();
         assert!(text.starts_with(
             "1099511627777 wrong words: offset 0x100, bit 3 (0x00000008 for 0x00000000 in random, 2 times)"
         ));

@@ -11,7 +11,7 @@ const DEFAULT_STRIDE: u32 = 8;
 const BURST_BYTES: u32 = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Knobs {
+pub struct WorkloadConfig {
     /// From one access to the next, in accesses. Streaming is 1.
     pub stride: u32,
     /// The bytes of one access.
@@ -26,7 +26,7 @@ pub struct Knobs {
     pub seconds: f64,
 }
 
-impl Knobs {
+impl WorkloadConfig {
     pub fn new(params: &Params, room: &Room) -> Self {
         let count = |key| params.count(key).map(|count| count as u32);
         let roomy = fitting(if room.host_only { 256 * MIB } else { GIB }, room.device_bytes, 4);
@@ -69,7 +69,7 @@ impl Knobs {
     }
 }
 
-impl fmt::Display for Knobs {
+impl fmt::Display for WorkloadConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.stride {
             1 => write!(f, "Streaming {} bytes a thread", self.width)?,
@@ -83,15 +83,15 @@ impl fmt::Display for Knobs {
 }
 
 pub fn needs(params: &Params, room: &Room) -> Needs {
-    let knobs = Knobs::new(params, room);
+    let config = WorkloadConfig::new(params, room);
     // What slow hardware manages, in bytes a second. Each thread waits about a microsecond for each access, so a small
     // grid is slower still.
     let pace = if room.host_only { 5e9 } else { 100e9 };
-    let waiting = if room.host_only { 0.0 } else { knobs.turns() * 1e-6 };
-    let launch = 6.0 * knobs.bytes as f64 / pace + waiting;
+    let waiting = if room.host_only { 0.0 } else { config.turns() * 1e-6 };
+    let launch = 6.0 * config.bytes as f64 / pace + waiting;
     Needs {
-        seconds: 1.0 + 3.0 * knobs.seconds + 12.0 * launch + 40.0 * knobs.peak_bytes as f64 / pace,
-        device_bytes: 3 * knobs.bytes.max(knobs.peak_bytes) + 32 * MIB,
+        seconds: 1.0 + 3.0 * config.seconds + 12.0 * launch + 40.0 * config.peak_bytes as f64 / pace,
+        device_bytes: 3 * config.bytes.max(config.peak_bytes) + 32 * MIB,
         ..Needs::default()
     }
 }
@@ -101,25 +101,25 @@ mod tests {
     use super::*;
     use crate::probes::workload::SPEC;
 
-    fn knobs(given: &[(&str, &str)]) -> Knobs {
+    fn config(given: &[(&str, &str)]) -> WorkloadConfig {
         let mut params = SPEC.defaults();
         let read = given.iter().map(|(key, text)| SPEC.read(key, &(*text).into()).unwrap());
         params.0.extend(read.map(|(key, value)| (key.to_owned(), value)));
-        Knobs::new(&params, &Room::NOMINAL)
+        WorkloadConfig::new(&params, &Room::NOMINAL)
     }
 
     #[test]
     fn a_stride_means_strided_unless_the_pattern_says_otherwise() {
-        assert_eq!(knobs(&[]).stride, 1);
-        assert_eq!(knobs(&[("stride", "33")]).stride, 33);
-        assert_eq!(knobs(&[("pattern", "strided")]).stride, DEFAULT_STRIDE);
-        assert_eq!(knobs(&[("pattern", "streaming"), ("stride", "33")]).stride, 1);
+        assert_eq!(config(&[]).stride, 1);
+        assert_eq!(config(&[("stride", "33")]).stride, 33);
+        assert_eq!(config(&[("pattern", "strided")]).stride, DEFAULT_STRIDE);
+        assert_eq!(config(&[("pattern", "streaming"), ("stride", "33")]).stride, 1);
     }
 
     #[test]
     fn only_accesses_inside_the_array_are_counted() {
-        let strided = knobs(&[("stride", "3"), ("width", "8"), ("elements", "23")]);
+        let strided = config(&[("stride", "3"), ("width", "8"), ("elements", "23")]);
         assert_eq!((strided.bytes, strided.accesses(strided.bytes), strided.blocks(strided.bytes)), (80, 4, 1));
-        assert_eq!(knobs(&[("stride", "32"), ("width", "4")]).useful_share(), 4.0 / 64.0);
+        assert_eq!(config(&[("stride", "32"), ("width", "4")]).useful_share(), 4.0 / 64.0);
     }
 }

@@ -1,10 +1,10 @@
-//! One kind of work on each set in turn, and what follows from it.
+//! Measures one kind of work on each set in turn, and derives efficiency and scaling from the results.
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::round::{self, Round, Together};
+use super::round::{self, ConcurrentLaunch, Round};
 use super::sets::Sets;
-use super::work::Load;
+use super::work::MemberWork;
 use crate::base::model::{Case, Severity};
 use crate::base::stats;
 use crate::base::units::format_quantity;
@@ -12,17 +12,17 @@ use crate::measure::harness::{Budget, Conversion, Harness, Measured, Result, Ser
 
 /// How far one device alone may be from `memory`'s `read`.
 const AGREEMENT: f64 = 0.02;
-/// Under this, distinct devices slow each other enough to tell of.
+/// Distinct devices whose efficiency together is under this get a finding.
 const EFFICIENT: f64 = 0.9;
 
-pub struct Survey<'a> {
+pub struct Scaling<'a> {
     pub harness: &'a Harness<'a>,
     pub sets: &'a Sets,
     pub work: &'static str,
     pub seconds: f64,
     pub members: &'a [Harness<'a>],
     /// For each member.
-    pub loads: Vec<Load>,
+    pub loads: Vec<MemberWork>,
 }
 
 /// The metrics of the whole set and of each member, for a kind of work.
@@ -30,7 +30,7 @@ pub fn metrics(work: &str) -> [&'static str; 2] {
     if work == "matrix" { ["aggregate_matrix", "per_device_matrix"] } else { ["aggregate", "per_device"] }
 }
 
-impl Survey<'_> {
+impl Scaling<'_> {
     pub fn run(&self) {
         let (mut alone, mut by_count) = (HashMap::new(), BTreeMap::<usize, Vec<_>>::new());
         for set in &self.sets.sets {
@@ -38,7 +38,7 @@ impl Survey<'_> {
             let measured = self.harness.case(&metrics(self.work)[..1], &case, || self.measure(set, &case, &alone));
             let Some(measured) = measured else { continue };
             if let [member] = set[..] {
-                self.harness.case(&["read"], &case, || self.agree(member, &case, &measured));
+                self.harness.case(&["read"], &case, || self.check_agreement(member, &case, &measured));
                 alone.insert(member, measured.clone());
             }
             let scaling = self.sum_alone(set, &alone).map(|sum| measured.median / sum * set.len() as f64);
@@ -57,7 +57,7 @@ impl Survey<'_> {
 
     fn measure(&self, set: &[usize], case: &Case, alone: &HashMap<usize, Measured>) -> Result<Measured> {
         let (harness, [aggregate, per_device]) = (self.harness, metrics(self.work));
-        let together = Together::new(set.iter().map(|at| (&self.members[*at], &self.loads[*at])).collect());
+        let together = ConcurrentLaunch::new(set.iter().map(|at| (&self.members[*at], &self.loads[*at])).collect());
         let amount: f64 = set.iter().map(|member| self.loads[*member].amount).sum();
         // An amount a nanosecond is GB/s, or a thousandth of a TFLOPS.
         let (conversion, scale) = match self.work {
@@ -66,7 +66,7 @@ impl Survey<'_> {
         };
         let series = Series::new(aggregate, case, conversion, self.seconds);
         let series = Series { budget: Budget::Whole(self.seconds), loaded: self.work != "copy", ..series };
-        let measured = harness.measure(&series, &together).inspect_err(|stop| self.tell_if_invalid(set, stop))?;
+        let measured = harness.measure(&series, &together).inspect_err(|stop| self.report_no_overlap(set, stop))?;
         // A driver's power is a mean of the last second, so only a reading at the end is this set's own.
         let powers: Vec<_> = set.iter().map(|member| self.members[*member].meter().power_w()).collect();
 
@@ -81,7 +81,7 @@ impl Survey<'_> {
             let efficiency = self.sum_alone(set, alone).map(|sum| measured.median / sum);
             derive("efficiency", case, efficiency)?;
             derive("overlap", case, median(&|round| Some(round::overlap(&round.spans))))?;
-            self.tell_if_slowed(set, efficiency);
+            self.report_slowdown(set, efficiency);
         }
         for (at, member) in set.iter().enumerate() {
             let mut case = case.clone();
@@ -97,7 +97,7 @@ impl Survey<'_> {
         Ok(measured)
     }
 
-    fn tell_if_invalid(&self, set: &[usize], stop: &Stop) {
+    fn report_no_overlap(&self, set: &[usize], stop: &Stop) {
         if let (Stop::Unsupported(why), 2..) = (stop, set.len()) {
             let message = format!(
                 "The set {} has no figure for {} work: {why}. A driver that runs one launch at a time, a busy host or \
@@ -109,7 +109,7 @@ impl Survey<'_> {
         }
     }
 
-    fn tell_if_slowed(&self, set: &[usize], efficiency: Option<f64>) {
+    fn report_slowdown(&self, set: &[usize], efficiency: Option<f64>) {
         let are_distinct = set.iter().all(|member| self.sets.first_on_device(*member) == *member);
         let Some(efficiency) = efficiency.filter(|efficiency| are_distinct && *efficiency < EFFICIENT) else { return };
         let cause = match self.work {
@@ -121,8 +121,8 @@ impl Survey<'_> {
         self.harness.finding("slower_together", Severity::Note, message);
     }
 
-    /// The probe's check of itself: a set of one must give what `memory` does.
-    fn agree(&self, member: usize, case: &Case, alone: &Measured) -> Result<()> {
+    /// Checks the probe's own method: a set of one device must give the same rate as `memory`'s `read`.
+    fn check_agreement(&self, member: usize, case: &Case, alone: &Measured) -> Result<()> {
         let Some(read) = self.loads[member].reference(&self.members[member], case, self.seconds / 2.0)? else {
             return Ok(());
         };

@@ -4,8 +4,8 @@
 use std::cell::{Cell, RefCell};
 use std::sync::LazyLock;
 
-use super::damage::{Damage, WrongWord};
 use super::pattern::Pattern;
+use super::wrong_words::{WrongWord, WrongWords};
 use crate::base::units::{GIB, MIB};
 use crate::measure::backend::{
     Batch, Device, Kernel, KernelSource, Launch, Memory, Op, Role, Shader, Slice, Timing, Wgsl,
@@ -22,12 +22,13 @@ pub static KERNEL: LazyLock<Kernel> = LazyLock::new(|| {
         cpu: Some(super::cpu::soak),
     })
 });
-/// As the kernels have them.
+/// These must match the constants in the kernels' sources.
 const THREADS: u32 = 256;
 const VECTORS_A_THREAD: u32 = 4;
 
-/// A launch's report, by word: checksums, counts of wrong words, the log's length, and the log. An entry of that is a
-/// visit, the index of a word in its segment, and what the word held.
+/// Where the parts of a launch's report start, in words: first the checksums, then the counts of wrong words, the log's
+/// length, and the log. Each entry of the log is three words: the visit's index, the wrong word's index in its segment,
+/// and its value.
 pub const WRONG: usize = COUNTERS;
 pub const LOGGED: usize = 2 * COUNTERS;
 pub const LOG: usize = LOGGED + 1;
@@ -40,20 +41,20 @@ struct Segment {
     generation: Cell<u32>,
 }
 
-pub struct Field {
+pub struct SoakedMemory {
     segments: Vec<Segment>,
     report: Slice,
     seed: u32,
     visits: Cell<u64>,
 }
 
-struct Visit<'a> {
+struct SegmentVisit<'a> {
     segment: &'a Segment,
     held: Pattern,
     next: Pattern,
 }
 
-impl Visit<'_> {
+impl SegmentVisit<'_> {
     fn tiles(&self) -> std::ops::Range<u32> {
         let Segment { data, offset, .. } = self.segment;
         (offset / TILE_BYTES) as u32..((offset + data.bytes()) / TILE_BYTES) as u32
@@ -69,25 +70,28 @@ impl Visit<'_> {
     }
 }
 
-impl Field {
-    /// `bytes` is whole tiles. Each segment is filled as it is made, so that memory goes at a pace that can be watched.
+impl SoakedMemory {
+    /// `bytes` is whole tiles. Each segment is filled as it is allocated, so that free memory falls slowly enough for
+    /// the memory floor to stop the run in time.
     pub fn new(device: &dyn Device, bytes: u64, seed: u32) -> Result<Self> {
-        // Short enough for a driver's watchdog, and for matrix work to come between.
+        // A segment is small enough that one visit ends before a driver's watchdog fires, and that matrix work can come
+        // between visits.
         let most = device.max_buffer_bytes().min(if device.info().is_gpu() { GIB } else { 128 * MIB });
         let report = device.alloc(Memory::Device, REPORT_BYTES)?.whole();
-        let mut field = Self { segments: Vec::new(), report, seed, visits: Cell::new(0) };
+        let mut memory = Self { segments: Vec::new(), report, seed, visits: Cell::new(0) };
         for offset in (0..bytes).step_by(most as usize) {
             let data = device.alloc(Memory::Device, most.min(bytes - offset))?.whole();
             // Neighbours hold different patterns, so that no launch's rate is that of one pattern alone.
-            let segment = Segment { data, offset, generation: Cell::new(field.segments.len() as u32) };
-            field.fill(device, &segment)?;
-            field.segments.push(segment);
+            let segment = Segment { data, offset, generation: Cell::new(memory.segments.len() as u32) };
+            memory.fill(device, &segment)?;
+            memory.segments.push(segment);
         }
-        Ok(field)
+        Ok(memory)
     }
 
     fn fill(&self, device: &dyn Device, segment: &Segment) -> Result<()> {
-        let visit = Visit { segment, held: Pattern::UNKNOWN, next: Pattern::nth(self.seed, segment.generation.get()) };
+        let visit =
+            SegmentVisit { segment, held: Pattern::UNKNOWN, next: Pattern::nth(self.seed, segment.generation.get()) };
         Ok(device.run(vec![visit.launch(&self.report, 0, 0)])?)
     }
 
@@ -101,52 +105,59 @@ impl Field {
     }
 
     /// The next `count` visits, to be launched once.
-    pub fn sweep(&self, count: u64) -> Sweep<'_> {
+    pub fn next_launch(&self, count: u64) -> MemoryLaunch<'_> {
         let visit = |index: u64| {
             let segment = &self.segments[(index % self.segments()) as usize];
             let held = Pattern::nth(self.seed, segment.generation.get());
             segment.generation.update(|generation| generation.wrapping_add(1));
-            Visit { segment, held, next: Pattern::nth(self.seed, segment.generation.get()) }
+            SegmentVisit { segment, held, next: Pattern::nth(self.seed, segment.generation.get()) }
         };
         let first = self.visits.replace(self.visits.get() + count);
-        let (wanted, damage) = Default::default();
-        Sweep { field: self, visits: (first..first + count).map(visit).collect(), is_timed: true, wanted, damage }
+        let (wanted, wrong_words) = Default::default();
+        MemoryLaunch {
+            memory: self,
+            visits: (first..first + count).map(visit).collect(),
+            is_timed: true,
+            wanted,
+            wrong_words,
+        }
     }
 }
 
-pub struct Sweep<'a> {
-    field: &'a Field,
-    visits: Vec<Visit<'a>>,
+pub struct MemoryLaunch<'a> {
+    memory: &'a SoakedMemory,
+    visits: Vec<SegmentVisit<'a>>,
     pub is_timed: bool,
     wanted: RefCell<Vec<u32>>,
     /// What the oracle found, if it rejected the launch.
-    pub damage: RefCell<Damage>,
+    pub wrong_words: RefCell<WrongWords>,
 }
 
-impl Sweep<'_> {
-    /// Read plus written.
+impl MemoryLaunch<'_> {
+    /// The bytes that it reads plus those that it writes.
     pub fn bytes(&self) -> u64 {
         2 * self.visits.iter().map(|visit| visit.segment.data.bytes()).sum::<u64>()
     }
 
-    /// The host's own generator says what the word should have held. A device that is failing may log anything.
+    /// Reads one entry of the log. The expected value comes from the host's generator, and an entry that names no visit
+    /// is dropped, since a failing device may log anything.
     fn wrong_word(&self, &[visit, index, found]: &[u32; 3]) -> Option<WrongWord> {
-        let Visit { segment, held, .. } = self.visits.get(visit as usize)?;
+        let SegmentVisit { segment, held, .. } = self.visits.get(visit as usize)?;
         let offset = segment.offset + 4 * u64::from(index);
         let wanted = held.word((offset / TILE_BYTES) as u32, (offset % TILE_BYTES / 4) as u32);
         Some(WrongWord { offset, found, wanted, pattern: held.name() })
     }
 }
 
-impl Trial for Sweep<'_> {
+impl Trial for MemoryLaunch<'_> {
     fn batch(&self, nonce: u32) -> Result<Batch> {
-        let report = &self.field.report;
+        let report = &self.memory.report;
         let launches = (0..).zip(&self.visits).map(|(index, visit)| visit.launch(report, index, nonce)).collect();
         let (timed, after) = if self.is_timed { (launches, Vec::new()) } else { (Vec::new(), launches) };
         Ok(Batch { before: vec![Op::Fill { to: report.clone(), word: 0 }], timed, after })
     }
 
-    /// The oracle works while the device does.
+    /// Computes the expected checksums on the host while the device runs.
     fn launch(&self, device: &dyn Device, nonce: u32) -> Result<Timing> {
         device.enqueue(self.batch(nonce)?)?;
         let mut wanted = vec![0; COUNTERS];
@@ -156,13 +167,13 @@ impl Trial for Sweep<'_> {
     }
 
     fn check(&self, device: &dyn Device, _: u32) -> Result<Checked> {
-        let report = device.read(&self.field.report)?;
+        let report = device.read(&self.memory.report)?;
         let words: u64 = report[WRONG..LOGGED].iter().map(|count| u64::from(*count)).sum();
         if words > 0 {
             let log = report[LOG..].as_chunks().0.iter().take(MOST_LOGGED.min(report[LOGGED] as usize));
-            let damage = Damage::of(words, log.filter_map(|entry| self.wrong_word(entry)));
-            let detail = damage.to_string();
-            self.damage.replace(damage);
+            let wrong_words = WrongWords::of(words, log.filter_map(|entry| self.wrong_word(entry)));
+            let detail = wrong_words.to_string();
+            self.wrong_words.replace(wrong_words);
             return Err(Stop::Wrong(detail));
         }
         let compared = compare(self.wanted.borrow().iter(), &report[..COUNTERS], |mismatch| {
@@ -174,8 +185,8 @@ impl Trial for Sweep<'_> {
         });
         if compared.is_err() {
             // These segments now hold unknown data. Left so, the next launch would report them as bad memory.
-            let mut visited = self.visits.iter().take(self.field.segments.len());
-            visited.try_for_each(|visit| self.field.fill(device, visit.segment))?;
+            let mut visited = self.visits.iter().take(self.memory.segments.len());
+            visited.try_for_each(|visit| self.memory.fill(device, visit.segment))?;
         }
         compared.map(Checked::Right)
     }
@@ -190,17 +201,19 @@ mod tests {
     #[test]
     fn each_wrong_word_is_counted_once_with_its_address_and_bits() {
         let device = backend::open(&backend::discover(Backend::Cpu).unwrap().devices[0]).unwrap();
-        let field = Field::new(&*device, 3 * TILE_BYTES, 7).unwrap();
+        let memory = SoakedMemory::new(&*device, 3 * TILE_BYTES, 7).unwrap();
         for generation in 0..4 {
             for (offset, bits) in [(0x2_0010, 0b101), (0x14, 1 << 31), (0x18, 1 << 31)] {
-                let word = field.segments[0].data.part(offset, 4);
+                let word = memory.segments[0].data.part(offset, 4);
                 device.write(&word, &(device.read(&word).unwrap()[0] ^ bits).to_ne_bytes()).unwrap();
             }
-            let Err(Stop::Wrong(detail)) = field.sweep(1).attempt(&*device, 9) else { panic!("in {generation}") };
+            let Err(Stop::Wrong(detail)) = memory.next_launch(1).attempt(&*device, 9) else {
+                panic!("in {generation}")
+            };
             assert!(detail.starts_with("3 wrong words: offset 0x14, bit 31 "), "{detail}");
             assert!(detail.contains("offset 0x20010, bits 0, 2 "), "{detail}");
         }
-        field.sweep(5).attempt(&*device, 10).unwrap();
-        assert_eq!(field.passes(), 9);
+        memory.next_launch(5).attempt(&*device, 10).unwrap();
+        assert_eq!(memory.passes(), 9);
     }
 }

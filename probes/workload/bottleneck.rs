@@ -1,4 +1,4 @@
-//! Why a kernel is no faster, in one line. The workload and `profile` both read their figures with this.
+//! Names what limits a kernel, in one line. The `workload` probe and `profile` both use it.
 
 use serde::Serialize;
 
@@ -6,14 +6,14 @@ use serde::Serialize;
 const BUSY: f64 = 0.6;
 /// A launch that fills less than this of what it could leaves the device idle.
 const FED: f64 = 0.5;
-/// With less of each transfer used, the waste is worth naming.
+/// A kernel that uses less than this share of the bytes that memory moves is limited by its stride.
 const USEFUL: f64 = 0.6;
 /// Under this, starting and draining a kernel is much of its time.
 const BRIEF_S: f64 = 10e-6;
 
 /// What is known of a launch. Each share is 0 to 1.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Signs {
+pub struct KernelFigures {
     /// The traffic that reached memory, wasted bytes included, as a share of the peak.
     pub memory: Option<f64>,
     /// The busiest cache, and its name.
@@ -60,7 +60,7 @@ impl Bound {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Reading {
+pub struct Bottleneck {
     pub bound: Bound,
     /// The verdict, a colon, the evidence and what to try.
     pub text: String,
@@ -70,9 +70,9 @@ fn percent(share: f64) -> String {
     format!("{:.*}%", usize::from(share < 0.095), share * 100.0)
 }
 
-impl Signs {
+impl KernelFigures {
     /// The evidence that the launch leaves the device idle, if there is any.
-    fn starvation(&self) -> Option<String> {
+    fn idleness(&self) -> Option<String> {
         let occupancy = self.achieved_occupancy.zip(self.theoretical_occupancy);
         let filled = occupancy.map(|(achieved, theoretical)| achieved / theoretical).or(self.threads_launched);
         let mut evidence = Vec::new();
@@ -88,13 +88,13 @@ impl Signs {
         (!evidence.is_empty()).then(|| evidence.join(", and "))
     }
 
-    pub fn read(&self) -> Reading {
+    pub fn bottleneck(&self) -> Bottleneck {
         let (memory, compute) = (self.memory.unwrap_or(0.0), self.compute.unwrap_or(0.0));
         let (cache, cache_name) = self.cache.unwrap_or((0.0, ""));
         let traffic = memory.max(cache);
         let busy = traffic.max(compute) >= BUSY;
         let wasteful = self.useful.filter(|useful| *useful < USEFUL && traffic > compute);
-        let (bound, text) = match (self.starvation(), wasteful) {
+        let (bound, text) = match (self.idleness(), wasteful) {
             _ if self.memory.or(self.compute).is_none() => {
                 (Bound::Unknown, "No reading: no throughput is known.".into())
             }
@@ -135,7 +135,7 @@ impl Signs {
                     .into(),
             ),
         };
-        Reading { bound, text }
+        Bottleneck { bound, text }
     }
 }
 
@@ -145,30 +145,30 @@ mod tests {
 
     #[test]
     fn each_bound_is_told_from_the_others() {
-        let full = Signs {
+        let full = KernelFigures {
             memory: Some(0.3),
             compute: Some(0.1),
             useful: Some(1.0),
             achieved_occupancy: Some(0.8),
             theoretical_occupancy: Some(1.0),
             units_used: Some(1.0),
-            ..Signs::default()
+            ..KernelFigures::default()
         };
-        for (signs, bound) in [
-            (Signs { memory: Some(0.9), ..full }, Bound::Memory),
-            (Signs { memory: Some(0.9), achieved_occupancy: Some(0.2), ..full }, Bound::Memory),
-            (Signs { memory: Some(0.9), useful: Some(0.125), ..full }, Bound::Stride),
-            (Signs { compute: Some(0.9), useful: Some(0.125), ..full }, Bound::Compute),
-            (Signs { memory: Some(0.62), cache: Some((0.9, "L1")), ..full }, Bound::Cache),
-            (Signs { achieved_occupancy: Some(0.125), useful: Some(0.125), ..full }, Bound::UnderFed),
-            (Signs { units_used: Some(0.03), ..full }, Bound::UnderFed),
-            (Signs { achieved_occupancy: None, threads_launched: Some(0.01), ..full }, Bound::UnderFed),
-            (Signs { duration_s: Some(3e-6), ..full }, Bound::Launch),
+        for (figures, bound) in [
+            (KernelFigures { memory: Some(0.9), ..full }, Bound::Memory),
+            (KernelFigures { memory: Some(0.9), achieved_occupancy: Some(0.2), ..full }, Bound::Memory),
+            (KernelFigures { memory: Some(0.9), useful: Some(0.125), ..full }, Bound::Stride),
+            (KernelFigures { compute: Some(0.9), useful: Some(0.125), ..full }, Bound::Compute),
+            (KernelFigures { memory: Some(0.62), cache: Some((0.9, "L1")), ..full }, Bound::Cache),
+            (KernelFigures { achieved_occupancy: Some(0.125), useful: Some(0.125), ..full }, Bound::UnderFed),
+            (KernelFigures { units_used: Some(0.03), ..full }, Bound::UnderFed),
+            (KernelFigures { achieved_occupancy: None, threads_launched: Some(0.01), ..full }, Bound::UnderFed),
+            (KernelFigures { duration_s: Some(3e-6), ..full }, Bound::Launch),
             (full, Bound::Latency),
-            (Signs { memory: None, ..full }, Bound::Unknown),
-            (Signs::default(), Bound::Unknown),
+            (KernelFigures { memory: None, ..full }, Bound::Unknown),
+            (KernelFigures::default(), Bound::Unknown),
         ] {
-            assert_eq!(signs.read().bound, bound, "{signs:?}");
+            assert_eq!(figures.bottleneck().bound, bound, "{figures:?}");
         }
     }
 }
