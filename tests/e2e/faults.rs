@@ -144,7 +144,8 @@ fn plan_to_kill() -> Sandbox {
     sandbox
 }
 
-/// So long after so many records were written. The clock alone would put every kill before the start on a loaded machine.
+/// When to kill: a delay after a number of records have been written. With a delay alone, every kill would come before
+/// the run's start on a loaded machine.
 #[derive(Debug, Clone, Copy)]
 struct Moment {
     records: usize,
@@ -181,7 +182,7 @@ fn kill_and_resume(after: Moment) -> bool {
         let results = summary["results"].as_array().unwrap().iter().filter(|result| result["median"].is_number());
         results.map(|result| result["entry"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
     };
-    // The step in flight may have given its number too, just before its end.
+    // The step that was running may have recorded its result just before the kill.
     let reported = measured(sandbox.run(&format!("report runs/{name} --format json")).json());
     assert!(reported.len() <= finished.len() + 1, "{after:?}: {reported:?}");
     assert_eq!(reported.iter().take(finished.len()).collect::<Vec<_>>(), finished, "{after:?}");
@@ -202,7 +203,7 @@ fn a_kill_at_any_of_100_moments_leaves_no_process_and_loses_no_step() {
     let most = records_written(&whole) as isize;
     let lane = |seed| {
         let mut random = fastrand::Rng::with_seed(seed);
-        // One in ten falls within the start, before any record.
+        // One kill in ten comes while the run is starting, before any record.
         let mut moment = || Moment {
             records: random.isize(-most / 10..=most).max(0) as usize,
             delay: Duration::from_millis(60).mul_f64(random.f64().powi(2)),

@@ -84,7 +84,7 @@ fn a_load_that_stalls_misses_its_target() {
     assert_eq!((sandbox.measured(), sandbox.processes()), ("b".into(), vec![]));
 }
 
-/// The machine's `drop_caches` is missing, so only its `sudo`, which runs `script`, can stand in.
+/// The machine has no `drop_caches` file, so the step has to use `sudo`, which here is a stand-in that runs `script`.
 fn drop_caches_through(script: &str) -> (Sandbox, Ran) {
     let sandbox = Sandbox::with_plan("", &entry("a", "true", "drop-caches"));
     sandbox.set_available_gib(100.0);

@@ -22,7 +22,7 @@ const HOST_WENT_DOWN: &str =
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Resume {
-    /// Also run the step that was in flight when the host went down.
+    /// Also run the step that was running when the host went down.
     pub retry: bool,
     /// A deadline for this invocation. The plan's own applied only to the first.
     pub deadline_s: Option<f64>,

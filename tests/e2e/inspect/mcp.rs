@@ -45,7 +45,7 @@ fn a_cancelled_call_stops_and_gets_no_reply() {
     let maps = || fs::read_to_string(format!("/proc/{}/maps", server.id())).unwrap();
     crate::rig::until("the server reads the folder", || maps().contains("/slow/"));
     send(None, "notifications/cancelled", json!({"requestId": 2}));
-    // One reading runs at a time, so this is answered only once the other has stopped.
+    // Only one call reads a binary at a time, so this is answered only once the cancelled one has stopped.
     send(Some(4), "tools/call", json!({"name": "inspect", "arguments": {"path": "lib.so"}}));
     let reply = next().unwrap();
     assert_eq!((&reply["id"], &reply["result"]["structuredContent"]["kernels"]), (&json!(4), &json!(3968)));
