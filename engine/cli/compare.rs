@@ -3,10 +3,11 @@
 use camino::Utf8PathBuf;
 
 use super::exit::{Exit, Outcome};
-use super::view::{self, ViewArgs};
-use crate::results::analysis::compare::{Gate, compare};
+use super::view::{self, ViewArgs, WindowArgs};
+use crate::results::analysis::baselines::{self, OtherDevices};
+use crate::results::analysis::compare::compare;
 use crate::results::analysis::rounds::Rounds;
-use crate::run::baselines;
+use crate::results::record::GateVerdict;
 use crate::{probes, report};
 
 #[derive(clap::Args)]
@@ -27,6 +28,8 @@ pub struct Args {
     #[arg(long, alias = "any-board")]
     any_device: bool,
     #[command(flatten)]
+    window: WindowArgs,
+    #[command(flatten)]
     view: ViewArgs,
 }
 
@@ -36,17 +39,24 @@ pub fn run(args: Args) -> Outcome {
     let [new] = &read(std::slice::from_ref(&args.new))?[..] else {
         return Err(Exit::Usage.because(format_args!("{0} holds several runs; name one, such as {0}/latest", args.new)));
     };
-    let baselines = baselines::choose(candidates, &args.baselines, new);
-    if baselines.is_empty() {
-        let why = format!("nothing could be compared: there is no run earlier than {}", args.new);
+    let other_devices = if args.any_device { OtherDevices::Counted } else { OtherDevices::LastResort };
+    let mut baselines = match &candidates[..] {
+        // One run against itself is only ever asked for on purpose.
+        [only] if only.named => candidates,
+        _ => baselines::choose(candidates, new, other_devices),
+    };
+    args.window.window().apply(&mut baselines);
+    if baselines.is_empty() && !new.is_accepted() {
+        let within = if args.window.is_given() { " within --since and --last" } else { "" };
+        let why = format!("nothing could be compared: there is no earlier run of the plan of {}{within}", args.new);
         return Err(Exit::Failed.because(report::plain(&why)));
     }
     let comparison = compare(&baselines, new, args.threshold, args.any_device, &report::plan_changes)
         .map_err(|refusal| Exit::Usage.because(report::plain(&format!("{refusal}; --any-device compares them"))))?;
     args.view.show(&comparison, |comparison, _| report::comparison(comparison))?;
     Ok(Exit::failed_if(match comparison.verdict {
-        Gate::Regression | Gate::NothingCompared => true,
-        Gate::Undecided => args.strict,
-        Gate::NoRegression => false,
+        GateVerdict::Regression | GateVerdict::NothingCompared => true,
+        GateVerdict::Undecided => args.strict,
+        GateVerdict::NoRegression | GateVerdict::NoBaseline => false,
     }))
 }

@@ -3,7 +3,7 @@
 use camino::Utf8PathBuf;
 
 use super::exit::{Exit, Outcome};
-use super::view::{self, ViewArgs};
+use super::view::{self, ViewArgs, WindowArgs};
 use crate::results::analysis::history::history;
 use crate::results::analysis::rounds::Rounds;
 use crate::results::record::RunResult;
@@ -22,6 +22,8 @@ pub struct Args {
     #[arg(long, value_name = "PERCENT", default_value = "2%", value_parser = view::threshold)]
     threshold: f64,
     #[command(flatten)]
+    window: WindowArgs,
+    #[command(flatten)]
     view: ViewArgs,
 }
 
@@ -30,7 +32,11 @@ pub fn run(args: Args) -> Outcome {
     if let Err(store::Error::NotARun(folder)) = &read {
         return Err(Exit::Usage.because(format_args!("{folder} is not a folder of runs; name one such as runs")));
     }
-    let rounds = view::rounds(read)?;
+    let mut rounds = view::rounds(read)?;
+    args.window.window().apply(&mut rounds);
+    if rounds.is_empty() {
+        return Err(Exit::Usage.because(format_args!("no run in {} started since the time of --since", args.folder)));
+    }
     let wanted =
         |it: &RunResult| args.only.is_empty() || args.only.iter().any(|name| [&it.entry, &it.metric].contains(&name));
     let history = history(&rounds, &wanted, args.threshold, &report::plan_changes);

@@ -1,5 +1,6 @@
 //! The command line: the only user of clap, printing and exit codes. One file to a command.
 
+mod accept;
 mod build;
 mod check;
 mod child;
@@ -79,6 +80,8 @@ enum Command {
     Report(report::Args),
     /// Judge a run against earlier ones, and fail on a regression
     Compare(compare::Args),
+    /// Make a run's level the intended one, so that no earlier run is a baseline
+    Accept(accept::Args),
     /// Show each result over a folder of runs, and where it stepped
     History(history::Args),
     /// Name the odd ones out among hosts
@@ -133,6 +136,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Completions(args) => completions::run(args),
         Command::Man => completions::man(),
         Command::Compare(args) => compare::run(args),
+        Command::Accept(args) => accept::run(args),
         Command::History(args) => history::run(args),
         Command::Fleet(args) => fleet::run(args),
         Command::Selftest(args) => selftest::run(args),

@@ -8,6 +8,7 @@ use super::output;
 use super::report::{plots_beside, print_or_write};
 use crate::base::units;
 use crate::report::{self, Document, Page};
+use crate::results::analysis::baselines::Window;
 use crate::results::analysis::rounds::{Round, Rounds};
 use crate::results::store;
 
@@ -19,6 +20,36 @@ pub struct ViewArgs {
     /// Write to this file, and the plots of a Markdown page to a folder beside it
     #[arg(long, value_name = "FILE")]
     out: Option<Utf8PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct WindowArgs {
+    /// Take only the last N of the earlier runs
+    #[arg(long, value_name = "N")]
+    last: Option<std::num::NonZeroUsize>,
+    /// Take only the runs since a date in UTC (2026-03-01), a time (2026-03-01T02:00Z) or an age (30d)
+    #[arg(long, value_name = "WHEN", value_parser = since)]
+    since: Option<jiff::Timestamp>,
+}
+
+impl WindowArgs {
+    pub fn window(&self) -> Window {
+        Window { since: self.since, last: self.last.map(Into::into) }
+    }
+
+    pub fn is_given(&self) -> bool {
+        self.since.is_some() || self.last.is_some()
+    }
+}
+
+fn since(text: &str) -> Result<jiff::Timestamp, String> {
+    let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.parse().ok()?).ok();
+    let ago = || {
+        let age = jiff::SignedDuration::try_from_secs_f64(units::parse_age(text).ok()?).ok()?;
+        jiff::Timestamp::now().checked_sub(age).ok()
+    };
+    let why = "write a date such as 2026-03-01, a time such as 2026-03-01T02:00Z, or an age such as 30d";
+    text.parse().ok().or_else(in_utc).or_else(ago).ok_or(why.into())
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

@@ -4,7 +4,9 @@ use crate::base::model::{Amount, Bound, Entry, Kind, Load, LoadKind, LoadName, V
 use crate::base::units::{exact_bytes, parse_seconds};
 
 pub(super) fn seconds(seconds: &f64) -> String {
-    let whole = [(3600.0, "h"), (60.0, "m")].into_iter().find(|(size, _)| *seconds > 0.0 && seconds % size == 0.0);
+    let whole = [(86_400.0, "d"), (3600.0, "h"), (60.0, "m")]
+        .into_iter()
+        .find(|(size, _)| *seconds > 0.0 && seconds % size == 0.0);
     let part = |(count, unit): (f64, &str)| format!("{}{unit}", (seconds * count).round());
     let is_exact = |text: &String| *seconds > 0.0 && *seconds < 1.0 && parse_seconds(text) == Ok(*seconds);
     match whole {

@@ -59,6 +59,25 @@ pub(super) const FILE: Table = table(&[], &[], &[&[
     key("probe", Tables(&table(&["name"], &["name"], &[PROBE, ENTRY, SETTINGS, COMMAND])), "An entry: one probe, and how to run it"),
     key("amend", Tables(&table(&["id"], &["id"], &[AMEND, ENTRY, SETTINGS, COMMAND])), "Adds to or overrides an included entry"),
     key("report", Tables(&REPORT), "A further report, written inside the run directory"),
+    key("gate", Shape::Table(&GATE), "Fails a run that is worse than this plan's earlier runs in the same folder"),
+    key("notify", Shape::Table(&NOTIFY), "A program to run when the plan starts to fail, or passes again"),
+    key("keep", Shape::Table(&KEEP), "How long this plan's runs are kept; for ever by default"),
+]]);
+
+const GATE: Table = table(&["enabled"], &[], &[&[
+    key("enabled", Flag, "false turns off the gate of an included plan"),
+    key("threshold", One, "The least worsening that is a regression; \"2%\" by default"),
+]]);
+
+const NOTIFY: Table = table(&[], &[], &[&[
+    key("run", List, "The program and its arguments; no shell sees them"),
+    key("env", Map { lists: false }, "Further environment variables"),
+    key("dir", One, "Where it runs; by default the plan's folder"),
+]]);
+
+const KEEP: Table = table(&[], &[], &[&[
+    key("records", One, "A run older than this keeps only its summary and reports, such as \"30d\""),
+    key("runs", One, "A run older than this is removed, such as \"730d\""),
 ]]);
 
 const PLAN: Table = table(&["name"], &[], &[&[

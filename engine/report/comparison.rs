@@ -8,9 +8,10 @@ use crate::base::stats::change::Call;
 use crate::base::units::{counted, format_number, format_quantity};
 use crate::plan::{self, Effect};
 use crate::probes;
-use crate::results::analysis::compare::{Compared, Comparison, Gate, OnHosts};
+use crate::results::analysis::compare::{Compared, Comparison, OnHosts};
 use crate::results::analysis::environment::Difference;
 use crate::results::analysis::rounds::Member;
+use crate::results::record::GateVerdict;
 use crate::results::store;
 
 const WORST_FIRST: [Call; 4] = [Call::Worse, Call::Undecided, Call::Better, Call::Same];
@@ -67,6 +68,50 @@ fn table(rows: &[&Compared]) -> Table {
     table
 }
 
+/// The rows with one verdict, the largest change first. A result that was lost counts as the largest.
+pub(super) fn largest_first(comparison: &Comparison, call: Call) -> Vec<&Compared> {
+    let mut rows: Vec<&Compared> = comparison.comparisons.iter().filter(|row| row.verdict == call).collect();
+    let size = |row: &Compared| row.change_pct.map_or(f64::INFINITY, f64::abs);
+    rows.sort_by(|a, b| size(b).total_cmp(&size(a)));
+    rows
+}
+
+/// `dram read (-6.5%) and 2 more results`.
+fn named(rows: &[&Compared]) -> String {
+    let Some(first) = rows.first() else { return String::new() };
+    let change = first
+        .change_pct
+        .map_or_else(|| shortened(first.reason.as_deref().unwrap_or_default(), 60), |it| signed(Some(it)));
+    let more = if rows.len() > 1 { format!(" and {}", counted(rows.len() - 1, "more result")) } else { String::new() };
+    format!("{} ({change}){more}", first.subject.title)
+}
+
+/// What is not known, and what would decide it.
+fn open_question(comparison: &Comparison) -> String {
+    let mut rows = largest_first(comparison, Call::Undecided);
+    rows.sort_by_key(|row| !row.looks_worse);
+    let remedy = match rows.first().map(|row| (row.repeats_needed, row.margin_pct.and(row.drift_pct))) {
+        Some((Some(repeats), _)) => format!("{repeats} repeats would"),
+        Some((None, Some(_))) => "more baselines may".into(),
+        _ => "more repeats and baselines may".into(),
+    };
+    format!("it is not known whether {} got worse; {remedy} decide it", named(&rows))
+}
+
+/// The verdict as a clause, for the first line of a run's report.
+pub(super) fn clause(comparison: &Comparison) -> String {
+    let against = format!("against {}", counted(comparison.baselines.len(), "earlier run"));
+    match comparison.verdict {
+        GateVerdict::Regression => {
+            format!("regression in {}, {against}", named(&largest_first(comparison, Call::Worse)))
+        }
+        GateVerdict::Undecided => format!("undecided {against}: {}", open_question(comparison)),
+        GateVerdict::NoRegression => format!("no regression {against}"),
+        GateVerdict::NothingCompared => "no baseline yet, as no earlier run has these results".into(),
+        GateVerdict::NoBaseline => "no baseline yet for this plan on this device".into(),
+    }
+}
+
 pub fn comparison(comparison: &Comparison) -> Document {
     let called = |call: Call| comparison.comparisons.iter().filter(move |row| row.verdict == call);
     let counts = WORST_FIRST.map(|call| (called(call).count(), call));
@@ -74,21 +119,19 @@ pub fn comparison(comparison: &Comparison) -> Document {
         counts.iter().filter(|it| it.0 > 0).map(|(count, word)| format!("{count} {word}")).collect();
     let tally = format!("{}, at a threshold of {}%", counts.join(", "), format_number(comparison.threshold_pct));
     let (verdict, detail) = match comparison.verdict {
-        Gate::Regression => ("Regression", tally),
-        Gate::Undecided => ("No regression shown", tally),
-        Gate::NoRegression => ("No regression", tally),
-        Gate::NothingCompared => ("Nothing could be compared", "no result has a number on both sides".into()),
+        GateVerdict::Regression => ("Regression", tally),
+        GateVerdict::Undecided => ("Undecided", format!("{}. {tally}", open_question(comparison))),
+        GateVerdict::NoRegression => ("No regression", tally),
+        GateVerdict::NoBaseline => ("Accepted", format!("{} is the baseline from now on", comparison.new)),
+        GateVerdict::NothingCompared => ("Nothing could be compared", "no result has a number on both sides".into()),
     };
     let mut page = Document::new("echolock compare", verdict, detail);
+    if comparison.verdict == GateVerdict::NoBaseline {
+        return page;
+    }
     page.paragraph(format!("{} against {}.", comparison.new, some_of(&comparison.baselines, ", ")));
 
-    let mut moved: Vec<&Compared> = Vec::new();
-    for call in &WORST_FIRST[..3] {
-        let from = moved.len();
-        moved.extend(called(*call));
-        let size = |row: &Compared| row.change_pct.map_or(f64::INFINITY, f64::abs);
-        moved[from..].sort_by(|a, b| size(b).total_cmp(&size(a)));
-    }
+    let moved: Vec<&Compared> = WORST_FIRST[..3].iter().flat_map(|call| largest_first(comparison, *call)).collect();
     let same: Vec<&Compared> = called(Call::Same).collect();
     // A short list is shown whole. Of a long one only the results that moved are, and the rest is folded away.
     if moved.len() + same.len() < Table::FOLDED_FROM {
@@ -104,6 +147,13 @@ pub fn comparison(comparison: &Comparison) -> Document {
     }
     if !comparison.added.is_empty() {
         page.paragraph(format!("New, and so not judged: {}.", some_of(&comparison.added, "; ")));
+    }
+    if !comparison.odd.is_empty() {
+        page.paragraph("Odd among the baselines, and left out where they are:");
+        page.list(comparison.odd.iter().rev().map(|odd| {
+            let host = odd.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
+            format!("{}{host}: {} {}", odd.run, odd.title, signed(odd.change_pct))
+        }));
     }
     page.list(comparison.warnings.iter().map(|warning| format!("Warning: {warning}")));
 

@@ -2,9 +2,11 @@
 
 use std::fmt::Write;
 
+use strum::VariantArray;
+
 use super::escape::{cell, plain};
 use crate::base::model::{Severity, Verdict};
-use crate::results::record::{RunResult, RunStatus, Summary};
+use crate::results::record::{GateVerdict, RunResult, RunStatus, Summary};
 
 /// Exact, unlike the case as it is shown: `format=fp16;size=4294967296`.
 fn case(result: &RunResult) -> String {
@@ -15,7 +17,7 @@ pub fn csv(runs: &[&Summary]) -> String {
     let number = |value: Option<f64>| value.map(|value| value.to_string()).unwrap_or_default();
     let text = |text: &Option<String>| cell(text.as_deref().unwrap_or_default());
     type Read<'a> = &'a dyn Fn(&Summary, &RunResult) -> String;
-    let columns: [(&str, Read); 23] = [
+    let columns: [(&str, Read); 25] = [
         ("run_id", &|run, _| cell(&run.run_id)),
         ("started", &|run, _| run.started.map(|time| time.to_string()).unwrap_or_default()),
         ("host", &|run, _| text(&run.about.host)),
@@ -39,6 +41,8 @@ pub fn csv(runs: &[&Summary]) -> String {
         ("flags", &|_, it| cell(&it.flags.join(";"))),
         ("verdict", &|_, it| it.verdict.to_string()),
         ("reason", &|_, it| text(&it.reason)),
+        ("sustained", &|_, it| number(it.sustained)),
+        ("p99", &|_, it| number(it.p99)),
     ];
     let mut writer = csv::Writer::from_writer(Vec::new());
     let rows = runs.iter().flat_map(|run| run.results.iter().map(|result| columns.map(|(_, read)| read(run, result))));
@@ -51,16 +55,24 @@ pub fn csv(runs: &[&Summary]) -> String {
 
 type PrometheusGauge<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
-const RUN_GAUGES: [PrometheusGauge<Summary>; 3] = [
+const RUN_GAUGES: [PrometheusGauge<Summary>; 5] = [
     ("run_ok", "1 if the run ended with no failure.", |run| Some(f64::from(run.status == RunStatus::Ok))),
     ("run_start_time_seconds", "When the run started, in Unix time.", |run| Some(run.started?.as_second() as f64)),
     ("run_duration_seconds", "How long the run took.", |run| run.about.duration_s),
+    ("run_gate_ok", "1 unless the plan's gate found a regression.", |run| {
+        Some(f64::from(run.about.gate.as_ref()?.verdict != GateVerdict::Regression))
+    }),
+    ("run_gate_regressions", "How many results the gate found worse.", |run| {
+        Some(run.about.gate.as_ref()?.worse.len() as f64)
+    }),
 ];
 
-const RESULT_GAUGES: [PrometheusGauge<RunResult>; 7] = [
+const RESULT_GAUGES: [PrometheusGauge<RunResult>; 9] = [
     ("result", "The median over repeats, in the unit that the label names.", |it| it.median),
     ("result_ci_low", "The low end of the 95% interval.", |it| Some(it.ci?[0])),
     ("result_ci_high", "The high end of the 95% interval.", |it| Some(it.ci?[1])),
+    ("result_sustained", "What held over wall time.", |it| it.sustained),
+    ("result_p99", "The launch at the 99th percentile of time.", |it| it.p99),
     ("result_declared", "The declared figure.", |it| it.declared),
     ("result_vs_idle_ratio", "The result under load over the idle one.", |it| Some(it.vs_idle?.ratio)),
     ("result_expectation_held", "1 if the plan's expectations held.", |it| Some(f64::from(it.expect.as_ref()?.held))),
@@ -95,6 +107,12 @@ pub fn prometheus(runs: &[&Summary]) -> String {
         })
     });
     family("run_findings", "How many findings have this severity.", findings.collect());
+    let gates = runs.iter().filter_map(|run| Some((run, run.about.gate.as_ref()?))).flat_map(|(run, gate)| {
+        GateVerdict::VARIANTS
+            .iter()
+            .map(|verdict| (labels(run, &[("verdict", &verdict.to_string())]), f64::from(gate.verdict == *verdict)))
+    });
+    family("run_gate", "1 for the gate's verdict, and 0 for the others.", gates.collect());
     for (name, help, read) in RESULT_GAUGES {
         let sample = |(run, it): (&Summary, &RunResult)| {
             let own = [

@@ -11,13 +11,17 @@ use crate::base::model::{IDLE, Verdict};
 use crate::base::units::format_number;
 use crate::results::record::RunResult;
 
-fn cell(result: &RunResult, reference: Option<f64>) -> String {
+/// `loaded` says that the table has a column under load, where the median alone can hide what the load took.
+fn cell(result: &RunResult, reference: Option<f64>, loaded: bool) -> String {
     let mut text = headline::measured(result);
     if let Some((median, [low, high])) = result.median.filter(|median| *median != 0.0).zip(result.ci) {
         text += &format!(" ±{:.1}%", (high - low) / 2.0 / median.abs() * 100.0);
     }
     let change = result.median.zip(reference.filter(|first| *first != 0.0)).map(|(median, first)| median / first - 1.0);
-    let mut notes: Vec<String> = result.vs_idle.iter().map(|it| format!("{:.2}× idle", it.ratio)).collect();
+    let timed = [("sustained", result.sustained), ("p99", result.p99)].into_iter().filter(|_| loaded);
+    let mut notes: Vec<String> =
+        timed.filter_map(|(name, value)| Some(format!("{name} {}", format_number(value?)))).collect();
+    notes.extend(result.vs_idle.map(|it| format!("{:.2}× idle", it.ratio)));
     notes.extend(change.map(|change| signed(Some(change * 100.0))));
     notes.extend(headline::marks(result));
     notes.extend(result.missed_expectation().then(|| "MISSED".into()));
@@ -55,6 +59,7 @@ pub fn markdown(results: &[Shown], across: Option<&str>, folded_from: usize) -> 
     };
     let rows = grouped(results.iter().map(|result| (row(result), result)));
 
+    let loaded = results.iter().any(|result| result.condition != IDLE);
     let uneven = unique(results.iter().map(|result| result.repeats).filter(|repeats| *repeats > 0)).len() > 1;
     let labels = ["Entry", "Metric"].into_iter().chain(keys.iter().copied()).map(str::to_owned).collect::<Vec<_>>();
     let tail = ["Repeats", "Declared", "Of declared"].map(str::to_owned);
@@ -65,7 +70,7 @@ pub fn markdown(results: &[Shown], across: Option<&str>, folded_from: usize) -> 
         let figure = |place: &(String, String, usize)| {
             let result = by_column.get(place)?;
             let earlier = (0..place.2).find_map(|run| by_column.get(&(place.0.clone(), place.1.clone(), run))?.median);
-            Some(cell(result, earlier))
+            Some(cell(result, earlier, loaded))
         };
         let declared = lead.declared.filter(|_| members.iter().all(|result| result.declared == lead.declared));
         let alone = columns.len() == 1;

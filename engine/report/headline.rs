@@ -40,7 +40,7 @@ pub fn verdict(summary: &Summary) -> (&'static str, String) {
         let held = judged - summary.results.iter().filter(|result| result.missed_expectation()).count();
         text += &format!(", {held} of {judged} within expectation");
     }
-    (word, text)
+    (word, summary.about.gate.as_ref().map_or(text.clone(), |gate| format!("{}; {text}", gate.text)))
 }
 
 fn worse_than_typical(result: &RunResult) -> bool {
@@ -149,7 +149,18 @@ pub fn share(result: &RunResult) -> String {
 
 /// One row for each of `results`. The `brief` form fits a terminal.
 pub fn table(results: &[&RunResult], brief: bool) -> Table {
-    let figures = ["Measured", "95% interval", "To idle", "Declared", "Of declared", "Typical", "Expectation", "Note"];
+    let figures = [
+        "Measured",
+        "95% interval",
+        "Sustained",
+        "p99",
+        "To idle",
+        "Declared",
+        "Of declared",
+        "Typical",
+        "Expectation",
+        "Note",
+    ];
     let mut table = Table::new(["Entry", "Result", "Under"], figures);
     let loaded = results.iter().any(|result| result.condition != IDLE);
     let mixed = results.iter().any(|result| result.on_gpu == Some(true));
@@ -170,6 +181,8 @@ pub fn table(results: &[&RunResult], brief: bool) -> Table {
             if loaded { result.condition.clone() } else { String::new() },
             measured(result),
             result.ci.map(range).unwrap_or_default(),
+            result.sustained.filter(|_| loaded || !brief).map(format_number).unwrap_or_default(),
+            result.p99.filter(|_| !brief).map(format_number).unwrap_or_default(),
             result.vs_idle.map(|it| ratio(Ratio { ci: it.ci.filter(|_| !brief), ..it })).unwrap_or_default(),
             result.declared.filter(|_| !brief).map(format_number).unwrap_or_default(),
             share(result),

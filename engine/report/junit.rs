@@ -7,9 +7,9 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 use super::escape::plain;
 use super::headline;
 use crate::base::model::{Severity, Verdict};
-use crate::results::record::{RunResult, Summary};
+use crate::results::record::{REGRESSION, RunResult, Summary};
 
-/// A suite for each run, with a case for each result and for each finding that fails it.
+/// A suite for each run, with a case for each result, for its gate, and for each other finding that fails it.
 pub fn junit(runs: &[&Summary]) -> String {
     let mut report = Report::new("echolock");
     report.add_test_suites(runs.iter().map(|run| suite(run)));
@@ -24,7 +24,14 @@ fn suite(run: &Summary) -> TestSuite {
     let started = run.started.map(|time| time.strftime("%Y-%m-%dT%H:%M:%S").to_string());
     suite.extra.extend(started.map(|time| ("timestamp".into(), time.into())));
     suite.add_test_cases(run.results.iter().map(result_case));
-    for (finding, number) in run.findings.iter().filter(|finding| finding.severity == Severity::Fail).zip(1..) {
+    let fails = |is_gate: bool| {
+        run.findings.iter().filter(move |it| it.severity == Severity::Fail && (it.kind == REGRESSION) == is_gate)
+    };
+    if let Some(gate) = &run.about.gate {
+        let status = fails(true).next().map_or(TestCaseStatus::success(), |finding| failure(&finding.message));
+        suite.add_test_case(case("gate", "no regression", status, &gate.text));
+    }
+    for (finding, number) in fails(false).zip(1..) {
         suite.add_test_case(case("findings", &format!("{number}: {}", finding.kind), failure(&finding.message), ""));
     }
     let findings = run.findings.iter().map(|finding| plain(&format!("{}: {}", finding.severity, finding.message)));

@@ -1,6 +1,5 @@
 //! Running a plan: loading it, the supervisor, its worker processes and loads, and other machines.
 
-pub mod baselines;
 pub mod load;
 pub mod plan_file;
 pub mod remote;

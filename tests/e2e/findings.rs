@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Ran, Sandbox};
 use crate::staged::{H100, Staged, normal};
 
 /// The findings of one step of `probe` on `device`, each as `severity kind: message`.
@@ -75,6 +75,17 @@ fn alternating_blocks_of_63_and_94_ms_are_two_modes() {
 }
 
 #[test]
+fn two_stored_runs_of_a_healthy_h200_get_no_warning() {
+    let sandbox = Sandbox::new();
+    let archive = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/healthy-h200.tar.xz");
+    Ran::of(std::process::Command::new("python3").args(["-m", "tarfile", "-e", archive]).current_dir(sandbox.path("")))
+        .exits(0);
+    for run in ["20261225T162910Z-quick", "20261225T162945Z-quick"] {
+        sandbox.run(&format!("report {run}")).exits(0).says("**Passed**");
+    }
+}
+
+#[test]
 fn a_slope_is_drift() {
     let found = findings(H100, "memory", |run| read(run, |at| 3200.0 - 2.0 * at as f64));
     only(&found, &["warn drift", "(-9%)", "Heat"]);
@@ -108,7 +119,7 @@ fn a_feature_granted_without_effect_and_a_neighbour_are_named() {
         });
         run.record("probe", fields);
     });
-    only(&feature, &["warn granted_without_effect", "compression", "1.01× on zeros"]);
+    only(&feature, &["note granted_without_effect", "compression", "1.01× on zeros"]);
     let neighbour = findings(H100, "memory", |run| {
         run.gpu["processes"] = json!([{"pid": 42, "name": "vllm", "kind": "compute", "own": false}]);
         run.step["shared"] = json!(true);

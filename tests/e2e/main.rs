@@ -1,5 +1,6 @@
 //! End-to-end tests, which drive the built command. They share one binary, since each takes long to link.
 
+mod baselines;
 mod checking;
 mod command;
 mod compare;
@@ -12,6 +13,7 @@ mod field_reports;
 mod findings;
 mod fleet;
 mod formats;
+mod gate;
 mod guard;
 mod history;
 mod in_service;
@@ -25,6 +27,7 @@ mod latency;
 mod layers;
 mod link;
 mod loads;
+mod lost_records;
 mod machines;
 mod memory;
 mod mma;

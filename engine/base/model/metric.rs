@@ -11,6 +11,8 @@ pub struct MetricSpec {
     /// Whether it belongs on the report's first screen.
     pub headline: bool,
     pub role: Option<MetricRole>,
+    /// Its launches are uneven on healthy hardware, so two modes or a drift among them are never a warning.
+    pub uneven: bool,
     pub help: String,
 }
 
@@ -32,6 +34,9 @@ pub enum MetricRole {
     MemoryTraffic,
     /// A matrix rate for each number format, which this case key names. These are the roofline's roofs.
     MatrixRate { format_key: &'static str },
+    /// A figure for each level of the memory hierarchy that a repeat found. Levels are named by their order, so the
+    /// results of repeats that found different levels must not be merged.
+    PerLevel,
     /// The time of an event that a healthy run may never have, so that no limit can be set on it.
     Event,
 }
@@ -50,7 +55,8 @@ pub enum CaseRole {
 impl MetricSpec {
     /// A figure that describes the device, and is neither better high nor low.
     pub fn neutral(name: &str, unit: &str, help: &str) -> Self {
-        Self { name: name.into(), unit: unit.into(), better: None, headline: false, role: None, help: help.into() }
+        let (name, unit, help) = (name.into(), unit.into(), help.into());
+        Self { name, unit, better: None, headline: false, role: None, uneven: false, help }
     }
 
     pub fn higher(name: &str, unit: &str, help: &str) -> Self {
@@ -63,6 +69,11 @@ impl MetricSpec {
 
     pub fn headline(self) -> Self {
         Self { headline: true, ..self }
+    }
+
+    #[allow(dead_code)]
+    pub fn uneven(self) -> Self {
+        Self { uneven: true, ..self }
     }
 
     pub fn role(self, role: MetricRole) -> Self {

@@ -21,6 +21,32 @@ pub struct Plan {
     pub conditions: BTreeMap<String, Condition>,
     pub entries: Vec<Entry>,
     pub reports: Vec<ReportFile>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gate: Option<Gate>,
+    /// Runs when the plan starts to fail, or passes again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub notify: Option<Program>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keep: Option<Keep>,
+}
+
+/// Judges each run against the plan's earlier runs in the same folder.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Gate {
+    /// The least worsening that is a regression.
+    pub threshold_pct: f64,
+}
+
+impl Gate {
+    pub const DEFAULT: Self = Self { threshold_pct: 2.0 };
+}
+
+/// How long the plan's runs are kept, in seconds from their start. `None` is for ever.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Keep {
+    /// After this a run loses its records, and keeps its summary and reports.
+    pub records_s: Option<f64>,
+    pub runs_s: Option<f64>,
 }
 
 impl Plan {

@@ -1,10 +1,13 @@
 //! Statistics over plain numbers. Nothing here knows of experiments.
 
+pub mod baseline;
 pub mod change;
 mod interval;
 pub mod level;
 pub mod outlier;
 pub mod shape;
+#[cfg(test)]
+mod simulated_nights;
 #[cfg(test)]
 mod simulation;
 mod thin;

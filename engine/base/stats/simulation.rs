@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 
+use super::baseline::Group;
 use super::change::{Call, Groups, judge};
 use super::interval;
 use super::outlier::{Across, behind};
@@ -28,7 +29,7 @@ const SMALL: Scenario =
 const LARGE: Scenario = Scenario { results: 300, repeats: 7, ..SMALL };
 
 /// What the number of trials is multiplied by.
-fn scale() -> usize {
+pub fn scale() -> usize {
     std::env::var("ECHOLOCK_SIMULATION_SCALE").map_or(1, |scale| scale.parse().unwrap())
 }
 
@@ -42,12 +43,15 @@ fn alarms(scenario: Scenario) -> f64 {
             let noise = scenario.noise.0 + rng.f64() * (scenario.noise.1 - scenario.noise.0);
             let mut night = |level: f64| {
                 let level = level * (1.0 + scenario.drift.0 * normal(&mut rng));
-                (0..scenario.repeats).map(|_| (level * (1.0 + noise * normal(&mut rng))).ln()).collect::<Vec<_>>()
+                let values = (0..scenario.repeats).map(|_| (level * (1.0 + noise * normal(&mut rng))).ln());
+                Group::of(&values.collect::<Vec<_>>()).unwrap()
             };
             let new = night((1.0 + shared[0]) / if result == 0 { 1.0 + scenario.slowdown } else { 1.0 });
-            (Groups { earlier: shared[1..].iter().map(|drift| night(1.0 + drift)).collect(), new }, -0.98f64.ln())
+            (shared[1..].iter().map(|drift| night(1.0 + drift)).collect::<Vec<_>>(), new)
         };
-        let changes = judge(&(0..scenario.results).map(quantity).collect::<Vec<_>>());
+        let all: Vec<_> = (0..scenario.results).map(quantity).collect();
+        let groups = all.iter().map(|(earlier, new)| Groups { earlier, new: *new, threshold: -0.98f64.ln() });
+        let changes = judge(&groups.collect::<Vec<_>>());
         let watched = if scenario.slowdown > 0.0 { 1 } else { scenario.results };
         changes[..watched].iter().any(|change| change.call == Call::Worse)
     };

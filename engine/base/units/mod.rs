@@ -7,7 +7,9 @@ mod text;
 
 pub use format::{exact_bytes, format_bytes, format_seconds};
 pub use number::{format_number, format_quantity};
-pub use parse::{UnitError, convert, is_known, parse_byte_count, parse_bytes, parse_in, parse_percent, parse_seconds};
+pub use parse::{
+    UnitError, convert, is_known, parse_age, parse_byte_count, parse_bytes, parse_in, parse_percent, parse_seconds,
+};
 pub use text::{counted, printable};
 
 pub const KIB: u64 = 1 << 10;

@@ -174,6 +174,17 @@ pub fn parse_seconds(text: &str) -> Result<f64, UnitError> {
     Ok(seconds)
 }
 
+/// How old something is, in seconds. Unlike a duration it may be years long.
+pub fn parse_age(text: &str) -> Result<f64, UnitError> {
+    match parse_in(text, "s")? {
+        0.0 => Err(UnitError(format!("\"{text}\" must be more than zero"))),
+        seconds if seconds > 36_600.0 * 86_400.0 => {
+            Err(UnitError(format!("\"{text}\" is over the limit of 100 years")))
+        }
+        seconds => Ok(seconds),
+    }
+}
+
 /// `"25%"` is 25.
 pub fn parse_percent(text: &str) -> Result<f64, UnitError> {
     parse_in(text, "%")

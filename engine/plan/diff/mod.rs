@@ -11,7 +11,7 @@ use std::hash::Hash;
 use serde::Serialize;
 
 use super::{Estimator, format, schedule};
-use crate::base::model::{Condition, Entry, Load, Plan, Policy, ReportFile, Room};
+use crate::base::model::{Condition, Entry, Gate, Load, Plan, Policy, ReportFile, Room};
 use crate::base::units::format_seconds;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
@@ -135,17 +135,29 @@ pub fn diff(old: Option<&Plan>, new: Option<&Plan>) -> Vec<Change> {
         description: None,
         version: either.version,
         board: None,
+        gate: None,
+        notify: None,
+        keep: None,
     };
     if old.is_none() || new.is_none() {
         changes.marked("plan", [old, new], |plan| plan.name.clone(), None);
     }
     let (old, new) = (old.unwrap_or(&nothing), new.unwrap_or(&nothing));
-    let Plan { name, description, version, board, policy, conditions, entries, reports } = new;
+    let Plan { name, description, version, board, policy, conditions, entries, reports, gate, notify, keep } = new;
     changes.value("name", &old.name, name, String::clone);
     changes.optional("description", &old.description, description, String::clone);
     changes.value("version", &old.version, version, u32::to_string);
     changes.optional("board", &old.board, board, String::clone);
     changes.policy(&old.policy, policy);
+    changes.gate(old.gate, *gate);
+    changes.marked("notify", [old.notify.as_ref(), notify.as_ref()], entry::program, Some(Effect::Executes));
+    changes.optional(
+        "keep records",
+        &old.keep.and_then(|it| it.records_s),
+        &keep.and_then(|it| it.records_s),
+        format::seconds,
+    );
+    changes.optional("keep runs", &old.keep.and_then(|it| it.runs_s), &keep.and_then(|it| it.runs_s), format::seconds);
     for (name, [before, after]) in paired(&old.conditions, conditions) {
         changes.condition(name, before, after);
     }
@@ -168,6 +180,12 @@ pub fn diff(old: Option<&Plan>, new: Option<&Plan>) -> Vec<Change> {
 }
 
 impl Changes {
+    fn gate(&mut self, old: Option<Gate>, new: Option<Gate>) {
+        let [before, after] = [old, new].map(|gate| gate.map_or(f64::INFINITY, |gate| gate.threshold_pct));
+        let effect = if after > before { Effect::Loosened } else { Effect::Tightened };
+        self.marked("gate", [old.as_ref(), new.as_ref()], |gate| format!("{}%", gate.threshold_pct), Some(effect));
+    }
+
     fn policy(&mut self, old: &Policy, new: &Policy) {
         let Policy {
             order,

@@ -5,6 +5,7 @@ mod command;
 mod conditions;
 mod entries;
 mod limits;
+mod nightly;
 mod points;
 mod reader;
 mod references;
@@ -70,6 +71,9 @@ pub(super) fn resolve(gathered: Gathered, options: &Options, context: &Context) 
     };
     let mut entries = entries.resolve(&files, context.registry);
     let reports = reports::resolve(&files, &mut sources, context, &mut reader);
+    let gate = nightly::gate(&files, &reports, &mut reader);
+    let notify = nightly::notify(&files, &mut reader);
+    let keep = nightly::keep(&files, &mut reader);
     if reader.problems.is_empty() {
         keep_only(&mut entries, &options.only, own, options, &mut reader);
     }
@@ -78,7 +82,19 @@ pub(super) fn resolve(gathered: Gathered, options: &Options, context: &Context) 
     }
     let named: HashSet<_> = entries.iter().flat_map(|entry| &entry.under).collect();
     conditions.used.retain(|name, _| named.contains(name));
-    Ok(Plan { name, description, version: 1, board, policy, conditions: conditions.used, entries, reports })
+    Ok(Plan {
+        name,
+        description,
+        version: 1,
+        board,
+        policy,
+        conditions: conditions.used,
+        entries,
+        reports,
+        gate,
+        notify,
+        keep,
+    })
 }
 
 /// The name of a plan that gives itself none.

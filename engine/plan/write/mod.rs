@@ -74,6 +74,12 @@ pub fn write(plan: &Plan, as_toml: bool, folder: &Utf8Path) -> String {
             [Node::literal("file", [&report.file]), Node::literal("template", [path(&report.template, folder)])],
         )
     }));
+    let age = |key, seconds: Option<f64>| Node::literal(key, seconds.as_ref().map(format::seconds));
+    nodes.extend([
+        table("gate", plan.gate.map(|gate| Node::literal("threshold", [format!("{}%", gate.threshold_pct)]))),
+        table("notify", plan.notify.iter().flat_map(|own| program(own, folder))),
+        table("keep", plan.keep.iter().flat_map(|keep| [age("records", keep.records_s), age("runs", keep.runs_s)])),
+    ]);
     let file = table("", nodes);
     if as_toml { print::toml(&file) } else { print::kdl(&file) }
 }

@@ -1,4 +1,5 @@
-//! The plan's expectations, each judged on the median of every result that it selects.
+//! The plan's expectations, each judged on every result that it selects: on its median, or with `of=` on what it
+//! sustained.
 
 use std::collections::HashMap;
 
@@ -12,8 +13,8 @@ use crate::results::record::{Judgement, ResultKey, RunResult};
 
 /// Sets each selected result's `expect`, and gives one finding for each expectation that did not hold.
 pub fn judge(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
-    let medians: HashMap<ResultKey, f64> =
-        groups.iter().filter_map(|group| Some((group.result.key(), group.result.median?))).collect();
+    let figures: HashMap<ResultKey, _> =
+        groups.iter().map(|group| (group.result.key(), (group.result.median, group.result.sustained))).collect();
     let mut by_entry: HashMap<String, Vec<usize>> = HashMap::new();
     groups.iter().zip(0..).for_each(|(group, at)| by_entry.entry(group.result.entry.clone()).or_default().push(at));
 
@@ -30,11 +31,18 @@ pub fn judge(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
             let mut misses = Vec::new();
             for at in &chosen {
                 let group = &mut groups[*at];
-                let whole = match &expectation.of {
-                    Some(condition) => medians.get(&group.result.key().under(condition)).copied(),
-                    None => group.result.declared,
+                let result = &group.result;
+                let other = expectation.of.as_ref().map(|condition| figures.get(&result.key().under(condition)));
+                let judged = match (other, result.sustained) {
+                    (None, _) => Judged { value: result.median, whole: result.declared, sustained: false },
+                    (Some(Some((_, whole @ Some(_)))), value @ Some(_)) => {
+                        Judged { value, whole: *whole, sustained: true }
+                    }
+                    (Some(other), _) => {
+                        Judged { value: result.median, whole: other.and_then(|it| it.0), sustained: false }
+                    }
                 };
-                misses.extend(hold(expectation, whole, &mut group.result));
+                misses.extend(hold(expectation, judged, &mut group.result));
             }
             let message = match chosen.is_empty() {
                 true => format!(
@@ -73,8 +81,20 @@ fn selectors(expectation: &Expectation) -> String {
     expectation.select.iter().map(|(key, value)| format!(" {key}={value}")).chain(under).collect()
 }
 
-/// Judges one result, where `whole` is what a percentage is taken of. Says how it missed, if it did.
-fn hold(expectation: &Expectation, whole: Option<f64>, result: &mut RunResult) -> Option<String> {
+struct Judged {
+    value: Option<f64>,
+    /// What a percentage is taken of.
+    whole: Option<f64>,
+    /// Both are what was sustained, and not medians.
+    sustained: bool,
+}
+
+/// Judges one result. Says how it missed, if it did.
+fn hold(
+    expectation: &Expectation,
+    Judged { value, whole, sustained }: Judged,
+    result: &mut RunResult,
+) -> Option<String> {
     let of = expectation.of.as_deref().unwrap_or("declared");
     let limit = |bound: Option<Bound>| match bound? {
         Bound::Value(value) => Some(value),
@@ -88,7 +108,7 @@ fn hold(expectation: &Expectation, whole: Option<f64>, result: &mut RunResult) -
     let text = [words("≥", expectation.min), words("≤", expectation.max)].into_iter().flatten();
     let text = text.collect::<Vec<_>>().join(", ");
 
-    let miss = match (result.median, whole) {
+    let miss = match (value, whole) {
         (None, _) => {
             let verdict = if result.verdict == Verdict::Wrong { "wrong" } else { "unsupported" };
             Some(format!("is {verdict}{}", result.reason.as_ref().map(|why| format!(" ({why})")).unwrap_or_default()))
@@ -98,10 +118,15 @@ fn hold(expectation: &Expectation, whole: Option<f64>, result: &mut RunResult) -
             None if result.in_cache() => "stayed in the cache, which has no declared figure: use a larger size".into(),
             None => "has no declared figure to be a share of: add a declared line to the plan".into(),
         }),
-        (Some(median), _) if min.is_some_and(|min| median < min) || max.is_some_and(|max| median > max) => {
+        (Some(value), _) if min.is_some_and(|min| value < min) || max.is_some_and(|max| value > max) => {
             let share = whole.filter(|whole| is_share(expectation) && *whole != 0.0);
-            let share = share.map(|whole| format!(" ({}% of {of})", format_number(median / whole * 100.0)));
-            Some(format!("is {}{}, expected {text}", format_quantity(median, &result.unit), share.unwrap_or_default()))
+            let share = share.map(|whole| format!(" ({}% of {of})", format_number(value / whole * 100.0)));
+            let verb = if sustained { "sustains" } else { "is" };
+            Some(format!(
+                "{verb} {}{}, expected {text}",
+                format_quantity(value, &result.unit),
+                share.unwrap_or_default()
+            ))
         }
         _ => None,
     };

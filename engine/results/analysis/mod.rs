@@ -30,6 +30,7 @@ pub mod environment;
 pub mod rounds;
 mod scale;
 
+pub mod baselines;
 pub mod compare;
 pub mod fleet;
 

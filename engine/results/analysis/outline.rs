@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::series::StepRecords;
 use crate::base::model::{Case, DeviceInfo, Entry, Params, Plan, ProbeSpec, StepKind, StepStatus};
-use crate::results::record::{KernelLogState, Manifest, Record, RunStatus, StepState};
+use crate::base::units::counted;
+use crate::results::record::{GateRecord, KernelLogState, Manifest, Record, RunStatus, StepState};
 
 #[derive(Debug)]
 pub struct Outline {
@@ -24,6 +25,9 @@ pub struct Outline {
     pub outside_steps: StepRecords,
     pub kernel_log: KernelLogState,
     pub not_watched: Vec<String>,
+    pub gate: Option<GateRecord>,
+    /// What the run's directory should hold, and does not.
+    pub lost: Vec<String>,
     /// For each boot, a reading of its clock and the time into the run at which it was taken.
     pub boots: Vec<(u64, f64)>,
 }
@@ -47,6 +51,8 @@ pub struct Step {
     pub status: Option<StepStatus>,
     pub reason: Option<String>,
     pub shared: bool,
+    /// The record of its end was read.
+    pub end_was_read: bool,
     pub span: Option<(f64, f64)>,
     pub recorded: StepRecords,
 }
@@ -87,6 +93,8 @@ impl Outline {
             outside_steps: StepRecords::default(),
             kernel_log: manifest.kernel_log,
             not_watched: manifest.not_watched,
+            gate: None,
+            lost: Vec::new(),
         }
     }
 
@@ -102,6 +110,20 @@ impl Outline {
 
     pub fn all_ended(&self) -> bool {
         self.steps.iter().all(|step| step.status.is_some_and(|status| status != StepStatus::Incomplete))
+    }
+
+    /// Holds the records that were read against the manifest. A step that ended there and not in them gives no number.
+    pub fn mark_lost_steps(&mut self) {
+        use StepStatus::{Ok, Unsupported, VerifyFailed};
+        let is_lost =
+            |step: &&mut Step| !step.end_was_read && matches!(step.status, Some(Ok | VerifyFailed | Unsupported));
+        let mut count = 0;
+        for step in self.steps.iter_mut().filter(is_lost) {
+            (step.status, step.reason) =
+                (Some(StepStatus::Error), Some("its records are missing from probe.jsonl".into()));
+            count += 1;
+        }
+        self.lost.extend((count > 0).then(|| format!("probe.jsonl lacks the end of {}", counted(count, "step"))));
     }
 
     pub fn entries(&self) -> &[Entry] {
@@ -134,6 +156,7 @@ fn planned(state: StepState, entry: Option<&Entry>, devices: &[DeviceInfo]) -> S
         status: state.status,
         reason: state.reason,
         shared: state.shared,
+        end_was_read: false,
         span: None,
         recorded: StepRecords::default(),
     }

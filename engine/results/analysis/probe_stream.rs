@@ -67,6 +67,7 @@ impl Reader<'_> {
     fn add(&mut self, step: &mut Step, at_s: f64, record: Record) {
         let span = step.span.get_or_insert((at_s, at_s));
         span.1 = span.1.max(at_s);
+        step.end_was_read |= matches!(record.event, Event::StepEnd { .. });
         match record.event {
             Event::StepStart {} => {
                 (step.span, step.recorded) = (Some((at_s, at_s)), StepRecords::default());

@@ -1,12 +1,13 @@
 //! From series to results: one for each entry, metric, case and condition, with its statistics over repeats.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::outline::{Outline, Step};
 use super::series::{Launch, Series};
-use crate::base::model::{Better, Case, Entry, IDLE, StepStatus, Verdict};
+use crate::base::lists::{grouped, unique};
+use crate::base::model::{Better, Case, Entry, IDLE, MetricRole, StepStatus, Verdict};
 use crate::base::stats;
-use crate::results::record::{Ratio, ResultKey, RunResult};
+use crate::results::record::{Ratio, ResultKey, RunResult, SeriesStats};
 
 type Members<'a> = Vec<(&'a Step, &'a Series)>;
 
@@ -15,8 +16,16 @@ pub struct Group<'a> {
     pub result: RunResult,
     pub entry: Option<&'a Entry>,
     pub members: Members<'a>,
-    /// Each repeat's value, by its number.
+    /// Each repeat's median by its number, and what it sustained. The second is empty unless every repeat has one.
     by_repeat: BTreeMap<u32, f64>,
+    sustained: BTreeMap<u32, f64>,
+}
+
+/// The repeats of one measurement found different levels of the memory hierarchy.
+pub struct LevelDisagreement {
+    pub entry: String,
+    /// Each set of levels, and how many repeats found it. The results are from the first.
+    pub found: Vec<(Vec<String>, usize)>,
 }
 
 impl Group<'_> {
@@ -28,7 +37,7 @@ impl Group<'_> {
 }
 
 /// In the plan's order of entries and conditions, and the probe's order of metrics and cases.
-pub fn gather<'a>(outline: &'a Outline) -> Vec<Group<'a>> {
+pub fn gather<'a>(outline: &'a Outline) -> (Vec<Group<'a>>, Vec<LevelDisagreement>) {
     let entries: HashMap<&str, (usize, &Entry)> =
         outline.entries().iter().enumerate().map(|(at, entry)| (entry.id.as_str(), (at, entry))).collect();
     let mut steps: Vec<&Step> = outline.steps.iter().filter(|step| step.measures).collect();
@@ -38,6 +47,7 @@ pub fn gather<'a>(outline: &'a Outline) -> Vec<Group<'a>> {
         (place, step.point, step.device, step.case.get("cpu").and_then(|cpu| cpu.as_u64()), condition, step.repeat)
     });
 
+    let (outvoted, disagreements) = outvoted_levels(&steps);
     let mut firsts: HashMap<(&str, &str, Case), usize> = HashMap::new();
     let mut members: BTreeMap<(usize, usize), (Case, Members)> = BTreeMap::new();
     let mut conditions: HashMap<(&str, &str), usize> = HashMap::new();
@@ -46,7 +56,9 @@ pub fn gather<'a>(outline: &'a Outline) -> Vec<Group<'a>> {
         let condition = *conditions.entry((&step.entry, &step.condition)).or_insert(next);
         // A step that failed for another cause, such as a dead load or a GPU fault, did not measure what was planned.
         let invalid = matches!(step.status, Some(StepStatus::Error | StepStatus::Timeout | StepStatus::Skipped));
-        for series in step.recorded.series.iter().filter(|series| !invalid || series.verdict == Verdict::Wrong) {
+        for series in step.recorded.series.iter().filter(|series| {
+            series.verdict == Verdict::Wrong || !(invalid || outvoted.contains(&step.id) && is_per_level(step, series))
+        }) {
             let case = case_of(step, series);
             let next = firsts.len();
             let first = *firsts.entry((&step.entry, &series.metric, case.clone())).or_insert(next);
@@ -61,7 +73,29 @@ pub fn gather<'a>(outline: &'a Outline) -> Vec<Group<'a>> {
     groups.extend(unsupported_steps(outline, &entries));
     groups.sort_by_key(|group| entries.get(group.result.entry.as_str()).map(|(at, _)| *at));
     set_against_idle(&mut groups);
-    groups
+    (groups, disagreements)
+}
+
+fn is_per_level(step: &Step, series: &Series) -> bool {
+    step.spec.metric(&series.metric).is_some_and(|metric| metric.role == Some(MetricRole::PerLevel))
+}
+
+/// The ids of the steps whose levels are not those that most repeats found. Of a tie, the fuller set is kept.
+fn outvoted_levels<'a>(steps: &[&'a Step]) -> (HashSet<&'a String>, Vec<LevelDisagreement>) {
+    let levels = |step: &Step| {
+        let own = step.recorded.series.iter().filter(|series| series.value.is_some() && is_per_level(step, series));
+        unique(own.map(|series| series.tags.values().map(ToString::to_string).collect::<Vec<_>>().join(" ")))
+    };
+    let found = steps.iter().map(|step| ((&step.entry, &step.case, &step.condition), (levels(step), &step.id)));
+    let (mut outvoted, mut disagreements) = (HashSet::new(), Vec::new());
+    for ((entry, ..), repeats) in grouped(found.filter(|(_, (levels, _))| !levels.is_empty())) {
+        let mut votes = grouped(repeats);
+        votes.sort_by_key(|(levels, ids)| std::cmp::Reverse((ids.len(), levels.len())));
+        outvoted.extend(votes.iter().skip(1).flat_map(|(_, ids)| ids.iter().copied()));
+        let found: Vec<_> = votes.into_iter().map(|(levels, ids)| (levels, ids.len())).collect();
+        disagreements.extend((found.len() > 1).then(|| LevelDisagreement { entry: entry.clone(), found }));
+    }
+    (outvoted, disagreements)
 }
 
 fn case_of(step: &Step, series: &Series) -> Case {
@@ -91,6 +125,8 @@ fn blank(outline: &Outline, step: &Step, metric: &str, unit: &str, case: Case) -
         unit: unit.to_owned(),
         median: None,
         ci: None,
+        sustained: None,
+        p99: None,
         repeats: 0,
         samples: 0,
         declared: None,
@@ -128,26 +164,29 @@ fn summarise<'a>(outline: &Outline, entry: Option<&'a Entry>, case: Case, member
     (result.verdict, result.reason) = (most_severe.verdict, most_severe.reason.clone());
     result.shared = members.iter().any(|(step, _)| step.shared);
 
-    let mut repeats: BTreeMap<u32, Vec<f64>> = BTreeMap::new();
-    for (step, series) in members.iter().filter(|_| result.verdict != Verdict::Wrong) {
-        if let Some(value) = series.value {
-            repeats.entry(step.repeat).or_default().push(value);
-            result.samples = result.samples.saturating_add(series.launches);
-        }
-    }
-    let by_repeat: BTreeMap<u32, f64> =
-        repeats.into_iter().filter_map(|(repeat, values)| Some((repeat, stats::median(&values)?))).collect();
+    let counted = || members.iter().filter(|(_, series)| series.value.is_some() && result.verdict != Verdict::Wrong);
+    let per_repeat = |read: &dyn Fn(&Series) -> Option<f64>| -> BTreeMap<u32, f64> {
+        let values: Option<Vec<_>> = counted().map(|(step, series)| Some((step.repeat, read(series)?))).collect();
+        let repeats = grouped(values.unwrap_or_default()).into_iter();
+        repeats.filter_map(|(repeat, values)| Some((repeat, stats::median(&values)?))).collect()
+    };
+    let statistic = |read: fn(&SeriesStats) -> Option<f64>| per_repeat(&|series| read(series.stats.as_ref()?));
+    let (by_repeat, sustained, p99) =
+        (per_repeat(&|series| series.value), statistic(|it| it.sustained), statistic(|it| it.p99));
+    result.samples = counted().fold(0, |sum, (_, series)| series.launches.saturating_add(sum));
+    [result.sustained, result.p99] =
+        [&sustained, &p99].map(|values| stats::median(&values.values().copied().collect::<Vec<_>>()));
     result.values = by_repeat.values().copied().collect();
     result.repeats = result.values.len();
     (result.median, result.ci) = (stats::median(&result.values), stats::interval(&result.values));
-    Group { result, entry, members, by_repeat }
+    Group { result, entry, members, by_repeat, sustained }
 }
 
 /// A step that was unsupported as a whole names no metric, so the headline metrics of its probe stand for it.
 fn unsupported_steps<'a>(outline: &'a Outline, entries: &HashMap<&str, (usize, &'a Entry)>) -> Vec<Group<'a>> {
     let cell = |step: &'a Step| (&step.entry, &step.condition, &step.case);
     let recorded = outline.steps.iter().filter(|step| !step.recorded.series.is_empty());
-    let mut covered: std::collections::HashSet<_> = recorded.map(cell).collect();
+    let mut covered: HashSet<_> = recorded.map(cell).collect();
     let mut groups = Vec::new();
     for step in outline.steps.iter().filter(|step| step.measures && step.status == Some(StepStatus::Unsupported)) {
         if !covered.insert(cell(step)) {
@@ -157,19 +196,28 @@ fn unsupported_steps<'a>(outline: &'a Outline, entries: &HashMap<&str, (usize, &
             let result = blank(outline, step, &metric.name, &metric.unit, step.case.clone());
             let reason = step.why().or_else(|| step.recorded.notes.last().cloned());
             let entry = entries.get(step.entry.as_str()).map(|(_, entry)| *entry);
-            Group { result: RunResult { reason, ..result }, entry, members: Vec::new(), by_repeat: BTreeMap::new() }
+            Group {
+                result: RunResult { reason, ..result },
+                entry,
+                members: Vec::new(),
+                by_repeat: BTreeMap::new(),
+                sustained: BTreeMap::new(),
+            }
         }));
     }
     groups
 }
 
+/// A load may leave the median launch alone and still take half of the time, so the ratio is of what was sustained.
 fn set_against_idle(groups: &mut [Group]) {
-    let idle = groups.iter().filter(|group| group.result.condition == IDLE);
-    let idle: HashMap<ResultKey, BTreeMap<u32, f64>> =
-        idle.map(|group| (group.result.key(), group.by_repeat.clone())).collect();
-    for group in groups.iter_mut().filter(|group| group.result.condition != IDLE) {
-        let Some(idle) = idle.get(&group.result.key().under(IDLE)) else { continue };
-        let pairs = group.by_repeat.iter().filter_map(|(repeat, value)| Some((*value, *idle.get(repeat)?)));
-        group.result.vs_idle = stats::paired_ratio(pairs).map(|(ratio, ci)| Ratio { ratio, ci });
+    let idle = groups.iter().enumerate().filter(|(_, group)| group.result.condition == IDLE);
+    let idle: HashMap<ResultKey, usize> = idle.map(|(at, group)| (group.result.key(), at)).collect();
+    for at in 0..groups.len() {
+        let Some(idle) = idle.get(&groups[at].result.key().under(IDLE)).filter(|idle| **idle != at) else { continue };
+        let both = [&groups[at], &groups[*idle]];
+        let is_timed = both.iter().all(|group| !group.sustained.is_empty());
+        let [own, idle] = both.map(|group| if is_timed { &group.sustained } else { &group.by_repeat });
+        let pairs = own.iter().filter_map(|(repeat, value)| Some((*value, *idle.get(repeat)?)));
+        groups[at].result.vs_idle = stats::paired_ratio(pairs).map(|(ratio, ci)| Ratio { ratio, ci });
     }
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::read::{current_summary, read};
 use crate::base::model::{Case, Registry};
-use crate::results::record::{self, RunResult, Summary};
+use crate::results::record::{self, Acceptance, RunResult, Summary};
 use crate::results::store;
 
 #[derive(Debug, Clone)]
@@ -17,6 +17,8 @@ pub struct Round {
     pub path: Utf8PathBuf,
     /// It is a folder with a run for each host.
     pub fleet: bool,
+    /// It was named by itself, and not found in a folder of runs.
+    pub named: bool,
     pub members: Vec<Member>,
     pub absent: Vec<Absent>,
 }
@@ -27,6 +29,26 @@ pub struct Member {
     pub host: String,
     pub path: Utf8PathBuf,
     pub summary: Summary,
+    /// Its owner has accepted it, or the fleet that it belongs to.
+    pub accepted: Option<Acceptance>,
+}
+
+/// The same for every copy of a run, wherever it lies and whatever it is named.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Identity<'a> {
+    run_id: &'a str,
+    started: Option<jiff::Timestamp>,
+    host: Option<&'a str>,
+    /// An imported run may have no id or start of its own.
+    first_value: Option<u64>,
+}
+
+impl Member {
+    pub fn identity(&self) -> Identity<'_> {
+        let Summary { run_id, started, about, results, .. } = &self.summary;
+        let first_value = results.iter().find_map(|result| result.values.first()).map(|value| value.to_bits());
+        Identity { run_id, started: *started, host: about.host.as_deref(), first_value }
+    }
 }
 
 /// A host that has no run to read.
@@ -69,8 +91,13 @@ impl Round {
         self.members.iter().filter_map(|member| member.summary.started).min().or_else(named)
     }
 
-    pub fn is_at(&self, other: &Self) -> bool {
-        resolved(&self.path) == resolved(&other.path)
+    pub fn is_accepted(&self) -> bool {
+        !self.members.is_empty() && self.members.iter().all(|member| member.accepted.is_some())
+    }
+
+    /// Its plan's name. Null for a fleet of which no run came back.
+    pub fn plan(&self) -> Option<&str> {
+        self.members.first().map(|member| member.summary.plan.as_str())
     }
 }
 
@@ -107,26 +134,38 @@ fn is_fleet(folder: &Utf8Path) -> bool {
     folder.join(record::HOSTS_FILE).is_file() || matches!(runs(), runs if !runs.is_empty() && !runs.iter().any(stamped))
 }
 
-fn member(path: &Utf8Path, registry: &Registry) -> Result<Member, store::Error> {
-    let summary = current_summary(path, registry).map_or_else(|| read(path, registry).map(|run| run.summary), Ok)?;
-    Ok(Member { host: summary.about.host.clone().unwrap_or_else(|| name_of(path)), path: path.to_owned(), summary })
+fn acceptance(path: &Utf8Path) -> Option<Acceptance> {
+    store::read_json(&path.join(record::ACCEPTED_FILE)).ok()
 }
 
-fn fleet(folder: &Utf8Path, registry: &Registry) -> Result<Round, store::Error> {
+fn member(path: &Utf8Path, registry: &Registry) -> Result<Member, store::Error> {
+    let summary = current_summary(path, registry).map_or_else(|| read(path, registry).map(|run| run.summary), Ok)?;
+    Ok(Member {
+        host: summary.about.host.clone().unwrap_or_else(|| name_of(path)),
+        path: path.to_owned(),
+        summary,
+        accepted: acceptance(path),
+    })
+}
+
+fn fleet(folder: &Utf8Path, only_host: Option<&str>, registry: &Registry) -> Result<Round, store::Error> {
     let mut absent = Vec::new();
     let read = |path: &Utf8PathBuf| (path.file_name().unwrap_or_default().to_owned(), member(path, registry));
-    let hosts: Vec<_> = children(folder).par_iter().filter(|path| is_run(path)).map(read).collect();
+    let is_wanted = |path: &Utf8Path| only_host.is_none_or(|host| path.file_name() == Some(host));
+    let hosts: Vec<_> = children(folder).par_iter().filter(|path| is_wanted(path) && is_run(path)).map(read).collect();
     let mut members = Vec::new();
     for (host, member) in hosts {
         match member {
-            Ok(member) => members.push(Member { host, ..member }),
+            Ok(member) => {
+                members.push(Member { host, accepted: member.accepted.or_else(|| acceptance(folder)), ..member })
+            }
             Err(error) => absent.push(Absent { host, reason: error.to_string() }),
         }
     }
     absent.extend(listed(folder)?);
     let mut named: HashSet<String> = members.iter().map(|member| member.host.clone()).collect();
     absent.retain(|it| named.insert(it.host.clone()));
-    Ok(Round { name: name_of(folder), path: folder.to_owned(), fleet: true, members, absent })
+    Ok(Round { name: name_of(folder), path: folder.to_owned(), fleet: true, named: false, members, absent })
 }
 
 /// Each host that `hosts.json` lists, and how it fared. Only that is read of the file, which may be of any version.
@@ -144,13 +183,13 @@ fn listed(folder: &Utf8Path) -> Result<Vec<Absent>, store::Error> {
     Ok(hosts.into_iter().map(outcome).collect())
 }
 
-fn round(path: &Utf8Path, registry: &Registry) -> Result<Round, store::Error> {
+fn round(path: &Utf8Path, only_host: Option<&str>, registry: &Registry) -> Result<Round, store::Error> {
     if !is_run(path) && is_fleet(path) {
-        return fleet(path, registry);
+        return fleet(path, only_host, registry);
     }
     let members = vec![member(path, registry)?];
     let name = if path.is_file() { members[0].summary.run_id.clone() } else { name_of(path) };
-    Ok(Round { name, path: path.to_owned(), fleet: false, members, absent: Vec::new() })
+    Ok(Round { name, path: path.to_owned(), fleet: false, named: false, members, absent: Vec::new() })
 }
 
 impl Rounds {
@@ -158,7 +197,9 @@ impl Rounds {
     pub fn read(paths: &[Utf8PathBuf], registry: &Registry) -> Result<Self, store::Error> {
         let read = |path: &Utf8PathBuf| match path.is_dir() && !is_run(path) && !is_fleet(path) {
             true => Self::in_folder(path, registry),
-            false => Ok(Self { list: vec![round(path, registry)?], passed_over: Vec::new() }),
+            false => {
+                Ok(Self { list: vec![Round { named: true, ..round(path, None, registry)? }], passed_over: Vec::new() })
+            }
         };
         let mut all = Self::default();
         for rounds in paths.par_iter().map(read).collect::<Vec<_>>() {
@@ -166,15 +207,25 @@ impl Rounds {
             all.list.extend(rounds.list);
             all.passed_over.extend(rounds.passed_over);
         }
+        let named: HashSet<_> =
+            all.list.iter().filter(|round| round.named).map(|round| resolved(&round.path)).collect();
         let mut seen = HashSet::new();
-        all.list.retain(|round| seen.insert(resolved(&round.path)));
+        all.list.retain(|round| {
+            let path = resolved(&round.path);
+            (round.named || !named.contains(&path)) && seen.insert(path)
+        });
         Ok(all)
     }
 
     /// The rounds in `folder`, whatever they are named, the oldest first.
     pub fn in_folder(folder: &Utf8Path, registry: &Registry) -> Result<Self, store::Error> {
+        Self::of_host(folder, None, registry)
+    }
+
+    /// As [`Self::in_folder`], but of each fleet only the run of `host` is read, if one is named.
+    pub fn of_host(folder: &Utf8Path, host: Option<&str>, registry: &Registry) -> Result<Self, store::Error> {
         let mut rounds = Self::default();
-        for read in children(folder).par_iter().map(|path| round(path, registry)).collect::<Vec<_>>() {
+        for read in children(folder).par_iter().map(|path| round(path, host, registry)).collect::<Vec<_>>() {
             match read {
                 Ok(round) => rounds.list.push(round),
                 Err(store::Error::NotARun(_)) => {}
@@ -182,6 +233,19 @@ impl Rounds {
             }
         }
         rounds.list.sort_by_cached_key(Round::started);
+        // A copy of a run, such as one that was kept under a name, is not a further run.
+        let mut seen = HashSet::new();
+        let mut by_merit: Vec<usize> = (0..rounds.list.len()).collect();
+        by_merit.sort_by_key(|at| !rounds.list[*at].is_accepted());
+        let is_copy = |at: &usize| matches!(&rounds.list[*at].members[..], [only] if !rounds.list[*at].fleet && !seen.insert(only.identity()));
+        let copies: HashSet<usize> = by_merit.into_iter().filter(is_copy).collect();
+        rounds.list = rounds
+            .list
+            .into_iter()
+            .enumerate()
+            .filter(|(at, _)| !copies.contains(at))
+            .map(|(_, round)| round)
+            .collect();
         if rounds.list.is_empty() { Err(store::Error::NotARun(folder.to_owned())) } else { Ok(rounds) }
     }
 }

@@ -20,7 +20,7 @@ pub struct Streams {
 /// A run, as far as a report or a comparison needs it.
 #[derive(Debug, Clone)]
 pub struct Run {
-    /// Null where only a saved summary was read.
+    /// Null where only a saved summary was read, or records are missing. No file may then be derived from it.
     pub dir: Option<Utf8PathBuf>,
     pub summary: Summary,
     /// Null for a saved summary, and for an imported run.
@@ -28,6 +28,8 @@ pub struct Run {
     /// For each result, for each of its repeats, a thinned copy of the launches.
     pub launches: Vec<Vec<Vec<Launch>>>,
     pub timeline: Timeline,
+    /// What its directory should hold, and does not.
+    pub lost: Vec<String>,
 }
 
 /// Times are in seconds from the start of the run.
@@ -49,10 +51,12 @@ pub struct StepSpan {
 pub fn summarise(mut outline: Outline, streams: Streams) -> Result<Run, store::Error> {
     let telemetry = telemetry::read(streams.samples, &outline)?;
     let damaged = probe_stream::read(streams.probe, &mut outline, &telemetry)?;
+    outline.mark_lost_steps();
     let kernel = kernel::read(streams.kernel, &outline)?;
-    let mut groups = results::gather(&outline);
+    let (mut groups, disagreements) = results::gather(&outline);
     figures::attach(&outline, &mut groups);
     let mut found = expect::judge(&outline, &mut groups);
+    found.extend(disagreements.iter().map(findings::levels_disagree));
     found.extend(findings::find(&outline, &mut groups, &telemetry, &kernel, damaged));
 
     let (results, launches) = groups.into_iter().map(results::Group::finish).unzip();
@@ -76,7 +80,7 @@ pub fn summarise(mut outline: Outline, streams: Streams) -> Result<Run, store::E
     };
     let timeline =
         Timeline { steps: spans(&outline), readings: telemetry.iter().map(|sensors| sensors.readings()).collect() };
-    Ok(Run { dir: None, summary, plan: outline.plan, launches, timeline })
+    Ok(Run { dir: None, summary, plan: outline.plan, launches, timeline, lost: outline.lost })
 }
 
 fn spans(outline: &Outline) -> Vec<StepSpan> {
@@ -108,6 +112,9 @@ fn about(outline: &Outline, telemetry: &[telemetry::DeviceTelemetry], kernel: Ve
     let mut not_watched = outline.not_watched.clone();
     not_watched
         .extend(telemetry.iter().zip(&outline.devices).flat_map(|(sensors, device)| sensors.unread_sensors(device)));
+    if outline.devices.is_empty() && telemetry[0].readings().is_empty() {
+        not_watched.push("the clock, power and temperature: no sample was taken".into());
+    }
     let host = ["/host/hostname", "/hostname"].iter().find_map(|at| outline.env.pointer(at)?.as_str());
     About {
         description: outline.plan.as_ref().and_then(|plan| plan.description.clone()),
@@ -117,6 +124,9 @@ fn about(outline: &Outline, telemetry: &[telemetry::DeviceTelemetry], kernel: Ve
         devices: outline.devices.clone(),
         under_load: (0..outline.devices.len()).map(|at| under_load(outline, at, &telemetry[at])).collect(),
         record_bytes: None,
+        sample_bytes: None,
+        kernel_bytes: None,
+        gate: outline.gate.clone(),
         steps: StepCounts { planned: outline.steps.len(), ok, other: other.collect() },
         features: findings::features(outline),
         notes: findings::notes(outline),

@@ -168,6 +168,9 @@ impl DeviceTelemetry {
 
     /// What no sample of this GPU could read, each with its reason.
     pub fn unread_sensors(&self, device: &DeviceInfo) -> Vec<String> {
+        if !device.is_gpu() {
+            return vec![format!("a GPU's clock, power and temperature: {} is not a GPU", device.name)];
+        }
         let mut by_reason: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
         for (what, why) in self.unseen.iter().filter_map(|(what, why)| Some((*what, why.as_deref()?))) {
             by_reason.entry(why).or_default().push(what);
@@ -175,7 +178,6 @@ impl DeviceTelemetry {
         if self.readings.seen() == 0 {
             by_reason.insert("no sample was taken", vec!["the clock, power, temperature and throttle reasons"]);
         }
-        let spots = by_reason.into_iter().map(|(why, what)| format!("{} of {}: {why}", what.join(", "), device.name));
-        spots.filter(|_| device.is_gpu()).collect()
+        by_reason.into_iter().map(|(why, what)| format!("{} of {}: {why}", what.join(", "), device.name)).collect()
     }
 }

@@ -159,6 +159,10 @@ pub struct SeriesStats {
     pub max: f64,
     pub mean: f64,
     pub sd: Option<f64>,
+    /// The value that held over wall time, with the time that other work took the device or the CPU counted in.
+    pub sustained: Option<f64>,
+    /// The value of the launch at the 99th percentile of time, which for a rate is a low one.
+    pub p99: Option<f64>,
     /// When the first counted launch began, and the last one ended.
     pub start_ns: u64,
     pub end_ns: u64,

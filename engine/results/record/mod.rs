@@ -2,6 +2,7 @@
 
 mod env;
 mod event;
+mod gate;
 mod hosts;
 mod kernel;
 mod manifest;
@@ -10,6 +11,7 @@ mod summary;
 
 pub use env::*;
 pub use event::*;
+pub use gate::*;
 pub use hosts::*;
 pub use kernel::*;
 pub use manifest::*;
@@ -29,5 +31,9 @@ pub const SAMPLES_FILE: &str = "samples.jsonl";
 pub const KERNEL_FILE: &str = "kernel.jsonl";
 pub const STDERR_FILE: &str = "stderr.log";
 pub const SUMMARY_FILE: &str = "summary.json";
+pub const GATE_FILE: &str = "gate.json";
+pub const ACCEPTED_FILE: &str = "accepted.json";
+/// Marks a run whose streams were removed on purpose.
+pub const PRUNED_FILE: &str = "pruned.json";
 pub const REPORT_FILE: &str = "report.md";
 pub const PLOTS_DIR: &str = "plots";

@@ -4,10 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use std::sync::Arc;
 
-use super::{KernelLogState, RunStatus};
+use super::{GateRecord, KernelLogState, RunStatus};
 use crate::base::model::{
     Better, Case, CaseRole, DeviceInfo, Finding, MetricRole, Params, ProbeSpec, Severity, StepStatus, Verdict,
 };
+
+/// The kind of the finding with which a gate fails a run.
+pub const REGRESSION: &str = "regression";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
@@ -31,6 +34,11 @@ impl Summary {
     pub fn failed(&self) -> bool {
         self.findings.iter().any(|finding| finding.severity == Severity::Fail)
     }
+
+    /// Whether it failed for another cause than its gate.
+    pub fn failed_by_itself(&self) -> bool {
+        self.findings.iter().any(|finding| finding.severity == Severity::Fail && finding.kind != REGRESSION)
+    }
 }
 
 /// What surrounded the results.
@@ -47,6 +55,11 @@ pub struct About {
     pub under_load: Vec<UnderLoad>,
     /// The length of `probe.jsonl` when it was summarised.
     pub record_bytes: Option<u64>,
+    /// The lengths of `samples.jsonl` and `kernel.jsonl` at that time.
+    pub sample_bytes: Option<u64>,
+    pub kernel_bytes: Option<u64>,
+    /// Null for a plan without a gate, and for a run that did not finish.
+    pub gate: Option<GateRecord>,
     pub steps: StepCounts,
     pub features: Vec<Feature>,
     /// What the probes remarked on.
@@ -96,12 +109,18 @@ pub struct RunResult {
     pub median: Option<f64>,
     /// The 95% interval over repeats; null with one.
     pub ci: Option<[f64; 2]>,
+    /// What held over wall time, and the slow tail: the median of each over the repeats. Null unless launches were timed.
+    #[serde(default)]
+    pub sustained: Option<f64>,
+    #[serde(default)]
+    pub p99: Option<f64>,
     pub repeats: usize,
     /// The launches behind those repeats.
     pub samples: u64,
     pub declared: Option<f64>,
     pub expect: Option<Judgement>,
     pub shared: bool,
+    /// Of what was sustained where both results have that, and otherwise of the medians.
     pub vs_idle: Option<Ratio>,
     pub verdict: Verdict,
     pub reason: Option<String>,
@@ -123,7 +142,7 @@ pub struct RunResult {
     /// The median over the declared figure: 1 is all of it.
     pub share_of_declared: Option<f64>,
     pub typical: Option<Typical>,
-    /// `throttled`, `power_cap`, `two_modes`, `drift`: what one median does not tell of its launches.
+    /// `throttled`, `power_cap`, `two_modes`, `drift`, `imprecise`: what one median does not tell of its launches.
     #[serde(default)]
     pub flags: Vec<String>,
 }
@@ -147,6 +166,16 @@ impl ResultKey {
 impl RunResult {
     pub fn role(&self) -> Option<MetricRole> {
         self.spec.metric(&self.metric)?.role
+    }
+
+    /// Whether its launches are uneven on healthy hardware.
+    pub fn is_uneven(&self) -> bool {
+        self.spec.metric(&self.metric).is_some_and(|metric| metric.uneven)
+    }
+
+    /// Whether an owner would want a warning about it: it is on the first screen, or the plan sets it a limit.
+    pub fn matters(&self) -> bool {
+        self.headline || self.expect.is_some()
     }
 
     pub fn is(&self, role: CaseRole) -> bool {

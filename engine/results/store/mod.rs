@@ -25,6 +25,8 @@ pub enum Error {
     Io { action: &'static str, path: Utf8PathBuf, cause: io::Error },
     #[error("{0} is not a run directory, as it holds no manifest.json; name one such as runs/latest")]
     NotARun(Utf8PathBuf),
+    #[error("{0} has lost its manifest.json, without which its records cannot be read; restore it from a copy")]
+    NoManifest(Utf8PathBuf),
     #[error("{path} is damaged: {cause}")]
     Damaged { path: Utf8PathBuf, cause: serde_json::Error },
     #[error(

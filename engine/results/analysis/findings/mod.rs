@@ -1,8 +1,12 @@
 //! Findings join the streams. Each says what happened, its likely cause and a next step, once for all its repeats.
+//!
+//! A warning is for what an owner should act on, that recurs across repeats, in a result that matters. The rest are notes.
 
 mod device;
-mod launches;
+mod repeats;
+mod shapes;
 mod steps;
+mod throttling;
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,9 +14,13 @@ use super::kernel::KernelEventGroup;
 use super::outline::Outline;
 use super::results::Group;
 use super::telemetry::DeviceTelemetry;
+use crate::base::lists::{grouped, some_of};
 use crate::base::model::{Finding, Severity};
-use crate::results::record::{Feature, Note, Source};
+use crate::results::record::{Feature, GateRecord, GateVerdict, Note, REGRESSION, Source};
 
+pub use repeats::levels_disagree;
+
+pub const RECORDS_MISSING: &str = "records_missing";
 /// How many findings of one kind and severity are kept.
 const MOST_OF_A_KIND: usize = 50;
 
@@ -28,8 +36,9 @@ pub fn find(
     found.extend(steps::failures(outline));
     found.extend(recorded(outline));
     found.extend(device::stuck_clocks(outline, groups, telemetry));
-    found.extend(launches::throttling(outline, groups));
-    found.extend(launches::shapes(groups, telemetry));
+    found.extend(throttling::find(outline, groups));
+    found.extend(shapes::find(outline, groups, telemetry));
+    found.extend(repeats::imprecise(groups));
     found.extend(device::above_declared(groups));
     found.extend(features(outline).iter().filter_map(without_effect));
     found.extend(device::other_processes(groups, telemetry));
@@ -37,6 +46,7 @@ pub fn find(
     found.extend(steps::losses(outline, damaged));
     let failed = found.iter().any(|finding| finding.severity == Severity::Fail);
     found.extend(steps::whole_run(outline, groups, failed));
+    found.extend(outline.gate.as_ref().and_then(gate));
     found
 }
 
@@ -64,18 +74,53 @@ fn clause(text: &str) -> &str {
     text.trim().trim_end_matches('.')
 }
 
+fn gate(gate: &GateRecord) -> Option<Finding> {
+    let changes = match gate.changes.is_empty() {
+        true => "No change is on record in the environment or the plan".to_owned(),
+        false => format!("Changed since: {}", some_of(&gate.changes, "; ")),
+    };
+    let (kind, severity, advice) = match gate.verdict {
+        GateVerdict::NoRegression => return None,
+        GateVerdict::Regression => {
+            let cure = "It stays red until it is cured, or until \"echolock accept\" is given a run at the new level.";
+            (REGRESSION, Severity::Fail, format!("{changes}. {cure}"))
+        }
+        GateVerdict::Undecided => ("gate_undecided", Severity::Note, "\"echolock compare\" lists each result.".into()),
+        GateVerdict::NothingCompared | GateVerdict::NoBaseline => {
+            ("no_baseline", Severity::Note, "Later runs in this folder are judged against this one.".into())
+        }
+    };
+    Some(Finding::new(kind, severity, format!("Gate: {}. {advice}", gate.text)))
+}
+
 /// What probes and the supervisor found themselves. A probe's figures differ by repeat, so for each kind the first
-/// repeat that has it is kept, and the others are dropped.
+/// repeat that has it is kept. Its warning is only a note if it came in just one of several repeats.
 fn recorded(outline: &Outline) -> Vec<Finding> {
-    let mut first_step = HashMap::new();
     let mut found: Vec<Finding> = outline.outside_steps.findings.iter().map(|(_, finding)| finding.clone()).collect();
+    let mut by_probes = Vec::new();
+    let mut repeats: HashMap<_, HashSet<u32>> = HashMap::new();
     for step in &outline.steps {
+        if !step.recorded.series.is_empty() {
+            repeats.entry((&step.entry, &step.case)).or_default().insert(step.repeat);
+        }
         for (src, finding) in &step.recorded.findings {
-            let key = (&step.entry, &step.case, &finding.kind, finding.severity);
-            if *src != Source::Probe || *first_step.entry(key).or_insert(&step.id) == &step.id {
-                found.push(finding.clone());
+            match src {
+                Source::Probe => {
+                    by_probes.push((((&step.entry, &step.case), &finding.kind, finding.severity), (step, finding)))
+                }
+                _ => found.push(finding.clone()),
             }
         }
+    }
+    for ((cell, _, severity), all) in grouped(by_probes) {
+        let (first, count) = (all[0].0, repeats.get(&cell).map_or(1, HashSet::len));
+        let is_one_off = severity == Severity::Warn && count > 1 && all.iter().all(|(step, _)| step.id == first.id);
+        found.extend(all.iter().filter(|(step, _)| step.id == first.id).map(|(_, finding)| match is_one_off {
+            true => {
+                Finding::new(&finding.kind, Severity::Note, format!("In 1 of {count} repeats: {}", finding.message))
+            }
+            false => (*finding).clone(),
+        }));
     }
     found
 }
@@ -108,5 +153,5 @@ fn without_effect(feature: &Feature) -> Option<Finding> {
         clause(&feature.evidence)
     );
     (feature.granted && feature.effect_observed == Some(false))
-        .then(|| Finding::new("granted_without_effect", Severity::Warn, message))
+        .then(|| Finding::new("granted_without_effect", Severity::Note, message))
 }

@@ -92,7 +92,12 @@ pub fn losses(outline: &Outline, damaged: u64) -> Vec<Finding> {
         );
         Finding::new("kernel_log_lost", Severity::Warn, message)
     });
-    torn.into_iter().chain(overrun).collect()
+    let missing = (!outline.lost.is_empty()).then(|| {
+        let message =
+            format!("Records of this run have been lost: {}. Restore them from a copy.", outline.lost.join("; "));
+        Finding::new(super::RECORDS_MISSING, Severity::Warn, message)
+    });
+    torn.into_iter().chain(overrun).chain(missing).collect()
 }
 
 /// `failed` says whether another finding already fails the run.

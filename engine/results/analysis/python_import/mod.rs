@@ -20,6 +20,11 @@ pub use env::facts;
 /// Null if `dir` is no such run.
 pub fn import(dir: &Utf8Path, registry: &Registry) -> Result<Option<(Outline, Streams)>, store::Error> {
     let Some(manifest) = manifest(dir) else { return Ok(None) };
+    let env: Json = store::read_json(&dir.join(record::ENV_FILE)).unwrap_or_default();
+    // Only today's env.json has these, so this is a run of ours that has lost its manifest.
+    if env["host"].is_object() && env["devices"].is_array() {
+        return Ok(None);
+    }
     let text = |pointers: &[&str]| pointers.iter().find_map(|at| manifest.pointer(at)?.as_str()).map(str::to_owned);
     let stream = |file| store::records(dir, file).map(|records| records.read_by(line::record));
     let mut lines = stream(record::PROBE_FILE)?;
@@ -27,6 +32,7 @@ pub fn import(dir: &Utf8Path, registry: &Registry) -> Result<Option<(Outline, St
     let start_ns = manifest["t_start_ns"].as_u64().or(records.first().map(|record| record.t_ns)).unwrap_or(0);
     let blank = Step {
         measures: true,
+        end_was_read: true,
         backend: text(&["/backend"]).unwrap_or_default(),
         condition: text(&["/label", "/load/name", "/condition"]).unwrap_or(IDLE.into()),
         ..Step::default()
@@ -38,7 +44,7 @@ pub fn import(dir: &Utf8Path, registry: &Registry) -> Result<Option<(Outline, St
     let reason = text(&["/kernel_log/reason", "/kernel_log/error"]);
     let says = |key: &str| manifest["kernel_log"][key].as_bool();
     let watched = says("watched").or(says("available")).unwrap_or(false);
-    let env = store::read_json(&dir.join(record::ENV_FILE)).unwrap_or_default();
+    let backend = steps.first().map_or(&blank.backend, |step| &step.backend);
     let outline = Outline {
         name: text(&["/plan", "/plan/name", "/probe"]).unwrap_or_else(|| run_id.clone()),
         run_id,
@@ -51,7 +57,7 @@ pub fn import(dir: &Utf8Path, registry: &Registry) -> Result<Option<(Outline, St
         echolock: None,
         started: text(&["/started_utc", "/started"]).and_then(|time| time.parse().ok()),
         plan: None,
-        devices: env::device(&env, &blank.backend).into_iter().collect(),
+        devices: env::device(&env, backend).into_iter().collect(),
         env,
         steps,
         outside_steps: Default::default(),
@@ -61,6 +67,8 @@ pub fn import(dir: &Utf8Path, registry: &Registry) -> Result<Option<(Outline, St
             ..KernelLogState::default()
         },
         not_watched: Vec::new(),
+        gate: None,
+        lost: Vec::new(),
         boots: vec![(start_ns, 0.0)],
     };
     let probe = Records::in_memory(records, lines.damaged());

@@ -2,6 +2,7 @@
 
 mod expectations;
 mod imported;
+mod repeats;
 mod results;
 mod streams;
 
@@ -21,6 +22,7 @@ fn registry() -> Registry {
             MetricSpec::higher("rate", "GB/s", "").headline().role(MetricRole::MemoryRead),
             MetricSpec::higher("transfer", "GB/s", ""),
             MetricSpec::lower("delay", "ns", ""),
+            MetricSpec::lower("level", "ns", "").role(MetricRole::PerLevel),
         ],
         case_keys: vec![("size".into(), Kind::Bytes), ("place".into(), Kind::Text)],
         case_roles: &[(CaseRole::InCache, "place", "near")],
@@ -104,7 +106,10 @@ impl Recording {
     fn run(&self) -> Run {
         let mut manifest: Manifest = serde_json::from_value(self.manifest.clone()).unwrap();
         registry().restore(&mut manifest.plan);
-        let [probe, samples, kernel] = [&self.probe, &self.samples, &self.kernel]
+        let end = |step: &Json| json!({"v": 1, "t_ns": 0, "src": "runner", "type": "step_end", "step": step["id"], "status": step["status"], "duration_s": 1});
+        let ended =
+            self.probe.iter().cloned().chain(self.manifest["steps"].as_array().unwrap().iter().map(end)).collect();
+        let [probe, samples, kernel] = [&ended, &self.samples, &self.kernel]
             .map(|lines| Records::in_memory(serde_json::from_value::<Vec<Record>>(lines.clone().into()).unwrap(), 0));
         summarise(Outline::of(manifest), Streams { probe, samples, kernel }).unwrap()
     }

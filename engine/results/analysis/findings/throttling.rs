@@ -1,0 +1,82 @@
+//! Findings on launches that were taken while the device was throttled.
+
+use super::super::figures::{default_clock_mhz, is_compute};
+use super::super::outline::{Outline, Step};
+use super::super::results::Group;
+use super::super::series::{Series, Throttling};
+use super::super::telemetry::extreme;
+use crate::base::lists::{grouped, some_of, unique};
+use crate::base::model::{Finding, LOW_CLOCK_SHARE, Severity};
+use crate::base::units::format_number;
+
+const POWER_CAP: &str = "sw_power_cap";
+
+pub fn find(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
+    let mut throttle_periods = Vec::new();
+    for group in groups.iter_mut().filter(|group| group.result.median.is_some()) {
+        let hit = |(step, series): &(&'_ Step, &'_ Series)| {
+            Some((step.repeat, step.device, series.launches, series.throttling.clone()?))
+        };
+        let hits: Vec<_> = group.members.iter().filter_map(hit).collect();
+        let Some((repeat, device, launches, first)) = hits.first() else { continue };
+        let mut all = Throttling::default();
+        for (.., throttling) in &hits {
+            all.reasons.extend(throttling.reasons.iter().cloned());
+            all.lowest_mhz = extreme(all.lowest_mhz, throttling.lowest_mhz, f64::min);
+            all.hottest_c = extreme(all.hottest_c, throttling.hottest_c, f64::max);
+        }
+        // A card is built to run matrix work at its power cap, and touches it in other work with little loss of clock.
+        let default = outline.devices.get(*device).and_then(default_clock_mhz);
+        let deep = all.lowest_mhz.zip(default).is_some_and(|(lowest, default)| lowest < LOW_CLOCK_SHARE * default);
+        let by_design =
+            all.reasons.iter().all(|reason| reason == POWER_CAP) && (is_compute(&group.result.unit) || !deep);
+        group.result.flags.push(if by_design { "power_cap" } else { "throttled" }.into());
+        let which = format!(
+            "{}, launches {} to {} of {launches} in repeat {repeat}{}",
+            group.result.title(),
+            first.first_rep,
+            first.last_rep,
+            if hits.len() > 1 { format!(" and some in {} more", hits.len() - 1) } else { String::new() }
+        );
+        throttle_periods.push((
+            (all.reasons.iter().cloned().collect::<Vec<_>>(), by_design),
+            (group.result.entry.clone(), which, all),
+        ));
+    }
+    grouped(throttle_periods)
+        .into_iter()
+        .map(|((reasons, by_design), hits)| throttled(&reasons, by_design, &hits))
+        .collect()
+}
+
+fn throttled(reasons: &[String], by_design: bool, hits: &[(String, String, Throttling)]) -> Finding {
+    let lowest = hits.iter().filter_map(|(.., all)| all.lowest_mhz).reduce(f64::min);
+    let hottest = hits.iter().filter_map(|(.., all)| all.hottest_c).reduce(f64::max);
+    let depth = lowest.map(|clock| format!(", down to {} MHz", format_number(clock))).unwrap_or_default()
+        + &hottest.map(|temperature| format!(", at up to {temperature:.0} °C")).unwrap_or_default();
+    if by_design {
+        let entries: Vec<String> = unique(hits.iter().map(|hit| hit.0.clone()));
+        let message = format!(
+            "The GPU reached its power cap ({POWER_CAP}) in {}{depth}: {}. That is normal under heavy load, and the \
+             launches are kept.",
+            some_of(&entries, ", "),
+            hits[0].1
+        );
+        return Finding::new("power_cap", Severity::Note, message);
+    }
+    let any = |words: &[&str]| reasons.iter().any(|reason| words.iter().any(|word| reason.contains(word)));
+    let next = if any(&["thermal", "prochot", "temp"]) {
+        "The device is too hot: check its fan, its airflow and the room, or settle by temperature between steps."
+    } else if any(&["brake", "hw_slowdown", "over_current", "overcurrent"]) {
+        "The hardware cut the clock to protect itself: check the power supply, its cables and the cooling."
+    } else {
+        "A power limit or power mode holds it down: compare the limit in env.json with the board's default."
+    };
+    let which: Vec<String> = hits.iter().map(|hit| hit.1.clone()).collect();
+    let message = format!(
+        "Throttled by {}{depth}: {}. The launches are kept. {next}",
+        reasons.join(" and "),
+        some_of(&which, "; ")
+    );
+    Finding::new("throttled", Severity::Warn, message)
+}

@@ -1,0 +1,74 @@
+//! A plan's `gate`, over real runs of a program whose rate is set.
+
+use crate::sandbox::{Ran, Sandbox};
+
+const PLAN: &str = r#"
+plan "nightly"
+var "rate" "100"
+gate threshold="5%"
+defaults { backend "cpu"; repeats 2; }
+probe "command" id="serve" {
+    run "echo" "rate ${rate}"
+    metric "rate" pattern="rate (.*)" unit="tok/s"
+}
+probe "command" id="other" {
+    run "echo" "rate 7"
+    metric "rate" pattern="rate (.*)" unit="tok/s"
+}
+"#;
+
+fn night(sandbox: &Sandbox, flags: &str) -> Ran {
+    sandbox.run(&format!("plan plan.kdl --no-telemetry {flags}"))
+}
+
+fn first_line(text: &str) -> &str {
+    text.lines().next().unwrap()
+}
+
+#[test]
+fn every_output_carries_the_verdict_until_the_new_level_is_accepted() {
+    let sandbox = Sandbox::new();
+    sandbox.write("plan.kdl", PLAN);
+    let report = |flags: &str| sandbox.run(&format!("report runs/latest {flags}")).exits(0);
+    night(&sandbox, "").exits(0).says("Passed: no baseline yet");
+    assert_eq!(sandbox.json("runs/latest/summary.json")["findings"][0]["severity"], "note");
+    night(&sandbox, "--set rate=96").exits(0).says("Passed: no regression against 1 earlier run");
+    report("--format prometheus").says("echolock_run_gate_ok{plan=\"nightly\"} 1");
+    night(&sandbox, "--only other").exits(0);
+
+    for _ in 0..2 {
+        night(&sandbox, "--set rate=49")
+            .exits(1)
+            .says("Failed: regression in serve rate (-50.0%)")
+            .says("echolock accept");
+    }
+    assert_eq!(sandbox.json("runs/latest/manifest.json")["status"], "failed");
+    assert!(first_line(&sandbox.read("runs/latest/report.md")).contains("failed, regression in serve rate"));
+    assert!(first_line(&report("--template pr-comment").stdout).contains("failed, regression in serve rate"));
+    report("").says("| serve rate | 98 tok/s | 49 tok/s | -50.0% |");
+    report("--format junit").says("classname=\"gate\">\n            <failure message=\"Gate: regression");
+    report("--format prometheus").says("run_gate_ok{plan=\"nightly\"} 0").says("verdict=\"regression\"} 1");
+    sandbox.run("compare runs runs/latest --threshold 5%").exits(1).says("-50.0%");
+
+    sandbox.run("accept runs/latest").exits(0);
+    report("").says("regression in serve rate");
+    night(&sandbox, "--set rate=49").exits(0).says("no regression against 1 earlier run");
+}
+
+#[test]
+fn the_nodes_read_alike_in_both_syntaxes_and_a_weaker_gate_is_marked() {
+    let sandbox = Sandbox::new();
+    let kdl = "gate\nnotify { run \"./tell.sh\"; }\nkeep records=\"30d\" runs=\"730d\"\nprobe \"memory\"\n";
+    sandbox.write("a.kdl", kdl);
+    let toml = "[gate]\n[notify]\nrun = [\"./tell.sh\"]\n[keep]\nrecords = \"30d\"\nruns = \"730d\"\n[[probe]]\nname = \"memory\"\n";
+    sandbox.write("a.toml", toml);
+    assert_eq!(sandbox.run("diff a.kdl a.toml --format json").json()["changes"], serde_json::json!([]));
+    for (gate, now) in [("gate \"off\"", "gate"), ("gate threshold=\"9%\"", "9%")] {
+        sandbox.write("b.kdl", format!("include \"a.kdl\"\n{gate}\n"));
+        sandbox.run("diff a.kdl b.kdl --format json").says("loosened").says(now);
+    }
+    for (line, why) in [("gate threshold=\"100%\"", "below 100%"), ("keep", "no age"), ("notify", "needs a program")] {
+        sandbox.write("c.kdl", format!("probe \"memory\"\n{line}\n"));
+        sandbox.run("check c.kdl").exits(2).says(why);
+    }
+}
