@@ -75,8 +75,7 @@ impl Display {
                 (Some(reason), _) => format!(": {reason}"),
                 (None, took_s) => format!(" in {}", format_seconds(took_s.unwrap_or(0.0))),
             };
-            let status = serde_json::json!(status);
-            let line = format!("{} {}{end}", state.step.id, status.as_str().unwrap_or_default());
+            let line = format!("{} {status}{end}", state.step.id);
             self.say(&format!("[{}/{}] {}", progress.steps_done, progress.steps, printable_lines(&line)));
         }
     }

@@ -5,6 +5,7 @@ use camino::Utf8PathBuf;
 use super::exit::{Exit, OrExit, Outcome};
 use super::{output, supervise};
 use crate::base::units::{counted, printable};
+use crate::report::Table;
 use crate::results::record::{self, Host, HostStatus};
 use crate::run::remote::{Finished, Notice, Observer, Target};
 use crate::run::runner::{Error, Stop};
@@ -74,10 +75,8 @@ pub fn supervise(run: impl FnOnce(&Stop, Observer) -> Result<Finished, Error>) -
     });
     let Finished { dir, hosts } = ended.map_err(supervise::refusal)?;
 
-    let width = hosts.iter().map(|host| host.name.chars().count()).max().unwrap_or(0);
-    for host in &hosts {
-        output::line(format_args!("{:width$}  {}", printable(&host.name), status(host)));
-    }
+    let table = Table::without_header(hosts.iter().map(|host| [printable(&host.name), status(host)]));
+    table.text().lines().for_each(|line| _ = output::line(line));
     let left = hosts.iter().filter(|host| !host.status.is_finished()).count();
     let runs = hosts.iter().filter(|host| dir.join(&host.folder).join(record::MANIFEST_FILE).exists()).count();
     if runs > 1 {

@@ -1,10 +1,6 @@
 //! `occupancy --verify`: compares our occupancy calculation with the CUDA driver's, for every kernel that echolock has.
 //! The driver is asked in a worker.
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
-use std::convert::Infallible;
-
 use serde::Serialize;
 
 use crate::base::model::{Compiled, DeviceInfo};
@@ -59,7 +55,7 @@ pub fn check<'a>(device: &'a DeviceInfo, stop: &Stop) -> Result<Report<'a>, Erro
         device: device.clone(),
         max_block: limits.max_threads_per_block,
         max_shared_bytes: limits.shared_bytes_per_block_optin,
-        shared_sizes: shared_sizes(&limits),
+        shared_sizes: limits.boundary_shared_sizes(0),
     };
     let (mut kernels, mut unsupported) = (Vec::new(), Vec::new());
     for ((_, kernel), answer) in probes::cuda_kernels().zip(runner::query_occupancy(query, stop)?) {
@@ -78,17 +74,6 @@ pub fn check<'a>(device: &'a DeviceInfo, stop: &Stop) -> Result<Report<'a>, Erro
         kernels,
         unsupported,
     })
-}
-
-/// The sizes of shared memory that [`Limits::verify`] asks about, for a kernel with no static shared memory.
-fn shared_sizes(limits: &Limits) -> BTreeSet<u32> {
-    let (kernel, sizes) =
-        (Compiled { registers: 1, static_shared_bytes: 0, max_threads: 1 }, RefCell::new(BTreeSet::new()));
-    let Ok(_) = limits.verify(&kernel, 1, |_, bytes| {
-        sizes.borrow_mut().insert(bytes);
-        Ok::<_, Infallible>(0)
-    });
-    sizes.into_inner()
 }
 
 fn compare(kernel: &'static Kernel, limits: &Limits, driver: &DriverOccupancy) -> Result<KernelCheck, Error> {

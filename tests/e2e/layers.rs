@@ -12,9 +12,10 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const GROUPS: [&str; 5] = ["base", "measure", "results", "run", "tools"];
 
 /// The only module that may name each of these.
-const CONFINED: [(&str, &str); 6] = [
+const CONFINED: [(&str, &str); 7] = [
     (r"cudarc::|wgpu::|ash::", "measure::backend"),
     (r"nvml_wrapper\w*::", "measure::host"),
+    (r"Guard::new", "run::runner"),
     (r"knus::|petgraph::", "plan"),
     (r"minijinja::|plotters::", "report"),
     (r"ratatui::", "tools::top"),

@@ -52,7 +52,7 @@ impl Limits {
     }
 
     /// `least`, and both sides of each size at which an SM holds one block fewer.
-    fn boundary_shared_sizes(&self, least: u32) -> BTreeSet<u32> {
+    pub fn boundary_shared_sizes(&self, least: u32) -> BTreeSet<u32> {
         let last_to_fit = |blocks: u32| {
             let whole_units = self.shared_bytes_per_sm / blocks / self.shared_unit_bytes * self.shared_unit_bytes;
             whole_units.saturating_sub(self.reserved_shared_bytes_per_block)

@@ -24,9 +24,9 @@ use tools::{Ncu, Tool};
 use crate::base::model::{DeviceInfo, Policy, WhenBusy};
 use crate::base::units::{MIB, format_bytes};
 use crate::measure::host::Root;
-use crate::measure::host::guard::{Guard, Lock};
+use crate::measure::host::guard::Refusal;
 use crate::plan;
-use crate::run::runner::Stop;
+use crate::run::runner::{GuardedDevices, Locking, Stop};
 
 /// What `profile --new` writes.
 pub const STARTER: &str = include_str!("starter.cu");
@@ -177,14 +177,17 @@ fn summarise(launches: Vec<csv::Launch>, raw: String) -> Profile {
 
 /// Takes the GPU as a plan with default settings would. Counters cover the whole GPU, so they would include the work of
 /// any other process.
-fn lock_gpu(device: &DeviceInfo, force: bool) -> Result<Lock, Error> {
-    let mut guard = Guard::new(&Root::live(), device, Policy::default().max_busy_pct);
-    let refuse = |why, remedy| Cause::Refused.because(format!("{} is not free: {why}; {remedy}", device.name));
-    let lock = guard.lock().map_err(|why| refuse(why, "let it finish"))?;
-    match (!force).then(|| guard.observe().refusal(WhenBusy::Refuse)).flatten() {
-        Some(why) => Err(refuse(why, "wait for that to end, or profile beside it with --force")),
-        None => Ok(lock),
-    }
+fn lock_gpu(device: &DeviceInfo, force: bool) -> Result<GuardedDevices, Error> {
+    let policy = Policy { when_busy: if force { WhenBusy::Share } else { WhenBusy::Refuse }, ..Policy::default() };
+    let mut guard = GuardedDevices::new(&Root::live(), std::slice::from_ref(device), &policy);
+    // Neither mode waits, so no signal can interrupt the check.
+    let checked = guard.check(Locking::Hold, &Stop::default(), |_| {});
+    let Some(busy) = checked.map_err(|error| Cause::Refused.because(error.to_string()))? else { return Ok(guard) };
+    let remedy = match busy.refusal {
+        Refusal::Locked { .. } => "let it finish",
+        Refusal::Held(_) | Refusal::Busy { .. } => "wait for that to end, or profile beside it with --force",
+    };
+    Err(Cause::Refused.because(format!("{} is not free: {}; {remedy}", device.name, busy.refusal)))
 }
 
 fn collect(
