@@ -40,7 +40,7 @@ struct DeviceStatus {
     free: bool,
     reason: Option<String>,
     #[serde(flatten)]
-    look: GpuActivity,
+    activity: GpuActivity,
 }
 
 pub fn run(args: Args) -> Outcome {
@@ -71,26 +71,27 @@ fn check(root: &Root, device: DeviceInfo, args: &Args, began: Instant) -> Result
         output::progress(format_args!("waiting up to {} for {name}: {}", format_seconds(args.wait_limit), busy.refusal))
     });
     let why = busy.map_err(refusal)?.map(|busy| busy.refusal);
-    let look = guard.looks().first().cloned().unwrap_or_default();
-    look.not_watched.iter().for_each(|what| output::warning(format_args!("could not see {what}")));
+    let activity = guard.activities().first().cloned().unwrap_or_default();
+    activity.not_watched.iter().for_each(|what| output::warning(format_args!("could not see {what}")));
     if let Some(why) = &why {
         output::error(format_args!("{name} is not free: {why}; {}", why.remedy()));
     }
-    Ok(DeviceStatus { index, name, uuid, pci, free: why.is_none(), reason: why.map(|why| why.to_string()), look })
+    Ok(DeviceStatus { index, name, uuid, pci, free: why.is_none(), reason: why.map(|why| why.to_string()), activity })
 }
 
-fn print(DeviceStatus { index, name, reason, look, .. }: &DeviceStatus) {
+fn print(DeviceStatus { index, name, reason, activity, .. }: &DeviceStatus) {
     let verdict = match reason {
         Some(reason) => format!("refused, since {reason}"),
-        None if !look.other_compute.is_empty() => "may be shared".into(),
-        None if !look.not_watched.is_empty() => "free, as far as can be seen".into(),
+        None if !activity.other_compute.is_empty() => "may be shared".into(),
+        None if !activity.not_watched.is_empty() => "free, as far as can be seen".into(),
         None => "free".into(),
     };
     output::line(format_args!("GPU {index} ({name}): {verdict}"));
-    let facts = (look.util_gpu_pct.iter().map(|util| format!("utilisation: {util}% (limit {}%)", look.limit_pct)))
-        .chain(look.free_memory_bytes.map(|bytes| format!("free memory: {}", format_bytes(bytes))))
-        .chain(look.other_compute.iter().map(|process| format!("compute process: {process}")))
-        .chain(look.notes.iter().map(|note| format!("note: {note}")));
+    let facts =
+        (activity.util_gpu_pct.iter().map(|util| format!("utilisation: {util}% (limit {}%)", activity.limit_pct)))
+            .chain(activity.free_memory_bytes.map(|bytes| format!("free memory: {}", format_bytes(bytes))))
+            .chain(activity.other_compute.iter().map(|process| format!("compute process: {process}")))
+            .chain(activity.notes.iter().map(|note| format!("note: {note}")));
     for fact in facts {
         output::line(format_args!("  {fact}"));
     }

@@ -103,6 +103,11 @@ fn after_a_loss_of_power_the_step_in_flight_is_named_and_run_again_only_with_ret
     for _ in 0..2 {
         sandbox.run("resume runs/latest --sysroot machine").exits(1).says("--retry");
         assert_eq!((sandbox.ran(), sandbox.statuses()), ("a b c".into(), "ok incomplete ok".into()));
+        assert_eq!(sandbox.manifest()["steps"][1]["cause"], "host_went_down");
+        // Version 0.1.0 wrote only the reason.
+        let mut manifest = sandbox.manifest();
+        manifest["steps"][1].as_object_mut().unwrap().remove("cause");
+        sandbox.write("runs/latest/manifest.json", manifest.to_string());
     }
     sandbox.run("resume runs/latest --sysroot machine --retry").exits(0);
     assert_eq!((sandbox.ran(), sandbox.measured()), ("a b c b".into(), "a b c".into()));

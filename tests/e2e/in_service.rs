@@ -131,6 +131,7 @@ fn under_the_floor_the_loads_stop_and_no_later_step_starts() {
     run.finish().exits(1).says("fell to 11 GiB, under the memory floor of 12 GiB");
     assert_eq!((sandbox.statuses(), sandbox.measured()), ("ok error ok skipped".into(), String::new()));
     assert_eq!(sandbox.processes(), []);
+    assert_eq!(sandbox.manifest()["steps"][3]["cause"], "did_not_fit");
 
     sandbox.run("resume runs/latest --sysroot machine").exits(3);
     sandbox.set_available_gib(20.0);

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{KernelEvent, Sample};
+use super::{KernelEvent, Sample, StepCause};
 use crate::base::model::{Case, Finding, Params, StepStatus, Value, Verdict};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -102,7 +102,9 @@ pub enum Event {
         duration_s: f64,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         reason: Option<String>,
-        /// Another process held the GPU during the step.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cause: Option<StepCause>,
+        /// Another process held the GPU during the step, or another run used its CPUs.
         #[serde(default)]
         shared: bool,
     },

@@ -57,8 +57,24 @@ pub struct StepState {
     /// Null until the step has ended.
     pub status: Option<StepStatus>,
     pub duration_s: Option<f64>,
+    /// For people. Code goes by `cause`.
     pub reason: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<StepCause>,
     pub shared: bool,
+}
+
+/// Why a step was skipped or left incomplete, where that decides what happens to it next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepCause {
+    /// Too little memory was free when its turn came.
+    DidNotFit,
+    /// The host went down during it, perhaps because of it, so `resume` leaves it out unless told to retry.
+    HostWentDown,
+    /// A cause from a later version.
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::Error;
 use crate::base::model::{Registry, StepStatus};
-use crate::results::record::{self, Event, Manifest, Record, RunStatus, Source};
+use crate::results::record::{self, Event, Manifest, Record, RunStatus, Source, StepCause, StepState};
 
 /// No record is this long, so a damaged stream cannot take more memory.
 const LINE_LIMIT: u64 = 16 << 20;
@@ -49,7 +49,18 @@ pub fn read_manifest(dir: &Utf8Path, registry: &Registry) -> Result<Manifest, Er
     }
     let mut manifest = manifest?;
     registry.restore(&mut manifest.plan);
+    manifest.steps.iter_mut().for_each(infer_cause);
     Ok(manifest)
+}
+
+/// Version 0.1.0 recorded no `cause`, only these reasons. Nothing else may go by the text of a reason.
+fn infer_cause(state: &mut StepState) {
+    let says = |text| state.reason.as_ref().is_some_and(|reason| reason.starts_with(text));
+    state.cause = state.cause.or(match state.status {
+        Some(StepStatus::Skipped) if says("it did not fit when its turn came") => Some(StepCause::DidNotFit),
+        Some(StepStatus::Incomplete) if says("the host went down while this step") => Some(StepCause::HostWentDown),
+        _ => None,
+    });
 }
 
 /// Whether a supervisor is writing `dir` now. A manifest that says `running` without one is that of a run that died.
@@ -74,13 +85,14 @@ pub fn catch_up(dir: &Utf8Path, manifest: &mut Manifest) -> Result<Option<(usize
         match record.event {
             Event::StepStart {} => {
                 state.status = Some(StepStatus::Incomplete);
-                (state.duration_s, state.shared) = (None, false);
+                (state.duration_s, state.cause, state.shared) = (None, None, false);
                 state.reason = Some("the run ended while this step was in flight".into());
                 in_flight = Some((at, record.boot));
             }
-            Event::StepEnd { status, duration_s, reason, shared } => {
+            Event::StepEnd { status, duration_s, reason, cause, shared } => {
                 (state.status, state.duration_s) = (Some(status), Some(duration_s));
-                (state.reason, state.shared) = (reason, shared);
+                (state.reason, state.cause, state.shared) = (reason, cause, shared);
+                infer_cause(state);
                 in_flight = None;
             }
             _ => {}
@@ -194,6 +206,28 @@ mod tests {
         }
         let (_folder, dir) = run_dir(&[&line(1)[..], &[0; 512], &line(2), b"\r\n"].concat());
         assert_eq!(times(&dir), [1, 2]);
+    }
+
+    #[test]
+    fn the_reasons_that_version_0_1_0_wrote_are_given_their_cause() {
+        let no_memory = "it did not fit when its turn came: it needs 2 GiB";
+        let went_down = "the host went down while this step was in flight, perhaps because of it; \
+                         `echolock resume --retry` runs it again";
+        for (status, reason, cause) in [
+            ("skipped", no_memory, Some(StepCause::DidNotFit)),
+            ("incomplete", went_down, Some(StepCause::HostWentDown)),
+            ("skipped", "it comes after b, which failed", None),
+            // A program's own message is not a cause.
+            ("error", no_memory, None),
+        ] {
+            let state = serde_json::json!({
+                "id": "a/idle/r1", "kind": "probe", "after": [], "entry": "a", "point": 0, "device": 0, "repeat": 1,
+                "condition": "idle", "ran_on": 0, "status": status, "reason": reason, "shared": false,
+            });
+            let mut state = serde_json::from_value(state).unwrap();
+            infer_cause(&mut state);
+            assert_eq!(state.cause, cause, "{status}: {reason}");
+        }
     }
 
     #[test]

@@ -4,9 +4,8 @@ use camino::Utf8Path;
 use serde::{Deserialize, Serialize};
 
 use crate::base::model::{Severity, StepStatus};
-use crate::results::record::{HostStatus, StepState, Summary};
+use crate::results::record::{HostStatus, StepCause, StepState, Summary};
 use crate::results::store;
-use crate::run::runner::DID_NOT_FIT;
 
 /// A reason is cut to this many characters, so that it fits in one message.
 const MAX_REASON_CHARS: usize = 2000;
@@ -30,9 +29,7 @@ impl Unfinished {
     fn of(state: &StepState) -> Option<Self> {
         match state.status {
             None | Some(StepStatus::Incomplete) => Some(Self::Interrupted),
-            // A manifest of version 0.1.0 records the cause of a skip only in its reason.
-            Some(StepStatus::Skipped) => state.reason.as_ref()?.starts_with(DID_NOT_FIT).then_some(Self::DidNotFit),
-            Some(_) => None,
+            Some(_) => (state.cause == Some(StepCause::DidNotFit)).then_some(Self::DidNotFit),
         }
     }
 
@@ -90,22 +87,20 @@ mod tests {
 
     use super::*;
 
-    fn status_for_step(status: Option<&str>, reason: Option<&str>) -> Option<HostStatus> {
+    fn status_for_step(status: Option<&str>, cause: Option<&str>) -> Option<HostStatus> {
         let state = json!({
             "id": "a/idle/r1", "kind": "probe", "after": [], "entry": "a", "point": 0, "device": 0, "condition": "idle",
-            "repeat": 1, "ran_on": 0, "status": status, "reason": reason, "shared": false,
+            "repeat": 1, "ran_on": 0, "status": status, "reason": "any text", "cause": cause, "shared": false,
         });
         Unfinished::of(&serde_json::from_value(state).unwrap()).map(Unfinished::host_status)
     }
 
     #[test]
     fn a_host_is_unfinished_if_a_step_was_cut_short_or_did_not_fit() {
-        // As the released echolock writes it.
-        let no_memory = Some("it did not fit when its turn came: it needs 2 GiB");
         assert_eq!(status_for_step(None, None), Some(HostStatus::Interrupted));
-        assert_eq!(status_for_step(Some("incomplete"), Some("SIGINT")), Some(HostStatus::Interrupted));
-        assert_eq!(status_for_step(Some("skipped"), no_memory), Some(HostStatus::Busy));
-        assert_eq!(status_for_step(Some("skipped"), Some("it comes after b, which failed")), None);
-        assert_eq!(status_for_step(Some("error"), no_memory), None, "a program's own message is not a cause");
+        assert_eq!(status_for_step(Some("incomplete"), None), Some(HostStatus::Interrupted));
+        assert_eq!(status_for_step(Some("skipped"), Some("did_not_fit")), Some(HostStatus::Busy));
+        assert_eq!(status_for_step(Some("skipped"), None), None);
+        assert_eq!(status_for_step(Some("skipped"), Some("from_a_later_version")), None);
     }
 }

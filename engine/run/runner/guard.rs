@@ -40,7 +40,7 @@ pub struct GuardedDevices {
     guards: Vec<Guard>,
     policy: Policy,
     locks: Vec<Lock>,
-    looks: Vec<GpuActivity>,
+    activities: Vec<GpuActivity>,
     /// For each device: the other compute processes that were last seen on it, by pid.
     others: Vec<BTreeMap<u32, String>>,
     /// The devices on which a process of ours could not be killed, each with the reason to skip its steps.
@@ -64,7 +64,7 @@ impl GuardedDevices {
             guards: devices.iter().map(|device| Guard::new(root, device, policy.max_busy_pct)).collect(),
             policy: policy.clone(),
             locks: Vec::new(),
-            looks: Vec::new(),
+            activities: Vec::new(),
             others: vec![BTreeMap::new(); devices.len()],
             stuck: BTreeMap::new(),
         }
@@ -127,13 +127,13 @@ impl GuardedDevices {
                 locks.push(self.guards[device].lock().map_err(|refusal| busy(device, refusal))?);
             }
         }
-        self.looks.clear();
+        self.activities.clear();
         for (device, guard) in self.guards.iter_mut().enumerate() {
-            let look = guard.observe();
+            let activity = guard.observe();
             let locked = if locking == Locking::Test { guard.check_lock().err() } else { None };
-            let refusal = locked.or_else(|| look.refusal(self.policy.when_busy));
-            self.others[device] = by_pid(&look.other_compute);
-            self.looks.push(look);
+            let refusal = locked.or_else(|| activity.refusal(self.policy.when_busy));
+            self.others[device] = by_pid(&activity.other_compute);
+            self.activities.push(activity);
             refusal.map_or(Ok(()), |refusal| Err(busy(device, refusal)))?;
         }
         self.locks = locks;
@@ -146,19 +146,19 @@ impl GuardedDevices {
     }
 
     /// What the last [`Self::check`] saw on each device, up to the first that was not free.
-    pub fn looks(&self) -> &[GpuActivity] {
-        &self.looks
+    pub fn activities(&self) -> &[GpuActivity] {
+        &self.activities
     }
 
     /// What a reader of the run should know of the GPUs' state at its start.
     pub fn findings(&self) -> impl Iterator<Item = Finding> {
-        let notes = self.looks.iter().flat_map(|look| &look.notes);
+        let notes = self.activities.iter().flat_map(|activity| &activity.notes);
         notes.map(|note| Finding::new("gpu_background", Severity::Note, note.clone()))
     }
 
     /// What the guard could not see or lock, each with its reason.
     pub fn not_watched(&self) -> impl Iterator<Item = String> {
-        let unseen = self.looks.iter().flat_map(|look| &look.not_watched);
+        let unseen = self.activities.iter().flat_map(|activity| &activity.not_watched);
         unseen.chain(self.locks.iter().filter_map(|lock| lock.warning.as_ref())).cloned()
     }
 

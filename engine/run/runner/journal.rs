@@ -11,7 +11,7 @@ use crate::base::model::StepStatus;
 use crate::base::sys;
 use crate::base::units::format_seconds;
 use crate::measure::host::Root;
-use crate::results::record::{Boot, Event, Manifest, Record, RunStatus, Source};
+use crate::results::record::{Boot, Event, Manifest, Record, RunStatus, Source, StepCause};
 use crate::results::store::{self, RunDir};
 
 /// A manifest with more steps is not rewritten after each, which would make the run quadratic.
@@ -25,15 +25,20 @@ const REWRITE_SPACING: u32 = 100;
 pub struct StepOutcome {
     pub status: StepStatus,
     pub reason: Option<String>,
+    pub cause: Option<StepCause>,
 }
 
 impl StepOutcome {
-    pub const OK: Self = Self { status: StepStatus::Ok, reason: None };
+    pub const OK: Self = Self { status: StepStatus::Ok, reason: None, cause: None };
     /// The step was stopped from outside. Its reason is filled in when the step is recorded.
-    pub const CUT_SHORT: Self = Self { status: StepStatus::Incomplete, reason: None };
+    pub const CUT_SHORT: Self = Self { status: StepStatus::Incomplete, reason: None, cause: None };
 
     pub fn new(status: StepStatus, reason: impl Into<String>) -> Self {
-        Self { status, reason: Some(reason.into()) }
+        Self { status, reason: Some(reason.into()), cause: None }
+    }
+
+    pub fn skipped(reason: impl Into<String>) -> Self {
+        Self::new(StepStatus::Skipped, reason)
     }
 
     pub fn timed_out(limit: Duration) -> Self {
@@ -109,15 +114,15 @@ impl Journal {
 
     pub fn end_step(&mut self, step: usize, outcome: StepOutcome, took: Duration, shared: bool) {
         // A step whose records were lost has not been done.
-        let StepOutcome { status, reason } = match &self.failure {
+        let StepOutcome { status, reason, cause } = match &self.failure {
             Some(failure) => StepOutcome::new(StepStatus::Incomplete, failure.to_string()),
             None => outcome,
         };
         let duration_s = took.as_secs_f64();
         let state = &mut self.manifest.steps[step];
         (state.status, state.duration_s, state.shared) = (Some(status), Some(duration_s), shared);
-        state.reason.clone_from(&reason);
-        let event = Event::StepEnd { status, duration_s, reason, shared };
+        (state.reason, state.cause) = (reason.clone(), cause);
+        let event = Event::StepEnd { status, duration_s, reason, cause, shared };
         self.record(sys::now_ns(), Source::Runner, event, Some(step), None);
         // A skip is not synced: thousands may come in a row, and `resume` would decide it again anyway.
         if status != StepStatus::Skipped {

@@ -51,9 +51,6 @@ use crate::measure::host::Root;
 use crate::results::record::{StepState, Summary};
 use crate::results::store;
 
-/// Starts the reason of a step that was skipped for want of memory. `resume` tries such a step again.
-pub const DID_NOT_FIT: &str = "it did not fit when its turn came";
-
 /// The longest that the supervisor sleeps, and so how often it checks the memory floor and its timers.
 const TICK: Duration = Duration::from_millis(100);
 

@@ -68,7 +68,7 @@ pub fn run_jobs(jobs: &[Job], timeout_each: Duration, stop: &Stop) -> Result<Vec
             worker.update(&message);
             let Message::Event { event, .. } = message else { return };
             if matches!(event, Event::ProbeEnd { .. }) {
-                let StepOutcome { status, reason } =
+                let StepOutcome { status, reason, .. } =
                     take(&mut worker).outcome(&ProcessExit { code: Some(0), ..ProcessExit::default() });
                 runs.push(JobRun { status, reason, events: take(&mut events) });
             } else {
@@ -76,7 +76,7 @@ pub fn run_jobs(jobs: &[Job], timeout_each: Duration, stop: &Stop) -> Result<Vec
             }
         })?;
         if runs.len() < jobs.len() {
-            let StepOutcome { status, reason } =
+            let StepOutcome { status, reason, .. } =
                 if stopped { StepOutcome::timed_out(limit) } else { worker.outcome(&exit) };
             runs.push(JobRun { status, reason, events });
         }

@@ -113,8 +113,8 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    pub fn skip_step(&mut self, index: usize, why: &str) {
-        self.end_step(index, StepOutcome::new(StepStatus::Skipped, why), Duration::ZERO, false);
+    pub fn skip_step(&mut self, index: usize, outcome: StepOutcome) {
+        self.end_step(index, outcome, Duration::ZERO, false);
     }
 
     fn end_step(&mut self, index: usize, outcome: StepOutcome, took: Duration, shared: bool) {

@@ -12,11 +12,10 @@ use super::{Error, Finished, Notice, Observer, Options, admission, devices, scra
 use crate::base::model::{StepKind, StepStatus, WhenBusy};
 use crate::measure::host;
 use crate::probes;
-use crate::results::record::{self, Manifest, RunStatus, StepState};
+use crate::results::record::{self, Manifest, RunStatus, StepCause, StepState};
 use crate::results::store::{self, RunDir};
 
-/// The reason of a step that is left out because it may have crashed the host. It is stored in the manifest, and later
-/// resumes recognise the step by it, so the text must not change.
+/// The reason of a step that is left out because it may have crashed the host.
 const HOST_WENT_DOWN: &str =
     "the host went down while this step was in flight, perhaps because of it; `echolock resume --retry` runs it again";
 
@@ -43,9 +42,9 @@ pub fn resume(path: &Utf8Path, how: Resume, options: &Options, observer: Observe
         let rebooted = manifest.boots.get(in_boot as usize).is_none_or(|then| then.id != boot.id);
         let state = &mut manifest.steps[step];
         if rebooted && steps::may_crash_host(state.step.kind) {
-            state.reason = Some(HOST_WENT_DOWN.into());
+            (state.reason, state.cause) = (Some(HOST_WENT_DOWN.into()), Some(StepCause::HostWentDown));
         }
-        (step, StepOutcome { status: StepStatus::Incomplete, reason: state.reason.clone() })
+        (step, StepOutcome { status: StepStatus::Incomplete, reason: state.reason.clone(), cause: state.cause })
     });
     manifest.steps.chunk_by_mut(|one, next| one.step.cell == next.step.cell).for_each(|cell| reopen(cell, how.retry));
     for state in manifest.steps.iter().filter(|state| is_left_out(state)) {
@@ -105,7 +104,7 @@ fn check_manifest(manifest: &Manifest) -> Result<(), String> {
 }
 
 fn is_left_out(state: &StepState) -> bool {
-    state.status == Some(StepStatus::Incomplete) && state.reason.as_deref() == Some(HOST_WENT_DOWN)
+    state.cause == Some(StepCause::HostWentDown)
 }
 
 /// Clears the status of those steps of one cell that are to be run. If the probe is among them all are, since it needs
@@ -121,6 +120,7 @@ fn reopen(cell: &mut [StepState], retry: bool) {
     }
     let whole = probe.is_some_and(open);
     for state in cell.iter_mut().filter(|state| whole || open(state)) {
-        (state.status, state.duration_s, state.reason, state.shared) = (None, None, None, false);
+        (state.status, state.duration_s, state.shared) = (None, None, false);
+        (state.reason, state.cause) = (None, None);
     }
 }

@@ -61,7 +61,7 @@ pub fn run(mut plan: Plan, new: &NewRun, options: &Options, observer: Observer) 
     }
     let pending = |step: Step| {
         let ran_on = chosen.by_entry[&step.cell.entry][step.cell.device];
-        StepState { step, ran_on, status: None, duration_s: None, reason: None, shared: false }
+        StepState { step, ran_on, status: None, duration_s: None, reason: None, cause: None, shared: false }
     };
     let mut manifest = Manifest {
         v: record::VERSION,

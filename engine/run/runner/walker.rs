@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use super::admission::{self, FreeMemory, LoadFootprint};
 use super::event_loop::EventLoop;
+use super::journal::StepOutcome;
 use super::steps::{self, CellContext};
-use super::{DID_NOT_FIT, Notice, Options, StopReason, device_sets, duration, scratch, start};
+use super::{Notice, Options, StopReason, device_sets, duration, scratch, start};
 use crate::base::model::{OnFailure, Plan, StepKind, StepStatus, WhenBusy};
 use crate::base::units::format_seconds;
 use crate::plan::Estimator;
-use crate::results::record::StepState;
+use crate::results::record::{StepCause, StepState};
 
 /// How long a cell waits for memory. A driver frees it a little after its process has ended.
 const MEMORY_WAIT: Duration = Duration::from_secs(2);
@@ -74,21 +75,23 @@ impl<'a> StepWalker<'a> {
         let is_measured = probe.status.is_some();
         let Some(mut cell) = self.context(run, probe) else { return };
         run.tick(None, Duration::ZERO);
-        let mut skip_reason = if is_measured { None } else { self.prepare(run, &mut cell).err() };
+        let mut skip = if is_measured { None } else { self.prepare(run, &mut cell).err() };
         for index in indices {
             let state = &run.recorder.manifest().steps[index];
             let kind = state.step.kind;
-            match (state.status, &skip_reason) {
+            match (state.status, &skip) {
                 _ if run.is_stopping() => break,
                 (Some(_), _) => {}
-                (None, Some(why)) if !steps::has_cleanup_to_do(kind, run) => run.recorder.skip_step(index, why),
+                (None, Some(skip)) if !steps::has_cleanup_to_do(kind, run) => {
+                    run.recorder.skip_step(index, skip.clone())
+                }
                 (None, _) => {
                     let timeout = duration(self.estimator.timeout_s(&state.step, &cell.room));
                     steps::run_step(run, index, &cell, timeout);
                 }
             }
             if steps::is_prerequisite(kind) && failed(run.recorder.manifest().steps[index].status) {
-                skip_reason.get_or_insert_with(|| format!("its {kind} step failed"));
+                skip.get_or_insert_with(|| StepOutcome::skipped(format!("its {kind} step failed")));
             }
         }
         steps::clean_up(run, &cell);
@@ -112,29 +115,33 @@ impl<'a> StepWalker<'a> {
         })
     }
 
-    /// Checks that the cell can run now, and makes its scratch folder. The error is the reason to skip it. A GPU that
+    /// Checks that the cell can run now, and makes its scratch folder. The error is its steps' outcome. A GPU that
     /// stays busy or a full disk stops the whole run instead.
-    fn prepare(&mut self, run: &mut EventLoop, cell: &mut CellContext) -> Result<(), String> {
+    fn prepare(&mut self, run: &mut EventLoop, cell: &mut CellContext) -> Result<(), StepOutcome> {
         if let Some(step) = &self.stopped_at {
-            return Err(format!("{step} failed, and on-failure is stop"));
+            return Err(StepOutcome::skipped(format!("{step} failed, and on-failure is stop")));
         }
         if let Some(earlier) = cell.entry.after.iter().find(|earlier| self.failed_entries.contains(*earlier)) {
-            return Err(format!("it comes after {earlier}, which failed"));
+            return Err(StepOutcome::skipped(format!("it comes after {earlier}, which failed")));
         }
         if let Some(why) = run.devices.stuck_reason(&cell.device_indices) {
-            return Err(why.to_owned());
+            return Err(StepOutcome::skipped(why));
         }
         if self.plan.policy.when_busy == WhenBusy::Quiet {
             cell.device_indices.iter().for_each(|device| self.wait_for_quiet(run, *device));
         }
-        self.wait_for_memory(run, cell).map_err(|why| format!("{DID_NOT_FIT}: {why}"))?;
+        self.wait_for_memory(run, cell).map_err(|why| StepOutcome {
+            cause: Some(StepCause::DidNotFit),
+            ..StepOutcome::skipped(format!("it did not fit when its turn came: {why}"))
+        })?;
 
         if let Some(disk_bytes) = cell.footprint.scratch_bytes(&cell.needs) {
             if let Err(why) = admission::admit_disk(&cell.scratch_dir, disk_bytes) {
                 run.watchdog.stop_run(StopReason::Disk(why));
             }
             let made = std::fs::create_dir_all(&cell.scratch_dir);
-            made.map_err(|error| format!("cannot make the scratch folder {}: {error}", cell.scratch_dir))?;
+            let folder = &cell.scratch_dir;
+            made.map_err(|error| StepOutcome::skipped(format!("cannot make the scratch folder {folder}: {error}")))?;
         }
         Ok(())
     }

@@ -50,10 +50,12 @@ impl WorkerStatus {
     pub fn outcome(self, exit: &ProcessExit) -> StepOutcome {
         match self.status {
             Some(status @ StepStatus::VerifyFailed) => {
-                StepOutcome { status, reason: self.failed_check.or(self.unmeasured) }
+                StepOutcome { status, reason: self.failed_check.or(self.unmeasured), cause: None }
             }
             Some(StepStatus::Ok) if exit.code == Some(0) => StepOutcome::OK,
-            Some(status) if exit.code == Some(0) => StepOutcome { status, reason: self.error.or(self.unmeasured) },
+            Some(status) if exit.code == Some(0) => {
+                StepOutcome { status, reason: self.error.or(self.unmeasured), cause: None }
+            }
             _ => StepOutcome::new(StepStatus::Error, format!("its worker {exit}{}", self.last_output())),
         }
     }
