@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use serde_json::Value;
 
 use crate::rig::{entry, until};
-use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox::{CPU_LOCK_DIR, Ran, Sandbox};
 
 const INSIDE: &str = "ECHOLOCK_TEST_LAN";
 /// In the test's own `/run`, so that no cluster of this machine's is ever asked.
@@ -41,14 +41,16 @@ pub fn on_own_network(body: impl FnOnce()) {
     Ran::of(again.env("SLURM_CONF", SLURM_CONF)).exits(0).says("1 passed");
 }
 
-/// A machine with its own name and processes. Dropping it cuts its power.
+/// A machine with its own name, processes and CPU locks. Dropping it cuts its power.
 pub struct Node(Child);
 
 impl Node {
     pub fn boot(sandbox: &Sandbox, name: &str, daemon: &[&str]) -> Self {
         let log = File::options().create(true).append(true).open(sandbox.path(format!("{name}.log"))).unwrap();
         let mut node = unshare();
-        node.args(["sh", "-c", "hostname \"$0\" && \"$@\"; exit $?", name]).args(daemon).current_dir(sandbox.path(""));
+        let start = format!("hostname \"$0\" && mount -t tmpfs locks \"${CPU_LOCK_DIR}\" && \"$@\"; exit $?");
+        node.args(["sh", "-c", &start, name]).args(daemon).current_dir(sandbox.path(""));
+        node.env(CPU_LOCK_DIR, sandbox.cpu_locks());
         Self(node.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap())
     }
 }

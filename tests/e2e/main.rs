@@ -37,6 +37,7 @@ mod results;
 mod rig;
 mod running;
 mod sandbox;
+mod shared_cpus;
 mod slurm;
 mod soak;
 mod ssh;

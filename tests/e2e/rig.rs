@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox::{CPU_LOCK_DIR, Ran, Sandbox};
 
 /// Long enough for a loaded machine. A test that passes never waits it out.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -83,6 +83,7 @@ impl Sandbox {
     pub fn shell(&self, script: &str) -> Command {
         let mut shell = Command::new("sh");
         shell.args(["-c", script, env!("CARGO_BIN_EXE_echolock")]).current_dir(self.path(""));
+        shell.env(CPU_LOCK_DIR, self.cpu_locks());
         shell
     }
 

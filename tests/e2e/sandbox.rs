@@ -9,7 +9,13 @@ pub fn tools() -> PathBuf {
     std::env::var_os("ECHOLOCK_TOOLS").map_or(Path::new(env!("CARGO_MANIFEST_DIR")).join("target/tools"), PathBuf::from)
 }
 
-pub struct Sandbox(tempfile::TempDir);
+/// Names the folder through which runs on the CPU see each other.
+pub const CPU_LOCK_DIR: &str = "ECHOLOCK_CPU_LOCK_DIR";
+
+pub struct Sandbox {
+    folder: tempfile::TempDir,
+    cpu_locks: tempfile::TempDir,
+}
 
 /// What a finished command printed.
 pub struct Ran {
@@ -21,11 +27,17 @@ pub struct Ran {
 impl Sandbox {
     pub fn new() -> Self {
         // Under `target/`, since `/tmp` may be a tmpfs, which is no scratch folder.
-        Self(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap())
+        let folder = || tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        Self { folder: folder(), cpu_locks: folder() }
+    }
+
+    /// Its own [`CPU_LOCK_DIR`], so that the runs of other tests do not mark its results as shared.
+    pub fn cpu_locks(&self) -> &Path {
+        self.cpu_locks.path()
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
@@ -56,7 +68,7 @@ impl Sandbox {
 
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_echolock"));
-        command.args(args).current_dir(self.0.path());
+        command.args(args).current_dir(self.folder.path()).env(CPU_LOCK_DIR, self.cpu_locks());
         command
     }
 

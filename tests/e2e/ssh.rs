@@ -7,7 +7,7 @@ use rustix::process::Signal;
 
 use crate::lan::{Node, PATH, on_own_network, three_entries, user};
 use crate::rig::until;
-use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox::{CPU_LOCK_DIR, Ran, Sandbox};
 
 const HOSTS: [&str; 5] = ["one", "two", "three", "four", "five"];
 const PLAN: &str = "plan plan.kdl --ssh-config config --ssh";
@@ -37,7 +37,8 @@ fn boot(client: &Sandbox, name: &str) -> Node {
     let config = format!(
         "ListenAddress 127.0.0.1:{port}\nHostKey \"{here}/host-key\"\nAuthorizedKeysFile \"{here}/key.pub\"\nPidFile none\n\
          StrictModes no\nPermitUserRC no\nPasswordAuthentication no\n\
-         SetEnv \"HOME={here}/{name}\" \"PATH={here}/{name}/bin:{PATH}\"\n"
+         SetEnv \"HOME={here}/{name}\" \"PATH={here}/{name}/bin:{PATH}\" \"{CPU_LOCK_DIR}={}\"\n",
+        client.cpu_locks().display()
     );
     let config = client.write(&format!("{name}.conf"), config);
     let start = "[ ! -d me ] || mount -t tmpfs hidden me; exec /usr/sbin/sshd -D -e -f \"$0\"";

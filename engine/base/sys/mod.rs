@@ -5,6 +5,7 @@ pub mod disk;
 pub mod mapped;
 pub mod pages;
 pub mod process;
+pub mod range_lock;
 
 use rustix::time::{ClockId, clock_gettime};
 

@@ -22,7 +22,7 @@ pub struct CurrentStep {
     /// Its entry's `scratch-dir`.
     pub scratch_parent: Option<Utf8PathBuf>,
     pub began: Instant,
-    /// Whether another compute process was seen on its devices.
+    /// Whether another compute process was seen on its devices, or another run on its CPUs.
     pub shared: bool,
     /// The workers and loads that it has started.
     pub pids: Vec<u32>,

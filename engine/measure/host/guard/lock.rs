@@ -25,10 +25,14 @@ pub struct Lock {
     pub warning: Option<String>,
 }
 
+pub(super) fn folders(root: &Root) -> [PathBuf; 2] {
+    FOLDERS.map(|folder| root.join(folder))
+}
+
 fn paths(root: &Root, device: &DeviceInfo) -> [PathBuf; 2] {
     let id = device.uuid.clone().or(device.pci.map(String::from)).unwrap_or_else(|| device.name.clone());
     let id = id.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-    FOLDERS.map(|folder| root.join(folder).join(format!("echolock-{id}.lock")))
+    folders(root).map(|folder| folder.join(format!("echolock-{id}.lock")))
 }
 
 /// Reading is enough for `flock`. Anyone may have put something at this path, so no link is followed and no pipe

@@ -3,6 +3,7 @@
 //! Keep one [`Guard`] for a whole run. Its first observation, made before any worker starts, records which processes
 //! were already there, and the utilisation that a desktop causes in the background.
 
+mod cpu_claim;
 mod lock;
 
 use std::thread;
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+pub use cpu_claim::CpuClaim;
 pub use lock::Lock;
 
 use super::gpu::{self, Gpu, GpuMemory};

@@ -116,16 +116,22 @@ pub fn above_declared(groups: &[Group]) -> Vec<Finding> {
 }
 
 pub fn other_processes(groups: &[Group], telemetry: &[DeviceTelemetry]) -> Option<Finding> {
-    let shared = groups.iter().filter(|group| group.result.shared).count();
+    let shared: Vec<_> = groups.iter().map(|group| &group.result).filter(|result| result.shared).collect();
     let names: Vec<String> = telemetry.iter().flat_map(|sensors| sensors.other_processes.values().cloned()).collect();
-    let who = if names.is_empty() { "Another process".to_owned() } else { some_of(&names, ", ") };
+    let on_cpus = shared.iter().filter(|result| result.on_gpu == Some(false)).count();
+    let who = match on_cpus {
+        _ if !names.is_empty() => format!("{} held the GPU", some_of(&names, ", ")),
+        0 => "Another process held the GPU".to_owned(),
+        _ if on_cpus == shared.len() => "Another echolock run used the same CPUs".to_owned(),
+        _ => "Another process held the GPU or used the same CPUs".to_owned(),
+    };
     let message = format!(
-        "{who} held the GPU beside {} of {}. Its own work can lower them: stop it for clean figures, and compare \
-         only with runs taken beside it.",
-        shared,
+        "{who} beside {} of {}. Its own work can lower them: stop it for clean figures, and compare only with runs \
+         taken beside it.",
+        shared.len(),
         counted(groups.len(), "result")
     );
-    (shared > 0).then(|| Finding::new("shared_gpu", Severity::Warn, message))
+    (!shared.is_empty()).then(|| Finding::new("shared_gpu", Severity::Warn, message))
 }
 
 pub fn not_a_gpu(outline: &Outline) -> Vec<Finding> {

@@ -2,6 +2,7 @@
 //!
 //! Every match on [`StepKind`] here is exhaustive, so the compiler lists what a new kind has to decide.
 
+mod cpu_sharing;
 mod drop_caches;
 mod loads;
 mod probe;
@@ -49,13 +50,16 @@ pub fn run_step(run: &mut EventLoop, index: usize, cell: &CellContext, timeout: 
     run.flush_telemetry();
     run.recorder.start_step(index, cell.entry, &cell.device_indices);
     run.check_other_processes();
-    let outcome = match run.recorder.manifest().steps[index].step.kind {
+    let kind = run.recorder.manifest().steps[index].step.kind;
+    let cpu_claim = cpu_sharing::claim(run, cell, kind);
+    let outcome = match kind {
         StepKind::DropCaches => drop_caches::drop_caches(run, cell, timeout),
         StepKind::LoadWarmup => loads::warm_up(run, cell),
         StepKind::Probe => probe::probe(run, cell, timeout),
         StepKind::LoadStop => loads::stop(run),
         StepKind::Settle => settle::settle(run, cell),
     };
+    cpu_sharing::release(run, cpu_claim);
     run.check_other_processes();
     run.flush_telemetry();
     run.recorder.finish_step(outcome, run.watchdog.stop_reason());
