@@ -5,6 +5,10 @@ use super::exit::{Exit, OrExit, Outcome};
 use crate::run::runner::Stop;
 use crate::run::{remote, worker};
 
+pub fn reap() -> Outcome {
+    worker::reap().or_exit(Exit::Failed).map(|()| Exit::Ok)
+}
+
 pub fn keep() -> Outcome {
     worker::keep().or_exit(Exit::Failed).map(|()| Exit::Ok)
 }

@@ -1,8 +1,9 @@
 //! A run as it goes, on stderr: a bar with the time left on a terminal, and a line for each measurement elsewhere.
 
 use std::io::{self, IsTerminal};
+use std::sync::{Mutex, PoisonError};
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle, TermLike};
 
 use super::output;
 use crate::base::model::{StepKind, StepStatus};
@@ -11,6 +12,7 @@ use crate::results::record::StepState;
 use crate::run::runner::{Notice, Progress};
 
 const BAR_UNITS: f64 = 1000.0;
+const BAR_DRAWS_PER_S: u8 = 20;
 
 #[derive(Default)]
 pub struct Display {
@@ -45,15 +47,19 @@ impl Display {
                 self.say(&format!("{steps}, about {}, into {}", time_left(progress), printable(dir.as_str())));
                 let style =
                     ProgressStyle::with_template("[{bar:24}] {prefix}  {wide_msg}").ok().filter(|_| wants_bar());
-                self.bar =
-                    style.map(|style| ProgressBar::new(BAR_UNITS as u64).with_style(style.progress_chars("=> ")));
+                self.bar = style.map(|style| {
+                    let target = ProgressDrawTarget::term_like_with_hz(Box::<BarTerminal>::default(), BAR_DRAWS_PER_S);
+                    ProgressBar::with_draw_target(Some(BAR_UNITS as u64), target)
+                        .with_style(style.progress_chars("=> "))
+                });
             }
             Notice::StepStarted(state) => {
                 self.bar.iter().for_each(|bar| bar.set_message(printable(&state.step.id).to_string()));
             }
             Notice::StepEnded(state, progress) => self.step_ended(state, progress),
             Notice::Progress(progress) => {
-                if let Some(bar) = &self.bar {
+                // On a terminal that is paused, redrawing would only fill the queue.
+                if let Some(bar) = self.bar.as_ref().filter(|_| !output::stderr_is_behind()) {
                     bar.set_prefix(format!("{}/{}  {} left", progress.steps_done, progress.steps, time_left(progress)));
                     let share = progress.elapsed_s / (progress.elapsed_s + progress.left_s.max(1.0));
                     bar.set_position((share * BAR_UNITS) as u64);
@@ -91,6 +97,69 @@ impl Display {
 impl Drop for Display {
     fn drop(&mut self) {
         self.bar.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+/// Draws the bar through [`output`], so that it keeps its place among the lines, and a paused terminal blocks nothing.
+#[derive(Debug, Default)]
+struct BarTerminal {
+    unflushed: Mutex<String>,
+}
+
+impl BarTerminal {
+    /// In rows and columns.
+    fn size() -> (u16, u16) {
+        let size = rustix::termios::tcgetwinsize(io::stderr()).ok().filter(|size| size.ws_row > 0 && size.ws_col > 0);
+        size.map_or((24, 80), |size| (size.ws_row, size.ws_col))
+    }
+
+    /// A terminal takes a count of 0 for 1.
+    fn move_cursor(&self, count: usize, direction: char) -> io::Result<()> {
+        if count == 0 { Ok(()) } else { self.write_str(&format!("\x1b[{count}{direction}")) }
+    }
+}
+
+impl TermLike for BarTerminal {
+    fn width(&self) -> u16 {
+        Self::size().1
+    }
+
+    fn height(&self) -> u16 {
+        Self::size().0
+    }
+
+    fn move_cursor_up(&self, count: usize) -> io::Result<()> {
+        self.move_cursor(count, 'A')
+    }
+
+    fn move_cursor_down(&self, count: usize) -> io::Result<()> {
+        self.move_cursor(count, 'B')
+    }
+
+    fn move_cursor_right(&self, count: usize) -> io::Result<()> {
+        self.move_cursor(count, 'C')
+    }
+
+    fn move_cursor_left(&self, count: usize) -> io::Result<()> {
+        self.move_cursor(count, 'D')
+    }
+
+    fn write_line(&self, text: &str) -> io::Result<()> {
+        self.write_str(&format!("{text}\n"))
+    }
+
+    fn write_str(&self, text: &str) -> io::Result<()> {
+        self.unflushed.lock().unwrap_or_else(PoisonError::into_inner).push_str(text);
+        Ok(())
+    }
+
+    fn clear_line(&self) -> io::Result<()> {
+        self.write_str("\r\x1b[2K")
+    }
+
+    fn flush(&self) -> io::Result<()> {
+        output::to_stderr(&std::mem::take(&mut *self.unflushed.lock().unwrap_or_else(PoisonError::into_inner)));
+        Ok(())
     }
 }
 

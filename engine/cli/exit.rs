@@ -5,7 +5,7 @@ pub enum Exit {
     Ok,
     /// A finding of severity `fail`.
     Failed,
-    /// Bad usage, or an invalid plan or input file.
+    /// Bad usage, an invalid plan or input file, or output that cannot be written.
     Usage,
     /// Refused before starting.
     Refused,

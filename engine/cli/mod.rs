@@ -158,9 +158,26 @@ fn dispatch(command: Command) -> Outcome {
 
 /// Runs the `echolock` command on this process's arguments.
 pub fn main() -> ExitCode {
-    let exit = dispatch(Cli::parse().command).unwrap_or_else(|failure| {
+    use Command::{Grid, Host, Lab, Plan, Resume, Run, Selftest};
+
+    crate::base::sys::process::survive_file_size_limit();
+    let mut stdout = output::Stdout::Result;
+    let outcome = match (!crate::run::worker::is_reaper()).then(Cli::try_parse) {
+        None => child::reap(),
+        Some(Err(message)) => Ok(output::usage(&message)),
+        Some(Ok(Cli { command })) => {
+            if matches!(command, Plan(_) | Run(_) | Grid(_) | Resume(_)) {
+                stdout = output::Stdout::Summary;
+            }
+            if stdout == output::Stdout::Summary || matches!(command, Host | Selftest(_) | Lab(_)) {
+                output::never_block();
+            }
+            dispatch(command)
+        }
+    };
+    let exit = outcome.unwrap_or_else(|failure| {
         output::error(format_args!("{:#}", failure.error));
         failure.exit
     });
-    ExitCode::from(exit.code())
+    ExitCode::from(output::finish(exit, stdout).code())
 }

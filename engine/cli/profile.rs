@@ -102,7 +102,9 @@ fn write_starter(path: &Utf8Path) -> Outcome {
     if path.extension() != Some("cu") {
         return Err(Exit::Usage.because(format_args!("nvcc knows CUDA by its extension: name it {shown}.cu")));
     }
-    match File::create_new(path).and_then(|mut file| file.write_all(profile::STARTER.as_bytes())) {
+    let fill =
+        |mut file: File| file.write_all(profile::STARTER.as_bytes()).inspect_err(|_| _ = std::fs::remove_file(path));
+    match File::create_new(path).and_then(fill) {
         Ok(()) => output::line(&shown),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             return Err(Exit::Usage.because(format_args!("{shown} exists, and is left as it is; name another file")));

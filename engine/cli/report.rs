@@ -1,7 +1,7 @@
 //! `echolock report`: prints a report of one run, or of several side by side.
 
-use std::fs;
 use std::sync::Arc;
+use std::{fs, io};
 
 use camino::{Utf8Path, Utf8PathBuf};
 use rayon::prelude::*;
@@ -12,6 +12,9 @@ use crate::report::{self, Derived, Page, Plots, Template};
 use crate::results::analysis::Run;
 use crate::results::record::{self, Summary};
 use crate::results::store;
+
+/// The longest chain of links that Linux follows.
+const MOST_LINKS: usize = 40;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -133,18 +136,45 @@ pub(super) fn print_or_write(page: &Page, out: Option<&Utf8Path>) -> Result<(), 
         return Ok(());
     };
     let folder = out.with_file_name(plots_folder(out));
-    page.plots.iter().try_for_each(|(name, svg)| write(&folder.join(name), svg))?;
-    write(out, &format!("{text}\n"))
+    let plots = page.plots.iter().map(|(name, svg)| (folder.join(name), svg.as_str()));
+    let is_new_folder = !folder.exists();
+    write_all(plots.chain([(out.to_owned(), &*format!("{text}\n"))])).inspect_err(|_| {
+        if is_new_folder {
+            let _ = fs::remove_dir(&folder);
+        }
+    })
 }
 
-fn write(path: &Utf8Path, text: &str) -> Result<(), Failure> {
-    let failure = |cause| Exit::Usage.because(format_args!("cannot write {path}: {cause}"));
-    path.parent().map_or(Ok(()), fs::create_dir_all).map_err(failure)?;
-    // Replacing would put a file in the place of a link, a pipe or a device such as /dev/stdout.
-    match fs::symlink_metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
-        true => fs::write(path, text).map_err(failure),
-        false => store::replace_file(path, |file| file.write_all(text.as_bytes())).or_exit(Exit::Usage),
+/// Replaces no file until all are written, so that a full disk cannot leave an old page with new plots.
+fn write_all<'a>(files: impl IntoIterator<Item = (Utf8PathBuf, &'a str)>) -> Result<(), Failure> {
+    let mut replacements = Vec::new();
+    for (path, text) in files {
+        let failure = |cause| Exit::Usage.because(format_args!("cannot write {path}: {cause}"));
+        path.parent().map_or(Ok(()), fs::create_dir_all).map_err(failure)?;
+        match file_to_replace(&path) {
+            Some(file) => replacements
+                .push(store::Replacement::write(&file, |out| out.write_all(text.as_bytes())).or_exit(Exit::Usage)?),
+            None => match fs::write(&path, text) {
+                Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => return Err(failure(cause)),
+                _ => {}
+            },
+        }
     }
+    replacements.into_iter().try_for_each(store::Replacement::commit).or_exit(Exit::Usage)
+}
+
+/// Where `path` leads through any links. `None` for what must be written in place: a pipe, a device, or an open
+/// descriptor such as /dev/stdout.
+fn file_to_replace(path: &Utf8Path) -> Option<Utf8PathBuf> {
+    let mut path = path.to_owned();
+    for _ in 0..MOST_LINKS {
+        let Ok(target) = path.read_link_utf8() else {
+            return (path.is_file() || !path.exists()).then_some(path);
+        };
+        let folder = camino::absolute_utf8(&path).ok()?.parent()?.canonicalize_utf8().ok()?;
+        path = (!folder.starts_with("/proc")).then(|| folder.join(target))?;
+    }
+    None
 }
 
 fn copy_templates(folder: &Utf8Path) -> Outcome {
@@ -153,7 +183,7 @@ fn copy_templates(folder: &Utf8Path) -> Outcome {
         if fs::symlink_metadata(&path).is_ok() {
             output::warning(format_args!("{path} exists, and is left as it is"));
         } else {
-            write(&path, source)?;
+            write_all([(path.clone(), source)])?;
             output::line(path);
         }
     }

@@ -1,4 +1,4 @@
-//! The processes below this one, and the signals that this one was started with.
+//! The processes below this one, and how this one takes signals.
 
 use std::collections::HashMap;
 use std::fs;
@@ -13,6 +13,11 @@ pub struct Process {
 
 /// The children of this process, their children and so on. A zombie is listed too: its other threads may live.
 pub fn descendants() -> Vec<Process> {
+    descendants_of(rustix::process::getpid())
+}
+
+/// As [`descendants`], for another process.
+pub fn descendants_of(ancestor: Pid) -> Vec<Process> {
     let mut children: HashMap<i32, Vec<Process>> = HashMap::new();
     for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
         let numbered = entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
@@ -21,7 +26,7 @@ pub fn descendants() -> Vec<Process> {
             children.entry(parent).or_default().push(process);
         }
     }
-    let mut found = children.remove(&(std::process::id() as i32)).unwrap_or_default();
+    let mut found = children.remove(&ancestor.as_raw_pid()).unwrap_or_default();
     let mut next = 0;
     while let Some(process) = found.get(next) {
         found.extend(children.remove(&process.pid.as_raw_pid()).unwrap_or_default());
@@ -43,6 +48,12 @@ pub fn ignores(signal: i32) -> bool {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
     mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+}
+
+/// Makes a write past `ulimit -f` fail, as on a full disk, and not kill the process. SIGXFSZ gets a handler that does
+/// nothing, since a program that we start would inherit an ignored signal, but never a handler.
+pub fn survive_file_size_limit() {
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
 }
 
 #[cfg(test)]

@@ -5,15 +5,16 @@
 
 mod hosts;
 mod read;
+mod replace;
 mod write;
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io;
 
 use camino::{Utf8Path, Utf8PathBuf};
 
 pub use hosts::HostsDir;
 pub use read::{Records, catch_up, is_live, read_env, read_json, read_manifest, records};
+pub use replace::{Replacement, replace_file, write_json};
 pub use write::RunDir;
 
 /// The link, beside the runs, to the one that started last.
@@ -42,27 +43,4 @@ impl Error {
     fn io(action: &'static str, path: &Utf8Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action, path: path.to_owned(), cause }
     }
-}
-
-/// Replaces `path` with what `fill` writes. A reader sees the old file or the new, and a failure leaves the old.
-pub fn replace_file(path: &Utf8Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Error> {
-    let draft = path.with_file_name(format!(".{}.{}.tmp", path.file_name().unwrap_or_default(), std::process::id()));
-    let write = || {
-        let mut file = BufWriter::new(File::create(&draft)?);
-        fill(&mut file)?;
-        file.into_inner()?.sync_data()?;
-        fs::rename(&draft, path)
-    };
-    write().map_err(|cause| {
-        let _ = fs::remove_file(&draft);
-        Error::io("write", path)(cause)
-    })
-}
-
-/// [`replace_file`] with `value` as indented JSON.
-pub fn write_json(path: &Utf8Path, value: &impl serde::Serialize) -> Result<(), Error> {
-    replace_file(path, |file| {
-        serde_json::to_writer_pretty(&mut *file, value)?;
-        file.write_all(b"\n")
-    })
 }

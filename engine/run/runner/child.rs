@@ -7,8 +7,9 @@ use std::process::{self, ChildStdin, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
+use crate::base::sys::process::descendants_of;
 use crate::run::worker::{self, Message, ProcessExit, Task};
 
 /// A longer line is cut in pieces, so that a child cannot fill the supervisor's memory.
@@ -20,13 +21,15 @@ const BATCH_BYTES: u64 = 64 << 10;
 
 /// Dropping it ends the child and all its descendants, without waiting for them.
 pub struct Child {
-    keeper: process::Child,
+    reaper: process::Child,
     /// The keeper stops its worker when this closes.
     keeper_stdin: Option<ChildStdin>,
     stopped_at: Option<Instant>,
     records: Lines,
     printed: Lines,
     worker: Option<Pid>,
+    /// As the keeper or the reaper has reported it.
+    exit: Option<ProcessExit>,
     ended: bool,
 }
 
@@ -34,16 +37,16 @@ impl Child {
     pub fn spawn(task: &Task) -> io::Result<Self> {
         let mut line = serde_json::to_vec(task)?;
         line.push(b'\n');
-        let mut command = worker::own_binary(worker::KEEPER_COMMAND);
+        let mut command = worker::reaper_command();
         // In a group of its own, Ctrl-C reaches the supervisor alone.
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        let mut keeper = command.spawn()?;
-        let records = Lines::new(keeper.stdout.take().map(OwnedFd::from), RECORD_LIMIT)?;
-        let printed = Lines::new(keeper.stderr.take().map(OwnedFd::from), PRINTED_LIMIT)?;
-        let mut keeper_stdin = keeper.stdin.take();
+        let mut reaper = command.spawn()?;
+        let records = Lines::new(reaper.stdout.take().map(OwnedFd::from), RECORD_LIMIT)?;
+        let printed = Lines::new(reaper.stderr.take().map(OwnedFd::from), PRINTED_LIMIT)?;
+        let mut keeper_stdin = reaper.stdin.take();
         // A keeper that died before reading this shows up as an exit.
         let _ = keeper_stdin.as_mut().map(|keeper_stdin| keeper_stdin.write_all(&line));
-        Ok(Self { keeper, keeper_stdin, stopped_at: None, records, printed, worker: None, ended: false })
+        Ok(Self { reaper, keeper_stdin, stopped_at: None, records, printed, worker: None, exit: None, ended: false })
     }
 
     /// Asks for SIGTERM, a grace period and SIGKILL. [`Message::Exited`] follows in bounded time.
@@ -62,10 +65,9 @@ impl Child {
             return Vec::new();
         }
         let mut messages = Vec::new();
-        let mut exit = None;
         for line in self.records.take() {
             match serde_json::from_str(&line).unwrap_or(Message::Printed(line)) {
-                Message::Exited(reported) => exit = Some(reported),
+                Message::Exited(reported) => _ = self.exit.get_or_insert(reported),
                 message => {
                     if let Message::Started { pid } = message {
                         self.worker = Pid::from_raw(pid as i32);
@@ -74,12 +76,7 @@ impl Child {
                 }
             }
         }
-        let overdue = self.stopped_at.is_some_and(|at| at.elapsed() > worker::STOP_LIMIT + Duration::from_secs(5));
-        if exit.is_some() {
-            let _ = self.keeper.wait();
-        } else if self.records.pipe.is_none() || overdue {
-            exit = Some(self.without_keeper());
-        }
+        let exit = self.final_exit();
         messages.extend(self.printed.take().into_iter().map(Message::Printed));
         if let Some(exit) = exit {
             self.ended = true;
@@ -89,15 +86,36 @@ impl Child {
         messages
     }
 
-    /// The keeper was killed or is stuck, so its worker's group is ended from here.
-    fn without_keeper(&mut self) -> ProcessExit {
-        if let Some(worker) = self.worker {
-            let _ = kill_process_group(worker, Signal::KILL);
+    /// How the worker ended, once the reaper and the keeper have gone too, or can do no more.
+    fn final_exit(&mut self) -> Option<ProcessExit> {
+        let overdue = self.stopped_at.is_some_and(|at| at.elapsed() > worker::STOP_LIMIT + Duration::from_secs(5));
+        let has_survivors = self.exit.as_ref().is_some_and(|exit| !exit.survivors.is_empty());
+        let reaper_has_ended = matches!(self.reaper.try_wait(), Ok(Some(_)));
+        if self.records.pipe.is_some() && !overdue && !has_survivors {
+            if reaper_has_ended {
+                self.stop();
+            }
+            return None;
         }
-        let _ = self.keeper.kill();
-        let status = self.keeper.wait().ok();
-        let (code, signal) = status.map_or((None, None), |status| (status.code(), status.signal()));
-        ProcessExit { code, signal, survivors: Vec::new() }
+        if self.records.pipe.is_some() && !reaper_has_ended {
+            descendants_of(Pid::from_child(&self.reaper))
+                .iter()
+                .for_each(|left| _ = kill_process(left.pid, Signal::KILL));
+            let _ = self.reaper.kill();
+        }
+        let status = self.reaper.wait().ok();
+        match self.exit.take() {
+            Some(exit) if has_survivors || status.is_some_and(|status| status.success()) => Some(exit),
+            reported => {
+                // With neither of the two left, only the worker's own group can still be found.
+                if let Some(worker) = self.worker.filter(|_| reported.is_none()) {
+                    let _ = kill_process_group(worker, Signal::KILL);
+                }
+                let code = status.and_then(|status| status.code()).filter(|code| *code != 0);
+                let signal = status.and_then(|status| status.signal());
+                Some(ProcessExit { code, signal, of_keeper: true, survivors: Vec::new() })
+            }
+        }
     }
 }
 

@@ -1,10 +1,10 @@
 //! How a run is told to stop, and why one stops early.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{fmt, io};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use crate::base::model::{Finding, Severity};
 use crate::base::sys;
@@ -24,8 +24,6 @@ impl Stop {
                 signal_hook::flag::register_usize(signal, stop.0.clone(), signal as usize)?;
             }
         }
-        // A limit on file size then fails the write, as a full disk does, and does not kill the writer.
-        signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false)))?;
         Ok(stop)
     }
 

@@ -2,11 +2,13 @@
 //! choice or by dying, the keeper ends everything below itself.
 //!
 //! It is a subreaper, so a grandchild that calls `setsid` and loses its parent still descends from it.
+//!
+//! A keeper can be killed too, so above it stands a reaper: the same code, which ends what its keeper has left.
 
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{ChildStdin, Command, Stdio};
+use std::process::{ChildStdin, Command};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -29,7 +31,8 @@ const KILL_WAIT: Duration = Duration::from_secs(20);
 pub const STOP_LIMIT: Duration = GRACE.saturating_add(KILL_WAIT);
 
 pub struct Keeper {
-    worker: Pid,
+    /// The worker, or for a reaper the keeper.
+    child: Pid,
     /// Readable after any of our signals.
     wake: UnixStream,
     told_to_stop: Arc<AtomicBool>,
@@ -37,8 +40,8 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    /// Starts `worker` in a process group of its own, and gives its stdin.
-    pub fn start(mut worker: Command) -> io::Result<(Self, Option<ChildStdin>)> {
+    /// Starts `command` in a process group of its own, and gives its stdin if that is piped.
+    pub fn start(command: &mut Command) -> io::Result<(Self, Option<ChildStdin>)> {
         set_child_subreaper(Some(getpid()))?;
         let (wake, waker) = UnixStream::pair()?;
         wake.set_nonblocking(true)?;
@@ -50,9 +53,9 @@ impl Keeper {
             signal_hook::low_level::pipe::register(signal, waker.try_clone()?)?;
         }
         // `reap` waits for every child.
-        let mut child = worker.stdin(Stdio::piped()).process_group(0).spawn()?;
+        let mut child = command.process_group(0).spawn()?;
         Ok((
-            Self { worker: Pid::from_child(&child), wake, told_to_stop, exit: ProcessExit::default() },
+            Self { child: Pid::from_child(&child), wake, told_to_stop, exit: ProcessExit::default() },
             child.stdin.take(),
         ))
     }
@@ -70,10 +73,26 @@ impl Keeper {
         if self.reap() {
             // A stopped process acts on SIGTERM only once it runs again.
             signal_all(&[Signal::TERM, Signal::CONT]);
-            if !self.all_end_within(GRACE, &[]) && !self.all_end_within(KILL_WAIT, &[Signal::KILL]) {
-                let named = descendants().into_iter().map(|left| format!("{} (pid {})", left.name, left.pid));
-                self.exit.survivors = named.collect();
+            self.all_end_within(GRACE, &[]);
+        }
+        self.kill_all()
+    }
+
+    /// As a reaper: waits for the keeper to end, and kills what it has left. A request to stop is passed on to it.
+    pub fn outlast(mut self) -> ProcessExit {
+        while self.reap() && self.exit == ProcessExit::default() {
+            if self.told_to_stop.swap(false, Ordering::SeqCst) {
+                let _ = kill_process(self.child, Signal::TERM);
             }
+            let _ = poll(&mut [PollFd::new(&self.wake, PollFlags::IN)], None);
+        }
+        self.kill_all()
+    }
+
+    fn kill_all(mut self) -> ProcessExit {
+        if !self.all_end_within(KILL_WAIT, &[Signal::KILL]) {
+            let named = descendants().into_iter().map(|left| format!("{} (pid {})", left.name, left.pid));
+            self.exit.survivors = named.collect();
         }
         self.exit
     }
@@ -99,7 +118,7 @@ impl Keeper {
         let _ = self.wake.read(&mut [0; 256]);
         loop {
             match wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if pid == self.worker => {
+                Ok(Some((pid, status))) if pid == self.child => {
                     (self.exit.code, self.exit.signal) = (status.exit_status(), status.terminating_signal());
                 }
                 Ok(Some(_)) | Err(Errno::INTR) => {}

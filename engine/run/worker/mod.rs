@@ -1,16 +1,17 @@
 //! The child's side of a step. All that can hang or crash in a driver happens here, and never in the supervisor.
 //!
-//! A task takes two processes of this binary: a keeper, and below it the worker.
+//! A task takes three processes of this binary: a reaper, below it a keeper, and below that the worker.
 
 mod drop_caches;
 mod keeper;
 mod occupancy;
 mod protocol;
 
+use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use rustix::process::{Signal, set_parent_process_death_signal};
 
@@ -27,24 +28,41 @@ pub use protocol::{Message, ProcessExit, Task};
 pub const KEEPER_COMMAND: &str = "__keeper";
 pub const WORKER_COMMAND: &str = "__worker";
 
+/// A reaper's process name and whole command line. `pkill -9 echolock` must not match it, so that it is left to clean up.
+const REAPER_NAME: &CStr = c"step-reaper";
+
+/// This very binary, even if its file has since been replaced or removed.
+const OWN_BINARY: &str = "/proc/self/exe";
+
 /// A probe's `oom_score_adj`. Descendants inherit it and the kernel logs it with an OOM kill, so the supervisor can
 /// tell that a process which is already dead was a probe's.
 pub const PROBE_OOM_SCORE: u32 = 901;
 
-/// This very binary, even if its file has since been replaced or removed.
-pub fn own_binary(subcommand: &str) -> Command {
-    let mut command = Command::new("/proc/self/exe");
+fn own_binary(subcommand: &str) -> Command {
+    let mut command = Command::new(OWN_BINARY);
     command.arg0("echolock").arg(subcommand);
     command
+}
+
+/// The command that starts a task's processes. It takes the task on stdin.
+pub fn reaper_command() -> Command {
+    let mut command = Command::new(OWN_BINARY);
+    command.arg0(&*REAPER_NAME.to_string_lossy());
+    command
+}
+
+/// Whether this process was started by [`reaper_command`], and so must call [`reap`].
+pub fn is_reaper() -> bool {
+    std::env::args_os().next().is_some_and(|name| name.as_encoded_bytes() == REAPER_NAME.to_bytes())
 }
 
 /// The pipe to the supervisor.
 struct SupervisorPipe(File);
 
 impl SupervisorPipe {
-    fn open() -> io::Result<Self> {
+    fn open(process_name: &CStr) -> io::Result<Self> {
         // Started through /proc/self/exe, the process would otherwise be listed as `exe`.
-        let _ = rustix::thread::set_name(c"echolock");
+        let _ = rustix::thread::set_name(process_name);
         Ok(Self(rustix::io::fcntl_dupfd_cloexec(io::stdout(), 3)?.into()))
     }
 
@@ -65,11 +83,21 @@ fn read_task() -> io::Result<String> {
     Ok(task)
 }
 
+/// The main function of a reaper process. Its keeper inherits the supervisor's pipes, and reports unless it is killed.
+pub fn reap() -> io::Result<()> {
+    let mut supervisor = SupervisorPipe::open(REAPER_NAME)?;
+    let exit = keeper::Keeper::start(&mut own_binary(KEEPER_COMMAND))?.0.outlast();
+    if exit.code != Some(0) {
+        supervisor.send(&Message::Exited(ProcessExit { of_keeper: true, ..exit }));
+    }
+    Ok(())
+}
+
 /// The main function of a keeper process.
 pub fn keep() -> io::Result<()> {
-    let mut supervisor = SupervisorPipe::open()?;
+    let mut supervisor = SupervisorPipe::open(c"echolock")?;
     let task = read_task()?;
-    let (keeper, input) = keeper::Keeper::start(own_binary(WORKER_COMMAND))?;
+    let (keeper, input) = keeper::Keeper::start(own_binary(WORKER_COMMAND).stdin(Stdio::piped()))?;
     // If the worker dies before it has read its task, its exit says so.
     let _ = input.map(|mut input| input.write_all(task.as_bytes()));
     supervisor.send(&Message::Exited(keeper.keep()));
@@ -79,7 +107,7 @@ pub fn keep() -> io::Result<()> {
 /// The main function of a worker process.
 pub fn work() -> io::Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
-    let mut supervisor = SupervisorPipe::open()?;
+    let mut supervisor = SupervisorPipe::open(c"echolock")?;
     // From here on, what a driver prints to stdout goes to the log and cannot pass for a record.
     rustix::stdio::dup2_stdout(io::stderr())?;
     let task: Task = serde_json::from_str(&read_task()?)?;

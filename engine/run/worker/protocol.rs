@@ -55,12 +55,17 @@ pub enum Message {
 pub struct ProcessExit {
     pub code: Option<i32>,
     pub signal: Option<i32>,
+    /// The code or signal is that of its keeper or reaper, which ended first. The worker was then stopped.
+    pub of_keeper: bool,
     /// The processes that outlived SIGKILL, each as `name (pid N)`.
     pub survivors: Vec<String>,
 }
 
 impl fmt::Display for ProcessExit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.of_keeper {
+            f.write_str("was stopped because its keeper process ")?;
+        }
         match (self.code, self.signal) {
             (Some(code), _) => write!(f, "exited with {code}"),
             (_, Some(signal)) => match signal_hook::low_level::signal_name(signal) {

@@ -1,0 +1,56 @@
+//! Replaces a file whole. A reader sees the old file or the new, and a failure leaves the old and nothing else.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+
+use camino::{Utf8Path, Utf8PathBuf};
+
+use super::Error;
+
+/// A file's new content, written beside it under a temporary name. It is removed if it is dropped.
+pub struct Replacement {
+    path: Utf8PathBuf,
+    draft: Utf8PathBuf,
+}
+
+impl Replacement {
+    pub fn write(path: &Utf8Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<Self, Error> {
+        let name = format!(".{}.{}.tmp", path.file_name().unwrap_or_default(), std::process::id());
+        let replacement = Self { path: path.to_owned(), draft: path.with_file_name(name) };
+        let write = || {
+            let mut file = BufWriter::new(File::create(&replacement.draft)?);
+            if let Ok(old) = fs::metadata(path) {
+                // Some file systems have no permissions to keep.
+                let _ = file.get_ref().set_permissions(old.permissions());
+            }
+            fill(&mut file)?;
+            file.into_inner()?.sync_data()
+        };
+        write().map_err(Error::io("write", path))?;
+        Ok(replacement)
+    }
+
+    /// Puts it in the place of the old file.
+    pub fn commit(self) -> Result<(), Error> {
+        fs::rename(&self.draft, &self.path).map_err(Error::io("write", &self.path))
+    }
+}
+
+impl Drop for Replacement {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.draft);
+    }
+}
+
+/// Replaces `path` with what `fill` writes.
+pub fn replace_file(path: &Utf8Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Error> {
+    Replacement::write(path, fill)?.commit()
+}
+
+/// [`replace_file`] with `value` as indented JSON.
+pub fn write_json(path: &Utf8Path, value: &impl serde::Serialize) -> Result<(), Error> {
+    replace_file(path, |file| {
+        serde_json::to_writer_pretty(&mut *file, value)?;
+        file.write_all(b"\n")
+    })
+}
