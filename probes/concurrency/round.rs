@@ -116,6 +116,11 @@ impl Trial for ConcurrentLaunch<'_> {
         Ok(Timing { elapsed_ns, clock: Clock::Host })
     }
 
+    /// The wait that all members had, which [`wall_ns`] takes off.
+    fn queued_ns(&self, _: &dyn Device) -> f64 {
+        self.members.iter().map(|(harness, _)| harness.device().queued_ns()).reduce(f64::min).unwrap_or_default()
+    }
+
     fn check(&self, _: &dyn Device, nonce: u32) -> Result<Checked> {
         let mut rounds = self.rounds.borrow_mut();
         if let Some(round) = rounds.last_mut().filter(|it| it.end_ns - self.last_reading_ns.get() >= READING_GAP_NS) {

@@ -81,6 +81,11 @@ impl Trial for ColdRead<'_> {
     fn check(&self, _: &dyn Device, _: u32) -> Result<Checked> {
         self.checked.borrow().clone()
     }
+
+    /// An eviction comes before each launch, and takes as long as the disk likes.
+    fn is_continuous(&self) -> bool {
+        false
+    }
 }
 
 impl Phases<'_> {

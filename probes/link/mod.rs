@@ -65,11 +65,11 @@ static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         },
     ],
     metrics: vec![
-        MetricSpec::higher("slab_bandwidth", "GB/s", "`bandwidth` at the size of `slab`").headline(),
-        MetricSpec::higher("peak", "GB/s", "The best `bandwidth` of any size").headline(),
-        MetricSpec::higher("bandwidth", "GB/s", "Of transfers in a row; `both` counts both directions"),
-        MetricSpec::lower("fixed_cost", "µs", "What each transfer takes beside the time of its bytes"),
-        MetricSpec::lower("half_size", "KiB", "The size that reaches half of `peak`"),
+        MetricSpec::higher("slab_bandwidth", "GB/s", "`bandwidth` at the size of `slab`").headline().uneven(),
+        MetricSpec::higher("peak", "GB/s", "The best `bandwidth` of any size").headline().uneven(),
+        MetricSpec::higher("bandwidth", "GB/s", "Of transfers in a row; `both` counts both directions").uneven(),
+        MetricSpec::lower("fixed_cost", "µs", "What each transfer takes beside the time of its bytes").uneven(),
+        MetricSpec::lower("half_size", "KiB", "The size that reaches half of `peak`").uneven(),
         MetricSpec::lower("link_errors", "errors", "New in the link's counters, where sysfs has them"),
     ],
     case_keys: vec![
@@ -166,10 +166,15 @@ impl Measurements<'_> {
         let harness = self.harness;
         for (memory, direction) in MEMORIES.into_iter().flat_map(|memory| DIRECTIONS.map(|it| (memory, it))) {
             let (curve, case) = (self.curve((memory, direction)), way(memory, direction));
-            let from: Vec<_> = self.measured[&(memory, direction)].values().collect();
+            let by_size = &self.measured[&(memory, direction)];
+            let from: Vec<_> = by_size.values().collect();
+            if let Some(slab) = evidence.slab.and_then(|slab| by_size.get(&slab)) {
+                harness.restate("slab_bandwidth", &case, slab);
+            }
+            if let Some(best) = by_size.values().max_by(|a, b| a.median.total_cmp(&b.median)) {
+                harness.restate("peak", &case, best);
+            }
             let figures = [
-                ("slab_bandwidth", evidence.slab.and_then(|slab| curve.at(slab))),
-                ("peak", curve.peak()),
                 ("fixed_cost", curve.fixed_cost_ns().map(|ns| ns / 1e3)),
                 ("half_size", curve.half_size().map(|bytes| bytes / KIB as f64)),
             ];

@@ -129,4 +129,9 @@ impl Trial for HostTimed {
         let is_early = self.times.borrow().last().is_some_and(|times| times.work_ns < -times.error_ns);
         Ok(if is_early { checked.reporting(Err("its end is stamped before its submission")) } else { checked })
     }
+
+    /// Each launch is a latency of its own, and the host's clock has seen every wait in it.
+    fn is_continuous(&self) -> bool {
+        false
+    }
 }

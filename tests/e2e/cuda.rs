@@ -147,15 +147,16 @@ fn work_that_did_nothing_is_wrong_and_gives_no_number() {
     }
 }
 
-/// A pause keeps the device busy while the host queues the timed launch, which is all that lies between the events.
+/// A pause keeps the device busy while the host queues the timed launch, which is all that lies between the inner
+/// events. The outer ones tell how long the batch waited for its turn.
 #[test]
 fn poisoning_and_checking_lie_outside_the_timed_part() {
     let sandbox = with_stand_in();
     on(&sandbox, "h100", "", "run memory --backend cuda -- --size 64KiB --seconds 1ns --metrics write").exits(0);
     let log = sandbox.read("calls.log");
     let calls = log.lines().map(|line| line.strip_prefix("cuLaunchKernel ").unwrap_or(line).split(' ').next().unwrap());
-    let last_launch = "cuMemsetD32Async cuMemsetD32Async pause cuEventRecord write_1 cuEventRecord read_8 \
-                       cuStreamSynchronize cuMemcpyDtoHAsync_v2 cuStreamSynchronize cuMemFree_v2";
+    let last_launch = "pause cuEventRecord cuMemsetD32Async cuMemsetD32Async pause cuEventRecord write_1 cuEventRecord \
+                       read_8 cuEventRecord cuStreamSynchronize cuMemcpyDtoHAsync_v2 cuStreamSynchronize cuMemFree_v2";
     assert!(Vec::from_iter(calls).join(" ").contains(last_launch), "{log}");
 }
 

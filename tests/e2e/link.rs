@@ -14,6 +14,8 @@ fn the_slab_comes_first_and_every_size_goes_each_way_and_both_from_both_memories
     assert_eq!(sizes, [10004, 4096, 16384, 40960].map(|size| [size; 6]).concat());
     assert_eq!(bytes[..3], [40016.0, 40016.0, 80032.0]);
     assert_eq!((sandbox.medians("slab_bandwidth").len(), sandbox.medians("peak").len()), (6, 6));
+    let mut peaks = sandbox.records("measure").into_iter().filter(|it| it["name"] == "peak");
+    assert!(peaks.all(|it| it["series"]["sustained"].is_f64() && it["series"]["p99"].is_f64()));
     let report = sandbox.read("runs/latest/report.md");
     assert!(report.contains("plots/link-bandwidth-by-size.svg") && report.contains("10004 bytes"), "{report}");
 }

@@ -20,8 +20,26 @@ fn a_grid_sets_each_loaded_result_against_idle() {
     assert!(sandbox.run(line).exits(0).stdout.trim_end().ends_with("-memory-cpu-grid"));
     let results = &sandbox.summary()["results"];
     assert_eq!([&results[0]["condition"], &results[1]["condition"]], ["idle", "cpu30"]);
-    let ratio = results[1]["median"].as_f64().unwrap() / results[0]["median"].as_f64().unwrap();
+    let ratio = results[1]["sustained"].as_f64().unwrap() / results[0]["sustained"].as_f64().unwrap();
     assert!((results[1]["vs_idle"]["ratio"].as_f64().unwrap() / ratio - 1.0).abs() < 1e-3);
+}
+
+/// With one CPU the issuing thread does the work itself.
+#[test]
+fn a_series_on_one_shared_core_has_a_sustained_rate_and_a_tail() {
+    let sandbox = Sandbox::new();
+    let cpu = (0..).find(|cpu| rustix::thread::sched_getaffinity(None).unwrap().is_set(*cpu)).unwrap();
+    let grid = "grid memory --backend cpu --conditions idle,cpu100 -- size=1MiB seconds=5ms metrics=read,copy";
+    Ran::of(&mut sandbox.shell(&format!("exec taskset -c {cpu} \"$0\" {grid}"))).exits(0);
+    let series = sandbox.records("measure").into_iter().filter(|record| record["series"].is_object());
+    let figures = |record: serde_json::Value| {
+        ["min", "p99", "sustained", "max"].map(|key| record["series"][key].as_f64().unwrap())
+    };
+    let series = Vec::from_iter(series.map(figures));
+    assert_eq!(series.len(), 4);
+    for [min, p99, sustained, max] in series {
+        assert!((min..=max).contains(&p99) && (0.0..=max).contains(&sustained), "{min} {p99} {sustained} {max}");
+    }
 }
 
 #[test]

@@ -71,7 +71,6 @@ impl MetricSpec {
         Self { headline: true, ..self }
     }
 
-    #[allow(dead_code)]
     pub fn uneven(self) -> Self {
         Self { uneven: true, ..self }
     }

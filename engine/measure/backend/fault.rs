@@ -139,6 +139,10 @@ impl Device for Faulty {
         self.finished.take().map_or_else(|| self.inner.wait(), Ok)
     }
 
+    fn queued_ns(&self) -> f64 {
+        self.inner.queued_ns()
+    }
+
     fn write(&self, to: &Slice, bytes: &[u8]) -> Result<()> {
         self.inner.write(to, bytes)
     }

@@ -11,6 +11,7 @@ mod fault;
 mod kernel;
 mod launch;
 pub mod ptxas;
+mod queue_time;
 #[cfg(test)]
 mod tests;
 mod wgpu;
@@ -70,6 +71,11 @@ pub trait Device {
 
     /// Waits for the batch, and gives the time of its timed part.
     fn wait(&self) -> Result<Timing>;
+
+    /// How long its batches and reads have waited so far for a turn on the device, which no `Timing` includes.
+    fn queued_ns(&self) -> f64 {
+        0.0
+    }
 
     /// Overwrites a slice, while no batch is in flight.
     fn write(&self, to: &Slice, bytes: &[u8]) -> Result<()>;

@@ -16,7 +16,22 @@ pub enum Conversion {
     Reported,
 }
 
+/// How a value depends on the time that its launch took.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Scale {
+    Rate,
+    Time,
+}
+
 impl Conversion {
+    /// None for a reported value that is no time, such as a clock or an occupancy.
+    pub(super) fn scale(self, unit: &str) -> Option<Scale> {
+        match self {
+            Self::Bytes(_) | Self::Operations(_) => Some(Scale::Rate),
+            Self::TimeOfEach(_) | Self::Reported => units::convert(1.0, "ns", unit).map(|_| Scale::Time),
+        }
+    }
+
     pub(super) fn work(self) -> Option<f64> {
         match self {
             Self::Bytes(bytes) => Some(bytes as f64),

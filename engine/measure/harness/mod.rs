@@ -10,6 +10,7 @@ mod search;
 mod series;
 mod sizing;
 mod summary;
+mod sustained;
 #[cfg(test)]
 mod tests;
 mod trial;
@@ -173,6 +174,12 @@ impl<'a> Harness<'a> {
         let proof = from.iter().map(|measured| measured.proof).reduce(Option::and).flatten();
         self.emit_result(tags, self.measure_of(metric, tags, Some(value), proof));
         Ok(())
+    }
+
+    /// Records a series under a second metric of the same unit, such as the best of a sweep as its peak.
+    pub fn restate(&self, metric: &str, tags: &Case, measured: &Measured) {
+        let summary = self.measure_of(metric, tags, Some(measured.median), measured.proof);
+        self.emit_result(tags, Measure { series: Some(Box::new(measured.stats.clone())), ..summary });
     }
 
     /// Records a figure that the device or its maker states. If `key` is a metric, reports show the figure as its

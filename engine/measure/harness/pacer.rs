@@ -14,12 +14,15 @@ const SUDDEN_GAIN: f64 = 0.95;
 const IDLE_CLOCK_SHARE: f64 = 0.75;
 const FEWEST_LAUNCHES: usize = 3;
 const MOST_LAUNCHES: usize = 200_000;
+/// No series stops for precision before this. Processes take turns of a few milliseconds on a core or a GPU, and what is
+/// sustained must span many of them, however well the launches agree.
+const MANY_TURNS_NS: u64 = 200_000_000;
 /// A series may stop once its standard error is this share of its mean. Runs differ from each other by more than that.
 const PRECISE: f64 = 0.0005;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Budget {
-    /// Warms up, then measures for this many seconds. Past a third of them it stops once the mean is precise.
+    /// Warms up, then measures for this many seconds. Past a third of them and 0.2 s, it stops once the mean is precise.
     UpTo(f64),
     /// Warms up, then measures for all of this many seconds.
     Whole(f64),
@@ -121,7 +124,8 @@ impl Pacer {
         }
         self.counted.push(elapsed_ns);
         let spent_ns = now_ns - counting_ns;
-        let may_stop_early = closes && !matches!(self.budget, Budget::Whole(_)) && spent_ns >= budget_ns / 3;
+        let may_stop_early =
+            closes && !matches!(self.budget, Budget::Whole(_)) && spent_ns >= (budget_ns / 3).max(MANY_TURNS_NS);
         match self.counted.len() {
             FEWEST_LAUNCHES.. if spent_ns >= budget_ns => Pace::Done("budget"),
             MOST_LAUNCHES.. => Pace::Done("count"),
@@ -215,6 +219,12 @@ mod tests {
         assert_eq!(pace(Budget::UpTo(1.0), noisy, |_| Some(1.0)).1, "budget");
         assert_eq!(pace(Budget::Whole(1.0), |_| 1e6, |_| None), (vec![1e6; 1000], "budget"));
         assert_eq!(pace(Budget::Launches(2), |_| 1e6, |_| None), (vec![1e6; 2], "count"));
+    }
+
+    #[test]
+    fn launches_that_agree_still_span_many_turns() {
+        assert_eq!(pace(Budget::Warm(0.1), |_| 1e5, |_| None), (vec![1e5; 1000], "budget"));
+        assert!((2000..2500).contains(&pace(Budget::Warm(0.3), |_| 1e5, |_| None).0.len()));
     }
 
     #[test]

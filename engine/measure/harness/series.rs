@@ -3,6 +3,7 @@
 use super::oracle::Checks;
 use super::pacer::{Budget, Pace, Pacer};
 use super::summary::{TimedLaunch, summarise};
+use super::sustained::{CheckedLaunch, launch_and_check};
 use super::{Checked, Conversion, Harness, Measured, Result, Trial, Verified};
 use crate::base::model::Case;
 use crate::base::sys::now_ns;
@@ -46,12 +47,11 @@ impl Harness<'_> {
         pacer.known_clock_mhz = self.busy_clock_mhz.get().filter(|_| series.loaded);
         let (mut launches, mut checks) = (Vec::new(), Checks::default());
         loop {
-            let nonce = self.nonce();
-            let timing = trial.launch(self.device(), nonce)?;
-            let (end_ns, elapsed_ns) = (now_ns(), timing.elapsed_ns);
-            let checked = trial.check(self.device(), nonce);
+            let CheckedLaunch { timing, end_ns, checked, untimed } =
+                launch_and_check(trial, self.device(), self.nonce())?;
+            let elapsed_ns = timing.elapsed_ns;
             let value = series.conversion.value(elapsed_ns, checked.clone().unwrap_or(Checked::Unchecked), unit);
-            let launch = TimedLaunch { end_ns, elapsed_ns, value };
+            let launch = TimedLaunch { end_ns, elapsed_ns, work: 1.0, untimed, value };
             match checked {
                 Ok(checked) => checks.add(checked),
                 Err(stop) => {
@@ -76,7 +76,7 @@ impl Harness<'_> {
             }
         }
         self.record(series, &launches, checks.proof);
-        let measured = summarise(&launches, stats, checks.proof)?;
+        let measured = summarise(&launches, series.conversion.scale(unit), stats, checks.proof)?;
         self.record_summary(series, &measured, checks.launches);
         Ok(measured)
     }
@@ -87,8 +87,7 @@ impl Harness<'_> {
             let detail = format!("all {launches} launches matched the oracle");
             self.emit(Event::Check { name: self.label(series.metric, &series.tags), pass: true, detail });
         }
-        let summary = self.measure_of(series.metric, &series.tags, Some(measured.median), measured.proof);
-        self.emit_result(&series.tags, Measure { series: Some(Box::new(measured.stats.clone())), ..summary });
+        self.restate(series.metric, &series.tags, measured);
     }
 
     fn record(&self, series: &Series, launches: &[TimedLaunch], proof: Option<Verified>) {

@@ -77,7 +77,8 @@ fn one_launch_without_an_oracle_leaves_a_series_and_what_follows_from_it_unverif
                 harness.measure(&Series { budget: Budget::Launches(3), ..series }, &trial)
             };
             let measured = measured.unwrap();
-            assert_eq!(measured.median, 10.0);
+            assert_eq!((measured.median, measured.stats.p99), (10.0, Some(10.0)));
+            assert!(measured.stats.sustained.is_some_and(|sustained| sustained < 10.001));
             harness.derive("contention", &Case::new(), 1.0, &[&measured]).unwrap();
         });
         let verified = |event: &Event| if let Event::Measure(measure) = event { Some(measure.verified) } else { None };

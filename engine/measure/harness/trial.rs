@@ -53,6 +53,17 @@ pub trait Trial {
         Ok(Attempt { timing, checked: self.check(device, nonce)? })
     }
 
+    /// Whether its launches stand for work that runs without a break, so that a delay between two of them lowers what
+    /// is sustained. If not, the sustained value is their mean.
+    fn is_continuous(&self) -> bool {
+        true
+    }
+
+    /// [`Device::queued_ns`]. A trial that launches on other devices gives theirs.
+    fn queued_ns(&self, device: &dyn Device) -> f64 {
+        device.queued_ns()
+    }
+
     /// How long a launch took, for sizing the next. A trial whose kernel times itself gives that time instead.
     fn duration_ns(&self, attempt: &Attempt) -> f64 {
         attempt.timing.elapsed_ns

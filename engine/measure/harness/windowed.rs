@@ -3,7 +3,8 @@
 
 use super::oracle::Checks;
 use super::summary::{TimedLaunch, summarise};
-use super::{Attempt, Checked, Conversion, Harness, Measured, Result, Series, Trial};
+use super::sustained::{CheckedLaunch, Untimed, launch_and_check};
+use super::{Checked, Conversion, Harness, Measured, Result, Series, Trial};
 use crate::base::model::Case;
 use crate::base::stats::Thinned;
 use crate::base::sys::now_ns;
@@ -21,6 +22,7 @@ pub struct WindowedSeries<'a> {
     stride: u64,
     /// The work and the nanoseconds of the open window.
     open: (f64, f64),
+    untimed: Untimed,
     windows: Thinned<TimedLaunch>,
     checks: Checks,
     stats: SeriesStats,
@@ -40,6 +42,7 @@ impl<'a> Harness<'a> {
             conversion,
             stride: windows.div_ceil(RECORDED_WINDOWS).max(1),
             open: (0.0, 0.0),
+            untimed: Untimed::default(),
             windows: Thinned::new(KEPT_WINDOWS),
             checks: Checks::default(),
             stats: SeriesStats { start_ns: now_ns(), stopped_on: "budget".into(), loaded: true, ..Default::default() },
@@ -50,11 +53,15 @@ impl<'a> Harness<'a> {
 impl WindowedSeries<'_> {
     /// Launches and checks. Only work that passed, in a valid time, enters the window.
     pub fn launch(&mut self, trial: &dyn Trial, work: f64) -> Result<Timing> {
-        let Attempt { timing, checked } = trial.attempt(self.harness.device(), self.harness.nonce())?;
+        let CheckedLaunch { timing, checked, untimed, .. } =
+            launch_and_check(trial, self.harness.device(), self.harness.nonce())?;
+        let checked = checked?;
         self.checks.add(checked);
         self.stats.clock = timing.clock.name().into();
         if timing.elapsed_ns > 0.0 && !matches!(checked, Checked::Invalid(..)) {
             self.open = (self.open.0 + work, self.open.1 + timing.elapsed_ns);
+            self.untimed.own_ns += untimed.own_ns;
+            self.untimed.queued_ns += untimed.queued_ns;
         }
         Ok(timing)
     }
@@ -64,7 +71,8 @@ impl WindowedSeries<'_> {
         let (work, elapsed_ns) = std::mem::take(&mut self.open);
         let value =
             (self.conversion)(work).value(elapsed_ns, Checked::Unchecked, self.harness.unit(self.series.metric));
-        let window = TimedLaunch { end_ns: now_ns(), elapsed_ns, value: value.clone() };
+        let untimed = std::mem::take(&mut self.untimed);
+        let window = TimedLaunch { end_ns: now_ns(), elapsed_ns, work, untimed, value: value.clone() };
         if self.windows.seen().is_multiple_of(self.stride) {
             self.harness.record_one(
                 &self.series,
@@ -80,7 +88,8 @@ impl WindowedSeries<'_> {
 
     /// The statistics of the windows so far, each of which counts as a launch.
     pub fn so_far(&self) -> Result<Measured> {
-        summarise(self.windows.kept(), self.stats.clone(), self.checks.proof)
+        let scale = (self.conversion)(1.0).scale(self.harness.unit(self.series.metric));
+        summarise(self.windows.kept(), scale, self.stats.clone(), self.checks.proof)
     }
 
     /// Records the median of the windows as the result.

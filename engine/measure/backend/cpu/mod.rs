@@ -27,6 +27,15 @@ pub(super) fn start_threads() {
     let _ = builder.start_handler(pin).build_global();
 }
 
+/// With one CPU, makes the calling thread do the work itself. A pool's thread yields while it waits for work, and on a
+/// shared core each launch would thereby give a whole turn away.
+fn work_on_this_thread_if_alone() {
+    if rayon::current_num_threads() == 1 {
+        // It fails only if this thread is a pool's already. The thread cannot leave the pool, so that is never dropped.
+        std::mem::forget(rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build().ok());
+    }
+}
+
 pub(super) struct Cpu {
     info: DeviceInfo,
     in_flight: RefCell<Option<Receiver<Result<Timing>>>>,
@@ -34,6 +43,7 @@ pub(super) struct Cpu {
 
 impl Cpu {
     pub(super) fn new(info: &DeviceInfo) -> Self {
+        work_on_this_thread_if_alone();
         Self { info: info.clone(), in_flight: RefCell::default() }
     }
 }
@@ -101,12 +111,17 @@ impl Device for Cpu {
 
     fn enqueue(&self, batch: Batch) -> Result<()> {
         let (done, in_flight) = channel();
-        rayon::spawn(move || {
+        let work = move || {
             let timing = run(&batch).map(|trip| Timing::on_host(trip.began_ns, trip.woke_ns));
             // Free the buffers before `wait` returns, so that the caller's next allocation does not add to them.
             drop(batch);
             let _ = done.send(timing);
-        });
+        };
+        if rayon::current_thread_index().is_some() {
+            work()
+        } else {
+            rayon::spawn(work)
+        }
         self.in_flight.replace(Some(in_flight));
         Ok(())
     }

@@ -21,7 +21,7 @@ impl Cuda {
     /// event, and the main one then waits for the second, so the timing covers both.
     pub(super) fn issue_on_two_streams(&self, timed: &[Op]) -> Result<()> {
         let (queued, streams) = (copies_by_queue(timed)?, [&*self.stream, &*self.second_stream]);
-        self.second_stream.wait(&self.start)?;
+        self.second_stream.wait(&self.timed.start)?;
         let issued = if timed.iter().any(Op::is_staged) {
             // A copy of pageable memory blocks the calling thread.
             on_two_threads(|stream| {

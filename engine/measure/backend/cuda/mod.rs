@@ -21,15 +21,19 @@ pub use calibration::CALIBRATE_CLOCK;
 pub(super) use identity::{all_hidden, devices};
 use memory::address;
 
+use super::queue_time::QueueTime;
 use super::{Batch, Buffer, Clock, Device, Error, Kernel, Language, Launch, Memory, Op, Result, Slice, Timing};
 use super::{ClockCalibration, FileMapping, KernelResources, PeerCopies, RoundTrips, WaitModes};
 use crate::base::model::DeviceInfo;
+use crate::base::sys::now_ns;
 
 /// Keeps the device busy while the host queues the timed work, so that the host's delay is not timed. It ends after a
 /// fixed time: a kernel that waited for a signal from the host would deadlock under lazy loading or
 /// `CUDA_LAUNCH_BLOCKING=1`.
 pub static PAUSE: LazyLock<Kernel> = LazyLock::new(|| Kernel::of_ptx("pause", vec![crate::ptx!("pause")]));
 const PAUSE_CYCLES: u32 = 80_000;
+/// A launch and a spinning wait take 10 µs on an H100, and a blocking wait 23.
+const ROUND_TRIP_ALLOWANCE_NS: f64 = 50e3;
 
 pub(super) struct Cuda {
     info: DeviceInfo,
@@ -40,11 +44,30 @@ pub(super) struct Cuda {
     context: Arc<CudaContext>,
     stream: Arc<CudaStream>,
     second_stream: Arc<CudaStream>,
+    /// Around the timed part of a batch, and around all of it.
+    timed: Events,
+    whole: Events,
+    queue_time: QueueTime,
+    modules: RefCell<modules::Modules>,
+    /// The batch that is running, held so that its buffers stay allocated, and when it was submitted.
+    in_flight: RefCell<Option<(Batch, u64)>>,
+}
+
+struct Events {
     start: CudaEvent,
     end: CudaEvent,
-    modules: RefCell<modules::Modules>,
-    /// The batch that is running, held so that its buffers stay allocated.
-    in_flight: RefCell<Option<Batch>>,
+}
+
+impl Events {
+    fn new(context: &Arc<CudaContext>) -> Result<Self> {
+        // cudarc's default flag turns timing off.
+        let event = || context.new_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
+        Ok(Self { start: event()?, end: event()? })
+    }
+
+    fn elapsed_ns(&self) -> Result<f64> {
+        Ok(f64::from(self.start.elapsed_ms(&self.end)?) * 1e6)
+    }
 }
 
 fn describe(result: CUresult) -> String {
@@ -70,14 +93,13 @@ impl Cuda {
         identity::load()?;
         let context = CudaContext::new(info.index)
             .map_err(|error| Error::Unavailable(format!("{} cannot be opened: {}", info.name, describe(error.0))))?;
-        // cudarc's default flag turns timing off.
-        let event = || context.new_event(Some(CUevent_flags::CU_EVENT_DEFAULT));
         Ok(Self {
             info: info.clone(),
             stream: context.new_stream()?,
             second_stream: context.new_stream()?,
-            start: event()?,
-            end: event()?,
+            timed: Events::new(&context)?,
+            whole: Events::new(&context)?,
+            queue_time: QueueTime::new(ROUND_TRIP_ALLOWANCE_NS),
             context,
             graph: RefCell::default(),
             shared_clocks: RefCell::default(),
@@ -105,7 +127,11 @@ impl Cuda {
     }
 
     fn issue_all(&self, batch: &Batch) -> Result<()> {
-        self.prepare_launches(&batch.timed)?;
+        if !batch.timed.is_empty() {
+            // An event that follows a kernel is sure to be stamped after this process's turn has begun.
+            self.launch(&Launch::linear(&PAUSE, 1, 1).with_work(0))?;
+            self.whole.start.record(&self.stream)?;
+        }
         batch.before.iter().try_for_each(|op| self.issue(op))?;
         if batch.timed.iter().any(Op::is_staged) {
             // The host does the staging, and would get a head start while the device is still busy.
@@ -113,13 +139,17 @@ impl Cuda {
         } else if !batch.timed.is_empty() {
             self.launch(&Launch::linear(&PAUSE, 1, 1).with_work(PAUSE_CYCLES))?;
         }
-        self.start.record(&self.stream)?;
+        self.timed.start.record(&self.stream)?;
         match batch.timed.iter().any(Op::is_concurrent) {
             true => self.issue_on_two_streams(&batch.timed)?,
             false => batch.timed.iter().try_for_each(|op| self.issue(op))?,
         }
-        self.end.record(&self.stream)?;
-        batch.after.iter().try_for_each(|op| self.issue(op))
+        self.timed.end.record(&self.stream)?;
+        batch.after.iter().try_for_each(|op| self.issue(op))?;
+        if !batch.timed.is_empty() {
+            self.whole.end.record(&self.stream)?;
+        }
+        Ok(())
     }
 }
 
@@ -152,16 +182,26 @@ impl Device for Cuda {
 
     fn enqueue(&self, batch: Batch) -> Result<()> {
         self.context.bind_to_thread()?;
+        self.prepare_launches(&batch.timed)?;
+        let submitted_ns = now_ns();
         // What was queued before a failure must end before its buffers are freed.
         self.issue_all(&batch).inspect_err(|_| _ = self.stream.synchronize())?;
-        self.in_flight.replace(Some(batch));
+        self.in_flight.replace(Some((batch, submitted_ns)));
         Ok(())
     }
 
     fn wait(&self) -> Result<Timing> {
+        let waiting_ns = now_ns();
         self.stream.synchronize()?;
-        self.in_flight.take();
-        Ok(Timing { elapsed_ns: f64::from(self.start.elapsed_ms(&self.end)?) * 1e6, clock: Clock::Device })
+        let woke_ns = now_ns();
+        if let Some((_, submitted_ns)) = self.in_flight.take().filter(|(batch, _)| !batch.timed.is_empty()) {
+            self.queue_time.add_batch([submitted_ns, waiting_ns, woke_ns], self.whole.elapsed_ns()?);
+        }
+        Ok(Timing { elapsed_ns: self.timed.elapsed_ns()?, clock: Clock::Device })
+    }
+
+    fn queued_ns(&self) -> f64 {
+        self.queue_time.total_ns()
     }
 
     fn write(&self, to: &Slice, bytes: &[u8]) -> Result<()> {
@@ -183,11 +223,13 @@ impl Device for Cuda {
         }
         self.context.bind_to_thread()?;
         let (mut words, stream) = (vec![0u32; from.bytes() as usize / 4], self.stream.cu_stream());
-        // SAFETY: both sides hold this many bytes, and the copy ends before this returns.
-        check("cuMemcpyDtoHAsync", unsafe {
-            sys::cuMemcpyDtoHAsync_v2(words.as_mut_ptr().cast(), address(from)?, from.bytes() as usize, stream)
+        self.queue_time.during_read(from.bytes(), || {
+            // SAFETY: both sides hold this many bytes, and the copy ends before this returns.
+            check("cuMemcpyDtoHAsync", unsafe {
+                sys::cuMemcpyDtoHAsync_v2(words.as_mut_ptr().cast(), address(from)?, from.bytes() as usize, stream)
+            })?;
+            self.stream.synchronize().map_err(Error::from)
         })?;
-        self.stream.synchronize()?;
         Ok(words)
     }
 

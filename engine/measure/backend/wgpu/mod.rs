@@ -22,6 +22,7 @@ use memory::raw;
 use timer::Timer;
 
 use super::batch::{copies_by_queue, on_two_threads};
+use super::queue_time::QueueTime;
 use super::{Batch, Buffer, Device, Error, Kernel, Language, Launch, Memory, Op, Result, Role, Shader, Slice, Timing};
 use super::{ClockCalibration, FileMapping, RoundTrips, Wait, WaitModes, Wgsl};
 use crate::base::model::DeviceInfo;
@@ -32,13 +33,19 @@ static FILL: LazyLock<Kernel> = LazyLock::new(|| {
     Kernel::of_shader("fill", Shader::Wgsl(Wgsl::built_in(&[include_str!("../../../../shaders/fill.wgsl")], "fill")))
 });
 
+/// A thread that sleeps through a long kernel wakes 174 µs after it on an H100.
+const ROUND_TRIP_ALLOWANCE_NS: f64 = 250e3;
+
 pub(super) struct Wgpu {
     info: DeviceInfo,
     stages: RefCell<Vec<Buffer>>,
     in_flight: RefCell<Option<InFlight>>,
     modules: RefCell<HashMap<Kernel, Rc<shaders::Module>>>,
     pipelines: RefCell<HashMap<pipelines::Key, wgpu::ComputePipeline>>,
+    /// Around the timed part of a batch, and around all of it.
     timer: Option<Timer>,
+    whole_timer: Option<Timer>,
+    queue_time: QueueTime,
     waiting: Cell<Wait>,
     extensions: extensions::Extensions,
     /// The first error that wgpu has reported. Without a handler it would panic.
@@ -51,6 +58,7 @@ struct InFlight {
     /// Held so that its buffers stay allocated.
     _batch: Batch,
     host_timing: Option<Timing>,
+    submitted_ns: u64,
 }
 
 fn failed(cause: impl std::fmt::Display) -> Error {
@@ -77,6 +85,8 @@ impl Wgpu {
             modules: RefCell::default(),
             pipelines: RefCell::default(),
             timer: Timer::new(&device, &queue),
+            whole_timer: Timer::new(&device, &queue),
+            queue_time: QueueTime::new(ROUND_TRIP_ALLOWANCE_NS),
             waiting: Cell::default(),
             extensions,
             error,
@@ -198,27 +208,38 @@ impl Device for Wgpu {
         let host_timing = match &self.timer {
             Some(timer) if !batch.timed.iter().any(|op| op.is_staged() || op.is_concurrent()) => {
                 let mut encoder = self.encoder();
+                self.whole_timer.iter().for_each(|whole| whole.start(&mut encoder));
                 self.encode(&mut encoder, &batch.before)?;
                 timer.start(&mut encoder);
                 self.encode(&mut encoder, &batch.timed)?;
                 timer.stop(&mut encoder);
                 self.encode(&mut encoder, &batch.after)?;
+                self.whole_timer.iter().for_each(|whole| whole.stop(&mut encoder));
                 self.send(encoder, batch.before.iter().chain(&batch.timed).chain(&batch.after))?;
                 None
             }
             _ => Some(self.run_timed_by_host(&batch)?),
         };
-        self.in_flight.replace(Some(InFlight { _batch: batch, host_timing }));
+        self.in_flight.replace(Some(InFlight { _batch: batch, host_timing, submitted_ns: now_ns() }));
         Ok(())
     }
 
     fn wait(&self) -> Result<Timing> {
+        let waiting_ns = now_ns();
         self.finish(None)?;
-        match (self.in_flight.take().map(|in_flight| in_flight.host_timing), &self.timer) {
-            (Some(Some(timing)), _) => Ok(timing),
-            (Some(None), Some(timer)) => timer.read(),
+        let woke_ns = now_ns();
+        match (self.in_flight.take(), &self.timer, &self.whole_timer) {
+            (Some(InFlight { host_timing: Some(timing), .. }), ..) => Ok(timing),
+            (Some(InFlight { submitted_ns, .. }), Some(timer), Some(whole)) => {
+                self.queue_time.add_batch([submitted_ns, waiting_ns, woke_ns], whole.read()?.elapsed_ns);
+                timer.read()
+            }
             _ => Err(failed("no batch is in flight")),
         }
+    }
+
+    fn queued_ns(&self) -> f64 {
+        self.queue_time.total_ns()
     }
 
     fn write(&self, to: &Slice, bytes: &[u8]) -> Result<()> {
@@ -230,7 +251,7 @@ impl Device for Wgpu {
             return Ok(from.words()?.to_vec());
         }
         let mut words = vec![0; from.bytes() as usize / 4];
-        self.download(from, &mut words)?;
+        self.queue_time.during_read(from.bytes(), || self.download(from, &mut words))?;
         Ok(words)
     }
 
