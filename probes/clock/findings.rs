@@ -6,6 +6,9 @@ use crate::base::units::format_number;
 /// The driver's figure is a setting or an average, and is right to about 1% at a steady clock.
 const DISAGREES: f64 = 0.03;
 const UNEVEN: f64 = 0.05;
+/// A healthy GPU lowers its clocks by some percent under load, sooner than the driver shows it and not alike in all its
+/// parts. Only a clock under this share of what it is set against is a warning.
+const FAR_UNDER: f64 = 0.85;
 
 /// One case, with every clock in MHz.
 #[derive(Debug, Clone, Default)]
@@ -23,6 +26,11 @@ pub struct Trace {
 }
 
 impl Trace {
+    /// An idle GPU may lower its clock as far as it likes.
+    fn severity(&self, share: f64) -> Severity {
+        if self.loaded && share < FAR_UNDER { Severity::Warn } else { Severity::Note }
+    }
+
     pub fn findings(&self) -> Vec<Finding> {
         let when = if self.loaded { "Under a memory load" } else { "When idle" };
         let runs = format!("{when} the SMs run at {} MHz", format_number(self.median));
@@ -42,7 +50,7 @@ impl Trace {
                  the counter may not count the core's cycles: compare a matrix rate with the board's usual one.",
                 format_number(driver)
             );
-            findings.push(Finding::new("clock_disagrees", Severity::Warn, message));
+            findings.push(Finding::new("clock_disagrees", self.severity(self.median / driver), message));
         }
         // Where the driver shows the low clock too, the run's own analysis tells of it, with the throttle reasons.
         let is_low = |clock: f64| self.default.is_some_and(|default| clock < LOW_CLOCK_SHARE * default);
@@ -59,7 +67,7 @@ impl Trace {
                 "{runs}, but SM {unit} at {}. A kernel ends with its slowest SM: check the cooling and the power supply.",
                 format_number(clock)
             );
-            findings.push(Finding::new("clock_uneven", Severity::Warn, message));
+            findings.push(Finding::new("clock_uneven", self.severity(clock / self.median), message));
         }
         findings
     }
@@ -85,6 +93,15 @@ mod tests {
         assert_eq!(kinds(&gb10(799.0, Some(2400.0))), ["clock_disagrees", "clock_stuck_low"]);
         assert!(kinds(&Trace { loaded: false, ..gb10(208.0, Some(208.0)) }).is_empty());
         assert_eq!(kinds(&Trace { slowest: Some((7, 1900.0)), ..gb10(2281.0, None) }), ["clock_uneven"]);
+    }
+
+    #[test]
+    fn only_a_clock_that_is_far_too_low_under_load_is_a_warning() {
+        let warns = |trace: Trace| trace.findings().iter().any(|finding| finding.severity == Severity::Warn);
+        assert!(!warns(Trace { slowest: Some((7, 2050.0)), ..gb10(2200.0, Some(2400.0)) }));
+        assert!(!warns(Trace { loaded: false, ..gb10(1200.0, Some(2400.0)) }));
+        assert!(warns(gb10(1950.0, Some(2400.0))));
+        assert!(warns(Trace { slowest: Some((7, 1900.0)), ..gb10(2281.0, None) }));
     }
 
     #[test]

@@ -47,7 +47,8 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         },
     ],
     metrics: vec![
-        MetricSpec::higher("sm_clock", "MHz", "Cycles over time: the median SM").headline(),
+        // A healthy clock moves with the load. `findings` judges its level.
+        MetricSpec::higher("sm_clock", "MHz", "Cycles over time: the median SM").headline().uneven(),
         MetricSpec::neutral("sm_clock_slowest", "MHz", "Of the SM with the lowest median"),
         MetricSpec::neutral("sm_clock_fastest", "MHz", "Of the SM with the highest median"),
         MetricSpec::neutral("driver_clock", "MHz", "What the driver reported during the trace"),

@@ -12,6 +12,8 @@ use crate::measure::harness::{Budget, Conversion, Harness, Measured, Result, Ser
 
 /// How far one device alone may be from `memory`'s `read`.
 const AGREEMENT: f64 = 0.02;
+/// A small size or a moving clock explains a lesser gap than this, which is only a note.
+const SERIOUS_GAP: f64 = 0.1;
 /// Distinct devices whose efficiency together is under this get a finding.
 const EFFICIENT: f64 = 0.9;
 
@@ -136,7 +138,8 @@ impl Scaling<'_> {
                 format_quantity(alone.median, "GB/s"),
                 format_quantity(read.median, "GB/s")
             );
-            let severity = if self.members[member].info().is_gpu() { Severity::Warn } else { Severity::Note };
+            let is_serious = self.members[member].info().is_gpu() && (ratio - 1.0).abs() > SERIOUS_GAP;
+            let severity = if is_serious { Severity::Warn } else { Severity::Note };
             self.harness.finding("baseline_differs", severity, message);
         }
         Ok(())

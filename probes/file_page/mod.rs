@@ -65,11 +65,14 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         },
     ],
     metrics: vec![
-        MetricSpec::higher("resident_sequential", "GB/s", "Every row in order, from the page cache").headline(),
-        MetricSpec::higher("resident_random", "GB/s", "Every row in random order, from the page cache"),
-        MetricSpec::lower("cold_row", "µs", "One random row from the disk, each after the last"),
-        MetricSpec::higher("cold_parallel", "GB/s", "Random rows from the disk, all asked for at once"),
-        MetricSpec::higher("resident_again", "GB/s", "Every row in order, once the host has read the file back"),
+        MetricSpec::higher("resident_sequential", "GB/s", "Every row in order, from the page cache")
+            .headline()
+            .uneven(),
+        MetricSpec::higher("resident_random", "GB/s", "Every row in random order, from the page cache").uneven(),
+        MetricSpec::lower("cold_row", "µs", "One random row from the disk, each after the last").uneven(),
+        MetricSpec::higher("cold_parallel", "GB/s", "Random rows from the disk, all asked for at once").uneven(),
+        MetricSpec::higher("resident_again", "GB/s", "Every row in order, once the host has read the file back")
+            .uneven(),
     ],
     case_keys: vec![("path".into(), Kind::Choice(&phases::PATHS))],
     needs,

@@ -83,6 +83,16 @@ fn large_transfers_that_fall_short_do_not_blame_the_engine() {
 }
 
 #[test]
+fn a_modest_host_gets_only_a_note_until_one_direction_collapses() {
+    let mut modest = evidence(&Machine::new(&card(GEN5)), 42.0, 3e3);
+    check(&modest, "link_short slab_not_the_cause pinning_matters", &["67% of", "as many do"]);
+    modest.d2h = Curve::of_model(28.0, 3e3, SLAB);
+    check(&modest, "link_short slab_not_the_cause pinning_matters", &["44% of"]);
+    modest.d2h = Curve::of_model(13.0, 3e3, SLAB);
+    check(&modest, "link_short! slab_not_the_cause pinning_matters", &["21% of"]);
+}
+
+#[test]
 fn the_narrowest_hop_counts_even_past_a_switch() {
     let narrow = ("8.0", 4);
     let hops = [("0x8086", narrow, narrow), ("0x1000", narrow, GEN5), ("0x1000", GEN5, GEN5), ("0x10de", GEN5, GEN5)];

@@ -8,6 +8,10 @@ use crate::results::record::{AerCounts, LinkRate, Pcie, PcieLink};
 
 /// The least share of its line rate that a healthy link delivers. After packet overhead it usually gives 80 to 88%.
 const HEALTHY: f64 = 0.7;
+/// A healthy but busy host gave 54% one way and 80% the other. With both directions under `FAULTY`, half the lanes would
+/// do as well. One direction alone must be under `FAULTY_ONE_WAY`.
+const FAULTY: f64 = 0.5;
+const FAULTY_ONE_WAY: f64 = 0.33;
 /// Below this size no transfer says what the link can do.
 const LARGE_BYTES: u64 = 64 * MIB;
 /// Shares of the peak rate. A slab that reaches `CEILING` is as fast as any size, and one under `STALLED` gets a
@@ -150,7 +154,7 @@ impl Evidence {
         };
         let share = h2d.min(d2h) / line_rate(trained);
         let evidence = format!(
-            "{reach}, the lesser being {:.0}% of the {} of {trained}; a healthy link gives 80 to 88%",
+            "{reach}, the lesser being {:.0}% of the {} of {trained}; the best hosts give 80 to 88%",
             share * 100.0,
             rate(line_rate(trained))
         );
@@ -160,6 +164,10 @@ impl Evidence {
         }
         if self.h2d.0.last()?.0 < LARGE_BYTES {
             return unjudged(format!("none was as large as {}", format_bytes(LARGE_BYTES)));
+        }
+        if h2d.max(d2h) / line_rate(trained) >= FAULTY && share >= FAULTY_ONE_WAY {
+            let message = format!("The host holds the link back, as many do: {evidence}.{}", self.iommu_advice());
+            return Some(Finding::new("link_short", Severity::Note, message));
         }
         let message = format!(
             "Even large transfers fall short of the trained link: {evidence}. Look at the host: its memory's speed and \
@@ -218,10 +226,9 @@ impl Evidence {
             rate(pageable)
         );
         let (kind, message) = match pinned / pageable {
-            gain @ PINNING_MATTERS.. => (
-                "pinning_matters",
-                format!("Pinning matters, by {gain:.1}×: {evidence}. WindowedSeries from pinned buffers."),
-            ),
+            gain @ PINNING_MATTERS.. => {
+                ("pinning_matters", format!("Pinning matters, by {gain:.1}×: {evidence}. Stream from pinned buffers."))
+            }
             _ => ("pinning_does_not_matter", format!("Pinning does not matter: {evidence}.")),
         };
         Some(Finding::new(kind, Severity::Note, message))

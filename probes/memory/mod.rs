@@ -81,9 +81,10 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         MetricSpec::higher("read_unchecked", "GB/s", "`read` without its checksum, to price the check; unverified"),
         MetricSpec::higher("read_pinned", "GB/s", "A kernel reads pinned host memory"),
         MetricSpec::higher("read_pageable", "GB/s", "A kernel reads ordinary host memory"),
-        MetricSpec::higher("h2d_pinned", "GB/s", "The driver copies from pinned host memory").headline(),
+        // Transfers share the host's memory and its PCIe switches with whatever else the host does.
+        MetricSpec::higher("h2d_pinned", "GB/s", "The driver copies from pinned host memory").headline().uneven(),
         MetricSpec::higher("h2d_pageable", "GB/s", "The driver copies from ordinary host memory"),
-        MetricSpec::higher("d2h_pinned", "GB/s", "The driver copies to pinned host memory").headline(),
+        MetricSpec::higher("d2h_pinned", "GB/s", "The driver copies to pinned host memory").headline().uneven(),
         MetricSpec::higher("d2h_pageable", "GB/s", "The driver copies to ordinary host memory"),
         MetricSpec::higher("contention", "ratio", "`contention_gpu` over `contention_alone`"),
         MetricSpec::higher("contention_alone", "GB/s", "The GPU's read, just before the CPU's readers start"),

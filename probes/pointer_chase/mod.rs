@@ -10,7 +10,7 @@ mod walk;
 use std::sync::LazyLock;
 
 use super::{Probe, Run};
-use crate::base::model::{Backend, Kind, MetricSpec, ParamSpec, ProbeSpec};
+use crate::base::model::{Backend, Kind, MetricRole, MetricSpec, ParamSpec, ProbeSpec};
 
 const MEMORIES: [&str; 4] = ["device", "pinned", "pageable", "file"];
 const ORDERS: [&str; 2] = ["random", "sequential"];
@@ -80,18 +80,23 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         },
     ],
     metrics: vec![
+        // At the edge of a cache a launch hits or misses by turns, and the two halves of an H100's L2 differ.
         MetricSpec::lower("latency", "ns", "Of one dependent load, by `memory`, `order`, `size` and `stride`")
-            .headline(),
+            .headline()
+            .uneven(),
         MetricSpec::lower("latency_cycles", "cycles", "The same, by the SM's cycle counter"),
         MetricSpec::lower("level_latency", "ns", "Of each `level` of device memory: a plateau in the random curve")
-            .headline(),
+            .headline()
+            .role(MetricRole::PerLevel),
         MetricSpec::neutral(
             "cache_size",
             "MiB",
             "The largest size that is at most three quarters of the way from this `level` to the next",
         )
-        .headline(),
-        MetricSpec::lower("tlb_latency", "ns", "Of 8,192 cached lines in random order, spread over `size` at `stride`"),
+        .headline()
+        .role(MetricRole::PerLevel),
+        MetricSpec::lower("tlb_latency", "ns", "Of 8,192 cached lines in random order, spread over `size` at `stride`")
+            .uneven(),
         MetricSpec::neutral("tlb_reach", "MiB", "The widest span before `tlb_latency` rises by 15%"),
     ],
     case_keys: vec![

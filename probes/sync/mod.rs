@@ -62,9 +62,11 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
             "µs",
             "From the end of a `kernel` of that length to the host's waking, by `mode`",
         )
-        .headline(),
+        .headline()
+        .uneven(),
         MetricSpec::lower("launch", "µs", "From submitting an all but empty kernel to waking after it, by `mode`")
-            .headline(),
+            .headline()
+            .uneven(),
         MetricSpec::lower("submit", "µs", "The part of `launch` that the submitting call takes"),
         MetricSpec::lower("graph", "µs", "From submitting a chain of this many `nodes` to waking after it"),
         MetricSpec::lower("graph_submit", "µs", "The part of `graph` that the submitting call takes"),
