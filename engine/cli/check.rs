@@ -4,7 +4,7 @@ use camino::Utf8PathBuf;
 
 use super::exit::{Exit, Outcome};
 use super::output::{self, Format};
-use super::plan_args;
+use super::{nightly, plan_args};
 use crate::base::units::{counted, format_seconds, printable};
 use crate::plan::{self, Code, Diagnostics};
 use crate::report::Table;
@@ -52,7 +52,12 @@ pub fn run(args: Args) -> Outcome {
                     format!("{description} ({})", size(&checked)),
                 ]);
             }
-            Ok(checked) => drop(output::line(format_args!("{}: ok, {}", printable(file.as_str()), size(&checked)))),
+            Ok(checked) => {
+                output::line(format_args!("{}: ok, {}", printable(file.as_str()), size(&checked)));
+                for sentence in nightly::describe(&checked.plan) {
+                    output::line(format_args!("  {sentence}"));
+                }
+            }
             // Several plans may include one faulty file.
             Err(found) => diagnostics.extend(found.0.into_iter().filter(|diagnostic| seen.insert(diagnostic.clone()))),
         }

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::exit::{Exit, Outcome};
+use super::nightly;
 use crate::base::model::{Case, Needs, Params, Plan, Room, Step, StepKind};
 use crate::base::units::{counted, format_bytes, format_seconds, printable};
 use crate::plan::{self, Estimator};
@@ -86,6 +87,10 @@ impl<'a> Schedule<'a> {
         )
     }
 
+    fn notes(&self) -> Vec<String> {
+        [plan::caveats(self.plan, &self.total), nightly::describe(self.plan)].concat()
+    }
+
     fn text(&self, out: &mut impl Write) -> io::Result<()> {
         let description = self.plan.description.as_ref().map_or(String::new(), |text| format!(": {text}"));
         writeln!(out, "{}\n", printable(&format!("{}{description}", self.plan.name)))?;
@@ -107,7 +112,7 @@ impl<'a> Schedule<'a> {
             clock += seconds;
         }
         writeln!(out, "{}\n{}", table.text(), self.summary())?;
-        plan::caveats(self.plan, &self.total).iter().try_for_each(|note| writeln!(out, "{note}"))
+        self.notes().iter().try_for_each(|note| writeln!(out, "{note}"))
     }
 
     fn json_step(&self, step: &'a Step) -> Option<JsonStep<'a>> {
@@ -139,7 +144,7 @@ impl<'a> Schedule<'a> {
             peak_host_bytes: self.total.host_bytes,
             peak_device_bytes: self.total.device_bytes,
             peak_disk_bytes: self.total.disk_bytes,
-            notes: plan::caveats(self.plan, &self.total),
+            notes: self.notes(),
             steps: self.steps.iter().filter_map(|step| self.json_step(step)).collect(),
         };
         serde_json::to_writer_pretty(&mut *out, &json)?;

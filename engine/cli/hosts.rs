@@ -3,10 +3,12 @@
 use camino::Utf8PathBuf;
 
 use super::exit::{Exit, OrExit, Outcome};
-use super::{output, supervise};
+use super::nightly::Nightly;
+use super::output;
 use crate::base::units::{counted, printable};
 use crate::report::Table;
 use crate::results::record::{self, Host, HostStatus};
+use crate::run::notify::Ending;
 use crate::run::remote::{Finished, Notice, Observer, Target};
 use crate::run::runner::{Error, Stop};
 
@@ -57,12 +59,14 @@ fn status(host: &Host) -> String {
     format!("{}{}", host.status, reason.unwrap_or_default())
 }
 
-pub fn supervise(run: impl FnOnce(&Stop, Observer) -> Result<Finished, Error>) -> Outcome {
+pub fn supervise(mut nightly: Nightly, run: impl FnOnce(&Stop, Observer) -> Result<Finished, Error>) -> Outcome {
     let stop = Stop::on_signals().or_exit(Exit::Unavailable)?;
+    nightly.begin(&stop);
     let mut show_output = true;
     let ended = run(&stop, &mut |notice| match notice {
         Notice::Started { hosts: 0, .. } => output::progress("note: no host is left to run"),
         Notice::Started { dir, hosts } => {
+            nightly.started(dir);
             show_output = hosts <= MAX_HOSTS_WITH_OUTPUT;
             output::progress(format_args!("{}, into {}", counted(hosts, "host"), printable(dir.as_str())));
         }
@@ -73,7 +77,10 @@ pub fn supervise(run: impl FnOnce(&Stop, Observer) -> Result<Finished, Error>) -
         Notice::Output { .. } => {}
         Notice::Warning(text) => output::warning(printable(text)),
     });
-    let Finished { dir, hosts } = ended.map_err(supervise::refusal)?;
+    let Finished { dir, hosts } = match ended {
+        Ok(finished) => finished,
+        Err(error) => return Err(nightly.refuse(error)),
+    };
 
     let table = Table::without_header(hosts.iter().map(|host| [printable(&host.name), status(host)]));
     table.text().lines().for_each(|line| _ = output::line(line));
@@ -90,10 +97,13 @@ pub fn supervise(run: impl FnOnce(&Stop, Observer) -> Result<Finished, Error>) -
     }
     output::line(&dir);
     let all = |statuses: &[HostStatus]| hosts.iter().all(|host| statuses.contains(&host.status));
-    Ok(match stop.signal() {
+    let exit = match stop.signal() {
         Some(signal) if left > 0 => Exit::Signal(signal),
         _ if runs == 0 && all(&[HostStatus::Busy]) => Exit::Refused,
         _ if runs == 0 && all(&[HostStatus::Down, HostStatus::Unusable]) => Exit::Unavailable,
         _ => Exit::failed_if(!all(&[HostStatus::Ok])),
-    })
+    };
+    let refused = matches!(exit, Exit::Refused | Exit::Unavailable);
+    nightly.end(Some(Ending::of_fleet(dir, &hosts, refused, exit.code())), exit);
+    Ok(exit)
 }

@@ -23,12 +23,14 @@ mod kmsg;
 mod lab;
 mod machine;
 mod mcp;
+mod nightly;
 mod occupancy;
 mod output;
 mod plan;
 mod plan_args;
 mod probes;
 mod profile;
+mod prune;
 mod report;
 mod resume;
 mod run;
@@ -70,6 +72,8 @@ enum Command {
     Worker,
     #[command(name = crate::run::remote::HOST_COMMAND, hide = true)]
     Host,
+    #[command(name = crate::run::notify::EXEC_COMMAND, hide = true)]
+    Notify { request: String },
     /// Validate plans, or list the built-in ones
     Check(check::Args),
     /// Show what a change to a plan means
@@ -82,6 +86,8 @@ enum Command {
     Compare(compare::Args),
     /// Make a run's level the intended one, so that no earlier run is a baseline
     Accept(accept::Args),
+    /// Thin out and remove old runs, as a plan's keep does
+    Prune(prune::Args),
     /// Show each result over a folder of runs, and where it stepped
     History(history::Args),
     /// Name the odd ones out among hosts
@@ -129,6 +135,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Keeper => child::keep(),
         Command::Worker => child::work(),
         Command::Host => child::serve(),
+        Command::Notify { request } => nightly::exec(&request),
         Command::Check(args) => check::run(args),
         Command::Diff(args) => diff::run(args),
         Command::Init(args) => init::run(args),
@@ -137,6 +144,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Man => completions::man(),
         Command::Compare(args) => compare::run(args),
         Command::Accept(args) => accept::run(args),
+        Command::Prune(args) => prune::run(args),
         Command::History(args) => history::run(args),
         Command::Fleet(args) => fleet::run(args),
         Command::Selftest(args) => selftest::run(args),

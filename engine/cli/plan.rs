@@ -3,9 +3,11 @@
 use super::dry_run;
 use super::exit::Outcome;
 use super::hosts::HostArgs;
+use super::nightly::Nightly;
 use super::plan_args::PlanArgs;
 use super::supervise::NewRunArgs;
 use super::watch;
+use crate::run::notify::RunKind;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,9 +33,13 @@ pub fn run(args: Args) -> Outcome {
         return watch::plan(&args.plan, &args.new_run);
     }
     let plan = args.plan.load()?;
-    match (args.dry_run, args.hosts.target()) {
-        (true, _) => dry_run::print(&plan, args.format.unwrap_or_default()),
-        (_, Some(target)) => args.new_run.run_on(target, plan, args.plan.any_board),
-        (_, None) => args.new_run.run(plan, None, args.plan.any_board),
+    if args.dry_run {
+        return dry_run::print(&plan, args.format.unwrap_or_default());
+    }
+    let kind = if args.plan.only.is_empty() { RunKind::Whole } else { RunKind::Partial };
+    let nightly = Nightly::of_plan(&plan, &args.new_run.out, kind);
+    match args.hosts.target() {
+        Some(target) => args.new_run.run_on(target, plan, args.plan.any_board, nightly),
+        None => args.new_run.run_here(plan, None, args.plan.any_board, nightly),
     }
 }

@@ -4,6 +4,7 @@ use camino::Utf8PathBuf;
 
 use super::display::Display;
 use super::exit::{Exit, Failure, OrExit, Outcome};
+use super::nightly::Nightly;
 use super::{hosts, output};
 use crate::base::model::{Amount, Fault, Plan, WhenBusy};
 use crate::base::units;
@@ -11,8 +12,9 @@ use crate::measure::host::Root;
 use crate::report;
 use crate::results::record::HostFlags;
 use crate::results::store;
+use crate::run::notify::Ending;
 use crate::run::remote::{self, Target};
-use crate::run::runner::{self, Error, Finished, NewRun, Observer, Options, Stop, StopReason};
+use crate::run::runner::{self, Error, Finished, NewRun, Notice, Observer, Options, Stop, StopReason};
 
 const HEADING: &str = "Safety and telemetry";
 
@@ -91,15 +93,20 @@ impl NewRunArgs {
         plan
     }
 
-    pub fn run_on(self, target: Target, plan: Plan, any_board: bool) -> Outcome {
+    pub fn run_on(self, target: Target, plan: Plan, any_board: bool, nightly: Nightly) -> Outcome {
         let (plan, flags) = (self.with_overrides(plan), self.supervise.for_hosts(any_board));
-        hosts::supervise(|stop, observer| remote::run(plan, flags, target, &self.out, stop, observer))
+        hosts::supervise(nightly, |stop, observer| remote::run(plan, flags, target, &self.out, stop, observer))
     }
 
+    /// Runs the plan on this machine, without its `notify` and `keep`.
     pub fn run(self, plan: Plan, condition: Option<String>, any_board: bool) -> Outcome {
+        self.run_here(plan, condition, any_board, Nightly::default())
+    }
+
+    pub fn run_here(self, plan: Plan, condition: Option<String>, any_board: bool, nightly: Nightly) -> Outcome {
         let plan = self.with_overrides(plan);
         let new = NewRun { out: self.out, condition, any_board };
-        self.supervise.supervise(|options, observer| runner::run(plan, &new, options, observer))
+        self.supervise.supervise(nightly, |options, observer| runner::run(plan, &new, options, observer))
     }
 }
 
@@ -109,7 +116,11 @@ impl SuperviseArgs {
         HostFlags { any_board, force, no_telemetry, kmsg, sysroot }
     }
 
-    pub fn supervise(self, run: impl FnOnce(&Options, Observer) -> Result<Finished, Error>) -> Outcome {
+    pub fn supervise(
+        self,
+        mut nightly: Nightly,
+        run: impl FnOnce(&Options, Observer) -> Result<Finished, Error>,
+    ) -> Outcome {
         let options = Options {
             root: Root::new(self.sysroot.as_deref().map(AsRef::as_ref)).or_exit(Exit::Usage)?,
             kmsg: self.kmsg,
@@ -118,12 +129,22 @@ impl SuperviseArgs {
             inject: self.inject.into_iter().collect(),
             stop: Stop::on_signals().or_exit(Exit::Unavailable)?,
         };
+        nightly.begin(&options.stop);
         let mut display = Display::default();
-        let ended = run(&options, &mut |notice| display.show(notice));
+        let ended = run(&options, &mut |notice| {
+            if let Notice::Started { dir, .. } = notice {
+                nightly.started(dir);
+            }
+            display.show(notice);
+        });
         drop(display);
         match ended {
-            Ok(finished) => Ok(print_result(finished)),
-            Err(error) => Err(refusal(error)),
+            Ok(finished) => {
+                let exit = print_result(&finished);
+                nightly.end(Some(Ending::of_run(&finished, exit.code())), exit);
+                Ok(exit)
+            }
+            Err(error) => Err(nightly.refuse(error)),
         }
     }
 }
@@ -133,7 +154,7 @@ pub fn refusal(error: Error) -> Failure {
     exit_for(&error).because(units::printable(&error.to_string()))
 }
 
-fn exit_for(error: &Error) -> Exit {
+pub fn exit_for(error: &Error) -> Exit {
     use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
     match error {
         Error::Refused(_) | Error::Store(store::Error::InUse(_)) => Exit::Refused,
@@ -148,19 +169,19 @@ fn exit_for(error: &Error) -> Exit {
     }
 }
 
-fn print_result(Finished { dir, stop_reason, summary }: Finished) -> Exit {
-    match &summary {
+fn print_result(Finished { dir, stop_reason, summary }: &Finished) -> Exit {
+    match summary {
         Ok(summary) => _ = output::line(report::short_form(summary)),
         Err(why) => {
             output::error(format_args!("{}; the records are kept for `echolock report`", units::printable(why)))
         }
     }
-    if let Some(stop_reason) = &stop_reason {
+    if let Some(stop_reason) = stop_reason {
         output::warning(units::printable(&format!("{stop_reason}; `echolock resume {dir}` runs the rest")));
     }
-    output::line(&dir);
+    output::line(dir);
     match stop_reason {
-        Some(StopReason::Signal(signal)) => Exit::Signal(signal),
-        _ => Exit::failed_if(stop_reason.is_some() || !summary.is_ok_and(|summary| !summary.failed())),
+        Some(StopReason::Signal(signal)) => Exit::Signal(*signal),
+        _ => Exit::failed_if(stop_reason.is_some() || !summary.as_ref().is_ok_and(|summary| !summary.failed())),
     }
 }

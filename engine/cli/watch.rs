@@ -34,7 +34,7 @@ pub fn each_save(mut once: impl FnMut(&mut Watch, &Stop) -> Outcome) -> Outcome 
     }
 }
 
-/// `plan --watch`: each save makes a run of its own.
+/// `plan --watch`: each save makes a run of its own. A plan that is being edited neither notifies nor prunes.
 pub fn plan(args: &PlanArgs, new_run: &NewRunArgs) -> Outcome {
     if !plan_file::locate(&args.file).or_exit(Exit::Usage)?.is_file() {
         return Err(Exit::Usage.because("--watch needs a plan in a file; `echolock init` writes one"));
@@ -43,6 +43,9 @@ pub fn plan(args: &PlanArgs, new_run: &NewRunArgs) -> Outcome {
     each_save(|watch, _| {
         let plan = args.load_through(&watch.loader())?;
         watch.add_programs(&plan);
+        if plan.notify.is_some() || plan.keep.is_some() {
+            output::progress("note: notify and keep do nothing under --watch");
+        }
         let exit = new_run.clone().run(plan, None, args.any_board)?;
         if let Ok(run) = report::read(&new_run.out.join(store::LATEST_LINK)) {
             last.iter().for_each(|last| _ = output::line(watch::changes(last, &run.summary)));

@@ -1,6 +1,6 @@
 //! A plan's gate: judges a finished run against the plan's earlier runs beside it, and stores the verdict with the run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use camino::{Utf8Path, Utf8PathBuf};
 
@@ -63,41 +63,81 @@ fn against(earlier: &[Round], new: &Round, gate: Gate) -> Option<Comparison> {
     compare(earlier, new, gate.threshold_pct / 100.0, true, &plan_changes).ok()
 }
 
-/// The paths of the runs among `rounds` without which the next run of some plan on some device would be judged
-/// otherwise: those that set a result's level, the last one that was accepted, and the latest. In a fleet, the path is
-/// that of one host's run.
-#[allow(dead_code)]
-pub fn needed_runs(rounds: &[Round], gate: Gate) -> BTreeSet<Utf8PathBuf> {
-    let lineage = |round: &Round| {
-        let devices = round.members.iter().filter(|_| !round.fleet).flat_map(|run| &run.summary.about.devices);
-        let devices: Vec<_> =
-            devices.map(|device| (device.backend, device.name.clone(), device.uuid.clone())).collect();
-        (round.plan().map(str::to_owned), round.fleet, devices)
+/// The runs without which a plan's next run would be judged otherwise. In a fleet, a path is that of one host's run.
+#[derive(Debug, Default)]
+pub struct NeededRuns {
+    /// Those that set some result's level, and the accepted ones.
+    pub baselines: BTreeSet<Utf8PathBuf>,
+    /// The latest ones, from whose summaries the gate learns the noise, and sees a slide or a lasting rise.
+    pub recent: BTreeSet<Utf8PathBuf>,
+}
+
+/// The least number of latest runs that are needed: more than a slide or a lasting rise takes to show.
+const RECENT_RUNS: usize = 10;
+/// A result needs its baselines until this many runs have gone without it, as after `--only` or `--set`.
+const RUNS_TO_RETIRE: usize = 30;
+
+/// `rounds` are those of one plan. As in [`judge`], each host and each device stands alone.
+pub fn needed_runs<'a>(rounds: impl Iterator<Item = &'a Round>, gate: Gate) -> NeededRuns {
+    let alone = |(round, run): (&Round, &Member)| {
+        let devices = run.summary.about.devices.iter().map(|it| (it.backend, it.name.clone(), it.uuid.clone()));
+        let (name, path, members) = (round.name.clone(), run.path.clone(), vec![run.clone()]);
+        let alone = Round { name, path, fleet: round.fleet, named: false, members, absent: Vec::new() };
+        ((round.fleet.then(|| run.host.clone()), devices.collect::<Vec<_>>()), alone)
     };
-    let mut needed = BTreeSet::new();
-    for (_, mut own) in grouped(rounds.iter().map(|round| (lineage(round), round.clone()))) {
+    let runs = rounds.flat_map(|round| round.members.iter().map(move |run| (round, run)));
+    let mut needed = NeededRuns::default();
+    for (_, mut own) in grouped(runs.map(alone)) {
         own.sort_by_cached_key(Round::started);
-        // The next run is stood in for by one with every result of the latest finished runs, under another id.
-        let is_finished = |run: &&Member| matches!(run.summary.status, RunStatus::Ok | RunStatus::Failed);
-        let finished = own.iter().rev().flat_map(|round| &round.members).filter(is_finished);
-        let hosts = grouped(finished.map(|run| (own[0].fleet.then_some(&run.host), run)));
-        let members = hosts.into_iter().map(|(_, runs)| {
-            needed.insert(runs[0].path.clone());
-            needed.extend(runs.iter().find(|run| run.accepted.is_some()).map(|run| run.path.clone()));
-            let results = grouped(runs.iter().take(10).flat_map(|run| &run.summary.results).map(|it| (it.key(), it)));
-            let results =
-                results.into_iter().filter_map(|(_, all)| all.into_iter().find(|it| it.median.is_some()).cloned());
-            let summary =
-                Summary { run_id: String::new(), started: None, results: results.collect(), ..runs[0].summary.clone() };
-            Member { host: runs[0].host.clone(), path: Utf8PathBuf::new(), summary, accepted: None }
-        });
-        let (name, path) = Default::default();
-        let next =
-            Round { name, path, fleet: own[0].fleet, named: true, members: members.collect(), absent: Vec::new() };
-        let earlier = baselines::choose(own, &next, OtherDevices::LeftOut);
-        needed.extend(against(&earlier, &next, gate).into_iter().flat_map(|comparison| comparison.references));
+        needed.baselines.extend(own.iter().filter(|run| run.is_accepted()).map(|run| run.path.clone()));
+        for next in next_runs(&own) {
+            needed.add(&baselines::choose(own.clone(), &next, OtherDevices::LeftOut), &next, gate);
+        }
     }
     needed
+}
+
+/// Stand-ins for the next run: the latest one under another id, and each before it that measured something else.
+fn next_runs(own: &[Round]) -> Vec<Round> {
+    let mut seen = HashSet::new();
+    let mut adds_a_result = |run: &Round| {
+        let known = seen.len();
+        let measured = run.members[0].summary.results.iter().filter(|result| result.median.is_some());
+        seen.extend(measured.map(|result| (result.key(), format!("{:?}", result.params))));
+        seen.len() > known
+    };
+    let stand_in = |run: &Round| {
+        let mut next = Round { name: String::new(), named: true, ..run.clone() };
+        let member = &mut next.members[0];
+        (member.summary.run_id, member.summary.started, member.accepted) = (String::new(), None, None);
+        next
+    };
+    let measured = own.iter().rev().filter(|run| run.members[0].summary.results.iter().any(|it| it.median.is_some()));
+    measured.take(RUNS_TO_RETIRE).filter(|run| adds_a_result(run)).map(stand_in).collect()
+}
+
+impl NeededRuns {
+    fn add(&mut self, earlier: &[Round], next: &Round, gate: Gate) {
+        let worse = |comparison: Comparison| {
+            let rows = comparison.comparisons.into_iter().filter(|row| row.verdict == Call::Worse);
+            rows.map(|row| row.subject.title).collect::<BTreeSet<_>>()
+        };
+        let Some(whole) = against(earlier, next, gate) else { return };
+        self.baselines.extend(whole.references.iter().cloned());
+        let worse_now = worse(whole);
+        // With fewer runs the noise is less well known, so a small regression may need more of them to stay red.
+        let stays_red = |first_recent: usize| {
+            let kept = earlier.iter().enumerate();
+            let kept = kept.filter(|(at, run)| *at >= first_recent || self.baselines.contains(&run.path));
+            let kept: Vec<Round> = kept.map(|(_, run)| run.clone()).collect();
+            against(&kept, next, gate).is_some_and(|thinner| worse(thinner).is_superset(&worse_now))
+        };
+        let mut count = RECENT_RUNS;
+        while count < earlier.len() && !worse_now.is_empty() && !stays_red(earlier.len() - count) {
+            count *= 2;
+        }
+        self.recent.extend(earlier.iter().rev().take(count).map(|run| run.path.clone()));
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -1,7 +1,9 @@
-//! Running a plan: loading it, the supervisor, its worker processes and loads, and other machines.
+//! Running a plan: loading it, the supervisor, its worker processes and loads, other machines, and what follows a run.
 
 pub mod load;
+pub mod notify;
 pub mod plan_file;
+pub mod prune;
 pub mod remote;
 pub mod runner;
 pub mod worker;

@@ -7,7 +7,9 @@ use anyhow::{Context, Error, Result, anyhow, bail};
 use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::base::boards;
-use crate::base::model::{Backend, Bound, Declared, DeviceInfo, DeviceSelector, Expectation, IDLE, Plan, Severity};
+use crate::base::model::{
+    Backend, Bound, Declared, DeviceInfo, DeviceSelector, Expectation, Gate, IDLE, Plan, Severity,
+};
 use crate::base::units::{format_quantity, printable};
 use crate::plan::{self, Disk, Loader, Options};
 use crate::report;
@@ -45,6 +47,7 @@ impl Draft {
         if device.is_gpu() && !(plan.board.is_some() && plan.fits(device)) {
             plan.board = Some(device.name.clone());
         }
+        plan.gate = plan.gate.or(device.is_gpu().then_some(Gate::DEFAULT));
         plan.entries.retain(|entry| entry.spec.backends.contains(&device.backend));
         for settings in plan.entries.iter_mut().map(|entry| &mut entry.settings) {
             (settings.backend, settings.repeats) = (device.backend, settings.repeats.max(ENOUGH_REPEATS));

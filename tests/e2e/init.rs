@@ -30,6 +30,7 @@ fn any_other_device_gets_what_is_known_of_it() {
     let card = machine("amd-card");
     card.run("init --sysroot root").exits(0).says("0 expectations");
     assert!(card.read("echolock.kdl").contains("backend \"wgpu\""));
+    assert!(!card.run("check echolock.kdl").exits(0).says("The gate fails").stdout.contains("keep"));
     Sandbox::new().run("init --backend cpu").exits(0).says("is not a GPU");
 }
 

@@ -1,7 +1,6 @@
 //! What a release promises: that old runs open, and that its completions, manual page and units work.
 
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Map, Value};
@@ -83,20 +82,22 @@ fn the_archive_holds_a_working_binary_and_a_manual_page_of_every_command() {
 }
 
 #[test]
-fn the_nightly_unit_thins_old_runs_and_removes_only_ancient_ones() {
-    let sandbox = with_old_run("20250101T030000Z-old");
-    let age = "cd runs; for name in 20250201T030000Z-new 20200101T030000Z-ancient 20250102T030000Z-crashed baseline; \
-               do cp -r *-old $name; done; rm *-crashed/summary.json; touch -d '40 days ago' *-old/* *-crashed/*; \
-               touch -d '3 years ago' *-ancient/summary.json *-ancient baseline/* baseline";
-    Ran::of(&mut sandbox.shell(age)).exits(0);
-    let unit = fs::read_to_string(Path::new(ROOT).join("packaging/echolock-nightly.service")).unwrap();
-    for line in unit.lines().filter_map(|line| line.strip_prefix("ExecStopPost=")) {
-        let mut words = line.split(' ').map(|word| word.trim_matches('"'));
-        let mut find = Command::new(words.next().unwrap());
-        Ran::of(find.args(words).env("PATH", "/usr/bin:/bin").current_dir(sandbox.path(""))).exits(0);
-    }
-    let whole = |name: &str| sandbox.path(format!("runs/{name}/probe.jsonl")).exists();
-    assert!(whole("20250201T030000Z-new") && whole("20250102T030000Z-crashed") && whole("baseline"));
-    assert!(!whole("20250101T030000Z-old") && !sandbox.path("runs/20200101T030000Z-ancient").exists());
-    sandbox.run("report runs/20250101T030000Z-old --format csv").says("triad");
+fn runs_of_the_first_release_are_pruned_also_after_its_unit_has_thinned_them() {
+    let sandbox = with_old_run("copy");
+    let id = sandbox.json("runs/copy/manifest.json")["run_id"].as_str().unwrap().to_owned();
+    let copy = |year: u32| {
+        let (name, then) = (format!("{year}{}", &id[4..]), &id[..4]);
+        let redate = format!("s/{id}/{name}/; s/\"started\": \"{then}/\"started\": \"{year}/");
+        Ran::of(&mut sandbox.shell(&format!("cp -r runs/copy runs/{name} && sed -i '{redate}' runs/{name}/*")))
+            .exits(0);
+        format!("runs/{name}")
+    };
+    let runs = [2018, 2019, 2020].map(copy);
+    Ran::of(&mut sandbox.shell(&format!("cd {} && rm -f *.jsonl manifest.json stderr.log", runs[0]))).exits(0);
+    let states = || String::from_iter(runs.iter().map(|run| sandbox.state_of(run)));
+    sandbox.run("prune runs --records 30d").exits(0);
+    assert_eq!(states(), "ttW");
+    sandbox.run(&format!("report {} --format csv", runs[1])).exits(0).says("triad");
+    sandbox.run("prune runs --runs 30d").exits(0);
+    assert_eq!((states().as_str(), sandbox.state_of("runs/copy")), ("--W", 'W'));
 }

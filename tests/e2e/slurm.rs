@@ -181,3 +181,21 @@ fn jobs_outlive_a_crash_here_and_one_that_is_pre_empted_or_drained_is_named_as_t
         assert_eq!([head.ran_on("n1"), head.ran_on("n2")], ["a b b c", "a b c"]);
     });
 }
+
+#[test]
+fn a_regression_fails_its_node_and_is_told_once() {
+    on_own_network(|| {
+        let cluster = Cluster::start();
+        let head = &cluster.head;
+        let serve = r#"run "sh" "-c" "cat rate-$(hostname)"; metric "rate" pattern="([0-9]+)" unit="tok/s";"#;
+        let top = "gate\nnotify { run \"./tell.sh\"; }\ndefaults backend=\"cpu\" repeats=2";
+        head.write("plan.kdl", format!("{top}\nprobe \"command\" {{ {serve} }}"));
+        head.program("tell.sh", crate::notify::TELL);
+        head.write("rate-n1", "100");
+        for (rate, code) in [("500", 0), ("400", 1)] {
+            head.write("rate-n2", rate);
+            head.run("plan plan.kdl --slurm").exits(code);
+        }
+        assert_eq!((head.host_statuses(), head.told()), ("ok failed".into(), "passed>failed:1".into()));
+    });
+}

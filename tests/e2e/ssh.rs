@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use rustix::process::Signal;
 
 use crate::lan::{Node, PATH, on_own_network, three_entries, user};
+use crate::notify::TELL;
 use crate::rig::until;
 use crate::sandbox::{CPU_LOCK_DIR, Ran, Sandbox};
 
@@ -228,5 +229,51 @@ fn a_bad_name_or_an_unknown_key_is_refused() {
         client.write("known", "");
         client.run(&format!("{PLAN} one")).exits(4).says("Host key verification failed").says("`ssh one`");
         assert_eq!(client.read("known"), "");
+    });
+}
+
+#[test]
+fn each_host_is_gated_by_its_own_runs_and_only_the_controller_notifies_and_prunes() {
+    on_own_network(|| {
+        let body = r#"gate
+            notify { run "./tell.sh"; }
+            probe "command" id="serve" {
+                run "sh" "-c" "cat rate-$(hostname)"
+                repeats 2
+                metric "rate" pattern="([0-9]+)" unit="tok/s"
+            }"#;
+        let client = client_with_plan(body);
+        client.program("tell.sh", TELL);
+        let night = |one: &str, two: &str, code| {
+            client.write("rate-one", one);
+            client.write("rate-two", two);
+            client.run(&format!("{PLAN} one,two")).exits(code).stdout.lines().last().unwrap().to_owned()
+        };
+        let _one = boot_with_echolock(&client, "one");
+        let two = boot_with_echolock(&client, "two");
+        let first = night("100", "500", 0);
+        let second = night("100", "400", 1);
+        assert_eq!((client.host_statuses(), client.told()), ("ok failed".into(), "passed>failed:1".into()));
+        assert!(client.read("text").contains("two: failed: Gate: regression in serve rate (-20.0%)"));
+        assert_eq!(client.json("runs/latest/two/manifest.json")["status"], "failed");
+
+        drop(two);
+        let third = night("100", "400", 1);
+        client.run("prune runs --records 1us").exits(0);
+        let states =
+            |dir: &str| String::from_iter(["one", "two"].map(|host| client.state_of(&format!("{dir}/{host}"))));
+        assert_eq!([&first, &second, &third].map(|dir| states(dir)), ["WW", "Wt", "W-"]);
+        let _two = boot_with_echolock(&client, "two");
+        client.run("resume runs/latest").exits(1).says("two: failed: Gate: regression");
+        assert_eq!(client.told(), "");
+        night("50", "400", 1);
+        assert!(client.told() == "failed>failed:1" && client.read("env").contains("FAILED_HOSTS=one,two\n"));
+
+        client.run("accept runs/latest").exits(0);
+        client.write("plan.kdl", client.read("plan.kdl") + "\nkeep runs=\"1us\"");
+        night("50", "400", 0);
+        assert_eq!(client.told(), "failed>passed:0");
+        assert_eq!([first, second, third].map(|dir| client.path(dir).exists()), [false; 3]);
+        client.run("history runs").exits(0);
     });
 }

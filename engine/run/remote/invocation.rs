@@ -10,7 +10,7 @@ use super::outcome::HostOutcome;
 use super::protocol::{AgentRequest, RUN_FILES, RunLocation};
 use crate::base::model::Plan;
 use crate::report;
-use crate::results::record::{self, Host, HostFlags, HostStatus, Hosts, Via};
+use crate::results::record::{self, Host, HostFlags, HostStatus, Hosts, Manifest, RunStatus, Summary, Via};
 use crate::results::store;
 use crate::run::runner::Resume;
 
@@ -63,12 +63,29 @@ impl Invocation {
     }
 
     /// Writes the reports of the host's run, and gives its outcome; `None` if no run has come back. The controller does
-    /// this, since only it has the files that a template includes.
+    /// this, since only it has the files that a template includes, and the earlier runs that the gate judges by.
     pub fn report(&self, host: &Host) -> Option<HostOutcome> {
         let dir = self.dir.join(&host.folder);
-        self.has_run(host).then(|| match report::finish(&dir) {
+        self.has_run(host).then(|| match self.finish(&dir) {
             Ok(summary) => HostOutcome::of_run(&dir, &summary),
             Err(error) => HostOutcome::new(HostStatus::Interrupted, error),
         })
+    }
+
+    fn finish(&self, dir: &Utf8Path) -> Result<Summary, store::Error> {
+        let mut manifest = store::read_manifest(dir, crate::probes::registry())?;
+        let save = |manifest: &Manifest| store::write_json(&dir.join(record::MANIFEST_FILE), manifest);
+        // An earlier build on the host drops the gate from the plan, and the run must not pass unjudged for that.
+        if manifest.plan.gate != self.plan.gate {
+            manifest.plan.gate = self.plan.gate;
+            save(&manifest)?;
+        }
+        let summary = report::finish(dir)?;
+        // A run that passed on its host may fail the gate here.
+        if summary.failed() && manifest.status == RunStatus::Ok {
+            save(&Manifest { status: RunStatus::Failed, ..manifest })?;
+            return report::finish(dir);
+        }
+        Ok(summary)
     }
 }

@@ -155,12 +155,13 @@ impl Connection<'_> {
             (exchange.join().unwrap_or(Ok(None)), code)
         });
         self.relay_stderr(&stderr_lines, &mut recent, 5 * POLL_INTERVAL);
-        self.invocation.report(self.host);
+        let of_records = self.invocation.report(self.host).filter(|outcome| outcome.status.is_finished());
 
         let (reached, request_sent) = (self.reached.load(SeqCst), self.request_sent.load(SeqCst));
         let recent = recent.text_or("it ended without a word");
         Ok(match (reported, code) {
-            (Ok(Some(outcome)), _) => outcome,
+            // Only the controller has the earlier runs, so only its outcome includes the gate's verdict.
+            (Ok(Some(outcome)), _) => of_records.filter(|_| outcome.status.is_finished()).unwrap_or(outcome),
             (Err(why), _) => HostOutcome::new(HostStatus::CutOff, why),
             _ if stop.signal().is_some() => HostOutcome::new(HostStatus::Interrupted, "the connection was closed"),
             (_, None) if !reached => HostOutcome::new(HostStatus::Down, "its login did not finish"),
