@@ -41,14 +41,17 @@ pub fn run(args: Args) -> Outcome {
     };
     let other_devices = if args.any_device { OtherDevices::Counted } else { OtherDevices::LastResort };
     let mut baselines = match &candidates[..] {
-        // One run against itself is only ever asked for on purpose.
-        [only] if only.named => candidates,
+        // One path against itself is only ever asked for on purpose.
+        [only] if only.named && only.is_at(new) => candidates,
         _ => baselines::choose(candidates, new, other_devices),
     };
     args.window.window().apply(&mut baselines);
     if baselines.is_empty() && !new.is_accepted() {
         let within = if args.window.is_given() { " within --since and --last" } else { "" };
-        let why = format!("nothing could be compared: there is no earlier run of the plan of {}{within}", args.new);
+        let why = format!(
+            "nothing could be compared: there is no earlier run of the plan of {}{within}, and a copy of it does not count",
+            args.new
+        );
         return Err(Exit::Failed.because(report::plain(&why)));
     }
     let comparison = compare(&baselines, new, args.threshold, args.any_device, &report::plan_changes)

@@ -151,9 +151,9 @@ pub fn schedule(plan: &Plan) -> Vec<Step> {
 /// One shortest cycle from each strongly connected group of entries, where `after[n]` lists those that entry `n` waits for.
 pub(super) fn cycles(after: &[Vec<usize>]) -> Vec<Vec<usize>> {
     let edges = after.iter().enumerate().flat_map(|(from, all)| all.iter().map(move |to| (from as u32, *to as u32)));
-    let knots = petgraph::algo::kosaraju_scc(&DiGraph::<(), ()>::from_edges(edges));
-    let cycle = |knot: Vec<NodeIndex>| {
-        let members: HashSet<_> = knot.iter().map(|node| node.index()).collect();
+    let components = petgraph::algo::kosaraju_scc(&DiGraph::<(), ()>::from_edges(edges));
+    let cycle = |component: Vec<NodeIndex>| {
+        let members: HashSet<_> = component.iter().map(|node| node.index()).collect();
         let start = *members.iter().min()?;
         let (mut came_from, mut queue) = (HashMap::new(), VecDeque::from([start]));
         while let Some(here) = queue.pop_front() {
@@ -172,5 +172,5 @@ pub(super) fn cycles(after: &[Vec<usize>]) -> Vec<Vec<usize>> {
         }
         None
     };
-    knots.into_iter().filter_map(cycle).collect()
+    components.into_iter().filter_map(cycle).collect()
 }

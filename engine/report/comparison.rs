@@ -17,8 +17,10 @@ use crate::results::store;
 const WORST_FIRST: [Call; 4] = [Call::Worse, Call::Undecided, Call::Better, Call::Same];
 /// From this many on, the results that one host lost for one reason share a row.
 const LOST_TOGETHER: usize = 6;
+/// How many odd baselines are named, the latest first.
+const MAX_ODD: usize = 5;
 
-/// What `diff` says of two runs' plans, less their cost. Nothing where either has no manifest of ours.
+/// The differences between two runs' plans, without their cost. Empty if either manifest cannot be read.
 pub fn plan_changes(old: &Member, new: &Member) -> Vec<Difference> {
     let read = |run: &Member| store::read_manifest(&run.path, probes::registry());
     let (Ok(old), Ok(new)) = (read(old), read(new)) else {
@@ -91,7 +93,7 @@ fn open_question(comparison: &Comparison) -> String {
     let mut rows = largest_first(comparison, Call::Undecided);
     rows.sort_by_key(|row| !row.looks_worse);
     let remedy = match rows.first().map(|row| (row.repeats_needed, row.margin_pct.and(row.drift_pct))) {
-        Some((Some(repeats), _)) => format!("{repeats} repeats would"),
+        Some((Some(repeats), _)) => format!("about {repeats} repeats should"),
         Some((None, Some(_))) => "more baselines may".into(),
         _ => "more repeats and baselines may".into(),
     };
@@ -150,10 +152,12 @@ pub fn comparison(comparison: &Comparison) -> Document {
     }
     if !comparison.odd.is_empty() {
         page.paragraph("Odd among the baselines, and left out where they are:");
-        page.list(comparison.odd.iter().rev().map(|odd| {
+        let lines = comparison.odd.iter().rev().take(MAX_ODD).map(|odd| {
             let host = odd.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
             format!("{}{host}: {} {}", odd.run, odd.title, signed(odd.change_pct))
-        }));
+        });
+        let more = comparison.odd.len().saturating_sub(MAX_ODD);
+        page.list(lines.chain((more > 0).then(|| format!("and {more} earlier, which --format json lists"))));
     }
     page.list(comparison.warnings.iter().map(|warning| format!("Warning: {warning}")));
 

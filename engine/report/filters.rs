@@ -132,7 +132,7 @@ fn select(state: &State, value: &Value, wanted: &Kwargs, keys: &CaseKeys, keep: 
     Ok(list(kept))
 }
 
-/// Those of the first screen, and with several runs, the same results of the others.
+/// Each run's headline results, and the matching results of the other runs.
 fn headlines(results: Vec<Shown>) -> Vec<Shown> {
     let of_run = |run: &[Shown]| {
         let plain: Vec<&RunResult> = run.iter().map(|result| &**result).collect();

@@ -73,6 +73,10 @@ pub fn history(history: &History, plotted: bool) -> Document {
     if let [first, .., last] = &history.runs[..] {
         page.paragraph(format!("From {} to {}.", first.run, last.run));
     }
+    page.list(history.runs.iter().filter_map(|run| {
+        let note = run.accepted.as_ref()?.note.as_ref().map(|note| format!(": {note}"));
+        Some(format!("{} was accepted{}", run.run, note.unwrap_or_default()))
+    }));
     events(&mut page, history);
     let mut room = MOST_PLOTS;
     for ((plan, device, backend), mut trends) in

@@ -62,7 +62,7 @@ pub fn finish(dir: &Utf8Path) -> Result<Summary, store::Error> {
         match gate::judge(dir, plan, gate, &run.summary) {
             Ok(()) => run = read(dir)?,
             Err(error) => {
-                let message = format!("The gate could not judge this run: {error}. \"echolock compare\" still can.");
+                let message = format!("The gate could not judge this run: {error}.");
                 derived::add_findings(&mut run.summary, vec![Finding::new("gate_failed", Severity::Warn, message)]);
             }
         }

@@ -57,6 +57,7 @@ fn a_lasting_drop_names_its_cause_and_is_red_until_it_is_cured_or_accepted() {
     compare(&sandbox, 14, "").exits(0).says("Accepted");
     compare(&sandbox, 15, "").exits(0);
     assert_eq!(baselines(&sandbox, 15, ""), json!([name(14)]));
+    sandbox.run("history runs").exits(0).says(&format!("{} was accepted: capped", name(14)));
     sandbox.run("accept runs").exits(2).says("several runs");
 }
 
@@ -84,7 +85,22 @@ fn other_plans_other_devices_and_copies_are_no_baselines() {
     assert_eq!(json["baselines"], json!([name(0), name(1)]));
     compare(&sandbox, 2, "").exits(1).says("no earlier run of the plan");
     compare(&sandbox, 3, "").exits(2).says("--any-device");
-    sandbox.run(&format!("compare runs/{} elsewhere", name(5))).exits(0).says("the new run itself");
+    sandbox.run(&format!("compare runs/{} elsewhere", name(5))).exits(1).says("a copy of it does not count");
+}
+
+#[test]
+fn a_folder_of_renamed_runs_is_no_fleet() {
+    let sandbox = Sandbox::new();
+    (1..=5).for_each(|day| {
+        night(&sandbox, &format!("kept/night{day}"), day, if day < 5 { 3000.0 } else { 2550.0 }, 10.0).save()
+    });
+    sandbox.run("compare kept kept/night5").exits(1).says("-15.0%").says("against night1, night2");
+}
+
+#[test]
+fn a_level_that_rests_on_one_run_names_it() {
+    let sandbox = nights([3300.0, 3000.0, 3000.0, 3000.0, 3000.0]);
+    compare(&sandbox, 4, "").exits(1).says(&format!("the level rests on {} alone", name(0)));
 }
 
 #[test]
@@ -109,6 +125,6 @@ fn what_is_not_known_is_said_with_what_would_decide_it() {
             .results("dram", &[("read", "GB/s", vec![read])])
             .save();
     }
-    let verdict = "Undecided: it is not known whether dram read (-64.0%) got worse; 3 repeats would decide it";
+    let verdict = "Undecided: it is not known whether dram read (-64.0%) got worse; about 3 repeats should decide it";
     sandbox.run("compare base new").exits(0).says(verdict);
 }

@@ -50,6 +50,14 @@ fn every_output_carries_the_verdict_until_the_new_level_is_accepted() {
     report("--format prometheus").says("run_gate_ok{plan=\"nightly\"} 0").says("verdict=\"regression\"} 1");
     sandbox.run("compare runs runs/latest --threshold 5%").exits(1).says("-50.0%");
 
+    sandbox.write("runs/latest/gate.json", "{");
+    report("").says("regression in serve rate");
+    std::fs::remove_file(sandbox.path("runs/latest/summary.json")).unwrap();
+    report("").says("**Failed**").says("verdict on this run is missing");
+
+    night(&sandbox, "--only other").exits(0);
+    sandbox.run("accept runs/latest").exits(0);
+    night(&sandbox, "--set rate=49").exits(1);
     sandbox.run("accept runs/latest").exits(0);
     report("").says("regression in serve rate");
     night(&sandbox, "--set rate=49").exits(0).says("no regression against 1 earlier run");

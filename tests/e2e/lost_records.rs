@@ -49,6 +49,15 @@ fn the_summary_stands_in_for_lost_records_and_is_kept() {
 }
 
 #[test]
+fn a_hole_in_the_records_is_a_loss_too() {
+    let sandbox = stored();
+    let records = sandbox.read("run/probe.jsonl");
+    let hole = |line: &str| if line.contains("\"measure\"") { "\0".repeat(line.len()) } else { line.to_owned() };
+    sandbox.write("run/probe.jsonl", records.split_inclusive('\n').map(hole).collect::<String>());
+    report(&sandbox).exits(0).says("fewer launches than it had");
+}
+
+#[test]
 fn without_a_summary_what_is_lost_is_not_vouched_for() {
     let without_summary = |lose: &dyn Fn(&Sandbox)| {
         let sandbox = stored();

@@ -106,29 +106,13 @@ pub fn choose(groups: &[Group], threshold: f64, own: f64, usual: f64) -> Baselin
     let medians: Vec<f64> = groups.iter().map(|group| group.median).collect();
     let deviation = if groups.len() < FEW_GROUPS { usual.clamp(own, 3.0 * own) } else { own };
     // The deviation of a few groups may be far too low, so the band is wider for them.
-    let band = threshold.max((4.0 + 12.0 / groups.len() as f64) * deviation);
+    let multiple = 4.0 + 12.0 / groups.len() as f64;
+    let band = threshold.max(multiple * deviation);
+    let mut replay = Replay::new(&medians, threshold, deviation, multiple);
+    (1..groups.len()).for_each(|at| replay.add(at));
+    replay.settle_doubtful();
+    let Replay { at_level, level, .. } = replay;
 
-    let level_of = |places: &[usize]| median(&places.iter().map(|at| medians[*at]).collect::<Vec<_>>()).unwrap_or(0.0);
-    let (mut at_level, mut level, mut higher) = (vec![0], medians[0], Vec::new());
-    for (at, value) in medians.iter().enumerate().skip(1) {
-        if value - level > band {
-            higher.push(at);
-        } else {
-            higher.clear();
-            at_level.extend((level - value <= band).then_some(at));
-        }
-        if higher.len() > at_level.len().min(GROUPS_TO_RISE - 1) {
-            // Of two groups that differ, the higher one may be odd itself.
-            let middle = level_of(&higher);
-            higher.retain(|at| (medians[*at] - middle).abs() <= band);
-            if higher.len() > 1 {
-                at_level = std::mem::take(&mut higher);
-            }
-        }
-        if at_level.len() <= LEVEL_GROUPS {
-            level = level_of(&at_level);
-        }
-    }
     // A level that was left behind by a rise is history, and not odd.
     let since = if at_level[0] < GROUPS_TO_RISE { 0 } else { at_level[0] };
     let steady: Vec<f64> =
@@ -144,17 +128,89 @@ pub fn choose(groups: &[Group], threshold: f64, own: f64, usual: f64) -> Baselin
     }
 }
 
+/// The groups so far, sorted by where they lie. Each list holds indices, in order.
+struct Replay<'a> {
+    medians: &'a [f64],
+    threshold: f64,
+    deviation: f64,
+    /// How many standard errors count as far.
+    multiple: f64,
+    level: f64,
+    at_level: Vec<usize>,
+    /// The latest groups in a row that lie far above the level.
+    higher: Vec<usize>,
+    /// The latest groups in a row that lie below the level, each by too little to be left out alone. They wait outside
+    /// the level, so that a small drop or a slide cannot pull it down one group at a time.
+    doubtful: Vec<usize>,
+}
+
+impl<'a> Replay<'a> {
+    fn new(medians: &'a [f64], threshold: f64, deviation: f64, multiple: f64) -> Self {
+        let (higher, doubtful) = Default::default();
+        Self { medians, threshold, deviation, multiple, level: medians[0], at_level: vec![0], higher, doubtful }
+    }
+
+    fn median_of(&self, places: &[usize]) -> f64 {
+        median(&places.iter().map(|at| self.medians[*at]).collect::<Vec<_>>()).unwrap_or(self.level)
+    }
+
+    fn add(&mut self, at: usize) {
+        let (above, band) = (self.medians[at] - self.level, self.threshold.max(self.multiple * self.deviation));
+        if above > band {
+            self.higher.push(at);
+            return self.rise(band);
+        }
+        self.higher.clear();
+        if -above <= self.threshold.max(self.deviation) {
+            self.settle_doubtful();
+            self.join(&[at]);
+        } else if -above <= band {
+            self.doubtful.push(at);
+        }
+    }
+
+    fn join(&mut self, places: &[usize]) {
+        let was_open = self.at_level.len() < LEVEL_GROUPS;
+        self.at_level.extend(places);
+        if was_open {
+            self.level = self.median_of(&self.at_level[..self.at_level.len().min(LEVEL_GROUPS)]);
+        }
+    }
+
+    /// The doubtful groups join the level, unless together they lie far below it.
+    fn settle_doubtful(&mut self) {
+        let doubtful = std::mem::take(&mut self.doubtful);
+        let error = self.deviation * (1.0 / doubtful.len() as f64 + 1.0 / self.at_level.len() as f64).sqrt();
+        if !doubtful.is_empty() && self.level - self.median_of(&doubtful) <= self.multiple * error {
+            self.join(&doubtful);
+        }
+    }
+
+    fn rise(&mut self, band: f64) {
+        if self.higher.len() > self.at_level.len().min(GROUPS_TO_RISE - 1) {
+            // One of the higher groups may be odd itself.
+            let middle = self.median_of(&self.higher);
+            self.higher.retain(|at| (self.medians[*at] - middle).abs() <= band);
+            if self.higher.len() > 1 {
+                (self.at_level, self.doubtful) = (std::mem::take(&mut self.higher), Vec::new());
+                self.level = self.median_of(&self.at_level);
+            }
+        }
+    }
+}
+
 /// The moves from each value to the next, scaled to have the variance of the values themselves.
 fn moves(values: &[f64]) -> Vec<f64> {
     values.windows(2).map(|pair| (pair[1] - pair[0]) / std::f64::consts::SQRT_2).collect()
 }
 
-/// From the groups at the level. Where most groups have left it, the moves between all of them tell more.
+/// Estimates the scatter from the groups at the level, or if most groups are off it, from the moves between all groups.
 fn scatter(steady: &[f64], all_moves: &[f64], band: f64) -> Option<Scatter> {
-    let small: Vec<f64> = all_moves.iter().copied().filter(|size| size.abs() <= band / 1.2).collect();
+    // A larger move is a step, or an odd group.
+    let small: Vec<f64> = all_moves.iter().copied().filter(|size| size.abs() <= band / 1.5).collect();
     // Neighbouring moves share a value, which costs a third of their degrees of freedom.
     let (freedom, of_moves) = (steady.len() as f64 - 1.0, (small.len() as f64 - 1.0) * 2.0 / 3.0);
-    if of_moves > freedom.max(2.0) {
+    if of_moves > freedom.max(0.5) {
         return Some(Scatter { variance: squares(&small) / (small.len() as f64 - 1.0), freedom: of_moves });
     }
     let own_moves = mean(&moves(steady).iter().map(|size| size * size).collect::<Vec<_>>())?;

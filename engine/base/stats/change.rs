@@ -85,19 +85,22 @@ struct Estimate<'a> {
     /// The variance of values within a group.
     within: Option<f64>,
     standard_error: Option<StandardError>,
+    /// The standard error that a new group with the usual scatter would have. Null until the drift is learnt.
+    usual_error: Option<f64>,
     learnt_drift: bool,
-    /// Whether its values, however they were dealt to the two sides, vary enough to cross the threshold.
+    /// Whether any split of its values into earlier and new ones could cross the threshold.
     can_cross: bool,
 }
 
 impl<'a> Estimate<'a> {
     fn of(groups: &'a Groups, baseline: Baseline) -> Self {
         let new = groups.new;
-        let steady: Vec<&Group> = baseline.at_level.iter().map(|at| &groups.earlier[*at]).collect();
+        let mut steady: Vec<&Group> = baseline.at_level.iter().map(|at| &groups.earlier[*at]).collect();
         let difference = new.median - baseline.level;
         let has_repeats = new.count > 1.0 || steady.iter().any(|group| group.count > 1.0);
         let learnt = baseline.scatter.filter(|it| it.freedom + 1.0 >= GROUPS_TO_LEARN_DRIFT as f64 || !has_repeats);
         let (tested, within, error, freedom, weight, scatter);
+        let mut usual_error = None;
         if let Some(between) = learnt {
             within =
                 typical_variance(groups.earlier.iter().rev().take(50)).or_else(|| typical_variance([&new].into_iter()));
@@ -110,7 +113,14 @@ impl<'a> Estimate<'a> {
             (tested, error, freedom) =
                 (new.centre - level.unwrap_or(0.0), (own.unwrap_or(usual) / weight).sqrt(), between.freedom);
             scatter = between.variance * freedom;
+            usual_error = Some((usual / weight).sqrt().max(MIN_ERROR));
         } else {
+            // One earlier group with wild values must not hide a drop from the others.
+            let typical = typical_variance(groups.earlier.iter().chain([&new])).unwrap_or(0.0);
+            let is_tame = |group: &&Group| group.squares <= 100.0 * typical * group.count;
+            if steady.iter().any(is_tame) {
+                steady.retain(is_tame);
+            }
             let (earlier, count) = (steady.len() as f64, steady.iter().map(|group| group.count).sum::<f64>());
             let means: Vec<f64> = steady.iter().map(|group| group.mean).collect();
             let old_squares = steady.iter().map(|group| group.squares).sum::<f64>();
@@ -125,6 +135,7 @@ impl<'a> Estimate<'a> {
         }
         Self {
             standard_error: (freedom > 0.0).then_some(StandardError { error: error.max(MIN_ERROR), freedom }),
+            usual_error,
             learnt_drift: learnt.is_some(),
             can_cross: scatter + weight * tested.powi(2) >= weight * groups.threshold.powi(2),
             groups,
@@ -144,10 +155,10 @@ impl<'a> Estimate<'a> {
         let Groups { earlier, new, .. } = self.groups;
         let latest = |count: usize| earlier[earlier.len() + 1 - count..].iter().chain([new]).map(|group| group.centre);
         let stayed_low = || {
-            let (count, own) = (self.baseline.low_streak + 1, self.standard_error.filter(|_| self.learnt_drift)?);
+            let (count, own) = (self.baseline.low_streak + 1, self.standard_error?);
             let drop = self.baseline.level - mean(&latest(count).collect::<Vec<_>>())?;
             let share = level_share(&self.baseline);
-            let error = own.error * ((1.0 / count as f64 + share) / (1.0 + share)).sqrt();
+            let error = self.usual_error? * ((1.0 / count as f64 + share) / (1.0 + share)).sqrt();
             // The new group must lie nearer to the low ones than to the level, or the drop may be over.
             (count > 2 && -self.difference > drop / 2.0 && StandardError { error, ..own }.shows(drop, risk))
                 .then_some(Pattern::StayedLow(count))
@@ -157,10 +168,10 @@ impl<'a> Estimate<'a> {
             let (slope, error) = slope(&latest(count).collect::<Vec<_>>());
             error.shows(-slope, risk).then_some(Pattern::Slid(count))
         };
-        slid().or_else(stayed_low)
+        stayed_low().or_else(slid)
     }
 
-    /// The size of group at which the call would be made, were the difference and the noise to stay as they are.
+    /// How many values a group needs for a call, at the present difference and noise.
     fn repeats_needed(&self, risk: f64) -> Option<u32> {
         let Some(within) = self.within else { return Some(3) };
         let (groups, threshold) = (self.baseline.reference.len() as f64, self.groups.threshold);
@@ -229,7 +240,9 @@ pub fn judge<'a>(quantities: &'a [Groups]) -> Vec<Change> {
             };
             let half_width = t_above(BOUND_RISK, own.freedom) * own.error;
             let is_past = difference.abs() - if well_known { own.error } else { half_width } > threshold;
-            pattern = (-difference > threshold + own.error / 2.0).then(|| estimate.pattern(risk / 4.0)).flatten();
+            pattern = (-difference > threshold + estimate.usual_error.unwrap_or(own.error) / 2.0)
+                .then(|| estimate.pattern(risk / 4.0))
+                .flatten();
             margin = Some(half_width);
             call = match difference {
                 _ if pattern.is_some() => Call::Worse,
@@ -279,6 +292,13 @@ mod tests {
     fn a_wild_repeat_cannot_make_a_result_the_same() {
         let change = check(&[&[100.0, 100.1, 99.9]], &[103.2, 103.1, 190.0]);
         assert_eq!(change.call, Call::Undecided);
+    }
+
+    #[test]
+    fn one_noisy_group_hides_no_drop() {
+        let (good, low): (&[f64], &[f64]) = (&[100.0, 100.1, 99.9], &[85.0, 85.1, 84.9]);
+        assert_eq!(check(&[good, good, &[60.0, 100.0, 140.0]], low).call, Call::Worse);
+        assert_eq!(check(&[[good; 10], [low; 10]].concat(), &[50.0, 85.0, 120.0]).call, Call::Worse);
     }
 
     #[test]

@@ -123,6 +123,29 @@ fn a_lasting_drop_stays_red_until_it_is_cured() {
 }
 
 #[test]
+fn a_drop_of_only_five_times_the_noise_does_not_become_the_level() {
+    let slide = |night: u32| 1.0 - 0.01 * f64::from(night.min(8));
+    let cases: [(f64, &dyn Fn(u32) -> f64); 3] = [
+        (0.01, &|night| if night < 7 { 1.0 } else { 0.95 }),
+        (0.03, &|night| if night < 4 { 1.0 } else { 0.85 }),
+        (0.01, &slide),
+    ];
+    for (nights, level) in cases {
+        let is_still_red = |seed: &usize| {
+            let mut board = Board::new(1, Noise { nights, ..BY_NIGHT }, *seed);
+            for night in 0..50 {
+                let measured = board.measure(level(night), 1.0);
+                board.keep(measured);
+            }
+            board.night(level(50))
+        };
+        let red = (0..100).filter(is_still_red).count();
+        eprintln!("{red}% are still red after 50 nights, with a noise of {nights} and a level of {}", level(50));
+        assert!(red >= 90);
+    }
+}
+
+#[test]
 fn a_slide_of_one_percent_a_night_is_red_by_eight_percent_and_stays_so() {
     for (noise, good_nights) in [(BY_REPEAT, 1), (BY_REPEAT, 5), (BY_REPEAT, 40), (BY_NIGHT, 20)] {
         let in_time = |seed: &usize| {

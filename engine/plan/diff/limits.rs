@@ -111,7 +111,7 @@ fn groups<'a>(entry: Option<&'a Entry>, spec: &ProbeSpec) -> BTreeMap<String, Gr
     groups
 }
 
-/// Whether any selected result is held to less than before, and whether any is held to more.
+/// Whether the limit of any selected result was loosened, and whether any was tightened.
 fn movement([old, new]: [Option<&Group>; 2], is_min: bool) -> (bool, bool) {
     let cases = [old, new].into_iter().flatten().flat_map(|group| group.partial.keys()).map(Some).chain([None]);
     let (mut looser, mut tighter) = (false, false);

@@ -33,7 +33,7 @@ impl Patterns {
     }
 }
 
-/// The program that `node` runs: in the `dir` of `placed`, or else in the folder of its own file.
+/// The program that `node` runs. Its working directory is the `dir` of `placed`, or else the folder of `node`'s file.
 pub(super) fn program(node: &Node, env: &[&Node], placed: &Node, reader: &mut Reader) -> Option<Program> {
     let no_nul =
         |text: &str| if text.contains('\0') { Err("a NUL cannot be passed on".into()) } else { Ok(text.to_owned()) };

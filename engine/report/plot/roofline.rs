@@ -24,7 +24,7 @@ pub fn rooflines(results: &[Shown]) -> Vec<Figure> {
         let bandwidth = reads.filter_map(|read| read.median).reduce(f64::max)?;
         let mut rates: Vec<&Shown> = here().filter(|it| number_format(it).is_some()).collect();
         let formats = unique(rates.iter().filter_map(|it| number_format(it)));
-        // What the device can keep up is the roof; a burst stands in only where nothing was sustained.
+        // A roof is the sustained rate, or the burst rate if there is none.
         let sustained = |it: &&Shown| it.is(CaseRole::Sustained);
         let all_bursts = !rates.iter().any(sustained);
         let roof = |format: String| {

@@ -9,7 +9,7 @@ use crate::base::model::{Case, CaseRole, DeviceInfo, MetricRole};
 use crate::results::record::{RunResult, Typical};
 
 pub fn is_compute(unit: &str) -> bool {
-    unit.ends_with("OPS")
+    unit.ends_with("OPS") && !unit.ends_with("IOPS")
 }
 
 /// Whether each key has this value in the result's case, or failing that, in its parameters.
@@ -44,8 +44,8 @@ pub fn attach(outline: &Outline, groups: &mut [Group]) {
     }
 }
 
-/// The most particular of the plan's figures. It is taken for the memory's, and so kept from a result in the cache,
-/// unless it selects that result or the entry measured nothing else that it could mean.
+/// The plan's most specific declared figure. It is assumed to describe DRAM, so a result in the cache gets it only if it
+/// selects that result, or if all of the metric's results are in the cache.
 fn planned(group: &Group, only_cache: bool) -> Option<(f64, String)> {
     let result = &group.result;
     let meant =

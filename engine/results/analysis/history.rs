@@ -13,9 +13,9 @@ use crate::base::lists::grouped;
 use crate::base::model::Verdict;
 use crate::base::stats::change::Call;
 use crate::base::stats::{level, median};
-use crate::results::record::{self, RunResult};
+use crate::results::record::{self, Acceptance, RunResult};
 
-/// The chance of showing a step anywhere in a history that has none. It fails no gate, so it may be bolder than one.
+/// The chance of showing a step anywhere in a history that has none. It can exceed the gate's, as a history fails nothing.
 const FALSE_STEP: f64 = 0.05;
 
 #[derive(Debug, Serialize)]
@@ -30,6 +30,7 @@ pub struct History {
 pub struct RunTime {
     pub run: String,
     pub started: Option<jiff::Timestamp>,
+    pub accepted: Option<Acceptance>,
 }
 
 /// One result of one plan on one model of device, and in a history of fleets, on one host.
@@ -159,6 +160,13 @@ pub fn history<'a>(
             steps: found.iter().zip(edges.windows(3)).map(step).collect(),
         });
     }
-    let runs = rounds.iter().map(|round| RunTime { run: round.name.clone(), started: round.started() }).collect();
+    let runs = rounds
+        .iter()
+        .map(|round| RunTime {
+            run: round.name.clone(),
+            started: round.started(),
+            accepted: round.members.iter().find_map(|run| run.accepted.clone()),
+        })
+        .collect();
     History { v: record::VERSION, runs, series }
 }

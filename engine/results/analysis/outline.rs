@@ -112,7 +112,7 @@ impl Outline {
         self.steps.iter().all(|step| step.status.is_some_and(|status| status != StepStatus::Incomplete))
     }
 
-    /// Holds the records that were read against the manifest. A step that ended there and not in them gives no number.
+    /// Holds the records that were read against the manifest. A step that has ended there, but has no `step_end` record, fails.
     pub fn mark_lost_steps(&mut self) {
         use StepStatus::{Ok, Unsupported, VerifyFailed};
         let is_lost =

@@ -6,7 +6,7 @@ use super::findings::RECORDS_MISSING;
 use super::outline::Outline;
 use super::python_import;
 use super::summary::{Run, Streams, Timeline, summarise};
-use crate::base::model::{Finding, Registry, Severity};
+use crate::base::model::{Finding, MetricRole, Registry, Severity};
 use crate::results::record::{self, GateRecord, KernelLogState, Manifest, RunStatus, Summary};
 use crate::results::store;
 
@@ -41,14 +41,24 @@ pub fn read(path: &Utf8Path, registry: &Registry) -> Result<Run, store::Error> {
     };
     outline.live = outline.status == RunStatus::Running && store::is_live(path);
     let mut run = summarise(outline, streams)?;
+    let earlier = whole().filter(|whole| whole.summary.run_id == run.summary.run_id);
+    if run.lost.is_empty() && earlier.as_ref().is_some_and(|whole| launches(&whole.summary) > launches(&run.summary)) {
+        run.lost.push(format!("{} has fewer launches than it had", record::PROBE_FILE));
+    }
     if !run.lost.is_empty() {
-        let Some(whole) = whole().filter(|whole| whole.summary.run_id == run.summary.run_id) else { return Ok(run) };
+        let Some(whole) = earlier else { return Ok(run) };
         let whole = Run { plan: run.plan, ..whole };
         return Ok(if has(record::PRUNED_FILE) { whole } else { in_place_of_records(whole, &run.lost) });
     }
     let about = &mut run.summary.about;
     [about.record_bytes, about.sample_bytes, about.kernel_bytes] = lengths;
     Ok(Run { dir: Some(path.to_owned()), ..run })
+}
+
+/// How many launches lie behind the results. Which of those by level count depends on the version that read them.
+fn launches(summary: &Summary) -> u64 {
+    let results = summary.results.iter().filter(|result| result.role() != Some(MetricRole::PerLevel));
+    results.fold(0, |sum, result| result.samples.saturating_add(sum))
 }
 
 /// Whether it is of a finished run of ours, and was made from all of that run's records.
@@ -79,11 +89,12 @@ fn open(
     let gate = manifest.plan.gate.and_then(|_| store::read_json::<GateRecord>(&dir.join(record::GATE_FILE)).ok());
     let mut outline = Outline::of(manifest);
     outline.env = store::read_json(&dir.join(record::ENV_FILE)).unwrap_or_default();
-    outline.gate = gate.filter(|gate| gate.record_bytes == lengths[0]);
 
     // The manifest tells how much of probe.jsonl there must be. For the other files only an earlier summary can.
     let earlier = whole().map(|run| run.summary);
     let about = earlier.as_ref().map(|summary| &summary.about);
+    let gate = gate.or_else(|| about?.gate.clone());
+    outline.gate = gate.filter(|gate| gate.record_bytes == lengths[0]);
     let expected = [about.and_then(|it| it.sample_bytes), about.and_then(|it| it.kernel_bytes)];
     for ((file, length), expected) in STREAMS.into_iter().zip(lengths).skip(1).zip(expected) {
         let fault = match length {

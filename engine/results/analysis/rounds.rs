@@ -91,6 +91,10 @@ impl Round {
         self.members.iter().filter_map(|member| member.summary.started).min().or_else(named)
     }
 
+    pub fn is_at(&self, other: &Self) -> bool {
+        resolved(&self.path) == resolved(&other.path)
+    }
+
     pub fn is_accepted(&self) -> bool {
         !self.members.is_empty() && self.members.iter().all(|member| member.accepted.is_some())
     }
@@ -250,8 +254,8 @@ impl Rounds {
     }
 }
 
-/// Gives the name by which a member is paired with those of other rounds. Without a fleet among the rounds there is
-/// none, since a container has a new one each time. With one, a lone run takes the name that a fleet has for its machine.
+/// Gives the name by which a run is paired with those of other rounds. Hosts are told apart only when a fleet is among
+/// the rounds, since a container has a new host name each time. A lone run then takes the name that a fleet has for it.
 pub fn pairing<'a>(rounds: &[&'a Round]) -> impl Fn(&Round, &Member) -> Option<String> + use<'a> {
     let fleets = || rounds.iter().filter(|round| round.fleet);
     let alias = |member: &'a Member| Some((member.summary.about.host.as_deref()?, member.host.as_str()));

@@ -6,7 +6,7 @@ use super::outline::{self, Outline};
 use super::series::Launch;
 use super::telemetry::{self, SensorValues};
 use super::{expect, figures, findings, kernel, probe_stream, results};
-use crate::base::model::{Plan, StepStatus};
+use crate::base::model::{Finding, Plan, Severity, StepStatus};
 use crate::base::stats;
 use crate::results::record::{self, About, RunStatus, StepCounts, StepOutcome, Summary, UnderLoad};
 use crate::results::store::{self, Records};
@@ -59,6 +59,8 @@ pub fn summarise(mut outline: Outline, streams: Streams) -> Result<Run, store::E
     found.extend(disagreements.iter().map(findings::levels_disagree));
     found.extend(findings::find(&outline, &mut groups, &telemetry, &kernel, damaged));
 
+    found.extend(unjudged(&outline, &found));
+
     let (results, launches) = groups.into_iter().map(results::Group::finish).unzip();
     let mut summary = Summary {
         v: record::VERSION,
@@ -81,6 +83,18 @@ pub fn summarise(mut outline: Outline, streams: Streams) -> Result<Run, store::E
     let timeline =
         Timeline { steps: spans(&outline), readings: telemetry.iter().map(|sensors| sensors.readings()).collect() };
     Ok(Run { dir: None, summary, plan: outline.plan, launches, timeline, lost: outline.lost })
+}
+
+/// A finished run whose gate left no verdict. If nothing else explains why its manifest says `failed`, the gate did.
+fn unjudged(outline: &Outline, found: &[Finding]) -> Option<Finding> {
+    outline
+        .plan
+        .as_ref()?
+        .gate
+        .filter(|_| outline.gate.is_none() && matches!(outline.status, RunStatus::Ok | RunStatus::Failed))?;
+    let failed = outline.status == RunStatus::Failed && found.iter().all(|finding| finding.severity != Severity::Fail);
+    let message = "The gate's verdict on this run is missing. \"echolock compare\" judges it against the earlier runs.";
+    Some(Finding::new("gate_missing", if failed { Severity::Fail } else { Severity::Warn }, message))
 }
 
 fn spans(outline: &Outline) -> Vec<StepSpan> {

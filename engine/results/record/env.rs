@@ -105,7 +105,7 @@ pub struct DeviceEnv {
     pub unavailable: BTreeMap<String, String>,
 }
 
-/// A GPU's way to the root complex, at one moment. An idle link trains down, so only a reading under load is a verdict.
+/// The PCIe links from a GPU to the root complex. An idle link slows down, so only a reading under load can be judged.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Pcie {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::{GateRecord, KernelLogState, RunStatus};
@@ -33,6 +34,15 @@ impl Summary {
     /// Whether a finding of severity `fail` makes the exit code 1.
     pub fn failed(&self) -> bool {
         self.findings.iter().any(|finding| finding.severity == Severity::Fail)
+    }
+
+    /// Each entry and metric that is unsupported in every case. A step that is unsupported as a whole names no case.
+    pub fn unsupported_metrics(&self) -> HashSet<(&String, &String)> {
+        let of = |unsupported: bool| {
+            let results = self.results.iter().filter(|result| (result.verdict == Verdict::Unsupported) == unsupported);
+            results.map(|result| (&result.entry, &result.metric)).collect::<HashSet<_>>()
+        };
+        &of(true) - &of(false)
     }
 
     /// Whether it failed for another cause than its gate.
@@ -109,7 +119,7 @@ pub struct RunResult {
     pub median: Option<f64>,
     /// The 95% interval over repeats; null with one.
     pub ci: Option<[f64; 2]>,
-    /// What held over wall time, and the slow tail: the median of each over the repeats. Null unless launches were timed.
+    /// The sustained value and the p99 of the launches, each as the median over repeats. Null unless launches were timed.
     #[serde(default)]
     pub sustained: Option<f64>,
     #[serde(default)]

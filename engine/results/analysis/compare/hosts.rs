@@ -64,6 +64,7 @@ impl<'a> HostRuns<'a> {
         let results = runs.flat_map(|(at, run)| run.summary.results.iter().map(move |it| (it.key(), (at, it))));
         let ended_well = |run: &Member| run.summary.status != RunStatus::Interrupted && !run.summary.failed_by_itself();
         let last = self.earlier.len().checked_sub(1).filter(|at| ended_well(self.earlier[*at]));
+        let unsupported = self.new.as_ref().map(|run| run.summary.unsupported_metrics()).unwrap_or_default();
         let one = |(_, found): (_, Vec<(Option<usize>, &'a RunResult)>)| {
             let new = found.iter().find(|(at, _)| at.is_none()).map(|(_, result)| *result);
             let mut earlier: Vec<_> = found.iter().filter_map(|(at, result)| Some(((*at)?, *result))).collect();
@@ -73,7 +74,13 @@ impl<'a> HostRuns<'a> {
             if earlier.iter().any(|(_, old)| same_work(old)) {
                 earlier.retain(|(_, old)| same_work(old));
             }
-            Matched { earlier, new, given_up: last.is_some() && found.iter().all(|(at, _)| *at != last) }
+            let (_, any) = found[0];
+            let is_unsupported = unsupported.contains(&(&any.entry, &any.metric));
+            Matched {
+                earlier,
+                new,
+                given_up: last.is_some() && !is_unsupported && found.iter().all(|(at, _)| *at != last),
+            }
         };
         grouped(results).into_iter().map(one).collect()
     }
@@ -102,7 +109,7 @@ impl<'a> HostRuns<'a> {
             (self.earlier.is_empty(), "No baseline has this host, so its results are not judged."),
             (
                 self.earlier.iter().any(|old| old.identity() == new.identity()),
-                "The baseline is the new run itself, or a copy of it, so this shows nothing.",
+                "The baseline is the new run itself, so this shows nothing.",
             ),
             (
                 any(&|old, new| new.shared && !old.shared),

@@ -95,7 +95,7 @@ pub fn compare(
     let mut used = UsedBaselines::default();
     let open = rows.iter_mut().filter_map(|(host, row, question)| Some((*host, row, question.as_ref()?)));
     for ((host, row, question), change) in open.zip(&changes) {
-        row.answer(question, change);
+        row.answer(question, change, &hosts[host]);
         used.add(host, &hosts[host], row, question, change);
     }
     let rows: Vec<Compared> = rows.into_iter().map(|(_, row, _)| row).collect();
@@ -144,7 +144,7 @@ pub fn compare(
     })
 }
 
-/// What the statistics made of each earlier run. A run's key is the index of its host, and its own index there.
+/// How each baseline was classified. A run's key is the index of its host, and its own index there.
 #[derive(Default)]
 struct UsedBaselines {
     references: BTreeSet<Utf8PathBuf>,

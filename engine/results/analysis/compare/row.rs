@@ -5,12 +5,15 @@ use serde::Serialize;
 use super::hosts::{HostRuns, Matched};
 use crate::base::model::{MetricRole, Verdict};
 use crate::base::stats::baseline::Group;
-use crate::base::stats::change::{Call, Change, Groups, Pattern};
+use crate::base::stats::change::{Call, Change, GROUPS_TO_LEARN_DRIFT, Groups, Pattern};
 use crate::base::stats::median;
 use crate::results::analysis::environment;
 use crate::results::analysis::rounds::Subject;
 use crate::results::analysis::scale::{Scale, change_pct, repeats_in};
 use crate::results::record::RunResult;
+
+/// A metric that is uneven on healthy hardware may differ by this share between runs, until baselines show how much it does.
+const UNEVEN_DRIFT: f64 = 0.25;
 
 #[derive(Debug, Serialize)]
 pub struct Compared {
@@ -52,7 +55,7 @@ impl Question {
 }
 
 impl Compared {
-    pub fn answer(&mut self, question: &Question, change: &Change) {
+    pub fn answer(&mut self, question: &Question, change: &Change, runs: &HostRuns) {
         self.base = median(&change.baseline.reference.iter().map(|at| question.runs[*at].1).collect::<Vec<_>>());
         self.change_pct = self.base.zip(self.new).and_then(|(base, new)| change_pct(base, new));
         self.looks_worse = question.new.median < change.baseline.level;
@@ -62,8 +65,19 @@ impl Compared {
             Pattern::StayedLow(runs) => format!("worse for {runs} runs in a row"),
             Pattern::Slid(runs) => format!("sliding over the last {runs} runs"),
         });
-        self.reason =
-            pattern.into_iter().chain(self.reason.take()).reduce(|first, second| format!("{first}, {second}"));
+        // One early run that was fast by chance looks just like a lasting drop, and only the owner can tell.
+        let lone = match change.baseline.reference[..] {
+            [only] if change.call == Call::Worse && change.baseline.low_streak > 2 => Some(question.runs[only].0),
+            _ => None,
+        };
+        let lone = lone.map(|run| {
+            format!("the level rests on {} alone: if that run was odd, accept a later one", runs.names[run])
+        });
+        self.reason = pattern
+            .into_iter()
+            .chain(lone)
+            .chain(self.reason.take())
+            .reduce(|first, second| format!("{first}, {second}"));
     }
 }
 
@@ -120,10 +134,11 @@ pub fn row(matched: &Matched, runs: &HostRuns, threshold: f64) -> Option<(Compar
             let group = |values: &[f64]| {
                 Some(Group { median: scale.apply(&[median(values)?])[0], ..Group::of(&scale.apply(values))? })
             };
+            let is_unlearnt = lead.is_uneven() && earlier.len() < GROUPS_TO_LEARN_DRIFT;
             let question = Question {
                 earlier: earlier.iter().filter_map(|(_, values)| group(values)).collect(),
                 new: group(&values)?,
-                threshold: scale.distance(threshold),
+                threshold: scale.distance(if is_unlearnt { threshold.max(UNEVEN_DRIFT) } else { threshold }),
                 runs: medians,
             };
             Some((row(Call::Undecided, circumstances(old, lead)), Some(question)))

@@ -39,7 +39,7 @@ pub fn record(line: &[u8]) -> serde_json::Result<Record> {
             _ => {}
         }
     }
-    // There, every probe had an oracle, so a summary that is not verified was rejected by it.
+    // In the Python echolock every probe had an oracle, so an unverified summary is a wrong answer.
     if kind == "measure" && !fields.contains_key("rep") && fields.get("verified") == Some(&Json::Bool(false)) {
         let rejected = [("type", "unmeasured"), ("verdict", "wrong"), ("reason", "its oracle rejected the work")];
         fields.extend(rejected.map(|(key, value)| (key.to_owned(), value.into())));

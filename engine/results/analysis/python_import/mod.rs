@@ -1,6 +1,6 @@
 //! Imports a run of the earlier Python echolock: no plan, one probe under one condition, and records with looser types.
 //!
-//! It is turned into today's outline and records in memory, so the reader knows nothing of it. Its files are not changed.
+//! It is turned into today's outline and records in memory, so the reader of streams needs no branch for it. Its files are not changed.
 
 mod env;
 mod line;
