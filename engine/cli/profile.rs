@@ -1,16 +1,13 @@
 //! `echolock profile`: why a CUDA kernel is slow.
 
-use std::fs::File;
-use std::io::{ErrorKind, Write};
-
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::exit::{Exit, Failure, OrExit, Outcome};
 use super::output::Format;
 use super::{output, supervise, watch};
-use crate::base::model::{Backend, DeviceInfo, DeviceSelector};
+use crate::base::model::DeviceSelector;
 use crate::base::units::printable;
-use crate::run::runner::{self, Stop};
+use crate::run::runner::Stop;
 use crate::tools::profile::{self, Cause, Profile, Request, Target};
 use crate::tools::watch::is_program;
 
@@ -98,34 +95,22 @@ fn attempt(request: &Request, stop: &Stop) -> Result<Profile, profile::Error> {
 }
 
 fn write_starter(path: &Utf8Path) -> Outcome {
+    profile::write_starter(path).map_err(failure)?;
     let shown = printable(path.as_str());
-    if path.extension() != Some("cu") {
-        return Err(Exit::Usage.because(format_args!("nvcc knows CUDA by its extension: name it {shown}.cu")));
-    }
-    let fill =
-        |mut file: File| file.write_all(profile::STARTER.as_bytes()).inspect_err(|_| _ = std::fs::remove_file(path));
-    match File::create_new(path).and_then(fill) {
-        Ok(()) => output::line(&shown),
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-            return Err(Exit::Usage.because(format_args!("{shown} exists, and is left as it is; name another file")));
-        }
-        Err(error) => return Err(Exit::Usage.because(format_args!("cannot write {shown}: {error}"))),
-    };
+    output::line(&shown);
     output::progress(format_args!("next: echolock profile {shown} --watch"));
     Ok(Exit::Ok)
 }
 
-/// Without a selector, a machine with no CUDA device gives `None`, and the tools then say what they lack.
-fn device(selector: Option<&DeviceSelector>, stop: &Stop) -> Result<Option<DeviceInfo>, Failure> {
-    let devices = match runner::discover(Backend::Cuda, stop) {
-        Ok(found) => found.devices,
-        Err(runner::Error::Unavailable(_)) if selector.is_none() => return Ok(None),
-        Err(error) => return Err(supervise::refusal(error)),
+fn failure(error: profile::Error) -> Failure {
+    let exit = match error.cause {
+        Cause::Input => Exit::Usage,
+        Cause::Refused => Exit::Refused,
+        Cause::Unavailable => Exit::Unavailable,
+        Cause::Failed => Exit::Failed,
+        Cause::Interrupted(signal) => Exit::Signal(signal),
     };
-    let chosen = devices.into_iter().find(|device| selector.is_none_or(|selector| selector.matches(device)));
-    chosen
-        .map(Some)
-        .ok_or_else(|| Exit::Unavailable.because("there is no such CUDA device; `echolock devices` lists them"))
+    exit.because(printable(&error.message))
 }
 
 impl Profiling {
@@ -138,18 +123,11 @@ impl Profiling {
         stop: &Stop,
     ) -> Result<Request, Failure> {
         let mut args = program.to_vec();
-        let target = match (file, file.and_then(Utf8Path::extension)) {
-            (None, _) => Target::Program(args.remove(0)),
-            (Some(file), Some("cu")) => Target::Source(file.into()),
-            (Some(file), Some("csv" | "CSV" | "tsv" | "txt" | "log" | "ncu-rep")) => Target::Saved(file.into()),
-            (Some(file), _) => {
-                let file = printable(file.as_str());
-                return Err(Exit::Usage.because(format_args!(
-                    "{file} is not a .cu, .csv or .ncu-rep file; for a program, write: echolock profile -- {file}"
-                )));
-            }
+        let target = match file {
+            Some(file) => Target::of_file(file).map_err(failure)?,
+            None => Target::Program(args.remove(0)),
         };
-        let device = if matches!(target, Target::Saved(_)) { None } else { device(selector, stop)? };
+        let device = target.device(selector, stop).map_err(supervise::refusal)?;
         Ok(Request {
             target,
             args,
@@ -170,16 +148,7 @@ impl Args {
     fn show(&self, outcome: Result<Profile, profile::Error>, last: &mut Option<Profile>) -> Outcome {
         let (Ok(Profile { printed, .. }) | Err(profile::Error { printed, .. })) = &outcome;
         printed.iter().for_each(|line| output::progress(printable(&line.replace('\t', "    "))));
-        let profile = outcome.map_err(|error| {
-            let exit = match error.cause {
-                Cause::Input => Exit::Usage,
-                Cause::Refused => Exit::Refused,
-                Cause::Unavailable => Exit::Unavailable,
-                Cause::Failed => Exit::Failed,
-                Cause::Interrupted(signal) => Exit::Signal(signal),
-            };
-            exit.because(printable(&error.message))
-        })?;
+        let profile = outcome.map_err(failure)?;
         match self.format {
             _ if self.raw => _ = output::line(profile.raw.trim_end()),
             Format::Text => _ = output::line(profile::show(&profile, last.as_ref())),

@@ -1,7 +1,7 @@
 //! `echolock report`: prints a report of one run, or of several side by side.
 
+use std::fs;
 use std::sync::Arc;
-use std::{fs, io};
 
 use camino::{Utf8Path, Utf8PathBuf};
 use rayon::prelude::*;
@@ -12,9 +12,6 @@ use crate::report::{self, Derived, Page, Plots, Template};
 use crate::results::analysis::Run;
 use crate::results::record::{self, Summary};
 use crate::results::store;
-
-/// The longest chain of links that Linux follows.
-const MOST_LINKS: usize = 40;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -72,7 +69,11 @@ pub fn run(args: Args) -> Outcome {
     }
     let template = args.template.as_deref().map_or(Ok(Template::standard()), Template::open).or_exit(Exit::Usage)?;
     let runs = match <[Run; 1]>::try_from(read_all(&args.runs)?) {
-        Ok([run]) => vec![refreshed(run)],
+        Ok([run]) => {
+            let (run, problems) = report::refresh(run);
+            problems.iter().for_each(|problem| output::warning(report::plain(&problem.message)));
+            vec![run]
+        }
         Err(runs) => runs.into_iter().map(Arc::new).collect(),
     };
     let summaries: Vec<&Summary> = runs.iter().map(|run| &run.summary).collect();
@@ -106,19 +107,6 @@ fn read_all(paths: &[Utf8PathBuf]) -> Result<Vec<Run>, Failure> {
     runs.into_iter().collect::<Result<_, _>>().or_exit(Exit::Usage)
 }
 
-/// Rewrites the run's derived files if they are missing or older than its records. A run that is still going, or that
-/// the Python echolock made, is left alone.
-fn refreshed(run: Run) -> Arc<Run> {
-    let Some(dir) = run.dir.clone().filter(|dir| run.plan.is_some() && !store::is_live(dir)) else {
-        return Arc::new(run);
-    };
-    let (run, derived) = Derived::of(run);
-    if derived.is_stale(&dir) {
-        derived.write(&dir, &run.summary).iter().for_each(|problem| output::warning(report::plain(&problem.message)));
-    }
-    run
-}
-
 fn plots_folder(out: &Utf8Path) -> String {
     format!("{}-plots", out.file_stem().unwrap_or("report"))
 }
@@ -138,43 +126,11 @@ pub(super) fn print_or_write(page: &Page, out: Option<&Utf8Path>) -> Result<(), 
     let folder = out.with_file_name(plots_folder(out));
     let plots = page.plots.iter().map(|(name, svg)| (folder.join(name), svg.as_str()));
     let is_new_folder = !folder.exists();
-    write_all(plots.chain([(out.to_owned(), &*format!("{text}\n"))])).inspect_err(|_| {
+    store::replace_all(plots.chain([(out.to_owned(), &*format!("{text}\n"))])).or_exit(Exit::Usage).inspect_err(|_| {
         if is_new_folder {
             let _ = fs::remove_dir(&folder);
         }
     })
-}
-
-/// Replaces no file until all are written, so that a full disk cannot leave an old page with new plots.
-fn write_all<'a>(files: impl IntoIterator<Item = (Utf8PathBuf, &'a str)>) -> Result<(), Failure> {
-    let mut replacements = Vec::new();
-    for (path, text) in files {
-        let failure = |cause| Exit::Usage.because(format_args!("cannot write {path}: {cause}"));
-        path.parent().map_or(Ok(()), fs::create_dir_all).map_err(failure)?;
-        match file_to_replace(&path) {
-            Some(file) => replacements
-                .push(store::Replacement::write(&file, |out| out.write_all(text.as_bytes())).or_exit(Exit::Usage)?),
-            None => match fs::write(&path, text) {
-                Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => return Err(failure(cause)),
-                _ => {}
-            },
-        }
-    }
-    replacements.into_iter().try_for_each(store::Replacement::commit).or_exit(Exit::Usage)
-}
-
-/// Where `path` leads through any links. `None` for what must be written in place: a pipe, a device, or an open
-/// descriptor such as /dev/stdout.
-fn file_to_replace(path: &Utf8Path) -> Option<Utf8PathBuf> {
-    let mut path = path.to_owned();
-    for _ in 0..MOST_LINKS {
-        let Ok(target) = path.read_link_utf8() else {
-            return (path.is_file() || !path.exists()).then_some(path);
-        };
-        let folder = camino::absolute_utf8(&path).ok()?.parent()?.canonicalize_utf8().ok()?;
-        path = (!folder.starts_with("/proc")).then(|| folder.join(target))?;
-    }
-    None
 }
 
 fn copy_templates(folder: &Utf8Path) -> Outcome {
@@ -183,7 +139,7 @@ fn copy_templates(folder: &Utf8Path) -> Outcome {
         if fs::symlink_metadata(&path).is_ok() {
             output::warning(format_args!("{path} exists, and is left as it is"));
         } else {
-            write_all([(path.clone(), source)])?;
+            store::replace_all([(path.clone(), source)]).or_exit(Exit::Usage)?;
             output::line(path);
         }
     }

@@ -2,11 +2,10 @@
 
 use camino::Utf8PathBuf;
 
-use super::exit::{Exit, Outcome};
+use super::exit::Outcome;
 use super::hosts;
 use super::nightly::Nightly;
 use super::supervise::{self, SuperviseArgs};
-use crate::base::units::printable;
 use crate::results::record;
 use crate::run::remote;
 use crate::run::runner::{self, Resume};
@@ -27,10 +26,6 @@ pub struct Args {
 
 pub fn run(args: Args) -> Outcome {
     let how = Resume { retry: args.retry, deadline_s: args.deadline };
-    if args.run.join(record::PRUNED_FILE).exists() {
-        let why = format!("{} has finished, and its records have been pruned; run the plan again", args.run);
-        return Err(Exit::Usage.because(printable(&why)));
-    }
     let nightly = Nightly::of_resumed(&args.run).unwrap_or_default();
     if args.run.join(record::HOSTS_FILE).exists() {
         let flags = args.supervise.for_hosts(false);

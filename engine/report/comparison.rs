@@ -4,7 +4,7 @@ use super::document::{Document, arrow, signed};
 use super::escape::shortened;
 use super::table::Table;
 use crate::base::lists::{grouped, some_of};
-use crate::base::stats::change::Call;
+use crate::base::stats::change::{Call, GROUPS_TO_LEARN_DRIFT};
 use crate::base::units::{counted, format_number, format_quantity};
 use crate::plan::{self, Effect};
 use crate::probes;
@@ -105,7 +105,9 @@ pub(super) fn clause(comparison: &Comparison) -> String {
     let against = format!("against {}", counted(comparison.baselines.len(), "earlier run"));
     match comparison.verdict {
         GateVerdict::Regression => {
-            format!("regression in {}, {against}", named(&largest_first(comparison, Call::Worse)))
+            let is_early = comparison.baselines.len() < GROUPS_TO_LEARN_DRIFT;
+            let doubt = if is_early { " (too few to rule out the usual drift from run to run)" } else { "" };
+            format!("regression in {}, {against}{doubt}", named(&largest_first(comparison, Call::Worse)))
         }
         GateVerdict::Undecided => format!("undecided {against}: {}", open_question(comparison)),
         GateVerdict::NoRegression => format!("no regression {against}"),

@@ -6,7 +6,7 @@ use strum::VariantArray;
 
 use super::escape::{cell, plain};
 use crate::base::model::{Severity, Verdict};
-use crate::results::record::{GateVerdict, RunResult, RunStatus, Summary};
+use crate::results::record::{Flag, GateVerdict, RunResult, RunStatus, Summary};
 
 /// Exact, unlike the case as it is shown: `format=fp16;size=4294967296`.
 fn case(result: &RunResult) -> String {
@@ -38,7 +38,7 @@ pub fn csv(runs: &[&Summary]) -> String {
         ("vs_idle", &|_, it| number(it.vs_idle.map(|it| it.ratio))),
         ("expectation_held", &|_, it| it.expect.as_ref().map(|it| it.held.to_string()).unwrap_or_default()),
         ("shared", &|_, it| it.shared.to_string()),
-        ("flags", &|_, it| cell(&it.flags.join(";"))),
+        ("flags", &|_, it| cell(&Vec::from_iter(it.flags.iter().map(Flag::to_string)).join(";"))),
         ("verdict", &|_, it| it.verdict.to_string()),
         ("reason", &|_, it| text(&it.reason)),
         ("sustained", &|_, it| number(it.sustained)),

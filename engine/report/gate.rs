@@ -1,13 +1,13 @@
 //! A plan's gate: judges a finished run against the plan's earlier runs beside it, and stores the verdict with the run.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::comparison::{self, plan_changes};
 use super::document::arrow;
 use crate::base::lists::grouped;
-use crate::base::model::{Gate, Plan};
+use crate::base::model::Gate;
 use crate::base::stats::change::Call;
 use crate::probes;
 use crate::results::analysis::baselines::{self, OtherDevices};
@@ -17,7 +17,7 @@ use crate::results::record::{self, Acceptance, GateRecord, RunStatus, Summary, W
 use crate::results::store;
 
 /// Writes `gate.json` for the run in `dir`. The run of one host of a fleet is judged against that host's earlier runs.
-pub(super) fn judge(dir: &Utf8Path, plan: &Plan, gate: Gate, summary: &Summary) -> Result<(), store::Error> {
+pub(super) fn judge(dir: &Utf8Path, gate: Gate, summary: &Summary) -> Result<(), store::Error> {
     let dir = &dir.canonicalize_utf8().unwrap_or_else(|_| dir.to_owned());
     let parent = dir.parent().unwrap_or(dir);
     let host = dir.file_name().filter(|_| parent.join(record::HOSTS_FILE).is_file());
@@ -29,10 +29,7 @@ pub(super) fn judge(dir: &Utf8Path, plan: &Plan, gate: Gate, summary: &Summary) 
 
     let mut earlier =
         baselines::choose(Rounds::of_host(folder, host, probes::registry())?.list, &new, OtherDevices::LeftOut);
-    // An entry that was taken out of the plan, or left out by --only, has not vanished.
-    for run in earlier.iter_mut().flat_map(|round| &mut round.members) {
-        run.summary.results.retain(|result| is_planned(plan, result));
-    }
+    keep_what_was_tried(&mut earlier, summary);
     let Some(comparison) = against(&earlier, &new, gate) else { return Ok(()) };
     let worse = comparison::largest_first(&comparison, Call::Worse).into_iter().map(|row| WorseResult {
         title: row.subject.title.clone(),
@@ -54,8 +51,16 @@ pub(super) fn judge(dir: &Utf8Path, plan: &Plan, gate: Gate, summary: &Summary) 
     store::write_json(&dir.join(record::GATE_FILE), &record)
 }
 
-fn is_planned(plan: &Plan, result: &record::RunResult) -> bool {
-    plan.entries.iter().any(|entry| entry.id == result.entry && entry.under.contains(&result.condition))
+/// A result that the plan no longer asks for has not vanished, as after an edit, `--set` or `--only`. One that the new
+/// run tried and found unsupported has.
+fn keep_what_was_tried(earlier: &mut [Round], new: &Summary) {
+    let params: HashMap<_, _> = new.results.iter().map(|result| (result.key(), &result.params)).collect();
+    let unsupported = new.unsupported_metrics();
+    for run in earlier.iter_mut().flat_map(|round| &mut round.members) {
+        run.summary.results.retain(|old| {
+            params.get(&old.key()) == Some(&&old.params) || unsupported.contains(&(&old.entry, &old.metric))
+        });
+    }
 }
 
 /// The baselines are on the same device already, so the comparison is never refused.

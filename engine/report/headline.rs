@@ -7,7 +7,7 @@ use super::table::Table;
 use crate::base::lists::{grouped, unique};
 use crate::base::model::{Better, CaseRole, IDLE, Severity, Verdict};
 use crate::base::units::{counted, format_number, format_quantity};
-use crate::results::record::{Ratio, RunResult, RunStatus, Summary};
+use crate::results::record::{Flag, Ratio, RunResult, RunStatus, Summary};
 
 /// How many cases of one metric are shown, and how many of its failures besides.
 const MOST_CASES: usize = 4;
@@ -130,8 +130,8 @@ pub fn measured(result: &RunResult) -> String {
 /// What a reader must know beside the number.
 pub fn marks(result: &RunResult) -> Vec<String> {
     let states = [(result.verdict == Verdict::Unverified, "unverified"), (result.shared, "shared")];
-    let states = states.into_iter().filter_map(|(holds, word)| holds.then_some(word));
-    states.chain(result.flags.iter().map(String::as_str)).map(|word| word.replace('_', " ")).collect()
+    let states = states.into_iter().filter_map(|(holds, word)| holds.then(|| word.to_owned()));
+    states.chain(result.flags.iter().map(Flag::to_string)).map(|word| word.replace('_', " ")).collect()
 }
 
 pub fn range([low, high]: [f64; 2]) -> String {

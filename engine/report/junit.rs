@@ -6,8 +6,8 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::escape::plain;
 use super::headline;
-use crate::base::model::{Severity, Verdict};
-use crate::results::record::{REGRESSION, RunResult, Summary};
+use crate::base::model::{Finding, Severity, Verdict};
+use crate::results::record::{RunResult, Summary};
 
 /// A suite for each run, with a case for each result, for its gate, and for each other finding that fails it.
 pub fn junit(runs: &[&Summary]) -> String {
@@ -25,7 +25,7 @@ fn suite(run: &Summary) -> TestSuite {
     suite.extra.extend(started.map(|time| ("timestamp".into(), time.into())));
     suite.add_test_cases(run.results.iter().map(result_case));
     let fails = |is_gate: bool| {
-        run.findings.iter().filter(move |it| it.severity == Severity::Fail && (it.kind == REGRESSION) == is_gate)
+        run.findings.iter().filter(move |it| it.severity == Severity::Fail && (it.kind == Finding::REGRESSION) == is_gate)
     };
     if let Some(gate) = &run.about.gate {
         let status = fails(true).next().map_or(TestCaseStatus::success(), |finding| failure(&finding.message));

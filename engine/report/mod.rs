@@ -21,6 +21,8 @@ mod table;
 mod template;
 mod terminal;
 
+use std::sync::Arc;
+
 use camino::Utf8Path;
 
 use crate::base::model::{Finding, Severity};
@@ -47,6 +49,17 @@ pub fn read(path: &Utf8Path) -> Result<Run, store::Error> {
     analysis::read(path, probes::registry())
 }
 
+/// Rewrites the run's derived files if they are missing or older than its records, and gives any that it could not write
+/// as findings. A run that is still going, or that the Python echolock made, is left alone.
+pub fn refresh(run: Run) -> (Arc<Run>, Vec<Finding>) {
+    let Some(dir) = run.dir.clone().filter(|dir| run.plan.is_some() && !store::is_live(dir)) else {
+        return (Arc::new(run), Vec::new());
+    };
+    let (run, derived) = Derived::of(run);
+    let problems = if derived.is_stale(&dir) { derived.write(&dir, &run.summary) } else { Vec::new() };
+    (run, problems)
+}
+
 /// Judges the run by its plan's gate, if it has one. Then writes `summary.json`, `report.md`, the plots and the plan's own
 /// reports into the run's directory.
 ///
@@ -56,10 +69,8 @@ pub fn finish(dir: &Utf8Path) -> Result<Summary, store::Error> {
     let mut run = read(dir)?;
     let is_unjudged =
         run.summary.about.gate.is_none() && matches!(run.summary.status, RunStatus::Ok | RunStatus::Failed);
-    if let Some((plan, gate)) =
-        run.plan.as_ref().filter(|_| is_unjudged && run.dir.is_some()).and_then(|plan| Some((plan, plan.gate?)))
-    {
-        match gate::judge(dir, plan, gate, &run.summary) {
+    if let Some(gate) = run.plan.as_ref().and_then(|plan| plan.gate).filter(|_| is_unjudged && run.dir.is_some()) {
+        match gate::judge(dir, gate, &run.summary) {
             Ok(()) => run = read(dir)?,
             Err(error) => {
                 let message = format!("The gate could not judge this run: {error}.");
@@ -73,7 +84,7 @@ pub fn finish(dir: &Utf8Path) -> Result<Summary, store::Error> {
     }
     let (run, derived) = Derived::of(run);
     let problems = derived.write(dir, &run.summary);
-    let mut summary = std::sync::Arc::unwrap_or_clone(run).summary;
+    let mut summary = Arc::unwrap_or_clone(run).summary;
     derived::add_findings(&mut summary, problems);
     Ok(summary)
 }

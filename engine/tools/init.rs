@@ -7,13 +7,13 @@ use anyhow::{Context, Error, Result, anyhow, bail};
 use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::base::boards;
-use crate::base::model::{
+use crate::base::model::{Finding, 
     Backend, Bound, Declared, DeviceInfo, DeviceSelector, Expectation, Gate, IDLE, Plan, Severity,
 };
 use crate::base::units::{format_quantity, printable};
 use crate::plan::{self, Disk, Loader, Options};
 use crate::report;
-use crate::results::record::{RunStatus, Summary};
+use crate::results::record::{ACCEPTED_FILE, RunStatus, Summary};
 use crate::run::plan_file;
 
 /// With fewer repeats, a run shows too little of its own noise to set limits by.
@@ -64,7 +64,7 @@ impl Draft {
     pub fn from_run(path: &Utf8Path, margin_pct: f64) -> Result<Self> {
         let run = report::read(path)?;
         let summary = &run.summary;
-        if let Some(why) = unhealthy(summary) {
+        if let Some(why) = unhealthy(summary, path.join(ACCEPTED_FILE).exists()) {
             bail!("{path} cannot set expectations: {}", printable(&why));
         }
         let mut plan = run
@@ -178,15 +178,16 @@ fn with_usual_figures(mut plan: Plan, device: &DeviceInfo, margin_pct: f64) -> P
 }
 
 /// Why the run's figures must not be used as limits.
-fn unhealthy(summary: &Summary) -> Option<String> {
-    let failure = summary.findings.iter().find(|finding| finding.severity == Severity::Fail);
-    let stuck = summary.findings.iter().find(|finding| finding.kind == "clock_stuck_low");
+fn unhealthy(summary: &Summary, is_accepted: bool) -> Option<String> {
+    let is_intended = |finding: &Finding| is_accepted && finding.kind == Finding::REGRESSION;
+    let failure = summary.findings.iter().find(|finding| finding.severity == Severity::Fail && !is_intended(finding));
+    let stuck = summary.findings.iter().find(|finding| finding.kind == Finding::CLOCK_STUCK_LOW);
     match (summary.status, stuck, failure) {
         (_, Some(stuck), _) => Some(format!("its clock was stuck low. {}", stuck.message)),
         (RunStatus::Running, ..) => Some("it is still running. Wait for its end.".into()),
         (RunStatus::Interrupted, ..) => Some("it was interrupted. Finish it with `echolock resume`.".into()),
         (_, _, Some(failure)) => Some(format!("it failed. {} Mend that, and run it again.", failure.message)),
-        (RunStatus::Failed, ..) => Some("it failed.".into()),
-        (RunStatus::Ok, None, None) => None,
+        (RunStatus::Failed, ..) if !summary.failed() => Some("it failed.".into()),
+        (RunStatus::Ok | RunStatus::Failed, None, None) => None,
     }
 }

@@ -12,10 +12,11 @@ use std::thread;
 use self::capture::{Captured, Search};
 use super::{Probe, Run};
 use crate::base::model::{
-    Backend, Case, Command, Job, Needs, OutputStream, ProbeSpec, Program, StepStatus, Verdict, Work, WorkKind,
+    Backend, Case, Command, CommandMetric, Job, Needs, OutputStream, ProbeSpec, Program, StepStatus, Verdict, Work, WorkKind,
 };
 use crate::base::sys::{cpus, now_ns};
-use crate::results::record::{Event, Measure, Sink};
+use crate::measure::harness::{compare, measure_record};
+use crate::results::record::{Event, Sink};
 
 /// What an estimate counts for a program, whose time cannot be known.
 const NOMINAL_S: f64 = 10.0;
@@ -155,20 +156,25 @@ fn execute(command: &Command, job: &Job) -> io::Result<Finished> {
 }
 
 fn judge(command: &Command, finished: &Finished, tags: &Case, emit: &mut dyn FnMut(Event)) -> StepStatus {
-    let mut wrong = None;
+    let (mut proof, mut wrong) = (None, None);
     for (stream, pattern) in &command.verify {
-        let pass = finished.stream(*stream).last_match(pattern).is_some();
-        let mut detail =
-            format!("its {stream} {} the verify pattern {pattern:?}", if pass { "matches" } else { "does not match" });
-        if !pass {
-            detail += &finished.last_lines();
-            wrong.get_or_insert(detail.clone());
-        }
-        emit(Event::Check { name: format!("verify {stream}"), pass, detail });
+        let matches = finished.stream(*stream).last_match(pattern).is_some();
+        let says = |verb: &str| format!("its {stream} {verb} the verify pattern {pattern:?}");
+        let detail = match compare([true], [matches], |_| says("does not match") + &finished.last_lines()) {
+            Ok(verified) => {
+                proof = Some(verified);
+                says("matches")
+            }
+            Err(stop) => {
+                wrong.get_or_insert(stop.to_string());
+                stop.to_string()
+            }
+        };
+        emit(Event::Check { name: format!("verify {stream}"), pass: matches, detail });
     }
 
     let read =
-        |metric: &crate::base::model::CommandMetric| match finished.stream(metric.stream).last_match(&metric.pattern) {
+        |metric: &CommandMetric| match finished.stream(metric.stream).last_match(&metric.pattern) {
             Some(found) => number::read(&found.before, &found.group, &found.after),
             None => Err(format!(
                 "the pattern {:?} matches nothing in its {}{}",
@@ -187,10 +193,7 @@ fn judge(command: &Command, finished: &Finished, tags: &Case, emit: &mut dyn FnM
                 emit(Event::Unmeasured { name, unit, tags, verdict: Verdict::Wrong, reason: reason.clone() })
             }
             (None, Err(why)) => status = fail(format!("{name}: {why}"), emit),
-            (None, Ok(value)) => {
-                let verified = !command.verify.is_empty();
-                emit(Event::Measure(Measure { name, value: Some(value), unit, tags, verified, ..Measure::default() }));
-            }
+            (None, Ok(value)) => emit(Event::Measure(measure_record(&name, &unit, tags, Some(value), proof))),
         }
     }
     status

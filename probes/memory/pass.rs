@@ -78,6 +78,7 @@ impl Pass {
             return Ok(self);
         }
         let reads_device = matches!(self.work, Work::Read | Work::ReadUnchecked) && !self.subject.is_on_host();
+        // Only the kernel's PTX source has this variant.
         let has_two_streams = harness.device().language() == Language::Ptx;
         let mut candidates = Vec::new();
         for geometry in Geometry::candidates(harness.info()) {

@@ -22,6 +22,15 @@ pub struct Finding {
 }
 
 impl Finding {
+    // Any probe may name a kind of its own. These are the kinds that other code looks for.
+    pub const CLOCK_STUCK_LOW: &str = "clock_stuck_low";
+    pub const INCOMPLETE: &str = "incomplete";
+    pub const RECORDS_MISSING: &str = "records_missing";
+    /// A gate has failed the run.
+    pub const REGRESSION: &str = "regression";
+    pub const SHARED_GPU: &str = "shared_gpu";
+    pub const THROTTLED: &str = "throttled";
+
     pub fn new(kind: &str, severity: Severity, message: impl Into<String>) -> Self {
         Self { kind: kind.to_owned(), severity, message: message.into() }
     }

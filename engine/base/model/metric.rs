@@ -41,6 +41,15 @@ pub enum MetricRole {
     Event,
 }
 
+/// Whose clock timed a launch.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Clock {
+    #[default]
+    Device,
+    Host,
+}
+
 /// What one value of a case key says of a result.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CaseRole {

@@ -131,6 +131,11 @@ impl ProbeSpec {
         self.metrics.iter().find(|metric| same_name(&metric.name, name))
     }
 
+    /// As a person reads it: `format=bf16, size=256 MiB`.
+    pub fn show_case(&self, case: &Case) -> String {
+        Vec::from_iter(case.iter().map(|(key, value)| format!("{key}={}", self.show(key, value)))).join(", ")
+    }
+
     pub fn case_is(&self, case: &Case, role: CaseRole) -> bool {
         let holds = |key, value| case.get(key).and_then(Value::as_str) == Some(value);
         self.case_roles.iter().any(|(own, key, value)| *own == role && holds(*key, *value))

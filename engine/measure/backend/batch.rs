@@ -1,5 +1,6 @@
 //! A batch of launches and copies for a device, and the time that its timed part took.
 
+use crate::base::model::Clock;
 use super::{Error, Launch, Memory, Result, Role, Slice};
 
 /// Work in three parts, run in order. Queued together, they leave the device no idle gap before the timed part.
@@ -30,22 +31,6 @@ pub enum Op {
         to: Slice,
         word: u32,
     },
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Clock {
-    Device,
-    Host,
-}
-
-impl Clock {
-    /// As records spell it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Device => "device",
-            Self::Host => "host",
-        }
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -16,7 +16,7 @@ mod queue_time;
 mod tests;
 mod wgpu;
 
-pub use batch::{Batch, Clock, Op, Timing};
+pub use batch::{Batch, Op, Timing};
 pub use buffer::{Buffer, Memory, Slice};
 pub use calibration::Calibration;
 pub use capability::{ClockCalibration, FileMapping, KernelResources, PeerCopies, Route};
@@ -27,6 +27,7 @@ pub use fault::Faulty;
 pub use kernel::{Element, Kernel, KernelSource, Language, Matrices, Ptx, Shader, ShaderFeature, Wgsl};
 pub use launch::{Arg, Grid, Launch, Role, Scalar};
 
+pub use crate::base::model::Clock;
 use crate::base::model::{Backend, DeviceInfo};
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]

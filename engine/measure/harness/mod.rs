@@ -20,7 +20,7 @@ mod windowed;
 use std::cell::{Cell, RefCell};
 
 pub use conversion::Conversion;
-pub use oracle::{Checked, Mismatch, Verified, compare};
+pub use oracle::{Checked, Mismatch, Verified, compare, measure_record};
 pub use pacer::Budget;
 pub use series::Series;
 pub use sizing::Sizing;
@@ -232,16 +232,8 @@ impl<'a> Harness<'a> {
         tags.clone().into_iter().chain(pinned).collect()
     }
 
-    /// The only place that sets `verified`.
     fn measure_of(&self, metric: &str, tags: &Case, value: Option<f64>, proof: Option<Verified>) -> Measure {
-        Measure {
-            name: metric.into(),
-            value,
-            verified: proof.is_some(),
-            unit: self.unit(metric).into(),
-            tags: self.full_case(tags),
-            ..Measure::default()
-        }
+        measure_record(metric, self.unit(metric), self.full_case(tags), value, proof)
     }
 
     fn label(&self, metric: &str, tags: &Case) -> String {

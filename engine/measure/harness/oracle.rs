@@ -2,6 +2,8 @@
 //! verified only when it holds one.
 
 use super::{Result, Stop};
+use crate::base::model::Case;
+use crate::results::record::Measure;
 
 /// Proof that what a launch produced was compared with the expected values, and equalled them.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -41,6 +43,11 @@ pub fn compare<T: PartialEq>(
     }
     let Some((index, expected, found)) = first else { return Ok(Verified(())) };
     Err(Stop::Wrong(describe(Mismatch { index, expected, found, differing, compared })))
+}
+
+/// The record of one value. This is the only place that sets `verified`.
+pub fn measure_record(metric: &str, unit: &str, tags: Case, value: Option<f64>, proof: Option<Verified>) -> Measure {
+    Measure { name: metric.into(), unit: unit.into(), tags, value, verified: proof.is_some(), ..Measure::default() }
 }
 
 /// An oracle's answer for a launch that it does not reject.

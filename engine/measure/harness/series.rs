@@ -68,7 +68,7 @@ impl Harness<'_> {
                 }
                 Pace::Counting => {}
                 Pace::Done(reason) => {
-                    stats.clock = timing.clock.name().into();
+                    stats.clock = timing.clock;
                     (stats.stopped_on, stats.end_ns, stats.sm_clock_mhz) = (reason.into(), end_ns, pacer.clock_mhz());
                     self.busy_clock_mhz.update(|known| stats.sm_clock_mhz.filter(|_| series.loaded).or(known));
                     break;

@@ -57,7 +57,7 @@ impl WindowedSeries<'_> {
             launch_and_check(trial, self.harness.device(), self.harness.nonce())?;
         let checked = checked?;
         self.checks.add(checked);
-        self.stats.clock = timing.clock.name().into();
+        self.stats.clock = timing.clock;
         if timing.elapsed_ns > 0.0 && !matches!(checked, Checked::Invalid(..)) {
             self.open = (self.open.0 + work, self.open.1 + timing.elapsed_ns);
             self.untimed.own_ns += untimed.own_ns;

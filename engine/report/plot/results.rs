@@ -3,6 +3,7 @@
 use super::Figure;
 use super::axis::Axis;
 use super::chart::{Mark, Paint, Panel, Shape, draw};
+use crate::results::record::Flag;
 use crate::base::lists::{grouped, unique};
 use crate::base::model::{IDLE, Kind};
 use crate::report::context::{Shown, run_label};
@@ -100,11 +101,11 @@ pub fn launches(results: &[Shown], most: usize) -> Vec<Figure> {
     let mut cases = split(&traced, |it| (it.entry.clone(), it.label()));
     cases.sort_by_key(|(_, members)| !members[0].headline);
     let mut rest = cases.split_off(most.min(cases.len()));
-    let flagged = |members: &[&Shown], flags: &[&str]| {
-        members.iter().flat_map(|result| &result.flags).any(|flag| flags.contains(&flag.as_str()))
+    let flagged = |members: &[&Shown], flags: &[Flag]| {
+        members.iter().flat_map(|result| &result.flags).any(|flag| flags.contains(flag))
     };
-    rest.retain(|(_, members)| flagged(members, &["two_modes", "drift", "throttled"]));
-    rest.sort_by_key(|(_, members)| !flagged(members, &["two_modes", "drift"]));
+    rest.retain(|(_, members)| flagged(members, &[Flag::TwoModes, Flag::Drift, Flag::Throttled]));
+    rest.sort_by_key(|(_, members)| !flagged(members, &[Flag::TwoModes, Flag::Drift]));
     cases.extend(rest.into_iter().take(MOST_FLAGGED));
     cases
         .into_iter()

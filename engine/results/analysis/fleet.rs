@@ -110,8 +110,7 @@ fn without_device(result: &RunResult) -> std::borrow::Cow<'_, RunResult> {
     if result.case.contains_key("device") {
         let own = result.to_mut();
         own.case.remove("device");
-        own.case_text =
-            own.case_text.split(", ").filter(|it| !it.starts_with("device=")).collect::<Vec<_>>().join(", ");
+        own.case_text = own.spec.show_case(&own.case);
     }
     result
 }

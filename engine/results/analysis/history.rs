@@ -10,7 +10,7 @@ use super::environment::{self, Difference};
 use super::rounds::{Member, Round, Subject, pairing};
 use super::scale::{Scale, change_pct, repeats_in};
 use crate::base::lists::grouped;
-use crate::base::model::Verdict;
+use crate::base::model::{Finding, Verdict};
 use crate::base::stats::change::Call;
 use crate::base::stats::{level, median};
 use crate::results::record::{self, Acceptance, RunResult};
@@ -83,7 +83,7 @@ impl<'a> ChangeCache<'a> {
     fn between(&mut self, old: &'a Member, new: &'a Member) -> Arc<[Difference]> {
         let facts = |run: &Member| {
             let mut facts = environment::facts(&run.summary, None);
-            for kind in ["shared_gpu", "throttled", "clock_stuck_low"] {
+            for kind in [Finding::SHARED_GPU, Finding::THROTTLED, Finding::CLOCK_STUCK_LOW] {
                 let found = run.summary.findings.iter().any(|finding| finding.kind == kind);
                 facts.insert(kind.replace('_', " "), if found { "yes" } else { "no" }.into());
             }

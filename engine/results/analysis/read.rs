@@ -2,7 +2,6 @@
 
 use camino::Utf8Path;
 
-use super::findings::RECORDS_MISSING;
 use super::outline::Outline;
 use super::python_import;
 use super::summary::{Run, Streams, Timeline, summarise};
@@ -66,7 +65,7 @@ fn is_whole(summary: &Summary) -> bool {
     let finished = matches!(summary.status, RunStatus::Ok | RunStatus::Failed);
     finished
         && summary.about.echolock.is_some()
-        && summary.findings.iter().all(|finding| finding.kind != RECORDS_MISSING)
+        && summary.findings.iter().all(|finding| finding.kind != Finding::RECORDS_MISSING)
 }
 
 fn in_place_of_records(mut run: Run, lost: &[String]) -> Run {
@@ -75,7 +74,7 @@ fn in_place_of_records(mut run: Run, lost: &[String]) -> Run {
          Restore them from a copy to see the launches and the timeline.",
         lost.join("; ")
     );
-    run.summary.findings.push(Finding::new(RECORDS_MISSING, Severity::Warn, message));
+    run.summary.findings.push(Finding::new(Finding::RECORDS_MISSING, Severity::Warn, message));
     run.summary.findings.sort_by_key(|finding| finding.severity);
     run
 }
@@ -96,7 +95,7 @@ fn open(
     let gate = gate.or_else(|| about?.gate.clone());
     outline.gate = gate.filter(|gate| gate.record_bytes == lengths[0]);
     let expected = [about.and_then(|it| it.sample_bytes), about.and_then(|it| it.kernel_bytes)];
-    for ((file, length), expected) in STREAMS.into_iter().zip(lengths).skip(1).zip(expected) {
+    for ((file, length), expected) in record::STREAM_FILES.into_iter().zip(lengths).skip(1).zip(expected) {
         let fault = match length {
             None => "is missing",
             Some(_) if length < expected => "has been cut short",
@@ -110,14 +109,12 @@ fn open(
     if outline.env.is_null() && earlier.is_some_and(|summary| !summary.env.is_null()) {
         outline.lost.push(format!("{} cannot be read", record::ENV_FILE));
     }
-    let [probe, samples, kernel] = STREAMS.map(|file| store::records(dir, file));
+    let [probe, samples, kernel] = record::STREAM_FILES.map(|file| store::records(dir, file));
     Ok((outline, Streams { probe: probe?, samples: samples?, kernel: kernel? }))
 }
 
-const STREAMS: [&str; 3] = [record::PROBE_FILE, record::SAMPLES_FILE, record::KERNEL_FILE];
-
 fn stream_lengths(dir: &Utf8Path) -> [Option<u64>; 3] {
-    STREAMS.map(|file| dir.join(file).metadata().ok().map(|metadata| metadata.len()))
+    record::STREAM_FILES.map(|file| dir.join(file).metadata().ok().map(|metadata| metadata.len()))
 }
 
 /// The directory's `summary.json`, if it is of a run that has ended and no record has come or changed since.

@@ -111,14 +111,13 @@ fn case_of(step: &Step, series: &Series) -> Case {
 
 fn blank(outline: &Outline, step: &Step, metric: &str, unit: &str, case: Case) -> RunResult {
     let device = outline.devices.get(step.device);
-    let show = |(key, value): (&String, _)| format!("{key}={}", step.spec.show(key, value));
     let known = step.spec.metric(metric);
     RunResult {
         entry: step.entry.clone(),
         spec: step.spec.clone(),
         backend: step.backend.clone(),
         metric: metric.to_owned(),
-        case_text: case.iter().map(show).collect::<Vec<_>>().join(", "),
+        case_text: step.spec.show_case(&case),
         case,
         params: step.params.clone(),
         condition: step.condition.clone(),

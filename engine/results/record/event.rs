@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{KernelEvent, Sample, StepCause};
-use crate::base::model::{Case, Finding, Params, StepStatus, Value, Verdict};
+use crate::base::model::{Clock, Case, Finding, Params, StepStatus, Value, Verdict};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -168,8 +168,7 @@ pub struct SeriesStats {
     /// When the first counted launch began, and the last one ended.
     pub start_ns: u64,
     pub end_ns: u64,
-    /// Whose clock timed the launches: `device` or `host`.
-    pub clock: String,
+    pub clock: Clock,
     /// `precision`, `budget` or `count`.
     pub stopped_on: String,
     /// The bytes or operations that one launch counts.

@@ -29,6 +29,7 @@ pub const ENV_FILE: &str = "env.json";
 pub const PROBE_FILE: &str = "probe.jsonl";
 pub const SAMPLES_FILE: &str = "samples.jsonl";
 pub const KERNEL_FILE: &str = "kernel.jsonl";
+pub const STREAM_FILES: [&str; 3] = [PROBE_FILE, SAMPLES_FILE, KERNEL_FILE];
 pub const STDERR_FILE: &str = "stderr.log";
 pub const SUMMARY_FILE: &str = "summary.json";
 pub const GATE_FILE: &str = "gate.json";

@@ -10,9 +10,6 @@ use crate::base::model::{
     Better, Case, CaseRole, DeviceInfo, Finding, MetricRole, Params, ProbeSpec, Severity, StepStatus, Verdict,
 };
 
-/// The kind of the finding with which a gate fails a run.
-pub const REGRESSION: &str = "regression";
-
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub v: u32,
@@ -47,7 +44,7 @@ impl Summary {
 
     /// Whether it failed for another cause than its gate.
     pub fn failed_by_itself(&self) -> bool {
-        self.findings.iter().any(|finding| finding.severity == Severity::Fail && finding.kind != REGRESSION)
+        self.findings.iter().any(|finding| finding.severity == Severity::Fail && finding.kind != Finding::REGRESSION)
     }
 }
 
@@ -152,9 +149,22 @@ pub struct RunResult {
     /// The median over the declared figure: 1 is all of it.
     pub share_of_declared: Option<f64>,
     pub typical: Option<Typical>,
-    /// `throttled`, `power_cap`, `two_modes`, `drift`, `imprecise`: what one median does not tell of its launches.
     #[serde(default)]
-    pub flags: Vec<String>,
+    pub flags: Vec<Flag>,
+}
+
+/// What one median does not tell of a result.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Flag {
+    Throttled,
+    /// Held back by the power limit alone, as heavy work is on a healthy board.
+    PowerCap,
+    TwoModes,
+    Drift,
+    /// Its repeats disagree too much for it to say anything.
+    Imprecise,
 }
 
 /// The same for one result in every run, and for no other result of its own run.

@@ -7,6 +7,9 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use super::Error;
 
+/// The longest chain of links that Linux follows.
+const MOST_LINKS: usize = 40;
+
 /// A file's new content, written beside it under a temporary name. It is removed if it is dropped.
 pub struct Replacement {
     path: Utf8PathBuf,
@@ -53,4 +56,35 @@ pub fn write_json(path: &Utf8Path, value: &impl serde::Serialize) -> Result<(), 
         serde_json::to_writer_pretty(&mut *file, value)?;
         file.write_all(b"\n")
     })
+}
+
+/// Writes files that the user has named, and their folders. It replaces none until all are written, so that a full disk
+/// cannot leave an old page with new plots.
+pub fn replace_all<'a>(files: impl IntoIterator<Item = (Utf8PathBuf, &'a str)>) -> Result<(), Error> {
+    let mut replacements = Vec::new();
+    for (path, text) in files {
+        path.parent().map_or(Ok(()), fs::create_dir_all).map_err(Error::io("write", &path))?;
+        match file_to_replace(&path) {
+            Some(file) => replacements.push(Replacement::write(&file, |out| out.write_all(text.as_bytes()))?),
+            None => match fs::write(&path, text) {
+                Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => return Err(Error::io("write", &path)(cause)),
+                _ => {}
+            },
+        }
+    }
+    replacements.into_iter().try_for_each(Replacement::commit)
+}
+
+/// Where `path` leads through any links. `None` for what must be written in place: a pipe, a device, or an open
+/// descriptor such as /dev/stdout.
+fn file_to_replace(path: &Utf8Path) -> Option<Utf8PathBuf> {
+    let mut path = path.to_owned();
+    for _ in 0..MOST_LINKS {
+        let Ok(target) = path.read_link_utf8() else {
+            return (path.is_file() || !path.exists()).then_some(path);
+        };
+        let folder = camino::absolute_utf8(&path).ok()?.parent()?.canonicalize_utf8().ok()?;
+        path = (!folder.starts_with("/proc")).then(|| folder.join(target))?;
+    }
+    None
 }

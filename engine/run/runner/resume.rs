@@ -32,6 +32,7 @@ pub fn resume(path: &Utf8Path, how: Resume, options: &Options, observer: Observe
     store::read_manifest(path, probes::registry())?;
     // `latest` may come to point elsewhere while this runs.
     let path = &if path.is_symlink() { path.canonicalize_utf8().unwrap_or_else(|_| path.into()) } else { path.into() };
+    check_records(path).map_err(|why| Error::Invalid(format!("cannot resume {path}: {why}")))?;
     let dir = RunDir::reopen(path)?;
     let mut manifest = store::read_manifest(path, probes::registry())?;
     check_manifest(&manifest).map_err(|why| Error::Invalid(format!("cannot resume {path}: {why}")))?;
@@ -82,6 +83,17 @@ pub fn resume(path: &Utf8Path, how: Resume, options: &Options, observer: Observe
         journal.manifest.steps[step] = as_reopened;
     }
     Ok(supervisor::supervise(&plan, Prepared { journal, devices, telemetry, findings: Vec::new() }, options, observer))
+}
+
+/// Reopening would make a lost file anew, and the run would then pass for a whole one.
+fn check_records(path: &Utf8Path) -> Result<(), String> {
+    if path.join(record::PRUNED_FILE).exists() {
+        return Err("it has finished, and its records have been pruned; run the plan again".into());
+    }
+    match record::STREAM_FILES.into_iter().find(|file| !path.join(file).exists()) {
+        Some(file) => Err(format!("it has lost its {file}; restore that from a copy, or run the plan again")),
+        None => Ok(()),
+    }
 }
 
 /// A manifest may have been edited or damaged, so its indices are checked before they are used.

@@ -8,6 +8,7 @@ mod diagnose;
 mod figure;
 mod kernel;
 mod show;
+mod target;
 mod tools;
 
 use std::fs;
@@ -18,6 +19,7 @@ use serde::Serialize;
 pub use figure::Figure;
 pub use kernel::Kernel;
 pub use show::show;
+pub use target::{Target, write_starter};
 pub use tools::ask_sudo;
 use tools::{Ncu, Tool};
 
@@ -28,21 +30,9 @@ use crate::measure::host::guard::Refusal;
 use crate::plan;
 use crate::run::runner::{GuardedDevices, Locking, Stop};
 
-/// What `profile --new` writes.
-pub const STARTER: &str = include_str!("starter.cu");
-
 /// ncu replays each launch about ten times, so a program with thousands would take an hour.
 pub const DEFAULT_LAUNCHES: u32 = 32;
 const MAX_CSV_BYTES: u64 = 256 * MIB;
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Target {
-    /// A `.cu` file with a `main`, to build and run.
-    Source(Utf8PathBuf),
-    Program(String),
-    /// What ncu wrote earlier: CSV, or a `.ncu-rep`. It needs no GPU.
-    Saved(Utf8PathBuf),
-}
 
 #[derive(Debug, Clone)]
 pub struct Request {

@@ -7,7 +7,7 @@ use ratatui::text::Line;
 
 use super::meters::bar;
 use super::state::State;
-use crate::base::model::{Severity, StepStatus, Verdict};
+use crate::base::model::{Finding, Severity, StepStatus, Verdict};
 use crate::base::units::{counted, format_bytes, printable};
 use crate::report::headline;
 use crate::results::record::{GpuSample, ProcessKind, RunResult, RunStatus, Summary};
@@ -119,7 +119,7 @@ pub fn run(run: &Result<Box<Summary>, String>, width: usize) -> Pane {
         Ok(run) => run,
         Err(why) => return text_pane("Run", why),
     };
-    let news = run.findings.iter().filter(|finding| run.status != RunStatus::Running || finding.kind != "incomplete");
+    let news = run.findings.iter().filter(|finding| run.status != RunStatus::Running || finding.kind != Finding::INCOMPLETE);
     let findings = news.filter_map(|finding| match finding.severity {
         Severity::Fail => Some(wrapped(&format!("FAIL {}", finding.message), width, Color::Red)),
         Severity::Warn => Some(wrapped(&format!("warn {}", finding.message), width, Color::Yellow)),

@@ -72,7 +72,7 @@ pub fn stuck_clocks(outline: &Outline, groups: &[Group], telemetry: &[DeviceTele
             if sensors.reasons_known { "gave no throttle reason" } else { "its throttle reasons could not be read" },
             cure(device, sensors)
         );
-        Some(Finding::new("clock_stuck_low", Severity::Warn, message))
+        Some(Finding::new(Finding::CLOCK_STUCK_LOW, Severity::Warn, message))
     };
     outline.devices.iter().zip(telemetry).enumerate().filter_map(stuck).collect()
 }
@@ -131,7 +131,7 @@ pub fn other_processes(groups: &[Group], telemetry: &[DeviceTelemetry]) -> Optio
         shared.len(),
         counted(groups.len(), "result")
     );
-    (!shared.is_empty()).then(|| Finding::new("shared_gpu", Severity::Warn, message))
+    (!shared.is_empty()).then(|| Finding::new(Finding::SHARED_GPU, Severity::Warn, message))
 }
 
 pub fn not_a_gpu(outline: &Outline) -> Vec<Finding> {

@@ -16,11 +16,10 @@ use super::results::Group;
 use super::telemetry::DeviceTelemetry;
 use crate::base::lists::{grouped, some_of};
 use crate::base::model::{Finding, Severity};
-use crate::results::record::{Feature, GateRecord, GateVerdict, Note, REGRESSION, Source};
+use crate::results::record::{Feature, GateRecord, GateVerdict, Note, Source};
 
 pub use repeats::levels_disagree;
 
-pub const RECORDS_MISSING: &str = "records_missing";
 /// How many findings of one kind and severity are kept.
 const MOST_OF_A_KIND: usize = 50;
 
@@ -83,7 +82,7 @@ fn gate(gate: &GateRecord) -> Option<Finding> {
         GateVerdict::NoRegression => return None,
         GateVerdict::Regression => {
             let cure = "It stays red until it is cured, or until \"echolock accept\" is given a run at the new level.";
-            (REGRESSION, Severity::Fail, format!("{changes}. {cure}"))
+            (Finding::REGRESSION, Severity::Fail, format!("{changes}. {cure}"))
         }
         GateVerdict::Undecided => ("gate_undecided", Severity::Note, "\"echolock compare\" lists each result.".into()),
         GateVerdict::NothingCompared | GateVerdict::NoBaseline => {

@@ -4,7 +4,7 @@ use super::super::results::{Group, LevelDisagreement};
 use crate::base::lists::{grouped, some_of};
 use crate::base::model::{Finding, Severity};
 use crate::base::units::{counted, format_number, format_quantity};
-use crate::results::record::RunResult;
+use crate::results::record::{Flag, RunResult};
 
 /// A figure is useless when half of its interval is this many times its median, and its repeats differ by
 /// `MIN_SPREAD`. The interval of two repeats is wide even when they are close, so it cannot decide alone.
@@ -17,7 +17,7 @@ pub fn imprecise(groups: &mut [Group]) -> Vec<Finding> {
     let mut found = Vec::new();
     for result in groups.iter_mut().map(|group| &mut group.result) {
         let Some((least, most)) = useless_range(result) else { continue };
-        result.flags.push("imprecise".into());
+        result.flags.push(Flag::Imprecise);
         let range = format!("from {} to {}", format_number(least), format_quantity(most, &result.unit));
         let severity = if result.matters() { Severity::Warn } else { Severity::Note };
         found.push((severity, format!("{} ranges {range} over {}", result.title(), counted(result.repeats, "repeat"))));

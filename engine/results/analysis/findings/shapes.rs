@@ -6,9 +6,9 @@ use super::super::results::Group;
 use super::super::series::{LEAST_DRIFT, LEAST_MODE_GAP, Series};
 use super::super::telemetry::DeviceTelemetry;
 use crate::base::lists::{grouped, some_of};
-use crate::base::model::{Better, Finding, IDLE, Severity};
+use crate::base::model::{Clock, Better, Finding, IDLE, Severity};
 use crate::base::units::{format_number, format_quantity};
-use crate::results::record::RunResult;
+use crate::results::record::{Flag, RunResult};
 
 /// The host's timing is noisier than the device's, so there a gap or a drift must be this many times as large.
 const HOST_FACTOR: f64 = 3.0;
@@ -47,7 +47,7 @@ pub fn find(outline: &Outline, groups: &mut [Group], telemetry: &[DeviceTelemetr
             if hits.first().is_none_or(|(_, first, _)| on_host(first) && hits.len() * 2 <= group.members.len()) {
                 continue;
             }
-            group.result.flags.push(<&str>::from(shape).into());
+            group.result.flags.push(if shape == Shape::TwoModes { Flag::TwoModes } else { Flag::Drift });
             let (result, repeats) = (&group.result, group.members.len());
             let hits: Vec<_> = hits.iter().filter(|(step, series, _)| !explained(step, series, telemetry)).collect();
             // The flag is all that is said of a detail, or of what healthy hardware does.
@@ -101,7 +101,7 @@ fn improves(result: &RunResult, series: &Series) -> bool {
 }
 
 fn on_host(series: &Series) -> bool {
-    series.stats.as_ref().is_some_and(|stats| stats.clock == "host")
+    series.stats.as_ref().is_some_and(|stats| stats.clock == Clock::Host)
 }
 
 fn two_modes(series: &Series) -> Option<String> {

@@ -74,7 +74,7 @@ fn unfinished(outline: &Outline) -> Option<Finding> {
         (false, None) => "Run it again.",
     };
     let message = format!("The run is incomplete: {}. {next}", parts.join(", and "));
-    (!parts.is_empty()).then(|| Finding::new("incomplete", Severity::Fail, message))
+    (!parts.is_empty()).then(|| Finding::new(Finding::INCOMPLETE, Severity::Fail, message))
 }
 
 pub fn losses(outline: &Outline, damaged: u64) -> Vec<Finding> {
@@ -95,7 +95,7 @@ pub fn losses(outline: &Outline, damaged: u64) -> Vec<Finding> {
     let missing = (!outline.lost.is_empty()).then(|| {
         let message =
             format!("Records of this run have been lost: {}. Restore them from a copy.", outline.lost.join("; "));
-        Finding::new(super::RECORDS_MISSING, Severity::Warn, message)
+        Finding::new(Finding::RECORDS_MISSING, Severity::Warn, message)
     });
     torn.into_iter().chain(overrun).chain(missing).collect()
 }
@@ -103,17 +103,13 @@ pub fn losses(outline: &Outline, damaged: u64) -> Vec<Finding> {
 /// `failed` says whether another finding already fails the run.
 pub fn whole_run(outline: &Outline, groups: &[Group], failed: bool) -> Option<Finding> {
     if groups.iter().all(|group| group.result.median.is_none()) {
-        // A command with an oracle and no metric is a check, and passing it is all that was asked.
-        let checked = |step: &Step| !step.spec.opens_device && step.status == Some(StepStatus::Ok);
         let unsupported =
             groups.iter().map(|group| &group.result).find(|result| result.verdict == Verdict::Unsupported);
         let why = unsupported.and_then(|result| result.reason.as_deref()).map(|why| format!(": {}", clause(why)));
         let message = format!("Nothing was measured{}.", why.unwrap_or_default());
-        if !outline.steps.iter().any(checked) {
-            return Some(Finding::new("nothing_measured", Severity::Fail, message));
-        }
+        return Some(Finding::new("nothing_measured", Severity::Fail, message));
     }
     let unexplained = outline.plan.is_none() && outline.status != RunStatus::Ok && !failed;
     unexplained
-        .then(|| Finding::new("incomplete", Severity::Fail, "The run's manifest does not say that it ended well."))
+        .then(|| Finding::new(Finding::INCOMPLETE, Severity::Fail, "The run's manifest does not say that it ended well."))
 }

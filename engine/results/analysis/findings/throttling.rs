@@ -5,6 +5,7 @@ use super::super::outline::{Outline, Step};
 use super::super::results::Group;
 use super::super::series::{Series, Throttling};
 use super::super::telemetry::extreme;
+use crate::results::record::Flag;
 use crate::base::lists::{grouped, some_of, unique};
 use crate::base::model::{Finding, LOW_CLOCK_SHARE, Severity};
 use crate::base::units::format_number;
@@ -30,7 +31,7 @@ pub fn find(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
         let deep = all.lowest_mhz.zip(default).is_some_and(|(lowest, default)| lowest < LOW_CLOCK_SHARE * default);
         let by_design =
             all.reasons.iter().all(|reason| reason == POWER_CAP) && (is_compute(&group.result.unit) || !deep);
-        group.result.flags.push(if by_design { "power_cap" } else { "throttled" }.into());
+        group.result.flags.push(if by_design { Flag::PowerCap } else { Flag::Throttled });
         let which = format!(
             "{}, launches {} to {} of {launches} in repeat {repeat}{}",
             group.result.title(),
@@ -78,5 +79,5 @@ fn throttled(reasons: &[String], by_design: bool, hits: &[(String, String, Throt
         reasons.join(" and "),
         some_of(&which, "; ")
     );
-    Finding::new("throttled", Severity::Warn, message)
+    Finding::new(Finding::THROTTLED, Severity::Warn, message)
 }

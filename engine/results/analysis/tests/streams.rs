@@ -1,5 +1,6 @@
 //! Samples and kernel lines, set beside the launches.
 
+use crate::results::record::Flag;
 use serde_json::json;
 
 use super::Recording;
@@ -14,7 +15,7 @@ fn only_the_launches_within_a_period_of_throttling_are_marked() {
     }
     let run = run.measure("rate", 100.0, json!({})).run();
     let marked: Vec<_> = (0..9).filter(|rep| run.launches[0][0][*rep].throttled).collect();
-    assert_eq!((marked, &run.summary.results[0].flags[..]), (vec![4, 5], &["throttled".to_owned()][..]));
+    assert_eq!((marked, &run.summary.results[0].flags[..]), (vec![4, 5], &[Flag::Throttled][..]));
 }
 
 #[test]
