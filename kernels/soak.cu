@@ -6,10 +6,10 @@
 
 constexpr int THREADS = 256, DEPTH = 4;
 constexpr unsigned INVERTED = 1, WALKING = 2, UNKNOWN = 4;
-constexpr unsigned MOST_LOGGED = 256;
+constexpr unsigned MAX_LOGGED = 256;
 
 struct Report {
-    unsigned sums[COUNTERS], wrong[COUNTERS], logged, log[MOST_LOGGED][3];
+    unsigned sums[COUNTERS], wrong[COUNTERS], logged, log[MAX_LOGGED][3];
 };
 
 template <bool WALKS> struct Pattern {
@@ -41,9 +41,9 @@ struct Args {
 // word is wrong does not queue on one atomic.
 __device__ unsigned compare(Report* report, unsigned visit, unsigned word, unsigned found, unsigned wanted) {
     if (found == wanted) return 0;
-    if (*static_cast<volatile unsigned*>(&report->logged) < MOST_LOGGED) {
+    if (*static_cast<volatile unsigned*>(&report->logged) < MAX_LOGGED) {
         const unsigned slot = atomicAdd(&report->logged, 1);
-        if (slot < MOST_LOGGED) {
+        if (slot < MAX_LOGGED) {
             report->log[slot][0] = visit;
             report->log[slot][1] = word;
             report->log[slot][2] = found;

@@ -7,7 +7,7 @@ const COUNTERS = 1024u;
 const INVERTED = 1u;
 const WALKING = 2u;
 const UNKNOWN = 4u;
-const MOST_LOGGED = 256u;
+const MAX_LOGGED = 256u;
 
 struct Args {
     vectors: u32,
@@ -24,7 +24,7 @@ struct Report {
     sums: array<atomic<u32>, COUNTERS>,
     wrong: array<atomic<u32>, COUNTERS>,
     logged: atomic<u32>,
-    log: array<array<u32, 3>, MOST_LOGGED>,
+    log: array<array<u32, 3>, MAX_LOGGED>,
 }
 
 override threads: u32;
@@ -59,9 +59,9 @@ fn pattern(seed: u32, kind: u32, tile: u32, places: vec4<u32>) -> vec4<u32> {
 // atomic.
 fn note_wrong(word: u32, found: u32) {
     atomicAdd(&total_wrong, 1u);
-    if atomicLoad(&report.logged) < MOST_LOGGED {
+    if atomicLoad(&report.logged) < MAX_LOGGED {
         let slot = atomicAdd(&report.logged, 1u);
-        if slot < MOST_LOGGED {
+        if slot < MAX_LOGGED {
             report.log[slot] = array(args.visit, word, found);
         }
     }

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use indexmap::{IndexMap, IndexSet};
 
 /// How many items [`some_of`] names.
-const MOST_LISTED: usize = 3;
+const MAX_LISTED: usize = 3;
 
 pub fn grouped<K: Hash + Eq, V>(items: impl IntoIterator<Item = (K, V)>) -> Vec<(K, Vec<V>)> {
     let mut groups: IndexMap<K, Vec<V>> = IndexMap::new();
@@ -20,6 +20,6 @@ pub fn unique<T: Hash + Eq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
 
 /// The first few of `items`, and how many more there are.
 pub fn some_of(items: &[String], separator: &str) -> String {
-    let shown = items[..items.len().min(MOST_LISTED)].join(separator);
-    if items.len() > MOST_LISTED { format!("{shown}{separator}and {} more", items.len() - MOST_LISTED) } else { shown }
+    let shown = items[..items.len().min(MAX_LISTED)].join(separator);
+    if items.len() > MAX_LISTED { format!("{shown}{separator}and {} more", items.len() - MAX_LISTED) } else { shown }
 }

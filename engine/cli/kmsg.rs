@@ -11,7 +11,7 @@ use anyhow::Context;
 use super::exit::{Exit, OrExit, Outcome};
 use super::output;
 use crate::base::units::counted;
-use crate::measure::host::kmsg::{self, Entry, Watcher};
+use crate::measure::host::kmsg::{self, LoggedEvent, Watcher};
 use crate::results::record::{Event, Record, Source};
 
 #[derive(clap::Args)]
@@ -53,7 +53,7 @@ pub fn run(args: Args) -> Outcome {
 }
 
 /// A `kernel_event` record, with the log's own time, which it may lack.
-fn as_json(entry: Entry) -> serde_json::Value {
+fn as_json(entry: LoggedEvent) -> serde_json::Value {
     let mut record = serde_json::json!(Record::new(0, Source::Kernel, Event::KernelEvent(entry.event)));
     record["t_ns"] = entry.t_ns.into();
     record["line"] = entry.line.into();

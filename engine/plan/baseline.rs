@@ -8,7 +8,7 @@ use crate::base::units::{format_number, format_quantity};
 use crate::results::record::{RunResult, Summary};
 
 /// Results at more sizes or times than this, chosen by the probe and not by a sweep, count as a curve.
-const MOST_POINTS: usize = 4;
+const MAX_POINTS: usize = 4;
 
 /// Replaces the limits of `plan`, which `summary` is a run of. Those with `of=` compare conditions, and so stay.
 pub fn baseline(plan: &mut Plan, summary: &Summary, margin_pct: f64) {
@@ -61,7 +61,7 @@ fn is_curve(results: &[&RunResult], sweeps: &BTreeMap<String, BTreeSet<String>>,
         let values: BTreeSet<_> = results.iter().filter_map(|result| Some(result.case.get(key)?.to_string())).collect();
         matches!(kind, Kind::Bytes | Kind::Size | Kind::Duration)
             && !sweeps.contains_key(key)
-            && values.len() > MOST_POINTS
+            && values.len() > MAX_POINTS
     })
 }
 

@@ -3,7 +3,7 @@
 use camino::Utf8Path;
 
 use super::diagnostic::Problems;
-use super::source::{self, MOST_BYTES, Source};
+use super::source::{self, MAX_BYTES, Source};
 use super::{grammar, kdl, toml};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,7 +18,7 @@ pub enum Role {
 pub fn role(path: &Utf8Path, bytes: &[u8]) -> Role {
     let source = Source::new(path.to_owned(), source::decode(bytes).unwrap_or_else(|valid| valid));
     let parse = if source.is_toml() { toml::parse } else { kdl::parse };
-    let nodes = (source.text.len() <= MOST_BYTES).then(|| parse(&source.text, 0, &mut Problems::default())).flatten();
+    let nodes = (source.text.len() <= MAX_BYTES).then(|| parse(&source.text, 0, &mut Problems::default())).flatten();
     let keys: Vec<_> = match &nodes {
         Some(nodes) => nodes.iter().map(|node| node.name.as_str()).collect(),
         // A plan that does not parse must not pass for something else.

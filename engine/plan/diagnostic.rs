@@ -9,7 +9,7 @@ use super::source::Source;
 use crate::base::units::printable;
 
 /// More than this many errors help nobody, and each costs a search for the nearest name.
-const MOST_PROBLEMS: usize = 1000;
+const MAX_PROBLEMS: usize = 1000;
 /// How much of a long line is shown on each side of the error.
 const CONTEXT_CHARS: usize = 70;
 
@@ -128,12 +128,12 @@ impl Problems {
     }
 
     pub fn is_full(&self) -> bool {
-        self.0.len() >= MOST_PROBLEMS
+        self.0.len() >= MAX_PROBLEMS
     }
 
     pub fn locate(mut self, sources: &[Source]) -> Diagnostics {
         if self.is_full() {
-            self.0.insert((At::NOWHERE, Code::Limit, format!("stopped at the limit of {MOST_PROBLEMS} errors")));
+            self.0.insert((At::NOWHERE, Code::Limit, format!("stopped at the limit of {MAX_PROBLEMS} errors")));
         }
         let locate = |(at, code, message): (At, Code, String)| {
             let Some(source) = sources.get(at.file) else {

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::diagnostic::{At, Code, Diagnostics, Problems};
-use super::source::{self, Loader, MOST_BYTES, Source};
+use super::source::{self, Loader, MAX_BYTES, Source};
 use super::tree::{Node, Scalar};
 use super::vars::Vars;
-use super::{MOST_DEPTH, grammar, kdl, shape, toml};
+use super::{MAX_DEPTH, grammar, kdl, shape, toml};
 
 pub(super) struct Gathered {
     pub sources: Vec<Source>,
@@ -60,7 +60,7 @@ impl Gatherer<'_> {
         let own: Vec<_> = Vars::of(&file).filter(|(name, _)| !self.vars.declared.contains_key(name)).collect();
         self.vars.declared.extend(own.iter().cloned());
         for name in file.all("include").flat_map(|include| &include.values) {
-            if self.bytes <= MOST_BYTES && self.include(path, name).is_none() {
+            if self.bytes <= MAX_BYTES && self.include(path, name).is_none() {
                 self.gathered.complete = false;
             }
         }
@@ -78,9 +78,9 @@ impl Gatherer<'_> {
         let is_text = decoded.is_ok();
         let text = decoded.unwrap_or_else(|valid| valid);
         let length = text.len();
-        self.bytes += if bytes.len() as u64 >= source::MOST_READ_BYTES { bytes.len() } else { length };
+        self.bytes += if bytes.len() as u64 >= source::MAX_READ_BYTES { bytes.len() } else { length };
         self.gathered.sources.push(Source::new(path.to_owned(), text));
-        if self.bytes > MOST_BYTES {
+        if self.bytes > MAX_BYTES {
             return self.fail(start, Code::Limit, "the plan with its includes is over the limit of 1 MiB".into());
         }
         if !is_text {
@@ -105,8 +105,8 @@ impl Gatherer<'_> {
         if self.seen.contains(&identity) {
             return Some(());
         }
-        if self.chain.len() > MOST_DEPTH {
-            return self.fail(name.at, Code::Limit, format!("includes are nested past the limit of {MOST_DEPTH} deep"));
+        if self.chain.len() > MAX_DEPTH {
+            return self.fail(name.at, Code::Limit, format!("includes are nested past the limit of {MAX_DEPTH} deep"));
         }
         match source::read(self.loader, &path) {
             Ok(bytes) => self.file(&path, &bytes),

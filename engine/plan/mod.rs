@@ -41,14 +41,14 @@ pub use graph::schedule;
 pub use resolve::stem;
 pub use schema::schema;
 pub use single::{Single, single};
-pub use source::{BUILTIN, Disk, Loader, MOST_READ_BYTES, decode, relative, tidy};
+pub use source::{BUILTIN, Disk, Loader, MAX_READ_BYTES, decode, relative, tidy};
 pub use write::write;
 
 use crate::base::model::{Backend, DeviceSelector, Plan, Registry};
 
 /// How deep blocks, comments, includes and variables may nest.
-const MOST_DEPTH: usize = 16;
-const MOST_STEPS: u64 = 100_000;
+const MAX_DEPTH: usize = 16;
+const MAX_STEPS: u64 = 100_000;
 
 /// What the command line changes about a plan.
 #[derive(Debug, Clone, Default)]

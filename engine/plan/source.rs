@@ -8,15 +8,15 @@ use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
 use crate::base::assets;
 
 /// A plan with its includes, and each template, as UTF-8.
-pub(super) const MOST_BYTES: usize = 1 << 20;
+pub(super) const MAX_BYTES: usize = 1 << 20;
 /// A file of this length is over the limit in any encoding.
-pub const MOST_READ_BYTES: u64 = 2 * MOST_BYTES as u64 + 4;
+pub const MAX_READ_BYTES: u64 = 2 * MAX_BYTES as u64 + 4;
 /// Starts the path of a plan that is built into the program: `builtin:quick.kdl`.
 pub const BUILTIN: &str = "builtin:";
 
 /// Reads the files that a plan names.
 pub trait Loader {
-    /// A file's bytes. It may stop at [`MOST_READ_BYTES`].
+    /// A file's bytes. It may stop at [`MAX_READ_BYTES`].
     fn read(&self, path: &Utf8Path) -> io::Result<Vec<u8>>;
 
     /// An absolute path that is the same for every spelling of one file or folder.
@@ -29,7 +29,7 @@ pub struct Disk;
 impl Loader for Disk {
     fn read(&self, path: &Utf8Path) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        File::open(path)?.take(MOST_READ_BYTES).read_to_end(&mut bytes)?;
+        File::open(path)?.take(MAX_READ_BYTES).read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 

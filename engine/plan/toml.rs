@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use toml::Spanned;
 
-use super::MOST_DEPTH;
+use super::MAX_DEPTH;
 use super::diagnostic::{At, Code, Problems};
 use super::pasted::{self, CURLY_ADVICE, CURLY_QUOTES};
 use super::tree::{Node, Scalar};
@@ -143,7 +143,7 @@ impl Lowering<'_> {
         let mut nodes = Vec::new();
         for (key, item) in table {
             let mut node = Node::new(key.get_ref(), self.at(key.span().start), Vec::new());
-            if depth == MOST_DEPTH {
+            if depth == MAX_DEPTH {
                 self.problems.add(node.at, Code::Limit, too_deep());
                 return None;
             }
@@ -195,5 +195,5 @@ impl Lowering<'_> {
 }
 
 fn too_deep() -> String {
-    format!("tables and lists are nested past the limit of {MOST_DEPTH} deep")
+    format!("tables and lists are nested past the limit of {MAX_DEPTH} deep")
 }

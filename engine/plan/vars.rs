@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::MOST_DEPTH;
+use super::MAX_DEPTH;
 use super::diagnostic::{At, Code, Problems};
 use super::tree::{Node, Scalar, snake};
 
-const MOST_EXPANDED_MIB: usize = 64;
+const MAX_EXPANDED_MIB: usize = 64;
 /// Each value counts as this many bytes beside its text, for the memory that holds it.
 const VALUE_BYTES: usize = 32;
 
@@ -32,7 +32,7 @@ impl Vars {
     }
 
     pub fn exhausted(&self) -> bool {
-        self.expanded_bytes > MOST_EXPANDED_MIB << 20
+        self.expanded_bytes > MAX_EXPANDED_MIB << 20
     }
 
     pub fn expand(&mut self, value: &Scalar, problems: &mut Problems) -> Option<String> {
@@ -47,7 +47,7 @@ impl Vars {
         }
         self.expanded_bytes += bytes + VALUE_BYTES;
         if self.exhausted() {
-            let message = format!("variables and sweeps expand the plan past the limit of {MOST_EXPANDED_MIB} MiB");
+            let message = format!("variables and sweeps expand the plan past the limit of {MAX_EXPANDED_MIB} MiB");
             problems.add(at, Code::Limit, message);
         }
         (!self.exhausted()).then_some(())
@@ -103,8 +103,8 @@ impl Vars {
             (None, Some(_)) if within.contains(&name) => {
                 problems.add(at, Code::Cycle, format!("variables form a cycle: {} -> {name}", within.join(" -> ")));
             }
-            (None, Some(_)) if within.len() == MOST_DEPTH => {
-                problems.add(at, Code::Limit, format!("variables are nested past the limit of {MOST_DEPTH} deep"));
+            (None, Some(_)) if within.len() == MAX_DEPTH => {
+                problems.add(at, Code::Limit, format!("variables are nested past the limit of {MAX_DEPTH} deep"));
             }
             (None, Some(default)) => {
                 within.push(name);

@@ -9,7 +9,7 @@ use minijinja::{Value, context};
 
 use super::headline;
 use crate::base::lists::grouped;
-use crate::results::analysis::{Launch, Run};
+use crate::results::analysis::{LaunchValue, Run};
 use crate::results::record::RunResult;
 
 const VERSION: u32 = 1;
@@ -58,7 +58,7 @@ impl Shown {
     }
 
     /// For each repeat, its launches.
-    pub fn launches(&self) -> &[Vec<Launch>] {
+    pub fn launches(&self) -> &[Vec<LaunchValue>] {
         &self.run.launches[self.index]
     }
 

@@ -6,9 +6,9 @@ use super::{Page, Plots, escape, html};
 use crate::results::analysis::environment::Difference;
 
 /// A GitHub comment holds 65,536 characters, and nobody reads on. JSON has everything.
-const MOST_ROWS: usize = 200;
-const MOST_ITEMS: usize = 30;
-const MOST_CHARACTERS: usize = 600;
+const MAX_ROWS: usize = 200;
+const MAX_ITEMS: usize = 30;
+const MAX_CHARACTERS: usize = 600;
 
 enum Block {
     Heading(String),
@@ -50,14 +50,14 @@ impl Document {
     }
 
     pub(super) fn list(&mut self, items: impl IntoIterator<Item = String>) {
-        let mut items: Vec<String> = items.into_iter().map(|item| escape::shortened(&item, MOST_CHARACTERS)).collect();
-        let more = items.split_off(items.len().min(MOST_ITEMS)).len();
+        let mut items: Vec<String> = items.into_iter().map(|item| escape::shortened(&item, MAX_CHARACTERS)).collect();
+        let more = items.split_off(items.len().min(MAX_ITEMS)).len();
         items.extend((more > 0).then(|| format!("and {more} more, which --format json lists")));
         self.blocks.extend((!items.is_empty()).then_some(Block::List(items)));
     }
 
     pub(super) fn table(&mut self, mut table: Table, fold: bool) {
-        let more = table.truncate(MOST_ROWS);
+        let more = table.truncate(MAX_ROWS);
         self.blocks.push(Block::Table(table, fold));
         if more > 0 {
             self.paragraph(format!("And {more} more rows, which --format json lists."));

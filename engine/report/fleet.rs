@@ -9,8 +9,8 @@ use crate::results::analysis::environment::Difference;
 use crate::results::analysis::fleet::{Fleet, Group, Outlier};
 
 /// How many outlier hosts get a section, and how many of its own findings each section lists.
-const MOST_ODD: usize = 20;
-const MOST_FINDINGS: usize = 3;
+const MAX_ODD: usize = 20;
+const MAX_FINDINGS: usize = 3;
 
 fn odd_one(page: &mut Document, odd: &Outlier, heading: String, others: &str) {
     page.heading(heading);
@@ -29,7 +29,7 @@ fn odd_one(page: &mut Document, odd: &Outlier, heading: String, others: &str) {
         true => "Nothing on record differs: not the driver, the link, the clock or the power mode.",
         false => "What differs there:",
     });
-    let findings = odd.findings.iter().take(MOST_FINDINGS).map(|finding| format!("Its own report: {finding}"));
+    let findings = odd.findings.iter().take(MAX_FINDINGS).map(|finding| format!("Its own report: {finding}"));
     page.list(odd.differences.iter().map(line).chain(findings));
 }
 
@@ -73,13 +73,13 @@ pub fn fleet(fleet: &Fleet, plotted: bool) -> Document {
     let mut page = Document::new("echolock fleet", word, detail);
     page.list(fleet.absent.iter().map(|it| format!("{} has no run: {}", it.host, it.reason)));
     page.list(fleet.warnings.iter().map(|warning| format!("Warning: {warning}")));
-    for odd in fleet.outliers.iter().take(MOST_ODD) {
+    for odd in fleet.outliers.iter().take(MAX_ODD) {
         odd_one(&mut page, odd, format!("Outlier: {} ({})", odd.host, odd.device), "Fleet");
     }
-    if let Some(rest) = fleet.outliers.get(MOST_ODD..).filter(|rest| !rest.is_empty()) {
+    if let Some(rest) = fleet.outliers.get(MAX_ODD..).filter(|rest| !rest.is_empty()) {
         page.paragraph(format!("Further outliers: {}.", names(rest).join(", ")));
     }
-    for odd in fleet.differing.iter().take(MOST_ODD) {
+    for odd in fleet.differing.iter().take(MAX_ODD) {
         odd_one(&mut page, odd, format!("SlowResult the other host: {} ({})", odd.host, odd.device), "The other");
     }
     for group in &fleet.groups {

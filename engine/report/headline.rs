@@ -10,9 +10,9 @@ use crate::base::units::{counted, format_number, format_quantity};
 use crate::results::record::{Flag, Ratio, RunResult, RunStatus, Summary};
 
 /// How many cases of one metric are shown, and how many of its failures besides.
-const MOST_CASES: usize = 4;
-const MOST_FAILURES: usize = 8;
-const MOST_KINDS: usize = 10;
+const MAX_CASES: usize = 4;
+const MAX_FAILURES: usize = 8;
+const MAX_KINDS: usize = 10;
 /// Others' figures come from other machines, so only a result worse than all of them by this share is marked.
 const TYPICAL_SLACK: f64 = 0.1;
 
@@ -77,13 +77,13 @@ pub fn choose(results: &[&RunResult]) -> Vec<usize> {
 fn leading_key<'a>(results: &[&'a RunResult]) -> Option<&'a String> {
     let words = results.iter().flat_map(|it| &it.case).filter_map(|(key, value)| Some((key, value.as_str()?)));
     let counts = grouped(unique(words)).into_iter().map(|(key, words)| (words.len(), Reverse(key)));
-    counts.filter(|(count, _)| (2..=MOST_KINDS).contains(count)).max().map(|(_, key)| key.0)
+    counts.filter(|(count, _)| (2..=MAX_KINDS).contains(count)).max().map(|(_, key)| key.0)
 }
 
 fn choose_of_metric(results: &[&RunResult], places: &[usize]) -> Vec<usize> {
     let sign = if results[places[0]].better == Some(Better::Lower) { -1.0 } else { 1.0 };
     let mut cases: Vec<&[usize]> = places.chunk_by(|a, b| results[*a].case == results[*b].case).collect();
-    if cases.len() > MOST_CASES {
+    if cases.len() > MAX_CASES {
         let ends = [cases[0], cases[cases.len() - 1]];
         let any = |case: &[usize], has: fn(&RunResult) -> bool| case.iter().any(|at| has(results[*at]));
         let marks = |case: &[usize]| (any(case, |it| it.expect.is_some()), any(case, |it| it.typical.is_some()));
@@ -98,7 +98,7 @@ fn choose_of_metric(results: &[&RunResult], places: &[usize]) -> Vec<usize> {
             }
             None => {
                 let marked = cases.iter().take_while(|case| marks(case) != (false, false)).count();
-                cases.truncate(marked.clamp(1, MOST_CASES));
+                cases.truncate(marked.clamp(1, MAX_CASES));
                 cases.extend(ends.into_iter().filter(|_| marked == 0));
             }
         }
@@ -111,7 +111,7 @@ fn choose_of_metric(results: &[&RunResult], places: &[usize]) -> Vec<usize> {
         let worst = case.iter().copied().filter(|at| *at != idle).min_by(|a, b| cost(a).total_cmp(&cost(b)));
         [Some(idle), worst]
     };
-    let failures = places.iter().copied().filter(|at| failed(results[*at])).take(MOST_FAILURES);
+    let failures = places.iter().copied().filter(|at| failed(results[*at])).take(MAX_FAILURES);
     cases.into_iter().flat_map(conditions).flatten().chain(failures).collect()
 }
 
@@ -130,7 +130,7 @@ pub fn measured(result: &RunResult) -> String {
 /// What a reader must know beside the number.
 pub fn marks(result: &RunResult) -> Vec<String> {
     let states = [(result.verdict == Verdict::Unverified, "unverified"), (result.shared, "shared")];
-    let states = states.into_iter().filter_map(|(holds, word)| holds.then(|| word.to_owned()));
+    let states = states.into_iter().filter(|(holds, _)| *holds).map(|(_, word)| word.to_owned());
     states.chain(result.flags.iter().map(Flag::to_string)).map(|word| word.replace('_', " ")).collect()
 }
 

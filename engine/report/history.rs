@@ -7,24 +7,24 @@ use crate::base::lists::{grouped, some_of};
 use crate::base::model::Verdict;
 use crate::base::stats::median;
 use crate::base::units::{counted, format_number, format_quantity};
-use crate::results::analysis::history::{History, Step, Trend};
+use crate::results::analysis::history::{History, LevelChange, Trend};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-const MOST_BARS: usize = 30;
+const MAX_BARS: usize = 30;
 /// The bars span at least this share of the values, so that a steady result looks steady.
-const LEAST_SPAN: f64 = 0.1;
+const MIN_SPAN: f64 = 0.1;
 /// How many of the latest steps get a section. The table and the plots show them all.
-const MOST_EVENTS: usize = 20;
-const MOST_PLOTS: usize = 200;
+const MAX_EVENTS: usize = 20;
+const MAX_PLOTS: usize = 200;
 
 /// A bar for each run, or for the median of a few: `·` where there is no number, and `x` for a wrong answer.
 fn bars(trend: &Trend) -> String {
-    let chunks: Vec<_> = trend.points.chunks(trend.points.len().div_ceil(MOST_BARS).max(1)).collect();
+    let chunks: Vec<_> = trend.points.chunks(trend.points.len().div_ceil(MAX_BARS).max(1)).collect();
     let levels: Vec<Option<f64>> =
         chunks.iter().map(|chunk| median(&chunk.iter().filter_map(|it| it.median).collect::<Vec<_>>())).collect();
     let end = |pick: fn(f64, f64) -> f64| levels.iter().flatten().copied().reduce(pick).unwrap_or(0.0);
     let (least, most) = (end(f64::min), end(f64::max));
-    let span = (most - least).max(LEAST_SPAN * most.abs()).max(f64::MIN_POSITIVE);
+    let span = (most - least).max(MIN_SPAN * most.abs()).max(f64::MIN_POSITIVE);
     let bar = |(chunk, level): (&&[crate::results::analysis::history::Point], &Option<f64>)| match level {
         _ if chunk.iter().any(|point| point.verdict == Verdict::Wrong) => 'x',
         Some(level) => BARS[((0.5 + (level - (least + most) / 2.0) / span) * 7.0 + 0.25).round().min(7.0) as usize],
@@ -37,10 +37,10 @@ fn events(page: &mut Document, history: &History) {
     let steps = history.series.iter().flat_map(|trend| trend.steps.iter().map(move |step| (step.at, (trend, step))));
     let mut events = grouped(steps);
     events.sort_by_key(|(at, _)| *at);
-    if events.len() > MOST_EVENTS {
-        page.paragraph(format!("Results stepped at {} runs. These are the last {MOST_EVENTS}.", events.len()));
+    if events.len() > MAX_EVENTS {
+        page.paragraph(format!("Results stepped at {} runs. These are the last {MAX_EVENTS}.", events.len()));
     }
-    for (at, steps) in &events[events.len().saturating_sub(MOST_EVENTS)..] {
+    for (at, steps) in &events[events.len().saturating_sub(MAX_EVENTS)..] {
         page.heading(format!("Stepped at {}", history.runs[*at].run));
         let mut table = Table::new(["Host", "Result"], ["From", "To", "Change", "Verdict"]);
         for (trend, step) in steps {
@@ -50,7 +50,8 @@ fn events(page: &mut Document, history: &History) {
             table.row([host, trend.subject.title.clone(), from, to, signed(step.change_pct), verdict]);
         }
         page.table(table, true);
-        let by_host = grouped(steps.iter().map(|(trend, step): &(&Trend, &Step)| ((&trend.host, &step.changes), ())));
+        let by_host =
+            grouped(steps.iter().map(|(trend, step): &(&Trend, &LevelChange)| ((&trend.host, &step.changes), ())));
         let changes = by_host.iter().flat_map(|((host, changes), _)| changes.iter().map(|it| (it, (*host).clone())));
         let line = |(difference, hosts): (_, Vec<Option<String>>)| match Vec::from_iter(hosts.into_iter().flatten()) {
             hosts if hosts.is_empty() => arrow(difference),
@@ -78,7 +79,7 @@ pub fn history(history: &History, plotted: bool) -> Document {
         Some(format!("{} was accepted{}", run.run, note.unwrap_or_default()))
     }));
     events(&mut page, history);
-    let mut room = MOST_PLOTS;
+    let mut room = MAX_PLOTS;
     for ((plan, device, backend), mut trends) in
         grouped(history.series.iter().map(|trend| ((&trend.plan, &trend.device, &trend.backend), trend)))
     {

@@ -25,7 +25,9 @@ fn suite(run: &Summary) -> TestSuite {
     suite.extra.extend(started.map(|time| ("timestamp".into(), time.into())));
     suite.add_test_cases(run.results.iter().map(result_case));
     let fails = |is_gate: bool| {
-        run.findings.iter().filter(move |it| it.severity == Severity::Fail && (it.kind == Finding::REGRESSION) == is_gate)
+        run.findings
+            .iter()
+            .filter(move |it| it.severity == Severity::Fail && (it.kind == Finding::REGRESSION) == is_gate)
     };
     if let Some(gate) = &run.about.gate {
         let status = fails(true).next().map_or(TestCaseStatus::success(), |finding| failure(&finding.message));

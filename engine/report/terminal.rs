@@ -5,8 +5,8 @@ use super::headline;
 use crate::base::model::Severity;
 use crate::results::record::Summary;
 
-const MOST_FINDINGS: usize = 12;
-const MOST_ROWS: usize = 40;
+const MAX_FINDINGS: usize = 12;
+const MAX_ROWS: usize = 40;
 
 /// The headline table, the findings and the verdict, which a terminal leaves in view by putting it last. No newline
 /// ends it.
@@ -16,11 +16,11 @@ pub fn short_form(summary: &Summary) -> String {
     if chosen.is_empty() {
         chosen = all.iter().copied().filter(|result| result.median.is_some()).collect();
     }
-    chosen.truncate(MOST_ROWS);
+    chosen.truncate(MAX_ROWS);
     let mut parts = vec![headline::table(&chosen, true).text()];
 
     let mut findings = String::new();
-    for finding in summary.findings.iter().take(MOST_FINDINGS) {
+    for finding in summary.findings.iter().take(MAX_FINDINGS) {
         let word = match finding.severity {
             Severity::Fail => "FAIL",
             Severity::Warn => "warn",
@@ -28,8 +28,8 @@ pub fn short_form(summary: &Summary) -> String {
         };
         findings += &format!("{word}  {}\n", plain(&finding.message));
     }
-    if summary.findings.len() > MOST_FINDINGS {
-        findings += &format!("      and {} more in report.md\n", summary.findings.len() - MOST_FINDINGS);
+    if summary.findings.len() > MAX_FINDINGS {
+        findings += &format!("      and {} more in report.md\n", summary.findings.len() - MAX_FINDINGS);
     }
     parts.push(findings);
 

@@ -7,8 +7,8 @@ use anyhow::{Context, Error, Result, anyhow, bail};
 use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::base::boards;
-use crate::base::model::{Finding, 
-    Backend, Bound, Declared, DeviceInfo, DeviceSelector, Expectation, Gate, IDLE, Plan, Severity,
+use crate::base::model::{
+    Backend, Bound, Declared, DeviceInfo, DeviceSelector, Expectation, Finding, Gate, IDLE, Plan, Severity,
 };
 use crate::base::units::{format_quantity, printable};
 use crate::plan::{self, Disk, Loader, Options};

@@ -33,7 +33,7 @@ const THREADS: u32 = 256;
 /// Enough blocks to fill an SM's memory pipeline, and few enough that it holds them all at once.
 const BLOCKS_PER_UNIT: u32 = 4;
 /// The number of units to assume where the driver does not give it.
-const FEWEST_UNITS: u32 = 2;
+const MIN_UNITS: u32 = 2;
 /// Four vectors of 16 bytes.
 const ROUND_BYTES_PER_THREAD: u64 = 64;
 const IDLE_ROUNDS: u32 = 1000;
@@ -79,14 +79,14 @@ impl CycleCount {
     /// With `load_bytes`, its threads stream through an array of about that size.
     pub fn new(harness: &Harness, variant: Variant, load_bytes: Option<u64>) -> Result<Self> {
         let (device, seed) = (harness.device(), harness.nonce());
-        let blocks = BLOCKS_PER_UNIT * harness.info().units.unwrap_or(FEWEST_UNITS);
+        let blocks = BLOCKS_PER_UNIT * harness.info().units.unwrap_or(MIN_UNITS);
         let alloc = |bytes| device.alloc(Memory::Device, bytes).map(|buffer| buffer.whole());
         let most_rounds = spin::most_rounds(harness.info());
         let (rounds, source, lap_sums) = match load_bytes {
             None => (IDLE_ROUNDS, alloc(16)?, Vec::new()),
             Some(bytes) => {
                 let round_bytes = u64::from(blocks * THREADS) * ROUND_BYTES_PER_THREAD;
-                let rounds = (bytes.min(device.max_buffer_bytes()).min(super::MOST_BYTES) / round_bytes).max(1);
+                let rounds = (bytes.min(device.max_buffer_bytes()).min(super::MAX_BYTES) / round_bytes).max(1);
                 let array = Array::of_pattern(device, Memory::Device, rounds * round_bytes, seed)?;
                 let whole = array.chunks().map(|(_, chunk)| chunk.clone()).next();
                 let whole = whole.ok_or_else(|| Stop::Failed("the array is empty".into()))?;

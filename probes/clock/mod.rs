@@ -19,7 +19,7 @@ use crate::results::analysis::default_clock_mhz;
 
 const LOADS: [&str; 2] = ["idle", "memory"];
 /// Kernels count the array's words in 32 bits.
-const MOST_BYTES: u64 = 8 * GIB;
+const MAX_BYTES: u64 = 8 * GIB;
 
 pub static PROBE: Probe = Probe {
     spec: &SPEC,
@@ -63,7 +63,7 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
 
 fn load_bytes(params: &Params, room: &Room) -> u64 {
     let usual = fitting(if room.host_only { 16 * MIB } else { 512 * MIB }, room.device_bytes, 4);
-    params.size("size", room.device_bytes).unwrap_or(usual).min(MOST_BYTES)
+    params.size("size", room.device_bytes).unwrap_or(usual).min(MAX_BYTES)
 }
 
 fn needs(params: &Params, room: &Room) -> Needs {

@@ -114,17 +114,19 @@ impl Search {
             let Some(groups) = last.and_then(|last| regex.captures_at(&self.text, last.start())) else { continue };
             let group = groups.iter().skip(1).flatten().next().map_or(0..0, |group| group.range());
             let start = self.text[..group.start].char_indices().rev().nth(BESIDE_CHARS).map_or(0, |(offset, _)| offset);
-            let [parted_before, parted_after] = parted(regex.as_str(), &self.text, groups.get_match().range(), &group);
-            let before = if parted_before { "" } else { &self.text[start..group.start] };
-            let after = self.text[group.end..].chars().take(if parted_after { 0 } else { BESIDE_CHARS }).collect();
+            let [field_before, field_after] =
+                has_field_beside(regex.as_str(), &self.text, groups.get_match().range(), &group);
+            let before = if field_before { "" } else { &self.text[start..group.start] };
+            let after = self.text[group.end..].chars().take(if field_after { 0 } else { BESIDE_CHARS }).collect();
             *found = Some(Found { before: before.into(), group: self.text[group].into(), after });
         }
     }
 }
 
-/// Whether the pattern itself matched another field before its group, and one after it. A wildcard says nothing of
-/// what it takes, and a lone space may as well group the digits of one number.
-fn parted(pattern: &str, text: &str, whole: Range<usize>, group: &Range<usize>) -> [bool; 2] {
+/// Whether the pattern matched a separate field just before its group, and one just after it, as `(\d+)` has in
+/// `\d+,(\d+),`. The digits beyond such a separator are then not part of the group's number. A wildcard may have matched
+/// anything, and a single space may be a thousands separator, so neither counts.
+fn has_field_beside(pattern: &str, text: &str, whole: Range<usize>, group: &Range<usize>) -> [bool; 2] {
     const SEPARATORS: [char; 3] = [',', ' ', '_'];
     if [".*", ".+", ".{"].iter().any(|wildcard| pattern.contains(wildcard)) {
         return [false; 2];

@@ -12,7 +12,8 @@ use std::thread;
 use self::capture::{Captured, Search};
 use super::{Probe, Run};
 use crate::base::model::{
-    Backend, Case, Command, CommandMetric, Job, Needs, OutputStream, ProbeSpec, Program, StepStatus, Verdict, Work, WorkKind,
+    Backend, Case, Command, CommandMetric, Job, Needs, OutputStream, ProbeSpec, Program, StepStatus, Verdict, Work,
+    WorkKind,
 };
 use crate::base::sys::{cpus, now_ns};
 use crate::measure::harness::{compare, measure_record};
@@ -173,16 +174,15 @@ fn judge(command: &Command, finished: &Finished, tags: &Case, emit: &mut dyn FnM
         emit(Event::Check { name: format!("verify {stream}"), pass: matches, detail });
     }
 
-    let read =
-        |metric: &CommandMetric| match finished.stream(metric.stream).last_match(&metric.pattern) {
-            Some(found) => number::read(&found.before, &found.group, &found.after),
-            None => Err(format!(
-                "the pattern {:?} matches nothing in its {}{}",
-                metric.pattern,
-                metric.stream,
-                finished.last_lines()
-            )),
-        };
+    let read = |metric: &CommandMetric| match finished.stream(metric.stream).last_match(&metric.pattern) {
+        Some(found) => number::read(&found.before, &found.group, &found.after),
+        None => Err(format!(
+            "the pattern {:?} matches nothing in its {}{}",
+            metric.pattern,
+            metric.stream,
+            finished.last_lines()
+        )),
+    };
     let own = command.metrics.iter().map(|metric| (metric.name.as_str(), metric.unit.as_str(), read(metric)));
     let wall_time = command.metrics.is_empty().then_some((Command::WALL_TIME, "s", Ok(finished.seconds)));
     let mut status = if wrong.is_some() { StepStatus::VerifyFailed } else { StepStatus::Ok };

@@ -11,10 +11,10 @@ use crate::base::sys::now_ns;
 use crate::measure::backend::{Batch, Clock, Device, Timing};
 use crate::measure::harness::{Checked, Harness, Result, Stop, Trial};
 
-const LEAST_OVERLAP: f64 = 0.5;
+const MIN_OVERLAP: f64 = 0.5;
 /// The overlap is judged on the median of this many rounds in a row, so that one late wake of the host is forgiven.
 const JUDGED_ROUNDS: usize = 25;
-const FEWEST_JUDGED: usize = 5;
+const MIN_JUDGED: usize = 5;
 const READING_GAP_NS: u64 = 100_000_000;
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -78,11 +78,11 @@ impl<'a> ConcurrentLaunch<'a> {
 /// Launches that ran in turn are no measure of devices at work together.
 fn require_overlap(rounds: &[Round]) -> Result<()> {
     let recent: Vec<_> = rounds.iter().rev().take(JUDGED_ROUNDS).map(|round| overlap(&round.spans)).collect();
-    match stats::median(&recent).filter(|_| recent.len() >= FEWEST_JUDGED && rounds[0].spans.len() > 1) {
-        Some(share) if share < LEAST_OVERLAP => Err(Stop::Unsupported(format!(
+    match stats::median(&recent).filter(|_| recent.len() >= MIN_JUDGED && rounds[0].spans.len() > 1) {
+        Some(share) if share < MIN_OVERLAP => Err(Stop::Unsupported(format!(
             "invalid, since its launches did not overlap: the timestamps prove {:.0}%, and {:.0}% is needed",
             share * 100.0,
-            LEAST_OVERLAP * 100.0
+            MIN_OVERLAP * 100.0
         ))),
         _ => Ok(()),
     }

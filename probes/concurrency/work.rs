@@ -8,12 +8,12 @@ use crate::measure::backend::{Batch, Device, Memory, Op, Role, Slice};
 use crate::measure::harness::{Checked, Harness, Measured, Result, Series, Sizing, Trial, compare};
 use crate::probes::memory::array::{Array, launches};
 use crate::probes::memory::kernels::{Geometry, READ};
-use crate::probes::memory::pass::{Pass, Work};
+use crate::probes::memory::pass::{Operation, Pass};
 use crate::probes::memory::pattern::{COUNTERS, Expected};
 use crate::probes::mma;
 
 const ROUND_NS: f64 = 40e6;
-const MOST_READS: f64 = 255.0;
+const MAX_READS: f64 = 255.0;
 
 pub struct MemberWork {
     pub trial: Box<dyn Trial>,
@@ -41,7 +41,7 @@ impl Content {
 
     /// The driver's copy of an array that holds it, into the device's own memory.
     pub fn copy_in(&self, device: &dyn Device, from: Array) -> Result<Pass> {
-        Pass::new(device, Work::Transfer(from), &Array::new(device, Memory::Device, self.bytes)?, &self.expected)
+        Pass::new(device, Operation::Transfer(from), &Array::new(device, Memory::Device, self.bytes)?, &self.expected)
     }
 }
 
@@ -53,8 +53,8 @@ impl MemberWork {
     pub fn reading(member: &Harness, content: &Content, seconds: f64) -> Result<Self> {
         let (device, expected) = (member.device(), content.expected.clone());
         let array = content.array(device, Memory::Device)?;
-        let read = Pass::new(device, Work::Read, &array, &expected)?.tuned(member, "read", seconds / 4.0)?;
-        let sizing = Sizing { most_growth: MOST_READS, ..Sizing::to(round_ns(seconds)) };
+        let read = Pass::new(device, Operation::Read, &array, &expected)?.tuned(member, "read", seconds / 4.0)?;
+        let sizing = Sizing { most_growth: MAX_READS, ..Sizing::to(round_ns(seconds)) };
         let times = sizing.estimate(&read, device, member.nonces())? as u32 | 1;
         let tally = device.alloc(Memory::Device, 4 * COUNTERS as u64)?.whole();
         let trial = Box::new(Reads { array, expected, tally, geometry: read.geometry, times });

@@ -17,7 +17,7 @@ pub static READ_ROWS: LazyLock<Kernel> = LazyLock::new(|| {
 });
 
 /// Enough to fill any device, and one row of Vulkan's grid.
-const MOST_BLOCKS: u32 = 1 << 15;
+const MAX_BLOCKS: u32 = 1 << 15;
 
 /// The list of rows to read, and the digest of each.
 pub struct RowList {
@@ -32,7 +32,7 @@ impl RowList {
     /// Reads these items of the list, whose rows lie in `table`.
     pub fn launch(&self, table: &Slice, items: &Range<usize>, nonce: u32) -> Op {
         let count = items.len() as u32;
-        let launch = Launch::linear(&READ_ROWS, if self.serial { 1 } else { count.min(MOST_BLOCKS) }, 32)
+        let launch = Launch::linear(&READ_ROWS, if self.serial { 1 } else { count.min(MAX_BLOCKS) }, 32)
             .with_buffers([(Role::Output, &self.digests), (Role::Input, table), (Role::Input, &self.list)])
             .with_work(count)
             .with_scalars([items.start as u32, (self.row_bytes / 16) as u32, nonce]);

@@ -13,10 +13,10 @@ use super::{Probe, Run};
 use crate::base::model::{Backend, Kind, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room};
 use crate::base::units::MIB;
 
-const MOST_ROW_BYTES: u64 = MIB;
+const MAX_ROW_BYTES: u64 = MIB;
 /// A limit on the rows, since the host keeps a few words for each.
-const MOST_ROWS: u64 = 1 << 25;
-const FEWEST_ROWS: u64 = 16;
+const MAX_ROWS: u64 = 1 << 25;
+const MIN_ROWS: u64 = 16;
 
 pub static PROBE: Probe = Probe {
     spec: &SPEC,
@@ -81,9 +81,9 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
 
 /// The number of rows, and the bytes of each.
 fn shape(params: &Params, room: &Room) -> (u32, u64) {
-    let row_bytes = whole_vectors(params.count("row").unwrap_or_default().min(MOST_ROW_BYTES));
+    let row_bytes = whole_vectors(params.count("row").unwrap_or_default().min(MAX_ROW_BYTES));
     let bytes = params.size("size", room.host_bytes).unwrap_or(fitting(512 * MIB, room.host_bytes, 4));
-    ((bytes / row_bytes).clamp(FEWEST_ROWS, MOST_ROWS) as u32, row_bytes)
+    ((bytes / row_bytes).clamp(MIN_ROWS, MAX_ROWS) as u32, row_bytes)
 }
 
 fn needs(params: &Params, room: &Room) -> Needs {

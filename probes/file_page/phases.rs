@@ -13,7 +13,7 @@ use crate::measure::harness::{Budget, Checked, Conversion, Harness, Measured, Re
 const RESIDENT_SHARE: f64 = 0.99;
 const COLD_LAUNCHES: usize = 3;
 const SERIAL_ROWS: u32 = 200;
-const MOST_PARALLEL_ROWS: u32 = 16_384;
+const MAX_PARALLEL_ROWS: u32 = 16_384;
 /// How many reads a disk is taken to serve at once, to size the parallel phase.
 const DISK_QUEUE: f64 = 8.0;
 /// Under this share of its first rate, a file that is back in memory has not recovered.
@@ -160,7 +160,7 @@ impl Phases<'_> {
         };
         let row_us = measure("cold_row", SERIAL_ROWS, true).map_or(1e3, |row| row.median);
         let affordable = (DISK_QUEUE * self.seconds * 1e6 / row_us / COLD_LAUNCHES as f64) as u32;
-        measure("cold_parallel", 1 << affordable.clamp(256, MOST_PARALLEL_ROWS).ilog2(), false);
+        measure("cold_parallel", 1 << affordable.clamp(256, MAX_PARALLEL_ROWS).ilog2(), false);
         if resident.get() >= 0.0 {
             let how = self.evict_file.map_or("fsync and posix_fadvise".into(), |path| format!("reading {path}"));
             let evidence =

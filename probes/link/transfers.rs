@@ -6,12 +6,12 @@ use crate::base::units::MIB;
 use crate::measure::backend::{Batch, Device, Memory, Op};
 use crate::measure::harness::{Checked, Result, Trial};
 use crate::probes::memory::array::{Array, VECTOR_BYTES};
-use crate::probes::memory::pass::{Pass, Work};
+use crate::probes::memory::pass::{Operation, Pass};
 use crate::probes::memory::pattern::Expected;
 
 /// A launch has enough transfers, or enough bytes, that starting and timing it cost little beside them.
-const MOST_TRANSFERS: u64 = 128;
-const MOST_BYTES: u64 = 128 * MIB;
+const MAX_TRANSFERS: u64 = 128;
+const MAX_BYTES: u64 = 128 * MIB;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Transfers {
@@ -23,7 +23,7 @@ pub struct Transfers {
 impl Transfers {
     /// It holds more than `most_bytes` only if one transfer does.
     pub fn new(size: u64, most_bytes: u64) -> Self {
-        Self { size, count: (MOST_BYTES.min(most_bytes) / size).clamp(1, MOST_TRANSFERS) }
+        Self { size, count: (MAX_BYTES.min(most_bytes) / size).clamp(1, MAX_TRANSFERS) }
     }
 
     pub fn bytes(self) -> u64 {
@@ -69,7 +69,7 @@ impl OneWay {
         let end = |index: u64| if index + 1 == transfers.count { bytes } else { (index + 1) * transfers.size };
         let timed =
             (0..transfers.count).flat_map(|index| copies(&from, &to, index * transfers.size, end(index))).collect();
-        Ok(Self { pass: Pass::new(device, Work::Transfer(from), &to, expected)?, timed })
+        Ok(Self { pass: Pass::new(device, Operation::Transfer(from), &to, expected)?, timed })
     }
 }
 

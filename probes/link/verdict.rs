@@ -187,7 +187,9 @@ impl Evidence {
             reached / peak * 100.0,
             rate(peak)
         );
-        let Some((cure, cured)) = self.h2d.first_to_reach(CEILING, size).filter(|_| reached < CEILING * peak) else {
+        let Some((enough_bytes, rate_then)) =
+            self.h2d.first_to_reach(CEILING, size).filter(|_| reached < CEILING * peak)
+        else {
             let (kind, message) = match (reached < CEILING * peak, link_is_short) {
                 (true, _) => ("slab_too_large", format!("Smaller transfers are faster here: {evidence}.")),
                 (false, true) => ("slab_not_the_cause", format!("The slab's size is not the cause: {evidence}.")),
@@ -209,8 +211,8 @@ impl Evidence {
             "The slab {how} large transfers: {evidence}. The wall is the cost of each transfer, on the link or in the \
              IOMMU: a slab takes {} longer than its bytes need. Transfers of {} clear it, at {}.{}",
             format_seconds((size as f64 / reached - size as f64 / peak) / 1e9),
-            format_bytes(cure),
-            rate(cured),
+            format_bytes(enough_bytes),
+            rate(rate_then),
             self.iommu_advice()
         );
         Some(Finding::new(kind, severity, message))

@@ -6,18 +6,18 @@ use std::rc::Rc;
 
 use super::array::{Array, launches};
 use super::kernels::{COPY, Geometry};
-use super::pass::{Pass, Work};
+use super::pass::{Operation, Pass};
 use super::pattern::{Expected, TILE_WORDS, word};
 use crate::measure::backend::{Memory, Role};
 use crate::measure::harness::{Harness, Result, Series, Stop, tags};
 
 /// If zeros read less than this many times faster than from plain memory, compression was granted but has no effect.
-const LEAST_EFFECT: f64 = 1.2;
-const MOST_SAMPLE_BYTES: u64 = 256 << 20;
+const MIN_EFFECT: f64 = 1.2;
+const MAX_SAMPLE_BYTES: u64 = 256 << 20;
 
 fn read_sample(path: &str, most: u64) -> Result<Vec<u32>> {
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(most.min(MOST_SAMPLE_BYTES)).read_to_end(&mut bytes));
+    let read = File::open(path).and_then(|file| file.take(most.min(MAX_SAMPLE_BYTES)).read_to_end(&mut bytes));
     read.map_err(|error| Stop::Failed(format!("the sample {path} cannot be read: {error}")))?;
     match bytes.as_chunks().0 {
         [] => Err(Stop::Failed(format!("the sample {path} holds under 4 bytes: give a file of your real data"))),
@@ -46,7 +46,7 @@ impl Pair<'_> {
         device.run(launches(&COPY, Geometry::PLAIN, &arrays, None, [0, 0]))?;
         let read = |allocation: &str, array| {
             let tags = tags([("data", data.into()), ("allocation", allocation.into())]);
-            let pass = Pass::new(device, Work::Read, array, &expected)?.tuned(
+            let pass = Pass::new(device, Operation::Read, array, &expected)?.tuned(
                 harness,
                 "compression_read",
                 self.seconds / 8.0,
@@ -73,10 +73,10 @@ pub fn measure(harness: &Harness, bytes: u64, seconds: f64) -> Result<()> {
 
     if let Some(ratio) = case("zeros", &|data| pair.ratio(data, |_, _| 0)) {
         let evidence =
-            format!("zeros read {ratio:.2}× as fast as from plain memory; an effect is {LEAST_EFFECT}× or more");
+            format!("zeros read {ratio:.2}× as fast as from plain memory; an effect is {MIN_EFFECT}× or more");
         // The cache holds data uncompressed, so a small array can show no effect either way.
         let from_dram = super::sizes::level(harness.info(), bytes) == "dram";
-        harness.feature("compression", true, from_dram.then_some(ratio >= LEAST_EFFECT), evidence);
+        harness.feature("compression", true, from_dram.then_some(ratio >= MIN_EFFECT), evidence);
     }
     let seed = harness.nonce();
     case("random", &|data| pair.ratio(data, |tile, place| word(seed, tile, place)));

@@ -14,7 +14,7 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use array::Array;
-use pass::{Pass, Work};
+use pass::{Operation, Pass};
 use pattern::Expected;
 use sizes::Sizes;
 
@@ -153,20 +153,22 @@ impl Cases<'_> {
         let with_host = |work, subject| Pass::new(device, work, &subject, &self.of_host);
         let host_memory = if case.ends_with("pinned") { Memory::Pinned } else { Memory::Staged };
         let pass = match case {
-            "read" => in_device(Work::Read, filled(Memory::Device, bytes)?),
-            "read_unchecked" => in_device(Work::ReadUnchecked, filled(Memory::Device, bytes)?),
-            "write" => in_device(Work::Write(seed), blank(Memory::Device, bytes)?),
-            "copy" => in_device(Work::Copy(filled(Memory::Device, bytes)?), blank(Memory::Device, bytes)?),
-            "copy_driver" => in_device(Work::Transfer(filled(Memory::Device, bytes)?), blank(Memory::Device, bytes)?),
+            "read" => in_device(Operation::Read, filled(Memory::Device, bytes)?),
+            "read_unchecked" => in_device(Operation::ReadUnchecked, filled(Memory::Device, bytes)?),
+            "write" => in_device(Operation::Write(seed), blank(Memory::Device, bytes)?),
+            "copy" => in_device(Operation::Copy(filled(Memory::Device, bytes)?), blank(Memory::Device, bytes)?),
+            "copy_driver" => {
+                in_device(Operation::Transfer(filled(Memory::Device, bytes)?), blank(Memory::Device, bytes)?)
+            }
             "triad" => Pass::triad(self.harness, bytes),
-            "read_pinned" => with_host(Work::Read, filled(Memory::Pinned, host)?),
-            "read_pageable" => with_host(Work::Read, filled(Memory::Pageable, host)?),
+            "read_pinned" => with_host(Operation::Read, filled(Memory::Pinned, host)?),
+            "read_pageable" => with_host(Operation::Read, filled(Memory::Pageable, host)?),
             "h2d_pinned" | "h2d_pageable" => {
-                with_host(Work::Transfer(filled(host_memory, host)?), blank(Memory::Device, host)?)
+                with_host(Operation::Transfer(filled(host_memory, host)?), blank(Memory::Device, host)?)
             }
             _ => {
                 let to = blank(host_memory, host)?;
-                with_host(Work::Transfer(filled(Memory::Device, host)?), to)
+                with_host(Operation::Transfer(filled(Memory::Device, host)?), to)
             }
         };
         pass?.tuned(self.harness, case, self.seconds / 2.0)

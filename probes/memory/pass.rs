@@ -11,7 +11,7 @@ use crate::measure::harness::{Checked, Conversion, Harness, Result, Trial};
 
 /// What a pass does to its `subject` array.
 #[derive(Clone)]
-pub enum Work {
+pub enum Operation {
     Read,
     ReadUnchecked,
     /// Writes the pattern of this seed.
@@ -25,7 +25,7 @@ pub enum Work {
 
 #[derive(Clone)]
 pub struct Pass {
-    work: Work,
+    work: Operation,
     /// What the oracle describes: the array that is read, or else the one that is written.
     subject: Array,
     expected: Rc<Expected>,
@@ -45,7 +45,7 @@ pub fn tally_on_host(array: &Array, nonce: u32) -> Result<Vec<u32>> {
 }
 
 impl Pass {
-    pub fn new(device: &dyn Device, work: Work, subject: &Array, expected: &Rc<Expected>) -> Result<Self> {
+    pub fn new(device: &dyn Device, work: Operation, subject: &Array, expected: &Rc<Expected>) -> Result<Self> {
         let tally = device.alloc(Memory::Device, 4 * COUNTERS as u64)?.whole();
         Ok(Self {
             work,
@@ -60,7 +60,7 @@ impl Pass {
     /// A read of a new array that holds the pattern of `seed`.
     pub fn reading(device: &dyn Device, memory: Memory, bytes: u64, seed: u32) -> Result<Self> {
         let array = Array::of_pattern(device, memory, bytes, seed)?;
-        Self::new(device, Work::Read, &array, &Rc::new(Expected::of_pattern(bytes, seed)))
+        Self::new(device, Operation::Read, &array, &Rc::new(Expected::of_pattern(bytes, seed)))
     }
 
     /// A triad over three new arrays.
@@ -68,16 +68,17 @@ impl Pass {
         let (device, seed, other, scalar) = (harness.device(), harness.nonce(), harness.nonce(), harness.nonce() | 1);
         let filled = |seed| Array::of_pattern(device, Memory::Device, bytes, seed);
         let sum = |tile, place| word(other, tile, place).wrapping_mul(scalar).wrapping_add(word(seed, tile, place));
-        let work = Work::Triad(filled(seed)?, filled(other)?, scalar);
+        let work = Operation::Triad(filled(seed)?, filled(other)?, scalar);
         Self::new(device, work, &Array::new(device, Memory::Device, bytes)?, &Rc::new(Expected::of(bytes, sum)))
     }
 
     /// The same pass in the geometry that is fastest on this device.
     pub fn tuned(self, harness: &Harness, name: &str, seconds: f64) -> Result<Self> {
-        if matches!(self.work, Work::Transfer(_)) {
+        if matches!(self.work, Operation::Transfer(_)) {
             return Ok(self);
         }
-        let reads_device = matches!(self.work, Work::Read | Work::ReadUnchecked) && !self.subject.is_on_host();
+        let reads_device =
+            matches!(self.work, Operation::Read | Operation::ReadUnchecked) && !self.subject.is_on_host();
         // Only the kernel's PTX source has this variant.
         let has_two_streams = harness.device().language() == Language::Ptx;
         let mut candidates = Vec::new();
@@ -94,10 +95,10 @@ impl Pass {
     /// The bytes that it reads plus those that it writes. A transfer crosses the link once, and counts once.
     pub fn bytes(&self) -> u64 {
         let arrays = match &self.work {
-            Work::Read | Work::ReadUnchecked | Work::Write(_) => 1,
-            Work::Transfer(from) if from.is_on_host() != self.subject.is_on_host() => 1,
-            Work::Copy(_) | Work::Transfer(_) => 2,
-            Work::Triad(..) => 3,
+            Operation::Read | Operation::ReadUnchecked | Operation::Write(_) => 1,
+            Operation::Transfer(from) if from.is_on_host() != self.subject.is_on_host() => 1,
+            Operation::Copy(_) | Operation::Transfer(_) => 2,
+            Operation::Triad(..) => 3,
         };
         arrays * self.subject.bytes()
     }
@@ -107,7 +108,7 @@ impl Pass {
     }
 
     fn read(&self, geometry: Geometry, nonce: u32) -> Vec<Op> {
-        let family = if matches!(self.work, Work::ReadUnchecked) { &READ_UNCHECKED } else { &READ };
+        let family = if matches!(self.work, Operation::ReadUnchecked) { &READ_UNCHECKED } else { &READ };
         launches(family, geometry, &[(Role::Input, &self.subject)], Some(&self.tally), [self.two_streams.into(), nonce])
     }
 }
@@ -117,15 +118,15 @@ impl Trial for Pass {
         let mut before = vec![Op::Fill { to: self.tally.clone(), word: nonce }];
         let out = (Role::Output, &self.subject);
         let timed = match &self.work {
-            Work::Read | Work::ReadUnchecked => {
+            Operation::Read | Operation::ReadUnchecked => {
                 return Ok(Batch { before, timed: self.read(self.geometry, nonce), after: Vec::new() });
             }
-            Work::Write(seed) => launches(&WRITE, self.geometry, &[out], None, [*seed, nonce]),
-            Work::Copy(from) => launches(&COPY, self.geometry, &[out, (Role::Input, from)], None, [0, nonce]),
-            Work::Triad(b, c, scalar) => {
+            Operation::Write(seed) => launches(&WRITE, self.geometry, &[out], None, [*seed, nonce]),
+            Operation::Copy(from) => launches(&COPY, self.geometry, &[out, (Role::Input, from)], None, [0, nonce]),
+            Operation::Triad(b, c, scalar) => {
                 launches(&TRIAD, self.geometry, &[out, (Role::Input, b), (Role::Input, c)], None, [*scalar, nonce])
             }
-            Work::Transfer(from) => from.copies_to(&self.subject),
+            Operation::Transfer(from) => from.copies_to(&self.subject),
         };
         // Poisoning also leaves the cache full of dirty lines. The timed work writes those back and leaves as many of
         // its own behind, so the bytes that reach memory are still the bytes that are counted.
@@ -136,11 +137,11 @@ impl Trial for Pass {
 
     fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {
         let stamp = match self.work {
-            Work::ReadUnchecked => return Ok(Checked::Unchecked),
-            Work::Read | Work::Transfer(_) => 0,
-            Work::Write(_) | Work::Copy(_) | Work::Triad(..) => nonce,
+            Operation::ReadUnchecked => return Ok(Checked::Unchecked),
+            Operation::Read | Operation::Transfer(_) => 0,
+            Operation::Write(_) | Operation::Copy(_) | Operation::Triad(..) => nonce,
         };
-        let found = match self.subject.is_on_host() && !matches!(self.work, Work::Read) {
+        let found = match self.subject.is_on_host() && !matches!(self.work, Operation::Read) {
             true => tally_on_host(&self.subject, nonce)?,
             false => device.read(&self.tally)?,
         };

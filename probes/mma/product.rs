@@ -14,8 +14,8 @@ pub const LAUNCH_NS: f64 = 4e6;
 /// The same for a grid of many short blocks, whose last few leave most of the device idle.
 const MANY_BLOCKS_LAUNCH_NS: f64 = 24e6;
 /// Every count of rounds is odd, for the oracle. This is more than one, so that half of it is still some work.
-const FEWEST_ROUNDS: u32 = 3;
-const MOST_ROUNDS: f64 = 1e6;
+const MIN_ROUNDS: u32 = 3;
+const MAX_ROUNDS: f64 = 1e6;
 
 /// The number of units to assume where the driver does not give it.
 const USUAL_UNITS: u32 = 64;
@@ -85,9 +85,9 @@ impl Product {
             answers: words(geometry.workers())?,
             clocks: (device.language() == Language::Ptx).then(|| words(2 * geometry.blocks)).transpose()?,
             geometry,
-            rounds: FEWEST_ROUNDS,
+            rounds: MIN_ROUNDS,
             passes: 1,
-            history: oracle.history(FEWEST_ROUNDS, 1),
+            history: oracle.history(MIN_ROUNDS, 1),
             cycles: RefCell::default(),
         };
         device.write(&product.operands, bytemuck::cast_slice(&packed))?;
@@ -100,8 +100,8 @@ impl Product {
     /// Multiplies the work, in rounds that are as long as exact sums allow.
     fn scale(&mut self, factor: f64, oracle: &Oracle) {
         let all_passes = f64::from(self.rounds) * f64::from(self.passes) * factor;
-        let rounds = (all_passes / f64::from(oracle.most_passes)).ceil().min(MOST_ROUNDS) as u32;
-        self.rounds = rounds.max(FEWEST_ROUNDS) | 1;
+        let rounds = (all_passes / f64::from(oracle.most_passes)).ceil().min(MAX_ROUNDS) as u32;
+        self.rounds = rounds.max(MIN_ROUNDS) | 1;
         self.passes = ((all_passes / f64::from(self.rounds)) as u32).clamp(1, oracle.most_passes);
         self.history = oracle.history(self.rounds, self.passes);
     }

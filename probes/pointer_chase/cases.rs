@@ -169,7 +169,7 @@ pub fn run(harness: &Harness) -> Result<()> {
         harness,
         walker: Walker::new(harness.device(), Variant::choose(harness, &*kernels::CHASE)?)?,
         seconds: params.number("seconds").unwrap_or_default(),
-        most_bytes: harness.device().max_buffer_bytes().min(sizes::MOST_BYTES),
+        most_bytes: harness.device().max_buffer_bytes().min(sizes::MAX_BYTES),
         is_warm: Cell::new(false),
         reported_no_cycles: Cell::new(false),
     };

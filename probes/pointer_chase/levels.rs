@@ -9,7 +9,7 @@ const FLAT: f64 = 1.15;
 const STEP: f64 = 1.5;
 /// A size still counts as in a cache if its latency is at most this share of the way to the next level's. The far half
 /// of an H100's L2 lies at 0.6.
-const MOST_MISSES: f64 = 0.75;
+const MAX_MISSES: f64 = 0.75;
 /// A curve that starts later may have missed the first cache, and then no level has a name.
 const SMALLEST_FIRST_CACHE: u64 = 32 * KIB;
 pub const NAMES: [&str; 5] = ["L1", "L2", "L3", "L4", "DRAM"];
@@ -29,7 +29,7 @@ fn typical(points: &Curve) -> Option<f64> {
     stats::median(&points.iter().map(|point| point.1).collect::<Vec<_>>())
 }
 
-/// The latency of each run of sizes, twice as large at its end as at its start, that is flat.
+/// The latency of each plateau. A plateau counts if its last size is at least twice its first.
 fn plateaus(mut curve: &Curve) -> Vec<f64> {
     let mut found: Vec<f64> = Vec::new();
     while let Some(&(first_bytes, first_ns)) = curve.first() {
@@ -53,14 +53,14 @@ pub fn levels(curve: &Curve, is_dram: impl Fn(u64) -> bool) -> Vec<Level> {
     steps.truncate(caches);
     steps.push(top);
     let cache = |(pair, name): (&[f64], &'static str)| {
-        let within = curve.iter().rfind(|(_, ns)| *ns <= pair[0] + MOST_MISSES * (pair[1] - pair[0]));
+        let within = curve.iter().rfind(|(_, ns)| *ns <= pair[0] + MAX_MISSES * (pair[1] - pair[0]));
         Level { name, latency_ns: pair[0], bytes: within.map(|point| point.0) }
     };
     let dram = dram.map(|latency_ns| Level { name: "DRAM", latency_ns, bytes: None });
     steps.windows(2).zip(NAMES).map(cache).chain(dram).collect()
 }
 
-/// The largest span before the latency leaves its floor for good. None if it never does.
+/// The largest span after which the latency stays above its lowest level. `None` if it never rises.
 pub fn reach(curve: &Curve) -> Option<u64> {
     let floor = curve.iter().map(|point| point.1).reduce(f64::min)?;
     let last_flat = curve.iter().rposition(|(_, ns)| *ns <= floor * FLAT)?;

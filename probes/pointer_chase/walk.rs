@@ -15,9 +15,9 @@ use crate::probes::stopwatch::{RECORD_BYTES, Record, Variant};
 
 /// A launch may land on another SM, or find its cache emptied, so it first sweeps the chain: it loads every node once.
 /// A chain of more nodes than this is far larger than one core's cache, so only the first launch sweeps it.
-const MOST_SWEPT_NODES: u32 = 1 << 20;
-const FEWEST_LEGS: u32 = 16;
-const MOST_LEGS: u32 = 16_384;
+const MAX_SWEPT_NODES: u32 = 1 << 20;
+const MIN_LEGS: u32 = 16;
+const MAX_LEGS: u32 = 16_384;
 /// The length of a walk that times itself: 400 steps of the coarsest timer.
 const WALK_NS: f64 = 4e5;
 /// The length of a walk that is timed as a whole launch, which adds some microseconds and starts with a cold L1.
@@ -63,11 +63,11 @@ impl Walker {
     pub fn walk(&self, harness: &Harness, chain: Chain, memory: Slice) -> Result<Walk<'_>> {
         let (start, cycles) = Default::default();
         let (sum, is_first) = (chain.sum(), Cell::new(true));
-        let walk = Walk { walker: self, chain, memory, sum, legs: FEWEST_LEGS, start, is_first, cycles };
+        let walk = Walk { walker: self, chain, memory, sum, legs: MIN_LEGS, start, is_first, cycles };
         // One launch is enough, since the sweep that warms the caches lies outside its time.
         let sizing = Sizing { discarded: 0, ..Sizing::to(if self.variant.has_timer { WALK_NS } else { LAUNCH_NS }) };
-        let legs = f64::from(FEWEST_LEGS) * sizing.estimate(&walk, harness.device(), harness.nonces())?;
-        Ok(Walk { legs: (legs as u32).clamp(FEWEST_LEGS, MOST_LEGS), ..walk })
+        let legs = f64::from(MIN_LEGS) * sizing.estimate(&walk, harness.device(), harness.nonces())?;
+        Ok(Walk { legs: (legs as u32).clamp(MIN_LEGS, MAX_LEGS), ..walk })
     }
 }
 
@@ -77,7 +77,7 @@ impl Walk<'_> {
     }
 
     fn swept(&self) -> u32 {
-        if self.is_first.get() || self.chain.nodes <= MOST_SWEPT_NODES { self.chain.nodes } else { 0 }
+        if self.is_first.get() || self.chain.nodes <= MAX_SWEPT_NODES { self.chain.nodes } else { 0 }
     }
 
     /// The nanoseconds of a hop, and its cycles where the device counts them.

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::pattern::Pattern;
-use super::segments::{LOG, LOGGED, MOST_LOGGED, WRONG};
+use super::segments::{LOG, LOGGED, MAX_LOGGED, WRONG};
 use crate::measure::backend::{Launch, Result};
 use crate::probes::memory::pattern::{TILE_WORDS, counter, mix};
 
@@ -30,7 +30,7 @@ pub fn soak(launch: &Launch) -> Result<()> {
     for (tile, digest, count, logged) in tiles.into_iter().filter(|_| held != Pattern::UNKNOWN) {
         report[counter(tile)] = report[counter(tile)].wrapping_add(digest.wrapping_mul(mix(tile ^ nonce) | 1));
         report[WRONG + counter(tile)] += count;
-        for entry in logged.iter().take(MOST_LOGGED - report[LOGGED] as usize) {
+        for entry in logged.iter().take(MAX_LOGGED - report[LOGGED] as usize) {
             let at = LOG + 3 * report[LOGGED] as usize;
             report[at..at + 3].copy_from_slice(entry);
             report[LOGGED] += 1;

@@ -32,8 +32,8 @@ const VECTORS_A_THREAD: u32 = 4;
 pub const WRONG: usize = COUNTERS;
 pub const LOGGED: usize = 2 * COUNTERS;
 pub const LOG: usize = LOGGED + 1;
-pub const MOST_LOGGED: usize = 256;
-const REPORT_BYTES: u64 = (4 * (LOG + 3 * MOST_LOGGED) as u64).next_multiple_of(VECTOR_BYTES);
+pub const MAX_LOGGED: usize = 256;
+const REPORT_BYTES: u64 = (4 * (LOG + 3 * MAX_LOGGED) as u64).next_multiple_of(VECTOR_BYTES);
 
 struct Segment {
     data: Slice,
@@ -170,7 +170,7 @@ impl Trial for MemoryLaunch<'_> {
         let report = device.read(&self.memory.report)?;
         let words: u64 = report[WRONG..LOGGED].iter().map(|count| u64::from(*count)).sum();
         if words > 0 {
-            let log = report[LOG..].as_chunks().0.iter().take(MOST_LOGGED.min(report[LOGGED] as usize));
+            let log = report[LOG..].as_chunks().0.iter().take(MAX_LOGGED.min(report[LOGGED] as usize));
             let wrong_words = WrongWords::of(words, log.filter_map(|entry| self.wrong_word(entry)));
             let detail = wrong_words.to_string();
             self.wrong_words.replace(wrong_words);

@@ -12,16 +12,16 @@ use crate::probes::mma::{self, Product};
 
 /// Long enough that the host's check between two launches costs under 2% of the time.
 const LAUNCH_NS: f64 = 100e6;
-const MOST_VISITS: f64 = 256.0;
+const MAX_VISITS: f64 = 256.0;
 const STAGES: f64 = 20.0;
 /// This many wrong launches of each kind of work are recorded one by one. Later ones are only counted.
-const MOST_RECORDED: u64 = 20;
-const LEAST_BUSY_PCT: f64 = 95.0;
+const MAX_RECORDED: u64 = 20;
+const MIN_BUSY_PCT: f64 = 95.0;
 /// A power cap alone takes an H100's matrix rate to 0.89 of its first second's.
-const LEAST_SUSTAINED: f64 = 0.85;
+const MIN_SUSTAINED: f64 = 0.85;
 
 /// One of the two kinds of work.
-struct Work<'a> {
+struct SoakPart<'a> {
     name: &'static str,
     /// The metric of the whole run, and that of each twentieth of it.
     metrics: [&'static str; 2],
@@ -34,7 +34,7 @@ struct Soak<'a> {
     harness: &'a Harness<'a>,
     start_ns: u64,
     /// Memory, then matrix where the device has it.
-    works: Vec<Work<'a>>,
+    works: Vec<SoakPart<'a>>,
     wrong_words: WrongWords,
     busy_ns: f64,
     temperature: TimeSeries,
@@ -75,7 +75,7 @@ pub fn run(harness: &Harness) -> Result<()> {
             }
             if let Some(timing) = soak.run_memory(&memory.next_launch(visits))?.filter(|timing| timing.elapsed_ns > 0.0)
             {
-                visits = (visits as f64 * sizing.factor(timing.elapsed_ns)).round().clamp(1.0, MOST_VISITS) as u64;
+                visits = (visits as f64 * sizing.factor(timing.elapsed_ns)).round().clamp(1.0, MAX_VISITS) as u64;
             }
             product.as_ref().map(|product| soak.run_matrix(product)).transpose()?;
         }
@@ -97,7 +97,7 @@ pub fn run(harness: &Harness) -> Result<()> {
 
 impl<'a> Soak<'a> {
     fn new(harness: &'a Harness<'a>, has_matrix: bool, windows: u64) -> Self {
-        let work = |name, metrics: [&'static str; 2], conversion| Work {
+        let work = |name, metrics: [&'static str; 2], conversion| SoakPart {
             name,
             metrics,
             series: harness.windowed_series(metrics[0], conversion, windows),
@@ -136,7 +136,7 @@ impl<'a> Soak<'a> {
         work.wrong_launches += 1;
         if work.wrong_launches == 1 {
             self.harness.case(&work.metrics[..1], &Case::new(), || Err::<(), _>(Stop::Wrong(detail)));
-        } else if work.wrong_launches <= MOST_RECORDED {
+        } else if work.wrong_launches <= MAX_RECORDED {
             self.harness.note(format!("The {} work was wrong again {detail}.", work.name));
         }
         Ok(None)
@@ -226,7 +226,7 @@ impl<'a> Soak<'a> {
             let measured = work.series.finish()?;
             let Some((steady, peak)) = work.rates.steady().zip(work.rates.peak) else { continue };
             harness.derive("sustained", &tags([("work", work.name.into())]), steady / peak, &[&measured])?;
-            if steady < LEAST_SUSTAINED * peak {
+            if steady < MIN_SUSTAINED * peak {
                 let message = format!(
                     "The {} rate did not hold: it ended at {:.0}% of its peak, {} against {}. See the timeline for \
                      the clock, heat and power at the time.",
@@ -253,7 +253,7 @@ impl<'a> Soak<'a> {
         if self.throttling.percent().is_some() && self.throttling.first_s.is_empty() {
             harness.note("The device never throttled.");
         }
-        if figures[0].1 < LEAST_BUSY_PCT {
+        if figures[0].1 < MIN_BUSY_PCT {
             let message = format!(
                 "The soak kept the device only {:.0}% busy, so it ran cooler than it could. A busy host, a small size \
                  or a short duration does that.",

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-const MOST_KEPT: usize = 4096;
-const MOST_SHOWN: usize = 8;
+const MAX_KEPT: usize = 4096;
+const MAX_SHOWN: usize = 8;
 
 #[derive(Debug, Clone, Copy)]
 pub struct WrongWord {
@@ -44,7 +44,7 @@ impl WrongWords {
 
     fn note(&mut self, word: WrongWord, times: u64) {
         self.bits |= word.found ^ word.wanted;
-        if self.places.len() < MOST_KEPT || self.places.contains_key(&word.offset) {
+        if self.places.len() < MAX_KEPT || self.places.contains_key(&word.offset) {
             self.places.entry(word.offset).or_insert((word, 0)).1 += times;
         }
     }
@@ -67,10 +67,10 @@ impl fmt::Display for WrongWords {
                 positions(found ^ wanted)
             )
         };
-        let shown: Vec<_> = places.iter().take(MOST_SHOWN).map(show).collect();
+        let shown: Vec<_> = places.iter().take(MAX_SHOWN).map(show).collect();
         write!(f, "{} wrong word{}: {}", self.words, if self.words == 1 { "" } else { "s" }, shown.join("; "))?;
         let (Some(first), Some(last)) = (self.places.keys().next(), self.places.keys().last()) else { return Ok(()) };
-        if places.len() > MOST_SHOWN {
+        if places.len() > MAX_SHOWN {
             write!(
                 f,
                 "; and more. The {} places logged lie from {first:#x} to {last:#x}, in {}",

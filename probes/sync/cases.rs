@@ -1,6 +1,6 @@
 //! What is measured under each way of waiting.
 
-use super::work::{HostTimed, HostTimes, Work};
+use super::work::{HostTimed, HostTimes, SpinChain};
 use super::{MODES, modes};
 use crate::base::model::{Case, Severity};
 use crate::base::stats;
@@ -12,9 +12,9 @@ use crate::measure::harness::{Budget, Conversion, Harness, Result, Series, Sizin
 const TRIAL_ROUNDS: u64 = 25_000;
 const USUAL_ROUNDS_PER_S: f64 = 25e6;
 /// No device takes a round's 16 dependent steps in under 4 ns, whatever its timestamps say.
-const MOST_ROUNDS_PER_S: f64 = 250e6;
-pub const FEWEST_WAITS: f64 = 5.0;
-const MOST_WAITS: f64 = 200.0;
+const MAX_ROUNDS_PER_S: f64 = 250e6;
+pub const MIN_WAITS: f64 = 5.0;
+const MAX_WAITS: f64 = 200.0;
 /// A thread that sleeps through a kernel this long uses next to no CPU.
 const LONG_KERNEL_S: f64 = 0.005;
 /// A lag above this gets a finding. An interrupt and a wake-up from a shallow sleep take far less.
@@ -22,7 +22,7 @@ const SLOW_WAKE_US: f64 = 250.0;
 
 struct Cases<'a> {
     harness: &'a Harness<'a>,
-    work: Work,
+    work: SpinChain,
     seconds: f64,
     mode: &'a str,
 }
@@ -51,7 +51,7 @@ impl Cases<'_> {
     fn rounds_per_s(&self) -> Result<f64> {
         let (harness, work) = (self.harness, self.work.of_rounds(self.harness.device(), TRIAL_ROUNDS));
         harness.warm_up(&work, WarmUp::UntilSteady(self.seconds.min(0.3)))?;
-        let most_growth = MOST_ROUNDS_PER_S / TRIAL_ROUNDS as f64;
+        let most_growth = MAX_ROUNDS_PER_S / TRIAL_ROUNDS as f64;
         let sizing = Sizing { most_growth, discarded: 0, samples: 3, ..Sizing::to(1e9) };
         Ok(TRIAL_ROUNDS as f64 * sizing.estimate(&work, harness.device(), harness.nonces())?)
     }
@@ -61,7 +61,7 @@ impl Cases<'_> {
         let (harness, device) = (self.harness, self.harness.device());
         Calibration::best_of(|| device.clock_calibration()?.calibrate())?;
         let trial = HostTimed::new(self.work.of_rounds(device, (kernel_s * rounds_per_s) as u64), Submit::Stamped);
-        let waits = (self.seconds / kernel_s).clamp(FEWEST_WAITS, MOST_WAITS) as usize;
+        let waits = (self.seconds / kernel_s).clamp(MIN_WAITS, MAX_WAITS) as usize;
         let budget = Budget::Launches(waits);
         let series = Series {
             metric: "wake_lag",
@@ -123,7 +123,7 @@ impl Cases<'_> {
 }
 
 pub fn run(harness: &Harness) -> Result<()> {
-    let (params, work) = (harness.params(), Work::new(harness.device())?);
+    let (params, work) = (harness.params(), SpinChain::new(harness.device())?);
     let waiting = harness.device().wait_modes()?;
     let all = modes(params, waiting.has_auto_mode());
     if std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value.trim() == "1") {

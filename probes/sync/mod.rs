@@ -96,7 +96,7 @@ fn numbers(params: &Params, key: &str) -> impl Iterator<Item = f64> {
 
 fn needs(params: &Params, _: &Room) -> Needs {
     let seconds = params.number("seconds").unwrap_or_default();
-    let waits: f64 = numbers(params, "kernels").map(|kernel_s| seconds.max(cases::FEWEST_WAITS * kernel_s)).sum();
+    let waits: f64 = numbers(params, "kernels").map(|kernel_s| seconds.max(cases::MIN_WAITS * kernel_s)).sum();
     let graphs: f64 = numbers(params, "nodes").map(|nodes| seconds + nodes * 1e-4).sum();
     let processes = modes(params, true).len() as f64;
     Needs { seconds: processes * (0.5 + 2.5 * seconds + waits) + graphs, device_bytes: 64 * MIB, ..Needs::default() }

@@ -1,4 +1,6 @@
-//! The work whose submission and completion are timed: launches that each carry a value on, and add to a counter.
+//! The work whose submission and completion are timed: a chain of launches.
+//!
+//! Each advances a shared value and adds to a counter, so that the oracle sees a launch that is lost.
 
 use std::cell::RefCell;
 use std::sync::LazyLock;
@@ -18,7 +20,7 @@ pub static SPIN: LazyLock<Kernel> = LazyLock::new(|| {
 
 /// A chain of `spin` launches. As a trial it is timed by the device; [`HostTimed`] has the host time it.
 #[derive(Clone)]
-pub struct Work {
+pub struct SpinChain {
     /// The value and the counter.
     state: Slice,
     /// When the last launch ended, where a kernel can read the device's clock.
@@ -27,7 +29,7 @@ pub struct Work {
     rounds: Vec<u32>,
 }
 
-impl Work {
+impl SpinChain {
     /// One launch that does next to nothing.
     pub fn new(device: &dyn Device) -> Result<Self> {
         device.prepare(&SPIN)?;
@@ -46,7 +48,7 @@ impl Work {
     }
 }
 
-impl Trial for Work {
+impl Trial for SpinChain {
     fn batch(&self, nonce: u32) -> Result<Batch> {
         // The nonce is in the state and not in the arguments, so one graph serves every launch.
         let launch = |(key, rounds): (u32, &u32)| {
@@ -85,13 +87,13 @@ pub struct HostTimes {
 
 /// Work timed by the host: its whole round trip, or with [`Submit::Stamped`] only the lag after its end.
 pub struct HostTimed {
-    work: Work,
+    work: SpinChain,
     submit: Submit,
     pub times: RefCell<Vec<HostTimes>>,
 }
 
 impl HostTimed {
-    pub fn new(work: Work, submit: Submit) -> Self {
+    pub fn new(work: SpinChain, submit: Submit) -> Self {
         Self { work, submit, times: RefCell::default() }
     }
 }
@@ -109,8 +111,8 @@ impl Trial for HostTimed {
             HostTimes { submit_ns: (trip.submitted_ns - trip.began_ns) as f64, cpu_share, ..HostTimes::default() };
         let mut elapsed_ns = (trip.woke_ns - trip.began_ns) as f64;
         if self.submit == Submit::Stamped {
-            // The clocks are calibrated for each launch: in 60 ms they drift apart by as much as a spinning thread
-            // lags.
+            // The clocks are calibrated for each launch: in 60 ms they drift apart by about the lag that is being
+            // measured.
             let calibration = Calibration::best_of(|| device.clock_calibration()?.calibrate())?;
             let end_ticks = match trip.end_ticks {
                 Some(ticks) => ticks,

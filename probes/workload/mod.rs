@@ -112,7 +112,7 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
 const OCCUPANCY: [&str; 3] = ["theoretical_occupancy", "achieved_occupancy", "units_used"];
 /// The most iterations of a thread's loop. Each takes up to a microsecond, and a desktop's driver resets a GPU that one
 /// kernel holds for a few seconds.
-const MOST_TURNS: f64 = 2e6;
+const MAX_TURNS: f64 = 2e6;
 const WATCHED_LAUNCHES: usize = 5;
 /// For a device that does not say what it holds: the threads that keep one unit busy, and the units of a small GPU.
 const THREADS_PER_UNIT: f64 = 1024.0;
@@ -189,7 +189,7 @@ fn peak(harness: &Harness, config: &WorkloadConfig, tags: &Case) -> Result<Measu
 }
 
 fn measure(harness: &Harness, config: WorkloadConfig, tags: &Case, peak: Option<Measured>) -> Result<()> {
-    if harness.info().is_gpu() && config.turns() > MOST_TURNS {
+    if harness.info().is_gpu() && config.turns() > MAX_TURNS {
         let why = "a launch would hold the GPU for seconds: give it more threads or fewer elements";
         return Err(Stop::Unsupported(why.into()));
     }

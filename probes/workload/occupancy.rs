@@ -11,12 +11,12 @@ pub const WARP_TIMES_BYTES: u64 = (4 * ROWS * ROW_WORDS) as u64;
 
 /// With this many blocks sampled on each unit, the first and the last are near enough to the ends of its work.
 const SAMPLES_PER_UNIT: u32 = 64;
-const MOST_BLOCKS_PER_SAMPLE: u32 = 8;
+const MAX_BLOCKS_PER_SAMPLE: u32 = 8;
 
 /// One block in this many is sampled: a power of two. Recording its times keeps a warp on its SM for longer, so as few
 /// as possible do it.
 pub fn blocks_per_sample(blocks: u32, units: u32) -> u32 {
-    1 << (blocks / units.max(1) / SAMPLES_PER_UNIT).clamp(1, MOST_BLOCKS_PER_SAMPLE).ilog2()
+    1 << (blocks / units.max(1) / SAMPLES_PER_UNIT).clamp(1, MAX_BLOCKS_PER_SAMPLE).ilog2()
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

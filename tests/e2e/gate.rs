@@ -64,6 +64,28 @@ fn every_output_carries_the_verdict_until_the_new_level_is_accepted() {
 }
 
 #[test]
+fn a_result_that_the_plan_no_longer_asks_for_is_no_regression() {
+    let sandbox = Sandbox::new();
+    let with_sweep =
+        |values: &str| PLAN.replace("\"rate 7\"", &format!("\"rate ${{batch}}\"; sweep \"batch\" {values}"));
+    sandbox.write("plan.kdl", with_sweep("1 8"));
+    night(&sandbox, "").exits(0);
+    sandbox.write("plan.kdl", with_sweep("1 4"));
+    night(&sandbox, "").exits(0).says("no regression against 1 earlier run");
+}
+
+#[test]
+fn limits_are_drafted_from_a_regression_only_once_it_is_accepted() {
+    let sandbox = Sandbox::new();
+    sandbox.write("plan.kdl", PLAN);
+    night(&sandbox, "").exits(0);
+    night(&sandbox, "--set rate=49").exits(1);
+    sandbox.run("init --from runs/latest -").exits(2).says("it failed");
+    sandbox.run("accept runs/latest").exits(0);
+    sandbox.run("init --from runs/latest -").exits(0).says("49 tok/s in the run");
+}
+
+#[test]
 fn the_nodes_read_alike_in_both_syntaxes_and_a_weaker_gate_is_marked() {
     let sandbox = Sandbox::new();
     let kdl = "gate\nnotify { run \"./tell.sh\"; }\nkeep records=\"30d\" runs=\"730d\"\nprobe \"memory\"\n";

@@ -43,7 +43,7 @@ fn a_run_waits_for_a_process_to_leave() {
     let sandbox = one_entry("when-busy \"wait\"");
     sandbox.set_gpu(0, true, 40);
     let run = sandbox.start(ON_MACHINE);
-    sandbox.wait_to_hear("waiting");
+    sandbox.wait_for_stderr("waiting");
     sandbox.set_gpu(0, false, 40);
     run.finish().exits(0);
     assert_eq!(shared(&sandbox), [false]);
@@ -84,7 +84,7 @@ fn a_process_that_comes_and_goes_within_a_step_is_a_warning() {
     sandbox.set_gpu(0, false, 40);
     let run = sandbox.start_held(ON_MACHINE);
     sandbox.set_gpu(0, true, 40);
-    sandbox.wait_to_hear("vllm (pid 4242) arrived");
+    sandbox.wait_for_stderr("vllm (pid 4242) arrived");
     sandbox.set_gpu(0, false, 40);
     std::thread::sleep(std::time::Duration::from_millis(500));
     sandbox.write("release", "");

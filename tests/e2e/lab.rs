@@ -25,7 +25,7 @@ struct Lab<'a> {
 impl<'a> Lab<'a> {
     fn open(sandbox: &'a Sandbox, options: &str) -> Self {
         let process = sandbox.start(&format!("lab --backend cpu {options}"));
-        sandbox.wait_to_hear("Ctrl-C");
+        sandbox.wait_for_stderr("Ctrl-C");
         let url = sandbox.read("stdout").trim().to_owned();
         let [address, token] = [2, 3].map(|at| url.split('/').nth(at).unwrap().to_owned());
         assert!(address.starts_with("127.0.0.1:") && token.len() == 32, "{url}");

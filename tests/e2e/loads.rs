@@ -151,7 +151,7 @@ fn settling_waits_for_a_time_or_a_temperature() {
     let sandbox = Sandbox::with_plan("settle below=\"55C\" within=\"10m\"", &entries);
     sandbox.set_gpu(0, false, 70);
     let run = sandbox.start("plan plan.kdl --sysroot machine");
-    sandbox.wait_to_hear("b/idle/r1 ok");
+    sandbox.wait_for_stderr("b/idle/r1 ok");
     std::thread::sleep(std::time::Duration::from_millis(300));
     assert_eq!(sandbox.ran(), "a b");
     sandbox.set_gpu(0, false, 50);

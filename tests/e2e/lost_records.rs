@@ -70,3 +70,11 @@ fn without_a_summary_what_is_lost_is_not_vouched_for() {
     without_summary(&|it| remove(it, "kernel.jsonl")).exits(0).says("Unknown: the kernel log");
     without_summary(&|it| remove(it, "manifest.json")).exits(2).says("has lost its manifest.json");
 }
+
+#[test]
+fn resume_does_not_make_a_lost_file_anew() {
+    let sandbox = stored();
+    remove(&sandbox, "kernel.jsonl");
+    sandbox.run("resume run").exits(2).says("has lost its kernel.jsonl");
+    assert!(!sandbox.path("run/kernel.jsonl").exists());
+}

@@ -93,7 +93,7 @@ impl Sandbox {
     }
 
     #[track_caller]
-    pub fn wait_to_hear(&self, text: &str) {
+    pub fn wait_for_stderr(&self, text: &str) {
         until(&format!("stderr says {text:?}"), || self.read("stderr").contains(text));
     }
 

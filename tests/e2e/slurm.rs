@@ -165,7 +165,7 @@ fn jobs_outlive_a_crash_here_and_one_that_is_pre_empted_or_drained_is_named_as_t
         drop(run);
 
         let run = head.start("resume runs/latest");
-        head.wait_to_hear("is queued");
+        head.wait_for_stderr("is queued");
         head.tool("scontrol update nodename=n2 state=drain reason=fan").exits(0);
         let urgent = cluster.submit("-w n1 -p urgent");
         run.finish().exits(1).says("draining: fan");

@@ -98,12 +98,12 @@ impl Kind {
     }
 }
 
-const MOST_SETS: usize = 256;
-const MOST_IN_A_SET: usize = 64;
+const MAX_SETS: usize = 256;
+const MAX_SET_SIZE: usize = 64;
 
 fn read_sets(text: &str) -> Result<Vec<Vec<DeviceSelector>>, String> {
-    if text.split(';').count() > MOST_SETS || text.split(';').any(|set| set.split(',').count() > MOST_IN_A_SET) {
-        return Err(format!("there may be at most {MOST_SETS} sets, each of at most {MOST_IN_A_SET} devices"));
+    if text.split(';').count() > MAX_SETS || text.split(';').any(|set| set.split(',').count() > MAX_SET_SIZE) {
+        return Err(format!("there may be at most {MAX_SETS} sets, each of at most {MAX_SET_SIZE} devices"));
     }
     text.split(';').map(|set| set.split(',').map(|device| device.trim().parse()).collect()).collect()
 }

@@ -6,7 +6,7 @@ use super::interval::t_above;
 use super::{mean, median, sorted, standard_deviation};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Step {
+pub struct Shift {
     /// The first group at the new level.
     pub at: usize,
     /// The medians of the groups' means on each side, as far as the next step.
@@ -26,7 +26,7 @@ fn scatter(groups: &[Vec<f64>], means: &[f64]) -> Option<f64> {
 }
 
 /// The steps larger than `threshold`. `risk` is the chance of finding one where the level is steady.
-pub fn steps(groups: &[Vec<f64>], threshold: f64, risk: f64) -> Vec<Step> {
+pub fn steps(groups: &[Vec<f64>], threshold: f64, risk: f64) -> Vec<Shift> {
     let means: Vec<f64> = groups.iter().map(|group| mean(group).unwrap_or(0.0)).collect();
     let Some(scatter) = scatter(groups, &means) else { return Vec::new() };
     let freedom = (means.len() as f64 - 1.0).max(4.0);
@@ -57,7 +57,7 @@ pub fn steps(groups: &[Vec<f64>], threshold: f64, risk: f64) -> Vec<Step> {
     }
     let edges: Vec<usize> = edges.into_iter().collect();
     let step = |edge: &[usize]| {
-        Some(Step { at: edge[1], from: median(&means[edge[0]..edge[1]])?, to: median(&means[edge[1]..edge[2]])? })
+        Some(Shift { at: edge[1], from: median(&means[edge[0]..edge[1]])?, to: median(&means[edge[1]..edge[2]])? })
     };
     edges.windows(3).filter_map(step).collect()
 }

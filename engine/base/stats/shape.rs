@@ -7,7 +7,7 @@ use super::{median, quantile, sorted};
 /// A series with fewer values is not tested.
 const FEWEST: usize = 16;
 /// The least share of a series that makes a mode.
-const LEAST_SHARE: f64 = 0.15;
+const MIN_SHARE: f64 = 0.15;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Modes {
@@ -27,7 +27,7 @@ pub fn modes(values: &[f64], gap: f64) -> Option<Modes> {
     if count < FEWEST || ranked[0] <= 0.0 {
         return None;
     }
-    let least = (count as f64 * LEAST_SHARE).ceil() as usize;
+    let least = (count as f64 * MIN_SHARE).ceil() as usize;
     // The modes are split at the widest gap in the sorted values. It spans a few ranks, so one stray value cannot hide it.
     let reach = count / 50;
     let width = |at: usize| ranked[at + reach] / ranked[at - 1 - reach];

@@ -17,7 +17,7 @@ use crate::tools::inspect::{self, Binary, Selection};
 use crate::tools::target_gpu::TargetGpu;
 
 /// The warnings that are printed for one file. `--format json` has them all.
-const MOST_WARNINGS: usize = 10;
+const MAX_WARNINGS: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -131,7 +131,7 @@ pub fn run(args: Args) -> Outcome {
 pub(super) fn warn(binary: &Binary) {
     let mut warnings = binary.contents.warnings();
     let say = |text: String| output::warning(printable(&format!("{}: {text}", binary.path.display())));
-    warnings.by_ref().take(MOST_WARNINGS).for_each(say);
+    warnings.by_ref().take(MAX_WARNINGS).for_each(say);
     match warnings.count() {
         0 => {}
         more => say(format!("and {more} more; `inspect --format json` has them")),

@@ -16,7 +16,7 @@ use super::supervise::refusal;
 use crate::base::model::{Arch, DeviceSelector};
 use crate::base::units::{parse_byte_count, printable};
 use crate::tools::codeobj::Options;
-use crate::tools::inspect::{self, Launch};
+use crate::tools::inspect::{self, LaunchConfig};
 use crate::tools::occupancy::{self, Limits};
 use crate::tools::target_gpu::TargetGpu;
 
@@ -60,8 +60,12 @@ pub fn run(args: Args) -> Outcome {
     if args.verify {
         return verify::run(&gpu.cuda_device().map_err(refusal)?, args.format);
     }
-    let launch =
-        Launch { block: args.block, registers: args.registers, shared_bytes: args.shared, barriers: args.barriers };
+    let launch = LaunchConfig {
+        block: args.block,
+        registers: args.registers,
+        shared_bytes: args.shared,
+        barriers: args.barriers,
+    };
     let Some(file) = &args.file else {
         let analysis = launch.analyse(&limits(args.arch, &gpu)?, None);
         let analysis = analysis.ok_or_else(|| Exit::Usage.because("give --registers, or a binary"))?;

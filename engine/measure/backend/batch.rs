@@ -1,7 +1,7 @@
 //! A batch of launches and copies for a device, and the time that its timed part took.
 
-use crate::base::model::Clock;
 use super::{Error, Launch, Memory, Result, Role, Slice};
+use crate::base::model::Clock;
 
 /// Work in three parts, run in order. Queued together, they leave the device no idle gap before the timed part.
 #[derive(Clone, Default)]

@@ -46,12 +46,12 @@ impl Faulty {
 
     /// Whether to flip the stray bit in this batch. It is true once: after many sound batches, for one with the largest
     /// output, since a real stray bit is likeliest there.
-    fn strays(&self, timed: &[Op]) -> bool {
+    fn takes_stray_bit(&self, timed: &[Op]) -> bool {
         let (batches, most) = self.seen.get();
         let bytes = slices(timed, Role::Output).last().map_or(0, Slice::bytes);
-        let strays = batches >= SOUND_BATCHES && bytes >= most;
-        self.seen.set((batches + 1, if strays { u64::MAX } else { most.max(bytes) }));
-        strays
+        let takes_stray_bit = batches >= SOUND_BATCHES && bytes >= most;
+        self.seen.set((batches + 1, if takes_stray_bit { u64::MAX } else { most.max(bytes) }));
+        takes_stray_bit
     }
 
     /// Applies the faults that change a batch before it runs. Returns whether the batch's data must be damaged too.
@@ -60,7 +60,7 @@ impl Faulty {
             _ if batch.timed.is_empty() => {}
             Fault::SkippedLaunch => batch.timed.clear(),
             Fault::HalfWork => batch.timed.iter_mut().for_each(halve),
-            Fault::StrayBit => return self.strays(&batch.timed),
+            Fault::StrayBit => return self.takes_stray_bit(&batch.timed),
             Fault::FlippedBit | Fault::SwappedBlocks => return true,
             Fault::Hang => loop {
                 std::thread::sleep(Duration::from_secs(3600));

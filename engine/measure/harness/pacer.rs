@@ -12,8 +12,8 @@ const SUDDEN_GAIN: f64 = 0.95;
 /// A clock under this share of an earlier series' is still at its idle level. NVIDIA's Vulkan driver lowers it to 345
 /// MHz during host transfers, and leaves it there for the first half second of the next work.
 const IDLE_CLOCK_SHARE: f64 = 0.75;
-const FEWEST_LAUNCHES: usize = 3;
-const MOST_LAUNCHES: usize = 200_000;
+const MIN_LAUNCHES: usize = 3;
+const MAX_LAUNCHES: usize = 200_000;
 /// No series stops for precision before this. Processes take turns of a few milliseconds on a core or a GPU, and what is
 /// sustained must span many of them, however well the launches agree.
 const MANY_TURNS_NS: u64 = 200_000_000;
@@ -127,8 +127,8 @@ impl Pacer {
         let may_stop_early =
             closes && !matches!(self.budget, Budget::Whole(_)) && spent_ns >= (budget_ns / 3).max(MANY_TURNS_NS);
         match self.counted.len() {
-            FEWEST_LAUNCHES.. if spent_ns >= budget_ns => Pace::Done("budget"),
-            MOST_LAUNCHES.. => Pace::Done("count"),
+            MIN_LAUNCHES.. if spent_ns >= budget_ns => Pace::Done("budget"),
+            MAX_LAUNCHES.. => Pace::Done("count"),
             30.. if may_stop_early && self.is_precise() => Pace::Done("precision"),
             _ => Pace::Counting,
         }

@@ -5,7 +5,7 @@ use crate::base::stats;
 use crate::base::sys::now_ns;
 use crate::results::record::Event;
 
-const MOST_ROUNDS: usize = 9;
+const MAX_ROUNDS: usize = 9;
 
 impl Harness<'_> {
     /// Tries the named candidates in turn, round after round, for about `seconds`. Every launch is checked, and none
@@ -14,7 +14,7 @@ impl Harness<'_> {
         let start_ns = now_ns();
         let mut remaining: Vec<_> = candidates.into_iter().map(|(label, trial)| (label, trial, Vec::new())).collect();
         let mut lacking = format!("{name} has no kernel for this device");
-        let rounds = if remaining.len() > 1 { MOST_ROUNDS } else { 0 };
+        let rounds = if remaining.len() > 1 { MAX_ROUNDS } else { 0 };
         // The first round compiles the kernels and raises the clock. Its times are not used, so there are at least two.
         for _ in (0..rounds).take_while(|round| *round < 2 || ((now_ns() - start_ns) as f64) < seconds * 1e9) {
             for (label, trial, mut times) in std::mem::take(&mut remaining) {

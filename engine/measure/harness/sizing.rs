@@ -7,7 +7,7 @@ use crate::measure::backend::Device;
 
 /// A launch that needs to grow by less than this is long enough.
 const NEAR_ENOUGH: f64 = 1.2;
-const MOST_STEPS: usize = 8;
+const MAX_STEPS: usize = 8;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Sizing {
@@ -46,7 +46,7 @@ impl Sizing {
         nonces: &Nonces,
         scale: impl Fn(&mut T, f64),
     ) -> Result<()> {
-        for _ in 0..MOST_STEPS {
+        for _ in 0..MAX_STEPS {
             let factor = self.estimate(trial, device, nonces)?;
             scale(trial, factor);
             if factor < NEAR_ENOUGH {

@@ -8,7 +8,7 @@ use crate::base::sys::now_ns;
 
 /// A window must take less than this share of the last one's time for the device to count as still speeding up.
 const STILL_FASTER: f64 = 0.99;
-const MOST_WINDOWS: usize = 30;
+const MAX_WINDOWS: usize = 30;
 
 /// When a warm-up ends. It always makes at least one launch.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -42,7 +42,7 @@ impl Harness<'_> {
             }
             WarmUp::UntilNoFaster(window_s) => {
                 let mut last = self.warm_up(trial, WarmUp::For(window_s))?;
-                for _ in 0..MOST_WINDOWS {
+                for _ in 0..MAX_WINDOWS {
                     let before = std::mem::replace(&mut last, self.warm_up(trial, WarmUp::For(window_s))?);
                     if last.median_ns > STILL_FASTER * before.median_ns {
                         break;

@@ -4,14 +4,14 @@
 //! the depth, and blanks whatever cannot matter to a plan, keeping every offset. It also explains the commonest mistakes
 //! better than a grammar does. Its tokens are those that KDL v1 and v2 have in common, and each one's raw strings.
 
-use crate::plan::MOST_DEPTH;
+use crate::plan::MAX_DEPTH;
 use crate::plan::diagnostic::{At, Code, Problems};
 use crate::plan::pasted::{CURLY_ADVICE, CURLY_QUOTES};
 
 /// A valid plan nests three blocks deep. A node in a fourth block is reported as unknown, so deeper ones are blanked.
 const READ_DEPTH: usize = 4;
 
-pub(super) const COMMA_ADVICE: &str = "values are parted by spaces, not by commas";
+pub(super) const COMMA_ADVICE: &str = "values are separated by spaces, not by commas";
 
 struct Scan<'a> {
     text: &'a str,
@@ -73,11 +73,11 @@ impl Scan<'_> {
                 '/' if rest.starts_with("/-") => {
                     (end, dashed, node_dashed) = (offset + 2, true, node_dashed || !node_begun)
                 }
-                '{' if open.len() == MOST_DEPTH => {
+                '{' if open.len() == MAX_DEPTH => {
                     return self.fault(
                         offset,
                         Code::Limit,
-                        format!("blocks are nested past the limit of {MOST_DEPTH} deep"),
+                        format!("blocks are nested past the limit of {MAX_DEPTH} deep"),
                     );
                 }
                 '{' => {
@@ -120,11 +120,11 @@ impl Scan<'_> {
         let (mut depth, mut offset) = (0, start);
         loop {
             match self.text.as_bytes()[offset..] {
-                [b'/', b'*', ..] if depth == MOST_DEPTH => {
+                [b'/', b'*', ..] if depth == MAX_DEPTH => {
                     return self.fault(
                         offset,
                         Code::Limit,
-                        format!("comments are nested past the limit of {MOST_DEPTH} deep"),
+                        format!("comments are nested past the limit of {MAX_DEPTH} deep"),
                     );
                 }
                 [b'/', b'*', ..] => (depth, offset) = (depth + 1, offset + 2),

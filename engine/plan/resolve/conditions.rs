@@ -14,7 +14,7 @@ const IO_BYTES: u64 = 256 * MIB;
 const GPU_BYTES: u64 = 256 * MIB;
 const GPU_DUTY_PCT: f64 = 50.0;
 /// The limit on the loads of one condition, each of which is a process.
-const MOST_LOADS: usize = 64;
+const MAX_LOADS: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Conditions {
@@ -61,8 +61,8 @@ impl Conditions {
                     return None;
                 }
             }
-            if loads.len() > MOST_LOADS {
-                return reader.fail(at, Code::Limit, format!("the condition is over the limit of {MOST_LOADS} loads"));
+            if loads.len() > MAX_LOADS {
+                return reader.fail(at, Code::Limit, format!("the condition is over the limit of {MAX_LOADS} loads"));
             }
         }
         reader.vars.spend(format!("{loads:?}").len(), at, &mut reader.problems)?;

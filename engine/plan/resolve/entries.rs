@@ -13,7 +13,7 @@ use super::work::WorkNodes;
 use crate::base::model::{Entry, IDLE, Kind, ProbeSpec, Registry, Settings};
 use crate::plan::diagnostic::{At, Code};
 use crate::plan::tree::{Node, snake};
-use crate::plan::{MOST_STEPS, Options, graph};
+use crate::plan::{MAX_STEPS, Options, graph};
 
 struct Layered<'a> {
     id: String,
@@ -142,19 +142,19 @@ impl Entries<'_> {
             Entry { id, spec, settings, points: Vec::new(), under, after, drop_caches, declared, expect };
 
         // The steps are counted before any point is made. Past the limit, one point is still read to report its errors.
-        let within_limit = self.steps <= MOST_STEPS;
+        let within_limit = self.steps <= MAX_STEPS;
         let steps = graph::steps_per_point(&resolved, &self.conditions.used).max(1).saturating_mul(space.size());
         self.steps = self.steps.saturating_add(steps);
-        if within_limit && self.steps > MOST_STEPS {
+        if within_limit && self.steps > MAX_STEPS {
             let count = if self.steps == u64::MAX { "countless".to_owned() } else { self.steps.to_string() };
             let message = format!(
                 "with this entry the plan has {count} steps, over the limit of 100,000: use fewer swept values, conditions or repeats"
             );
             self.reader.problems.add(layers[0].at, Code::Limit, message);
         }
-        let count = if self.steps > MOST_STEPS { 1 } else { space.size() };
+        let count = if self.steps > MAX_STEPS { 1 } else { space.size() };
         resolved.points = space.points(count, &work, &mut self.patterns, self.reader);
-        if self.steps > MOST_STEPS {
+        if self.steps > MAX_STEPS {
             return None;
         }
         check_measured(&resolved, layers, self.reader);

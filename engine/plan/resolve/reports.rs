@@ -10,10 +10,10 @@ use crate::base::assets;
 use crate::base::model::ReportFile;
 use crate::plan::Context;
 use crate::plan::diagnostic::{At, Code};
-use crate::plan::source::{self, MOST_BYTES, Source};
+use crate::plan::source::{self, MAX_BYTES, Source};
 use crate::plan::tree::Node;
 
-const MOST_PARTS: usize = 256;
+const MAX_PARTS: usize = 256;
 /// Each file looked for counts as this many bytes of the plan's size limit, which bounds the number of files.
 const LOOK_BYTES: usize = 4096;
 
@@ -100,7 +100,7 @@ impl Templates<'_> {
     }
 
     fn checked(&mut self, path: &Utf8Path, bytes: &[u8], at: At) -> Option<String> {
-        if bytes.len() > MOST_BYTES {
+        if bytes.len() > MAX_BYTES {
             return self.reader.fail(at, Code::Limit, format!("{path} is over the limit of 1 MiB"));
         }
         self.reader.vars.spend(bytes.len(), at, &mut self.reader.problems)?;
@@ -133,11 +133,11 @@ impl Templates<'_> {
                     continue;
                 }
                 looked_for += 1;
-                if looked_for > MOST_PARTS {
+                if looked_for > MAX_PARTS {
                     return self.reader.fail(
                         at,
                         Code::Limit,
-                        format!("{first} names over {MOST_PARTS} other templates"),
+                        format!("{first} names over {MAX_PARTS} other templates"),
                     );
                 }
                 self.reader.vars.spend(LOOK_BYTES, at, &mut self.reader.problems)?;

@@ -3,7 +3,7 @@
 use super::reader::{self, Reader, choice, positive_seconds};
 use crate::base::model::{Amount, Backend, Case, DeviceSelector, Policy, Settings, Settle};
 use crate::base::units;
-use crate::plan::MOST_STEPS;
+use crate::plan::MAX_STEPS;
 use crate::plan::diagnostic::Code;
 use crate::plan::tree::Node;
 
@@ -52,7 +52,7 @@ pub(super) fn keeps_selector(devices: &[DeviceSelector], select: &mut Case) -> b
 
 fn repeats(text: &str) -> Result<u32, String> {
     match text.trim().parse::<f64>() {
-        Ok(count) if count > MOST_STEPS as f64 => Err(format!("{text} is over the limit of 100,000 steps")),
+        Ok(count) if count > MAX_STEPS as f64 => Err(format!("{text} is over the limit of 100,000 steps")),
         Ok(count) if count >= 1.0 && count.fract() == 0.0 => Ok(count as u32),
         _ => Err(format!("\"{text}\" is not a whole number of 1 or more")),
     }

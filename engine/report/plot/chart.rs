@@ -14,7 +14,7 @@ const AXIS_HEIGHT: i32 = 42;
 const LINE_HEIGHT: i32 = 19;
 /// About the width of a character of the legend.
 const CHARACTER: i32 = 7;
-const MOST_IN_LEGEND: usize = 24;
+const MAX_IN_LEGEND: usize = 24;
 
 /// Each has a contrast of at least 3:1 on white and on GitHub's dark background; the ink has 4:1.
 const INK: RGBColor = RGBColor(0x74, 0x7d, 0x88);
@@ -104,7 +104,7 @@ pub fn draw(title: String, x: &Axis, panels: &[Panel]) -> Option<Figure> {
         panels.iter().flat_map(|panel| &panel.marks).filter(|mark| !mark.label.is_empty() && !mark.points.is_empty());
     let mut legend = Vec::new();
     let (mut left, mut line) = (LEFT, 0);
-    for mark in labelled.filter(|mark| named.insert(&mark.label)).take(MOST_IN_LEGEND) {
+    for mark in labelled.filter(|mark| named.insert(&mark.label)).take(MAX_IN_LEGEND) {
         let label = shortened(&mark.label, 90);
         let width = 40 + CHARACTER * label.chars().count() as i32;
         if left + width > WIDTH && left > LEFT {

@@ -9,7 +9,7 @@ use crate::base::stats::{quantile, sorted};
 use crate::report::escape;
 use crate::results::analysis::fleet::{Group, Outlier};
 
-const MOST_TICKS: usize = 8;
+const MAX_TICKS: usize = 8;
 
 /// For each host, the lowest, the middle and the highest of its results, and those that make it an outlier.
 pub fn spread(group: &Group, outliers: &[Outlier]) -> Option<Figure> {
@@ -31,7 +31,7 @@ pub fn spread(group: &Group, outliers: &[Outlier]) -> Option<Figure> {
     if usual.is_empty() {
         return None;
     }
-    let ticks = group.hosts.iter().enumerate().step_by(group.hosts.len().div_ceil(MOST_TICKS));
+    let ticks = group.hosts.iter().enumerate().step_by(group.hosts.len().div_ceil(MAX_TICKS));
     let ticks = ticks.map(|(at, host)| (at as f64, escape::shortened(host, 14))).collect();
     let x = Axis::linear("hosts", [-0.5, group.hosts.len() as f64 - 0.5], 0.0).with_ticks(ticks);
     let y = Axis::linear("% of the fleet's median", usual.iter().chain(&odd).map(|point| point.1), 0.12);

@@ -7,10 +7,10 @@ use crate::base::lists::grouped;
 use crate::base::stats::median;
 use crate::results::analysis::history::{History, Trend};
 
-const MOST_LINES: usize = 8;
-const MOST_TICKS: usize = 6;
+const MAX_LINES: usize = 8;
+const MAX_TICKS: usize = 6;
 /// Past this many runs, a dot for each would hide the line.
-const MOST_DOTTED: usize = 60;
+const MAX_DOTTED: usize = 60;
 
 /// One plot for each of the first `most` metrics among `trends`, with a line for each of its first hosts and cases.
 pub fn trends(history: &History, trends: &[&Trend], most: usize) -> Vec<Figure> {
@@ -21,9 +21,9 @@ pub fn trends(history: &History, trends: &[&Trend], most: usize) -> Vec<Figure> 
 fn runs_axis(history: &History, first: usize, last: usize) -> Axis {
     let span = history.runs[first].started.zip(history.runs[last].started).map(|(from, to)| to.duration_since(from));
     let form =
-        if span.is_some_and(|span| span.as_hours() < 24 * MOST_TICKS as i64) { "%m-%d %H:%M" } else { "%Y-%m-%d" };
+        if span.is_some_and(|span| span.as_hours() < 24 * MAX_TICKS as i64) { "%m-%d %H:%M" } else { "%Y-%m-%d" };
     let label = |at: usize| history.runs[at].started.map_or((at + 1).to_string(), |it| it.strftime(form).to_string());
-    let ticks = (first..=last).step_by((last - first + 1).div_ceil(MOST_TICKS)).map(|at| (at as f64, label(at)));
+    let ticks = (first..=last).step_by((last - first + 1).div_ceil(MAX_TICKS)).map(|at| (at as f64, label(at)));
     Axis::linear("runs, by their start (UTC)", [first as f64, last as f64], 0.0).with_ticks(ticks.collect())
 }
 
@@ -31,7 +31,7 @@ fn figure(history: &History, trends: &[&Trend]) -> Option<Figure> {
     let points = |trend: &Trend| trend.points.iter().filter_map(|it| Some((it.at as f64, it.median?))).collect();
     let mut lines: Vec<(&Trend, Vec<(f64, f64)>)> = trends.iter().map(|trend| (*trend, points(trend))).collect();
     lines.retain(|(_, points)| points.len() > 1);
-    let left_out = lines.split_off(lines.len().min(MOST_LINES)).len();
+    let left_out = lines.split_off(lines.len().min(MAX_LINES)).len();
     let subject = &lines.first()?.0.subject;
     // On one scale, lines that lie far apart would each look flat, and a step of a few percent would be lost.
     let middle = |points: &[(f64, f64)]| median(&points.iter().map(|it| it.1).collect::<Vec<_>>()).unwrap_or(0.0);
@@ -45,7 +45,7 @@ fn figure(history: &History, trends: &[&Trend]) -> Option<Figure> {
         let case = trend.subject.title.strip_prefix(&metric).unwrap_or_default().trim().replace(['(', ')'], "");
         let name = trend.host.iter().cloned().chain([case]).collect::<Vec<_>>().join(" ");
         let name = if name.is_empty() && lines.len() > 1 { trend.subject.condition.clone() } else { name };
-        let shape = if points.len() > MOST_DOTTED { Shape::Line } else { Shape::Joined };
+        let shape = if points.len() > MAX_DOTTED { Shape::Line } else { Shape::Joined };
         let scale = if relative { 100.0 / middles[at] } else { 1.0 };
         marks.push(Mark::new(name.trim(), Paint::Nth(at), shape, points.iter().map(|(x, y)| (*x, y * scale))));
     }

@@ -3,15 +3,15 @@
 use super::Figure;
 use super::axis::Axis;
 use super::chart::{Mark, Paint, Panel, Shape, draw};
-use crate::results::record::Flag;
 use crate::base::lists::{grouped, unique};
 use crate::base::model::{IDLE, Kind};
 use crate::report::context::{Shown, run_label};
+use crate::results::record::Flag;
 
-const MOST_LINES: usize = 16;
-const MOST_DOTS: usize = 1200;
+const MAX_LINES: usize = 16;
+const MAX_DOTS: usize = 1200;
 /// How many results with throttling, two modes or a drift are plotted beyond those that the template asks for.
-const MOST_FLAGGED: usize = 2;
+const MAX_FLAGGED: usize = 2;
 
 #[derive(Debug, Default)]
 pub struct LineStyle {
@@ -57,9 +57,9 @@ pub fn lines(results: &[Shown], key: &str, style: &LineStyle) -> Vec<Figure> {
         let first = lines.first()?.1[0];
         // If there are too many lines, those measured under load are dropped first.
         lines.sort_by_key(|(_, members)| members[0].condition != IDLE);
-        let left_out = lines.len().saturating_sub(MOST_LINES);
+        let left_out = lines.len().saturating_sub(MAX_LINES);
         let mut marks = Vec::new();
-        for (at, (name, members)) in lines.iter().take(MOST_LINES).enumerate() {
+        for (at, (name, members)) in lines.iter().take(MAX_LINES).enumerate() {
             let mut points: Vec<_> = members.iter().filter_map(|result| point(result)).collect();
             points.sort_by(|a, b| a.0.total_cmp(&b.0));
             marks.push(Mark::new(name, Paint::Nth(at), Shape::Joined, points));
@@ -106,7 +106,7 @@ pub fn launches(results: &[Shown], most: usize) -> Vec<Figure> {
     };
     rest.retain(|(_, members)| flagged(members, &[Flag::TwoModes, Flag::Drift, Flag::Throttled]));
     rest.sort_by_key(|(_, members)| !flagged(members, &[Flag::TwoModes, Flag::Drift]));
-    cases.extend(rest.into_iter().take(MOST_FLAGGED));
+    cases.extend(rest.into_iter().take(MAX_FLAGGED));
     cases
         .into_iter()
         .filter_map(|((entry, label), members)| launch_figure(format!("{entry} {label}: each launch"), &members))
@@ -115,7 +115,7 @@ pub fn launches(results: &[Shown], most: usize) -> Vec<Figure> {
 
 fn launch_figure(title: String, results: &[&Shown]) -> Option<Figure> {
     let name = namer(results, "");
-    let stride = results.iter().flat_map(|it| it.launches()).map(Vec::len).sum::<usize>().div_ceil(MOST_DOTS) | 1;
+    let stride = results.iter().flat_map(|it| it.launches()).map(Vec::len).sum::<usize>().div_ceil(MAX_DOTS) | 1;
     let (mut marks, mut throttled, mut borders, mut offset) = (Vec::new(), Vec::new(), Vec::new(), 0.0);
     for (at, result) in results.iter().enumerate() {
         let mut points = Vec::new();

@@ -9,7 +9,7 @@ use crate::results::analysis::{Run, SensorValues};
 
 /// Bands closer than this share of the run are drawn as one, which bounds the file however many steps there are.
 const FINEST: f64 = 1.0 / 700.0;
-const MOST_ENTRIES: usize = 16;
+const MAX_ENTRIES: usize = 16;
 
 /// One for each device with readings, or else one of the steps alone.
 pub fn timelines(run: &Run) -> Vec<Figure> {
@@ -41,7 +41,7 @@ fn figure(run: &Run, title: String, readings: &[SensorValues]) -> Option<Figure>
     };
 
     let entries: IndexSet<&str> = steps.iter().map(|step| step.entry.as_str()).collect();
-    let named = entries.iter().take(MOST_ENTRIES).enumerate();
+    let named = entries.iter().take(MAX_ENTRIES).enumerate();
     let mut bands: Vec<Mark> = named.map(|(at, entry)| Mark::new(*entry, Paint::Nth(at), Shape::Bands, [])).collect();
     bands.extend(
         [("other entries", Paint::Ink), ("failed step", Paint::Alarm)]

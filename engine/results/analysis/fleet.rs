@@ -15,7 +15,7 @@ use crate::base::units::counted;
 use crate::results::record::{self, RunResult, RunStatus, UnderLoad};
 
 /// An outlier is at least this much worse than the rest.
-pub const LEAST_SHARE: f64 = 0.05;
+pub const MIN_SHARE: f64 = 0.05;
 /// From these distances on, a clock or a temperature is worth telling of.
 const CLOCK_SHARE: f64 = 0.03;
 const HOTTER_C: f64 = 10.0;
@@ -182,7 +182,7 @@ impl Fleet {
                 let usual = numbers.len() * 2 > devices.len();
                 lacking.iter_mut().zip(&values).for_each(|(count, it)| *count += usize::from(usual && it.is_none()));
                 let members = numbers.iter().map(|(at, repeats)| (*at, scale.apply(repeats))).collect();
-                questions.push(Across { members, least: scale.distance(LEAST_SHARE) });
+                questions.push(Across { members, least: scale.distance(MIN_SHARE) });
                 judged.push((metrics.len(), row));
             }
             let worst = worst.map(|at| devices[at].name.clone());

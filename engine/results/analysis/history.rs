@@ -44,7 +44,7 @@ pub struct Trend {
     pub subject: Subject,
     pub headline: bool,
     pub points: Vec<Point>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<LevelChange>,
 }
 
 #[derive(Debug, Serialize)]
@@ -58,7 +58,7 @@ pub struct Point {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Step {
+pub struct LevelChange {
     /// The first run at the new level.
     pub at: usize,
     pub run: String,
@@ -129,10 +129,10 @@ pub fn history<'a>(
         let level = |from: usize, to: usize| {
             median(&groups[from..to].iter().filter_map(|values| median(values)).collect::<Vec<_>>()).unwrap_or(0.0)
         };
-        let step = |(step, edge): (&level::Step, &[usize])| {
+        let step = |(step, edge): (&level::Shift, &[usize])| {
             let ((_, before, _), (at, after, _)) = (*measured[step.at - 1], *measured[step.at]);
             let (from, to) = (level(edge[0], edge[1]), level(edge[1], edge[2]));
-            Step {
+            LevelChange {
                 at,
                 run: rounds[at].name.clone(),
                 from,

@@ -7,7 +7,7 @@ use crate::results::record::{Event, KernelEventCount};
 use crate::results::store;
 
 /// Past this many groups, lines are counted by kind alone.
-const MOST_BY_STEP: usize = 1000;
+const MAX_BY_STEP: usize = 1000;
 
 pub struct KernelEventGroup {
     pub count: KernelEventCount,
@@ -33,7 +33,7 @@ pub fn read(records: store::Records, outline: &Outline) -> Result<Vec<KernelEven
             [] => (event.fault && event.xid.is_some()).then(|| "the GPU".to_owned()),
             devices => devices.iter().find(|device| event.is_fault_on(device)).map(|device| device.name.clone()),
         };
-        let place = step.clone().filter(|_| groups.len() < MOST_BY_STEP);
+        let place = step.clone().filter(|_| groups.len() < MAX_BY_STEP);
         let at = *index.entry((event.category, event.xid, place, fault_of.clone())).or_insert(groups.len());
         if at == groups.len() {
             let (category, message, meaning) = (event.category.to_string(), event.message, event.explanation);

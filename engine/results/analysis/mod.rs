@@ -41,6 +41,6 @@ mod tests;
 
 pub use figures::default_clock_mhz;
 pub use read::{current_summary, read};
-pub use series::Launch;
+pub use series::LaunchValue;
 pub use summary::Run;
 pub use telemetry::SensorValues;

@@ -20,7 +20,7 @@ pub struct Outline {
     pub plan: Option<Plan>,
     pub env: serde_json::Value,
     pub devices: Vec<DeviceInfo>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<RecordedStep>,
     /// What was recorded outside any step.
     pub outside_steps: StepRecords,
     pub kernel_log: KernelLogState,
@@ -33,7 +33,7 @@ pub struct Outline {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Step {
+pub struct RecordedStep {
     pub id: String,
     /// A probe step, and not a load, a cache drop or a pause.
     pub measures: bool,
@@ -57,7 +57,7 @@ pub struct Step {
     pub recorded: StepRecords,
 }
 
-impl Step {
+impl RecordedStep {
     pub fn failed(&self) -> bool {
         use StepStatus::{Error, Incomplete, Timeout, VerifyFailed};
         matches!(self.status, Some(VerifyFailed | Error | Timeout | Incomplete))
@@ -115,8 +115,9 @@ impl Outline {
     /// Holds the records that were read against the manifest. A step that has ended there, but has no `step_end` record, fails.
     pub fn mark_lost_steps(&mut self) {
         use StepStatus::{Ok, Unsupported, VerifyFailed};
-        let is_lost =
-            |step: &&mut Step| !step.end_was_read && matches!(step.status, Some(Ok | VerifyFailed | Unsupported));
+        let is_lost = |step: &&mut RecordedStep| {
+            !step.end_was_read && matches!(step.status, Some(Ok | VerifyFailed | Unsupported))
+        };
         let mut count = 0;
         for step in self.steps.iter_mut().filter(is_lost) {
             (step.status, step.reason) =
@@ -131,7 +132,7 @@ impl Outline {
     }
 }
 
-fn planned(state: StepState, entry: Option<&Entry>, devices: &[DeviceInfo]) -> Step {
+fn planned(state: StepState, entry: Option<&Entry>, devices: &[DeviceInfo]) -> RecordedStep {
     let cell = state.step.cell;
     let point = entry.and_then(|entry| entry.points.get(cell.point));
     let mut case = point.map(|point| point.swept.clone()).unwrap_or_default();
@@ -141,7 +142,7 @@ fn planned(state: StepState, entry: Option<&Entry>, devices: &[DeviceInfo]) -> S
         case.insert("device".into(), text.parse::<u64>().map_or(text.into(), Into::into));
     }
     case.extend(cell.cpu.map(|cpu| ("cpu".into(), (cpu as u64).into())));
-    Step {
+    RecordedStep {
         id: state.step.id,
         measures: state.step.kind == StepKind::Probe,
         spec: entry.map(|entry| entry.spec.clone()).unwrap_or_default(),

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 
-use super::outline::{Outline, Step};
-use super::series::{LEAST_DRIFT, LEAST_MODE_GAP, Launch, Series, StepRecords, Throttling};
+use super::outline::{Outline, RecordedStep};
+use super::series::{LaunchValue, MIN_DRIFT, MIN_MODE_GAP, Series, StepRecords, Throttling};
 use super::telemetry::{DeviceTelemetry, extreme};
 use crate::base::model::{Case, StepStatus, Verdict};
 use crate::base::stats::{Thinned, shape};
@@ -21,7 +21,7 @@ const PLOTTED_IN_A_RUN: usize = 2_000_000;
 /// A series whose summary has not come yet.
 struct OpenSeries {
     series: Series,
-    launches: Thinned<(Launch, f64)>,
+    launches: Thinned<(LaunchValue, f64)>,
     /// How many launches were not verified.
     rejected: u64,
 }
@@ -64,7 +64,7 @@ pub fn read(mut records: Records, outline: &mut Outline, telemetry: &[DeviceTele
 }
 
 impl Reader<'_> {
-    fn add(&mut self, step: &mut Step, at_s: f64, record: Record) {
+    fn add(&mut self, step: &mut RecordedStep, at_s: f64, record: Record) {
         let span = step.span.get_or_insert((at_s, at_s));
         span.1 = span.1.max(at_s);
         step.end_was_read |= matches!(record.event, Event::StepEnd { .. });
@@ -114,7 +114,7 @@ impl Reader<'_> {
         let began_s = at_s - measure.elapsed_ns.unwrap_or(0.0) / 1e9;
         let throttle_periods =
             self.telemetry.get(device).map_or(&[][..], |sensors| sensors.throttle_periods(began_s, at_s));
-        open.launches.push((Launch { at_s, value: value as f32, throttled: !throttle_periods.is_empty() }, value));
+        open.launches.push((LaunchValue { at_s, value: value as f32, throttled: !throttle_periods.is_empty() }, value));
         if let (Some(rep), false) = (measure.rep, throttle_periods.is_empty()) {
             let new = || Box::new(Throttling { first_rep: rep, ..Throttling::default() });
             let throttling = open.series.throttling.get_or_insert_with(new);
@@ -137,8 +137,8 @@ impl Reader<'_> {
 
     fn judge(&mut self, OpenSeries { mut series, launches, rejected }: OpenSeries) -> (Series, u64) {
         let values: Vec<f64> = launches.kept().iter().map(|(_, value)| *value).collect();
-        series.modes = shape::modes(&values, LEAST_MODE_GAP).map(Box::new);
-        series.drift = shape::drift(&values, LEAST_DRIFT);
+        series.modes = shape::modes(&values, MIN_MODE_GAP).map(Box::new);
+        series.drift = shape::drift(&values, MIN_DRIFT);
         // An odd stride keeps both sides of launches that alternate.
         let stride = values.len().div_ceil(PLOTTED) | 1;
         series.trace = launches.kept().iter().step_by(stride).take(self.plot_room).map(|(launch, _)| *launch).collect();
@@ -147,7 +147,7 @@ impl Reader<'_> {
     }
 
     /// Ends the series that have no summary. They give no number, but a wrong answer among their launches still counts.
-    fn close_all(&mut self, steps: &mut [Step]) {
+    fn close_all(&mut self, steps: &mut [RecordedStep]) {
         let left = std::mem::take(&mut self.open);
         let Some(step) = steps.get_mut(self.current).filter(|step| step.status == Some(StepStatus::VerifyFailed))
         else {

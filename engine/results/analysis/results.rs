@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::outline::{Outline, Step};
-use super::series::{Launch, Series};
+use super::outline::{Outline, RecordedStep};
+use super::series::{LaunchValue, Series};
 use crate::base::lists::{grouped, unique};
 use crate::base::model::{Better, Case, Entry, IDLE, MetricRole, StepStatus, Verdict};
 use crate::base::stats;
 use crate::results::record::{Ratio, ResultKey, RunResult, SeriesStats};
 
-type Members<'a> = Vec<(&'a Step, &'a Series)>;
+type Members<'a> = Vec<(&'a RecordedStep, &'a Series)>;
 
 /// A result, and the series that it was made from.
 pub struct Group<'a> {
@@ -29,7 +29,7 @@ pub struct LevelDisagreement {
 }
 
 impl Group<'_> {
-    pub fn finish(self) -> (RunResult, Vec<Vec<Launch>>) {
+    pub fn finish(self) -> (RunResult, Vec<Vec<LaunchValue>>) {
         let members = self.members.iter().filter(|_| self.result.median.is_some());
         let traces = members.map(|(_, series)| series.trace.clone()).filter(|trace| !trace.is_empty()).collect();
         (self.result, traces)
@@ -40,7 +40,7 @@ impl Group<'_> {
 pub fn gather<'a>(outline: &'a Outline) -> (Vec<Group<'a>>, Vec<LevelDisagreement>) {
     let entries: HashMap<&str, (usize, &Entry)> =
         outline.entries().iter().enumerate().map(|(at, entry)| (entry.id.as_str(), (at, entry))).collect();
-    let mut steps: Vec<&Step> = outline.steps.iter().filter(|step| step.measures).collect();
+    let mut steps: Vec<&RecordedStep> = outline.steps.iter().filter(|step| step.measures).collect();
     steps.sort_by_cached_key(|step| {
         let (place, entry) = entries.get(step.entry.as_str()).copied().unzip();
         let condition = entry.and_then(|entry| entry.under.iter().position(|name| *name == step.condition));
@@ -76,13 +76,13 @@ pub fn gather<'a>(outline: &'a Outline) -> (Vec<Group<'a>>, Vec<LevelDisagreemen
     (groups, disagreements)
 }
 
-fn is_per_level(step: &Step, series: &Series) -> bool {
+fn is_per_level(step: &RecordedStep, series: &Series) -> bool {
     step.spec.metric(&series.metric).is_some_and(|metric| metric.role == Some(MetricRole::PerLevel))
 }
 
 /// The ids of the steps whose levels are not those that most repeats found. Of a tie, the fuller set is kept.
-fn outvoted_levels<'a>(steps: &[&'a Step]) -> (HashSet<&'a String>, Vec<LevelDisagreement>) {
-    let levels = |step: &Step| {
+fn outvoted_levels<'a>(steps: &[&'a RecordedStep]) -> (HashSet<&'a String>, Vec<LevelDisagreement>) {
+    let levels = |step: &RecordedStep| {
         let own = step.recorded.series.iter().filter(|series| series.value.is_some() && is_per_level(step, series));
         unique(own.map(|series| series.tags.values().map(ToString::to_string).collect::<Vec<_>>().join(" ")))
     };
@@ -98,7 +98,7 @@ fn outvoted_levels<'a>(steps: &[&'a Step]) -> (HashSet<&'a String>, Vec<LevelDis
     (outvoted, disagreements)
 }
 
-fn case_of(step: &Step, series: &Series) -> Case {
+fn case_of(step: &RecordedStep, series: &Series) -> Case {
     let mut case = step.case.clone();
     for (key, value) in &series.tags {
         // A probe may report the size that it used for a swept `25%`, which differs by repeat. The case keeps `25%`.
@@ -109,7 +109,7 @@ fn case_of(step: &Step, series: &Series) -> Case {
     case
 }
 
-fn blank(outline: &Outline, step: &Step, metric: &str, unit: &str, case: Case) -> RunResult {
+fn blank(outline: &Outline, step: &RecordedStep, metric: &str, unit: &str, case: Case) -> RunResult {
     let device = outline.devices.get(step.device);
     let known = step.spec.metric(metric);
     RunResult {
@@ -183,7 +183,7 @@ fn summarise<'a>(outline: &Outline, entry: Option<&'a Entry>, case: Case, member
 
 /// A step that was unsupported as a whole names no metric, so the headline metrics of its probe stand for it.
 fn unsupported_steps<'a>(outline: &'a Outline, entries: &HashMap<&str, (usize, &'a Entry)>) -> Vec<Group<'a>> {
-    let cell = |step: &'a Step| (&step.entry, &step.condition, &step.case);
+    let cell = |step: &'a RecordedStep| (&step.entry, &step.condition, &step.case);
     let recorded = outline.steps.iter().filter(|step| !step.recorded.series.is_empty());
     let mut covered: HashSet<_> = recorded.map(cell).collect();
     let mut groups = Vec::new();

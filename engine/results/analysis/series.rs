@@ -7,13 +7,13 @@ use crate::base::stats::shape::{Drift, Modes};
 use crate::results::record::{Event, Feature, SeriesStats, Source};
 
 /// The least gap between two modes, and the least drift, that a series keeps. Both are shares of its value.
-pub const LEAST_MODE_GAP: f64 = 0.08;
-pub const LEAST_DRIFT: f64 = 0.05;
+pub const MIN_MODE_GAP: f64 = 0.08;
+pub const MIN_DRIFT: f64 = 0.05;
 /// The findings, notes and features kept of each step.
-const MOST_REMARKS: usize = 200;
+const MAX_REMARKS: usize = 200;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Launch {
+pub struct LaunchValue {
     pub at_s: f64,
     pub value: f32,
     pub throttled: bool,
@@ -57,7 +57,7 @@ pub struct Series {
     pub throttling: Option<Box<Throttling>>,
     pub modes: Option<Box<Modes>>,
     pub drift: Option<Drift>,
-    pub trace: Vec<Launch>,
+    pub trace: Vec<LaunchValue>,
 }
 
 /// The launches of a series that fell in a period of throttling.
@@ -82,7 +82,7 @@ impl StepRecords {
             }
             Event::Error { message } => _ = self.error.get_or_insert(message),
             Event::Feature { feature, requested, granted, effect_observed, evidence }
-                if self.features.len() < MOST_REMARKS =>
+                if self.features.len() < MAX_REMARKS =>
             {
                 self.features.push(Feature {
                     entry: String::new(),
@@ -95,10 +95,10 @@ impl StepRecords {
             }
             Event::Finding(finding) => {
                 let room =
-                    self.findings.iter().filter(|(_, kept)| kept.severity == finding.severity).count() < MOST_REMARKS;
+                    self.findings.iter().filter(|(_, kept)| kept.severity == finding.severity).count() < MAX_REMARKS;
                 self.findings.extend(room.then_some((src, finding)));
             }
-            Event::Note { message } if self.notes.len() < MOST_REMARKS && src == Source::Probe => {
+            Event::Note { message } if self.notes.len() < MAX_REMARKS && src == Source::Probe => {
                 self.notes.push(message)
             }
             _ => {}

@@ -3,7 +3,7 @@
 use camino::Utf8PathBuf;
 
 use super::outline::{self, Outline};
-use super::series::Launch;
+use super::series::LaunchValue;
 use super::telemetry::{self, SensorValues};
 use super::{expect, figures, findings, kernel, probe_stream, results};
 use crate::base::model::{Finding, Plan, Severity, StepStatus};
@@ -26,7 +26,7 @@ pub struct Run {
     /// Null for a saved summary, and for an imported run.
     pub plan: Option<Plan>,
     /// For each result, for each of its repeats, a thinned copy of the launches.
-    pub launches: Vec<Vec<Vec<Launch>>>,
+    pub launches: Vec<Vec<Vec<LaunchValue>>>,
     pub timeline: Timeline,
     /// What its directory should hold, and does not.
     pub lost: Vec<String>,
@@ -98,7 +98,7 @@ fn unjudged(outline: &Outline, found: &[Finding]) -> Option<Finding> {
 }
 
 fn spans(outline: &Outline) -> Vec<StepSpan> {
-    let span = |step: &outline::Step| {
+    let span = |step: &outline::RecordedStep| {
         let (from_s, to_s) = step.span.filter(|_| step.measures)?;
         Some(StepSpan { entry: step.entry.clone(), from_s, to_s, failed: step.failed() })
     };

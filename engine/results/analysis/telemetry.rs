@@ -11,8 +11,8 @@ use crate::results::store;
 /// From this utilisation on, a low clock is not the device resting.
 const BUSY_PCT: f64 = 80.0;
 /// Past this many periods of throttling, each new one extends the last.
-const MOST_PERIODS: usize = 50_000;
-const MOST_OTHER_PROCESSES: usize = 8;
+const MAX_PERIODS: usize = 50_000;
+const MAX_OTHER_PROCESSES: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct SensorValues {
@@ -112,7 +112,7 @@ impl DeviceTelemetry {
 
         let others =
             gpu.processes.iter().flatten().filter(|process| !process.own && process.kind == ProcessKind::Compute);
-        for process in others.take(MOST_OTHER_PROCESSES.saturating_sub(self.other_processes.len())) {
+        for process in others.take(MAX_OTHER_PROCESSES.saturating_sub(self.other_processes.len())) {
             self.other_processes.entry(process.pid).or_insert_with(|| process.to_string());
         }
         let fields = [
@@ -130,7 +130,7 @@ impl DeviceTelemetry {
     fn add_reasons(&mut self, now: SensorValues, reasons: BTreeSet<String>) {
         let (last_s, was_throttled) = self.last.replace((now.at_s, !reasons.is_empty())).unwrap_or((now.at_s, false));
         let halfway = (last_s + now.at_s) / 2.0;
-        let full = self.throttle_periods.len() >= MOST_PERIODS;
+        let full = self.throttle_periods.len() >= MAX_PERIODS;
         match self.throttle_periods.last_mut() {
             Some(period) if !reasons.is_empty() && (full || was_throttled && period.reasons == reasons) => {
                 period.to_s = now.at_s;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{KernelEvent, Sample, StepCause};
-use crate::base::model::{Clock, Case, Finding, Params, StepStatus, Value, Verdict};
+use crate::base::model::{Case, Clock, Finding, Params, StepStatus, Value, Verdict};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {

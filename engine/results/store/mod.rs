@@ -14,7 +14,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 pub use hosts::HostsDir;
 pub use read::{Records, catch_up, is_live, read_env, read_json, read_manifest, records};
-pub use replace::{Replacement, replace_all, replace_file, write_json};
+pub use replace::{replace_all, replace_file, write_json};
 pub use write::RunDir;
 
 /// The link, beside the runs, to the one that started last.

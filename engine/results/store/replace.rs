@@ -8,16 +8,16 @@ use camino::{Utf8Path, Utf8PathBuf};
 use super::Error;
 
 /// The longest chain of links that Linux follows.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 /// A file's new content, written beside it under a temporary name. It is removed if it is dropped.
-pub struct Replacement {
+struct Replacement {
     path: Utf8PathBuf,
     draft: Utf8PathBuf,
 }
 
 impl Replacement {
-    pub fn write(path: &Utf8Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<Self, Error> {
+    fn write(path: &Utf8Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<Self, Error> {
         let name = format!(".{}.{}.tmp", path.file_name().unwrap_or_default(), std::process::id());
         let replacement = Self { path: path.to_owned(), draft: path.with_file_name(name) };
         let write = || {
@@ -34,7 +34,7 @@ impl Replacement {
     }
 
     /// Puts it in the place of the old file.
-    pub fn commit(self) -> Result<(), Error> {
+    fn commit(self) -> Result<(), Error> {
         fs::rename(&self.draft, &self.path).map_err(Error::io("write", &self.path))
     }
 }
@@ -67,7 +67,9 @@ pub fn replace_all<'a>(files: impl IntoIterator<Item = (Utf8PathBuf, &'a str)>) 
         match file_to_replace(&path) {
             Some(file) => replacements.push(Replacement::write(&file, |out| out.write_all(text.as_bytes()))?),
             None => match fs::write(&path, text) {
-                Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => return Err(Error::io("write", &path)(cause)),
+                Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+                    return Err(Error::io("write", &path)(cause));
+                }
                 _ => {}
             },
         }
@@ -79,7 +81,7 @@ pub fn replace_all<'a>(files: impl IntoIterator<Item = (Utf8PathBuf, &'a str)>) 
 /// descriptor such as /dev/stdout.
 fn file_to_replace(path: &Utf8Path) -> Option<Utf8PathBuf> {
     let mut path = path.to_owned();
-    for _ in 0..MOST_LINKS {
+    for _ in 0..MAX_LINKS {
         let Ok(target) = path.read_link_utf8() else {
             return (path.is_file() || !path.exists()).then_some(path);
         };

@@ -20,10 +20,10 @@ const NAME_LIMIT: usize = 96;
 /// An open run directory. It holds a lock for as long as it lives, which tells a run in flight from a dead one.
 pub struct RunDir {
     path: Utf8PathBuf,
-    probe: Stream,
-    samples: Stream,
-    kernel: Stream,
-    stderr: Stream,
+    probe: AppendFile,
+    samples: AppendFile,
+    kernel: AppendFile,
+    stderr: AppendFile,
 }
 
 impl RunDir {
@@ -78,7 +78,7 @@ impl RunDir {
     }
 
     fn open_streams(path: &Utf8Path) -> Result<Self, Error> {
-        let open = |name| Stream::open(path, name);
+        let open = |name| AppendFile::open(path, name);
         let probe = open(record::PROBE_FILE)?;
         lock(&probe.file, path)?;
         let (samples, kernel) = (open(record::SAMPLES_FILE)?, open(record::KERNEL_FILE)?);
@@ -131,7 +131,7 @@ impl RunDir {
     }
 }
 
-struct Stream {
+struct AppendFile {
     name: &'static str,
     file: File,
     length: u64,
@@ -141,7 +141,7 @@ struct Stream {
     full: bool,
 }
 
-impl Stream {
+impl AppendFile {
     fn open(dir: &Utf8Path, name: &'static str) -> Result<Self, Error> {
         let path = dir.join(name);
         let open = || {

@@ -15,7 +15,7 @@ use crate::base::units::format_bytes;
 const PIECE_WORDS: u64 = 1 << 17;
 
 /// More threads would fill memory faster than the supervisor checks the floor.
-const MOST_THREADS: usize = 8;
+const MAX_THREADS: usize = 8;
 
 /// The share of its memory that must be resident. Swap may take the rest.
 const RESIDENT_SHARE: f64 = 0.95;
@@ -34,7 +34,7 @@ pub struct Mem {
 
 pub fn start(fill_bytes: u64, stream: bool, seed: u64, threads: &LoadThreads) -> anyhow::Result<Mem> {
     let words = fill_bytes / 8;
-    let count = sys::cpus::allowed().context("cannot list the allowed CPUs")?.len().min(MOST_THREADS) as u64;
+    let count = sys::cpus::allowed().context("cannot list the allowed CPUs")?.len().min(MAX_THREADS) as u64;
     let bytes = Arc::new(Bytes::default());
     for thread in 0..count {
         let (bytes, share) = (bytes.clone(), words * thread / count..words * (thread + 1) / count);

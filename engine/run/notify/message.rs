@@ -13,7 +13,7 @@ use crate::results::record::GateVerdict;
 /// The text fits in one page of a pipe, so writing it never waits for a reader.
 const TEXT_BYTES: usize = 4000;
 const LINE_BYTES: usize = 400;
-const MOST_LINES: usize = 6;
+const MAX_LINES: usize = 6;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Message {
@@ -47,10 +47,8 @@ fn or_empty(value: Option<impl ToString>) -> String {
 
 impl Message {
     pub fn new(plan: &str, previous: Option<Verdict>, ending: &Ending) -> Self {
-        let mut lines: Vec<String> = ending.lines.iter().take(MOST_LINES).map(|line| one_line(line)).collect();
-        lines.extend(
-            (ending.lines.len() > MOST_LINES).then(|| format!("And {} more.", ending.lines.len() - MOST_LINES)),
-        );
+        let mut lines: Vec<String> = ending.lines.iter().take(MAX_LINES).map(|line| one_line(line)).collect();
+        lines.extend((ending.lines.len() > MAX_LINES).then(|| format!("And {} more.", ending.lines.len() - MAX_LINES)));
         Self {
             time: Timestamp::now(),
             plan: one_line(plan),

@@ -20,7 +20,7 @@ use crate::base::model::{Plan, Program};
 use crate::run::runner::Stop;
 
 /// Of more undelivered messages than this, the oldest are dropped.
-const MOST_UNDELIVERED: usize = 20;
+const MAX_UNDELIVERED: usize = 20;
 
 pub type Warn<'a> = &'a mut dyn FnMut(String);
 
@@ -113,7 +113,7 @@ impl Notifier {
             (state.verdict.unwrap_or(Verdict::Passed), &state.failed_hosts) != (ending.verdict, &ending.failed_hosts);
         if is_change {
             state.undelivered.push(Message::new(&self.plan, state.verdict, &ending));
-            state.undelivered.drain(..state.undelivered.len().saturating_sub(MOST_UNDELIVERED));
+            state.undelivered.drain(..state.undelivered.len().saturating_sub(MAX_UNDELIVERED));
         }
         if ending.verdict == Verdict::Passed {
             state.unproven_entries.clear();

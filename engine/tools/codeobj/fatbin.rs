@@ -16,7 +16,7 @@ const ZSTD: u64 = 0x8000;
 const ARCH_SPECIFIC: u64 = 0x10_0000;
 const FAMILY_SPECIFIC: u64 = 0x20_0000;
 
-struct Entry {
+struct PayloadHeader {
     kind: u64,
     header_bytes: u64,
     padded_bytes: u64,
@@ -26,7 +26,7 @@ struct Entry {
     decoded_bytes: u64,
 }
 
-impl Entry {
+impl PayloadHeader {
     fn read(bytes: &[u8]) -> Option<Self> {
         Some(Self {
             kind: number::<2>(bytes, 0)?,
@@ -73,7 +73,8 @@ impl<'a> Walk<'a, '_> {
         while at < end {
             let rest = span.range(at, end - at);
             let damaged = |reason| Problem::damaged(reason).at(at.min(span.len()));
-            let entry = Entry::read(rest.bytes).ok_or_else(|| damaged("a fatbin ends before its last entry"))?;
+            let entry =
+                PayloadHeader::read(rest.bytes).ok_or_else(|| damaged("a fatbin ends before its last entry"))?;
             if !entry.kind.is_power_of_two() || !(MIN_ENTRY_BYTES..=end - at).contains(&entry.header_bytes) {
                 return Err(damaged("a fatbin entry's header is damaged"));
             }

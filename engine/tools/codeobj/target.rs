@@ -31,7 +31,7 @@ impl Target {
         text[text.find("-gfx").or_else(|| text.find("-sm_"))? + 1..].parse().ok()
     }
 
-    /// Whether `--target` with this selects code for `other`. With no suffix or features, it takes any.
+    /// Whether this value of `--target` selects code for `other`. A plain `sm_90` also selects `sm_90a`.
     pub fn selects(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Cuda(ours), Self::Cuda(theirs)) => ours.suffix.is_none() && ours.sm == theirs.sm || ours == theirs,
@@ -53,7 +53,7 @@ impl Target {
         }
     }
 
-    /// The target of a payload that says `self` in a container that says `outer`, and whether the two disagree.
+    /// A payload names `self` and its container names `outer`. Gives the target to report, and whether the two conflict.
     pub(super) fn reconcile(&self, outer: &Self, knows_suffix: bool) -> (Self, bool) {
         match (self, outer) {
             // A CUBIN for a family is the same as a plain one: only its container says `f`.
@@ -74,7 +74,7 @@ fn processor(id: &str) -> &str {
     id.split(':').next().unwrap_or(id)
 }
 
-/// Whether one has a feature on that the other has off. One that is not named may be either.
+/// Whether a feature is on in one and off in the other. A feature that is not named matches both.
 fn features_clash(one: &str, other: &str) -> bool {
     let clash = |ours: &str, theirs: &str| {
         ours != theirs && ours.trim_end_matches(['+', '-']) == theirs.trim_end_matches(['+', '-'])

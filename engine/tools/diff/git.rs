@@ -12,7 +12,7 @@ use crate::plan::{self, Disk, Loader};
 const LINK_MODE: &str = "120000";
 const SUBMODULE_MODE: &str = "160000";
 /// The most symbolic links that are followed in one path, as on Linux.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 pub struct Revision {
     pub root: Utf8PathBuf,
@@ -63,8 +63,8 @@ impl Revision {
         command.current_dir(&self.root).args(["cat-file", "blob", object]);
         let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let mut bytes = Vec::new();
-        let read = child.stdout.take().map(|pipe| pipe.take(plan::MOST_READ_BYTES).read_to_end(&mut bytes));
-        let whole = child.wait()?.success() || bytes.len() as u64 == plan::MOST_READ_BYTES;
+        let read = child.stdout.take().map(|pipe| pipe.take(plan::MAX_READ_BYTES).read_to_end(&mut bytes));
+        let whole = child.wait()?.success() || bytes.len() as u64 == plan::MAX_READ_BYTES;
         read.transpose()?
             .filter(|_| whole)
             .map(|_| bytes)
@@ -81,7 +81,7 @@ impl Revision {
             }
             resolved.push(part);
             match self.files.get(&resolved) {
-                Some((mode, object)) if mode == LINK_MODE && *links < MOST_LINKS => {
+                Some((mode, object)) if mode == LINK_MODE && *links < MAX_LINKS => {
                     *links += 1;
                     let target = String::from_utf8_lossy(&self.blob(object).unwrap_or_default()).into_owned();
                     resolved = self.resolve(&resolved.with_file_name(target), links);

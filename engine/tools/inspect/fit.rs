@@ -13,7 +13,7 @@ use crate::tools::occupancy::{self, Analysis, Demand, Limits};
 
 /// The launch settings that the user gave. They override those in a binary.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Launch {
+pub struct LaunchConfig {
     /// By default, the size that fills an SM best.
     pub block: Option<u32>,
     pub registers: Option<u32>,
@@ -30,7 +30,7 @@ pub struct Fit<'a> {
     pub analysis: Analysis,
 }
 
-impl Launch {
+impl LaunchConfig {
     /// For a kernel of a binary, or for the launch's own figures alone. `None` if a figure is in neither.
     pub fn analyse(&self, limits: &Limits, kernel: Option<&Kernel>) -> Option<Analysis> {
         let own_shared = |kernel: &Kernel| kernel.shared_bytes?.checked_sub(kernel.reserved_shared_bytes.into());
@@ -65,7 +65,7 @@ pub fn fit<'a>(
     binaries: &'a [Binary],
     limits: &Limits,
     pattern: Option<&Regex>,
-    launch: &Launch,
+    launch: &LaunchConfig,
 ) -> Result<Vec<Fit<'a>>, Error> {
     let gpu = Gpu { target: Target::Cuda(Arch { sm: limits.sm, suffix: None }), driver: None };
     let modules = binaries.iter().flat_map(|binary| binary.contents.modules());

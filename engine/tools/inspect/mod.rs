@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 pub use extract::extract;
-pub use fit::{Fit, Launch, fit, only_arch};
+pub use fit::{Fit, LaunchConfig, fit, only_arch};
 pub use select::{Chosen, FileReport, Report, Selection, report};
 
 use crate::base::sys::mapped;

@@ -14,7 +14,7 @@ use crate::results::analysis::rounds::Rounds;
 use crate::results::record::{self, RunStatus};
 use crate::results::store;
 
-const MOST_LISTED: usize = 200;
+const MAX_LISTED: usize = 200;
 /// `compare`'s own default.
 const THRESHOLD: f64 = 0.02;
 
@@ -73,12 +73,12 @@ impl RunFolder {
     }
 
     pub fn names(&self) -> impl Iterator<Item = String> {
-        self.all_names().into_iter().take(MOST_LISTED)
+        self.all_names().into_iter().take(MAX_LISTED)
     }
 
     pub fn list(&self) -> Listing {
         let mut names = self.all_names();
-        let unlisted = names.split_off(names.len().min(MOST_LISTED)).len();
+        let unlisted = names.split_off(names.len().min(MAX_LISTED)).len();
         let listed = |name: String| {
             let dir = self.0.join(&name);
             let head = store::read_json::<ManifestHead>(&dir.join(record::MANIFEST_FILE)).ok();

@@ -29,9 +29,9 @@ use jobs::Jobs;
 use crate::base::assets;
 use crate::base::model::DeviceInfo;
 
-const MOST_BODY_BYTES: u64 = 4096;
+const MAX_BODY_BYTES: u64 = 4096;
 /// A browser keeps six open for each page.
-const MOST_CONNECTIONS: usize = 256;
+const MAX_CONNECTIONS: usize = 256;
 
 const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
                            frame-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
@@ -106,11 +106,11 @@ fn asset(name: &str) -> HttpResult<Response<Body>> {
 
 fn json_body<T: DeserializeOwned>(request: &mut Request<Body>) -> HttpResult<T> {
     let mut body = Vec::new();
-    request.body_mut().take(MOST_BODY_BYTES + 1).read_to_end(&mut body).map_err(invalid)?;
-    if body.len() as u64 > MOST_BODY_BYTES {
+    request.body_mut().take(MAX_BODY_BYTES + 1).read_to_end(&mut body).map_err(invalid)?;
+    if body.len() as u64 > MAX_BODY_BYTES {
         return Err(HttpError(
             StatusCode::PAYLOAD_TOO_LARGE,
-            format!("a request holds at most {MOST_BODY_BYTES} bytes"),
+            format!("a request holds at most {MAX_BODY_BYTES} bytes"),
         ));
     }
     serde_json::from_slice(&body).map_err(invalid)
@@ -136,7 +136,7 @@ impl Lab {
                 response
             })
         };
-        Server::new(answer).bind(address).with_max_concurrent_connections(MOST_CONNECTIONS).spawn()?;
+        Server::new(answer).bind(address).with_max_concurrent_connections(MAX_CONNECTIONS).spawn()?;
         Ok(lab)
     }
 

@@ -16,11 +16,11 @@ use super::reply::{Page, short};
 use super::{Call, ToolArgs};
 use crate::base::model::Arch;
 use crate::tools::codeobj::{Gpu, Options, Version, demangle};
-use crate::tools::inspect::{self, Launch, Selection, Survey};
+use crate::tools::inspect::{self, LaunchConfig, Selection, Survey};
 use crate::tools::occupancy::{Analysis, Limits};
 use crate::tools::target_gpu::TargetGpu;
 
-const MOST_WARNINGS: usize = 5;
+const MAX_WARNINGS: usize = 5;
 
 /// Identifies one version of one file: its path; its device, inode and size; and its change time.
 type Stamp = (PathBuf, [u64; 3], [i64; 2]);
@@ -55,7 +55,7 @@ fn warnings(survey: &Survey) -> Vec<String> {
         .binaries
         .iter()
         .flat_map(|binary| binary.contents.warnings().map(|warning| format!("{}: {warning}", binary.path.display())));
-    survey.errors.iter().map(ToString::to_string).chain(of_files).take(MOST_WARNINGS).collect()
+    survey.errors.iter().map(ToString::to_string).chain(of_files).take(MAX_WARNINGS).collect()
 }
 
 fn pattern(text: Option<&str>) -> Result<Option<Regex>> {
@@ -180,7 +180,7 @@ impl ToolArgs for Occupancy {
     fn answer(self, call: &Call) -> Result<Value> {
         ensure!(self.block != Some(0), "a block has at least one thread");
         let (block, registers, barriers) = (self.block, self.registers, self.barriers);
-        let launch = Launch { block, registers, shared_bytes: self.shared.unwrap_or(0), barriers };
+        let launch = LaunchConfig { block, registers, shared_bytes: self.shared.unwrap_or(0), barriers };
         let Some(path) = &self.path else {
             ensure!(self.kernel.is_none(), "kernel goes with path");
             return Ok(self.brief(&launch.analyse(&self.limits(None)?, None).context("give registers, or a path")?));

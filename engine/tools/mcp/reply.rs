@@ -4,9 +4,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 /// The size limit of a reply as JSON. A page ends early to stay within it.
-const MOST_BYTES: usize = 16_000;
+const MAX_BYTES: usize = 16_000;
 const USUAL_ITEMS: usize = 20;
-const MOST_ITEMS: usize = 200;
+const MAX_ITEMS: usize = 200;
 const LONGEST_MESSAGE: usize = 2000;
 
 /// Where a page starts, and how long it may be.
@@ -18,7 +18,7 @@ pub struct Page {
 
 impl Page {
     pub fn new(offset: Option<usize>, limit: Option<usize>) -> Self {
-        Self { offset: offset.unwrap_or(0), limit: limit.unwrap_or(USUAL_ITEMS).clamp(1, MOST_ITEMS) }
+        Self { offset: offset.unwrap_or(0), limit: limit.unwrap_or(USUAL_ITEMS).clamp(1, MAX_ITEMS) }
     }
 
     /// The reply that `build` makes of as many items as fit.
@@ -27,10 +27,10 @@ impl Page {
         loop {
             let reply = build(limit);
             let bytes = reply.to_string().len();
-            if bytes <= MOST_BYTES || limit == 1 {
+            if bytes <= MAX_BYTES || limit == 1 {
                 return reply;
             }
-            limit = (limit * MOST_BYTES / bytes).max(1);
+            limit = (limit * MAX_BYTES / bytes).max(1);
         }
     }
 
@@ -58,7 +58,7 @@ fn cut(text: &str, bytes: usize) -> String {
 /// For a reply that is too long with one item alone: cuts its texts and lists, and says so.
 pub fn clipped(mut reply: Value) -> Value {
     let mut longest = 4096;
-    while reply.to_string().len() > MOST_BYTES && longest >= 16 {
+    while reply.to_string().len() > MAX_BYTES && longest >= 16 {
         clip(&mut reply, longest);
         reply["clipped"] = true.into();
         longest /= 2;
@@ -93,6 +93,6 @@ mod tests {
     #[test]
     fn one_item_that_is_too_long_is_cut() {
         let reply = clipped(json!({"name": "é".repeat(1 << 20), "params": vec![1; 1 << 16]}));
-        assert!(reply.to_string().len() <= MOST_BYTES && reply["clipped"] == true);
+        assert!(reply.to_string().len() <= MAX_BYTES && reply["clipped"] == true);
     }
 }

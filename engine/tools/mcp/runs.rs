@@ -12,7 +12,7 @@ use crate::report;
 use crate::results::record::RunResult;
 
 /// Findings are sorted by severity, so the least severe are left out.
-const MOST_FINDINGS: usize = 15;
+const MAX_FINDINGS: usize = 15;
 
 /// Refuses a pipe or a device: one could block for ever, and `/dev/stdin` carries the protocol.
 pub fn on_disk(path: &Utf8Path) -> Result<&Utf8Path> {
@@ -59,7 +59,7 @@ impl ToolArgs for Summary {
         let rest = json!({
             "run_id": summary.run_id, "status": summary.status, "plan": summary.plan, "started": summary.started,
             "host": summary.about.host, "devices": devices.collect::<Vec<_>>(),
-            "findings": summary.findings[..summary.findings.len().min(MOST_FINDINGS)],
+            "findings": summary.findings[..summary.findings.len().min(MAX_FINDINGS)],
             "findings_total": summary.findings.len(),
         });
         Ok(Page::new(self.offset, self.limit).of("results", &results, &rest))

@@ -10,7 +10,7 @@ use csv::{ReaderBuilder, StringRecord, Trim};
 use super::Figure;
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Launch {
+pub struct ProfiledLaunch {
     pub name: String,
     /// As ncu gives them: `(256, 1, 1)`.
     pub grid: String,
@@ -78,7 +78,7 @@ fn value(cell: &Cell, mark: Option<char>) -> Result<Option<f64>, String> {
 }
 
 /// Empty if the text holds no table.
-pub fn launches(text: &str) -> Result<Vec<Launch>, String> {
+pub fn launches(text: &str) -> Result<Vec<ProfiledLaunch>, String> {
     let Some((table, delimiter)) = table(text) else { return Ok(Vec::new()) };
     let mut reader =
         ReaderBuilder::new().delimiter(delimiter).flexible(true).trim(Trim::All).from_reader(table.as_bytes());
@@ -111,7 +111,7 @@ pub fn launches(text: &str) -> Result<Vec<Launch>, String> {
                 .split_once(['.', ','])
                 .and_then(|(major, minor)| format!("{major}{minor}").parse().ok());
             let figures = BTreeMap::new();
-            launches.push(Launch {
+            launches.push(ProfiledLaunch {
                 name: field(&row, name),
                 grid: field(&row, grid),
                 block: field(&row, block),
@@ -142,7 +142,7 @@ mod tests {
 
     fn read(unit: &str, duration: &str, share: &str) -> Result<Vec<f64>, String> {
         let text = format!(
-            "==PROF== Connected\n\"ID\",\"Kernel Name\",\"gpu__time_duration.sum\",\
+            "==PROF== Connected\n\"ID\",\"ProfiledKernel Name\",\"gpu__time_duration.sum\",\
              \"sm__throughput.avg.pct_of_peak_sustained_elapsed\"\n\"\",\"\",\"{unit}\",\"%\"\n\
              \"0\",\"k(int, float)\",\"{duration}\",\"{share}\"\n==PROF== Disconnected\n"
         );

@@ -1,6 +1,6 @@
 //! Recognises common failures in the output of ncu and of the profiled program, and explains each with its remedy.
 
-use super::{Cause, Error, Figure, Kernel, Request, Target};
+use super::{Cause, Error, Figure, ProfiledKernel, Request, Target};
 use crate::run::worker::ProcessExit;
 
 /// Whether a line of ncu's is an error or a warning, and not progress.
@@ -98,7 +98,7 @@ pub fn no_kernels(request: &Request) -> Error {
     })
 }
 
-pub fn missing_counters(kernels: &[Kernel]) -> Vec<String> {
+pub fn missing_counters(kernels: &[ProfiledKernel]) -> Vec<String> {
     let lacks = |figure| kernels.iter().any(|kernel| kernel.get(figure).is_none());
     let others = [Figure::DurationNs, Figure::L2Pct, Figure::L1Pct, Figure::SmPct, Figure::AchievedOccupancyPct];
     let note = if others.into_iter().any(lacks) {

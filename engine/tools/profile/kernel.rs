@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde::Serialize;
 
 use super::Figure;
-use super::csv::Launch;
+use super::csv::ProfiledLaunch;
 use crate::base::stats;
 use crate::probes::workload::bottleneck::{Bottleneck, KernelFigures};
 use crate::tools::occupancy::{self, Demand, Limiter, Limits};
@@ -25,7 +25,7 @@ pub(super) const SHARES: [(Figure, &str); 7] = [
 const ROUNDING: f64 = 0.011;
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Kernel {
+pub struct ProfiledKernel {
     pub name: String,
     /// As ncu gives them: `(256, 1, 1)`.
     pub grid: String,
@@ -45,19 +45,19 @@ pub struct Kernel {
     pub impossible: Vec<Figure>,
 }
 
-impl Kernel {
+impl ProfiledKernel {
     pub fn get(&self, figure: Figure) -> Option<f64> {
         self.figures.get(&figure).copied()
     }
 
-    fn of(launches: &[Launch]) -> Self {
+    fn of(launches: &[ProfiledLaunch]) -> Self {
         let mut values: BTreeMap<Figure, Vec<f64>> = BTreeMap::new();
         for (figure, value) in launches.iter().flat_map(|launch| &launch.figures) {
             values.entry(*figure).or_default().push(*value);
         }
         let figures: BTreeMap<_, _> =
             values.into_iter().filter_map(|(figure, values)| Some((figure, stats::median(&values)?))).collect();
-        let Launch { name, grid, block, sm, .. } = launches[0].clone();
+        let ProfiledLaunch { name, grid, block, sm, .. } = launches[0].clone();
         let limits = sm.and_then(|sm| Limits::of_sm(sm).ok());
         let get = |figure| figures.get(&figure).copied();
         let slots = || Some(get(Figure::TheoreticalWarpsPerSm)? * 100.0 / get(Figure::TheoreticalOccupancyPct)?);
@@ -135,8 +135,8 @@ fn impossible(get: impl Fn(Figure) -> Option<f64>) -> Vec<Figure> {
 }
 
 /// Makes one kernel of the launches with the same name and geometry. The kernel with the most total time is first.
-pub(super) fn group_launches(launches: Vec<Launch>) -> Vec<Kernel> {
-    let (mut places, mut groups) = (HashMap::new(), Vec::<Vec<Launch>>::new());
+pub(super) fn group_launches(launches: Vec<ProfiledLaunch>) -> Vec<ProfiledKernel> {
+    let (mut places, mut groups) = (HashMap::new(), Vec::<Vec<ProfiledLaunch>>::new());
     for launch in launches {
         let sizes = [Figure::Blocks, Figure::ThreadsPerBlock, Figure::DynamicSharedBytes];
         let sizes = sizes.map(|figure| launch.figures.get(&figure).map(|size| size.to_bits()));
@@ -145,8 +145,8 @@ pub(super) fn group_launches(launches: Vec<Launch>) -> Vec<Kernel> {
         groups.resize_with(groups.len().max(at + 1), Vec::new);
         groups[at].push(launch);
     }
-    let mut kernels: Vec<_> = groups.iter().map(|launches| Kernel::of(launches)).collect();
-    let total = |kernel: &Kernel| kernel.get(Figure::DurationNs).unwrap_or_default() * kernel.launches as f64;
+    let mut kernels: Vec<_> = groups.iter().map(|launches| ProfiledKernel::of(launches)).collect();
+    let total = |kernel: &ProfiledKernel| kernel.get(Figure::DurationNs).unwrap_or_default() * kernel.launches as f64;
     kernels.sort_by(|a, b| total(b).total_cmp(&total(a)));
     kernels
 }

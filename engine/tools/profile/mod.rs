@@ -17,7 +17,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 
 pub use figure::Figure;
-pub use kernel::Kernel;
+pub use kernel::ProfiledKernel;
 pub use show::show;
 pub use target::{Target, write_starter};
 pub use tools::ask_sudo;
@@ -66,7 +66,7 @@ impl Request {
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Profile {
     /// One for each kernel and launch geometry, the one that took the most time first.
-    pub kernels: Vec<Kernel>,
+    pub kernels: Vec<ProfiledKernel>,
     /// What is missing from the figures, each with its remedy.
     pub notes: Vec<String>,
     /// ncu's own output.
@@ -160,7 +160,7 @@ fn read_saved(file: &Utf8Path, size: u64) -> Result<Profile, Error> {
     }
 }
 
-fn summarise(launches: Vec<csv::Launch>, raw: String) -> Profile {
+fn summarise(launches: Vec<csv::ProfiledLaunch>, raw: String) -> Profile {
     let kernels = kernel::group_launches(launches);
     Profile { notes: diagnose::missing_counters(&kernels), kernels, raw, ..Profile::default() }
 }

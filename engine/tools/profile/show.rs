@@ -1,23 +1,23 @@
 //! A profile as text for a terminal, with what changed since an earlier one.
 
 use super::kernel::SHARES;
-use super::{Figure, Kernel, Profile};
+use super::{Figure, Profile, ProfiledKernel};
 use crate::base::units::{counted, format_bytes, format_number, format_quantity, format_seconds, printable};
 use crate::report::Table;
 
 const BAR_CELLS: usize = 20;
 const LONGEST_NAME: usize = 160;
-/// A percentage that moved by less has not changed.
-const LEAST_POINTS: f64 = 0.5;
+/// A percentage that moved by less than this is shown as unchanged.
+const MIN_POINTS: f64 = 0.5;
 
 struct Pair<'a> {
-    now: &'a Kernel,
-    before: Option<&'a Kernel>,
+    now: &'a ProfiledKernel,
+    before: Option<&'a ProfiledKernel>,
 }
 
 impl Pair<'_> {
-    /// `describe` of the kernel, and of its earlier self if that differs.
-    fn text(&self, describe: impl Fn(&Kernel) -> Option<String>) -> String {
+    /// What `describe` says of the kernel, with what it said in the previous profile if that differs.
+    fn text(&self, describe: impl Fn(&ProfiledKernel) -> Option<String>) -> String {
         let now = describe(self.now).unwrap_or("not counted".into());
         match self.before.and_then(describe).filter(|before| *before != now) {
             Some(before) => format!("{now}  (was {before})"),
@@ -50,7 +50,7 @@ impl Pair<'_> {
             text += &format!("  {}", format_quantity(rate / 1e9, "GB/s"));
         }
         let before = self.before.and_then(|before| before.get(figure));
-        if let Some(before) = before.filter(|before| (before - percent).abs() >= LEAST_POINTS) {
+        if let Some(before) = before.filter(|before| (before - percent).abs() >= MIN_POINTS) {
             text += &format!("  (was {before:.1}%)");
         }
         text + self.flag(figure)
@@ -66,7 +66,7 @@ fn extent(given: &str, total: Option<f64>) -> Option<String> {
     }
 }
 
-fn geometry(kernel: &Kernel) -> Option<String> {
+fn geometry(kernel: &ProfiledKernel) -> Option<String> {
     let grid = extent(&kernel.grid, kernel.get(Figure::Blocks))?;
     let block = extent(&kernel.block, kernel.get(Figure::ThreadsPerBlock))?;
     let waves = kernel.get(Figure::Waves).map(|waves| match waves < 1.0 {
@@ -76,12 +76,12 @@ fn geometry(kernel: &Kernel) -> Option<String> {
     Some(format!("grid {grid}, block {block}{}", waves.unwrap_or_default()))
 }
 
-fn shared(kernel: &Kernel) -> Option<String> {
+fn shared(kernel: &ProfiledKernel) -> Option<String> {
     let [fixed, dynamic] = [Figure::StaticSharedBytes, Figure::DynamicSharedBytes].map(|figure| kernel.get(figure));
     Some(format!("{} static, {} dynamic", format_bytes(fixed? as u64), format_bytes(dynamic? as u64)))
 }
 
-fn limiters(kernel: &Kernel) -> Option<String> {
+fn limiters(kernel: &ProfiledKernel) -> Option<String> {
     let names: Vec<_> = kernel.limiters.iter().map(ToString::to_string).collect();
     match kernel.get(Figure::TheoreticalOccupancyPct) {
         Some(100.0) => Some("warps: every slot can be filled".into()),
@@ -119,10 +119,10 @@ fn lines(pair: &Pair) -> Vec<String> {
     lines
 }
 
-/// The kernel's earlier self: the one of its name and geometry, or else the only one of its name.
-fn earlier<'a>(kernel: &Kernel, before: &'a Profile) -> Option<&'a Kernel> {
-    // Changing a kernel's parameters does not make it another.
-    let stem = |kernel: &Kernel| kernel.name.split('(').next().unwrap_or_default().to_owned();
+/// The same kernel in the previous profile: the one with its name and geometry, or else the only one with its name.
+fn earlier<'a>(kernel: &ProfiledKernel, before: &'a Profile) -> Option<&'a ProfiledKernel> {
+    // Names are compared without their parameter lists, which an edit may have changed.
+    let stem = |kernel: &ProfiledKernel| kernel.name.split('(').next().unwrap_or_default().to_owned();
     let namesakes: Vec<_> = before.kernels.iter().filter(|other| stem(other) == stem(kernel)).collect();
     let twin = namesakes
         .iter()
@@ -130,7 +130,7 @@ fn earlier<'a>(kernel: &Kernel, before: &'a Profile) -> Option<&'a Kernel> {
     twin.or(namesakes.first().filter(|_| namesakes.len() == 1)).copied()
 }
 
-/// No newline ends it.
+/// The text has no final newline.
 pub fn show(profile: &Profile, before: Option<&Profile>) -> String {
     let block = |now| lines(&Pair { now, before: before.and_then(|before| earlier(now, before)) }).join("\n");
     let notes = profile.notes.iter().map(|note| format!("note: {note}"));

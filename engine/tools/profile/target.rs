@@ -43,7 +43,8 @@ impl Target {
             found => found?.devices,
         };
         let chosen = devices.into_iter().find(|device| selector.is_none_or(|selector| selector.matches(device)));
-        let missing = || runner::Error::Unavailable("there is no such CUDA device; `echolock devices` lists them".into());
+        let missing =
+            || runner::Error::Unavailable("there is no such CUDA device; `echolock devices` lists them".into());
         chosen.map(Some).ok_or_else(missing)
     }
 }

@@ -119,7 +119,8 @@ pub fn run(run: &Result<Box<Summary>, String>, width: usize) -> Pane {
         Ok(run) => run,
         Err(why) => return text_pane("Run", why),
     };
-    let news = run.findings.iter().filter(|finding| run.status != RunStatus::Running || finding.kind != Finding::INCOMPLETE);
+    let news =
+        run.findings.iter().filter(|finding| run.status != RunStatus::Running || finding.kind != Finding::INCOMPLETE);
     let findings = news.filter_map(|finding| match finding.severity {
         Severity::Fail => Some(wrapped(&format!("FAIL {}", finding.message), width, Color::Red)),
         Severity::Warn => Some(wrapped(&format!("warn {}", finding.message), width, Color::Yellow)),

@@ -7,7 +7,7 @@ use super::meters::bar;
 use super::panes::{Pane, wrapped};
 use super::state::Profiles;
 use crate::base::units::{format_number, format_seconds, printable};
-use crate::tools::profile::{Figure, Kernel};
+use crate::tools::profile::{Figure, ProfiledKernel};
 
 /// An SM's slots are shared among four schedulers.
 const ROWS: usize = 4;
@@ -27,7 +27,7 @@ fn slot(kind: usize) -> Span<'static> {
     }
 }
 
-fn percent(kernel: &Kernel, figure: Figure) -> Span<'static> {
+fn percent(kernel: &ProfiledKernel, figure: Figure) -> Span<'static> {
     match kernel.get(figure) {
         None => "n/a".dim(),
         Some(percent) if kernel.impossible.contains(&figure) => format!("{percent:.0}%!").red().bold(),
@@ -35,7 +35,7 @@ fn percent(kernel: &Kernel, figure: Figure) -> Span<'static> {
     }
 }
 
-fn rows(kernel: &Kernel) -> impl Iterator<Item = Line<'static>> {
+fn rows(kernel: &ProfiledKernel) -> impl Iterator<Item = Line<'static>> {
     let slots = kernel.max_warps_per_sm.unwrap_or(0).min(MAX_SLOTS) as usize;
     let occupancies = [Figure::AchievedOccupancyPct, Figure::TheoreticalOccupancyPct];
     let ends = occupancies.map(|figure| (kernel.get(figure).unwrap_or(0.0) / 100.0 * slots as f64).round() as usize);

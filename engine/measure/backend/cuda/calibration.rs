@@ -94,7 +94,7 @@ mod tests {
         clocks.done.store(1, SeqCst);
     }
 
-    fn holds_the_truth(calibration: Result<Calibration>) -> bool {
+    fn brackets_the_offset(calibration: Result<Calibration>) -> bool {
         let (calibration, now) = (calibration.unwrap(), now_ns());
         calibration.between(now + AHEAD_NS, now).abs() <= calibration.error_ns + 1.0
     }
@@ -109,7 +109,7 @@ mod tests {
                 Ok(())
             };
             let wait = || running.take().unwrap().join().map_err(|_| Error::Failed(String::new()));
-            assert!(holds_the_truth(clocks.exchange(launch, wait)));
+            assert!(brackets_the_offset(clocks.exchange(launch, wait)));
         });
     }
 
@@ -120,8 +120,8 @@ mod tests {
             kernel(&clocks, 0);
             Ok(())
         };
-        assert!(holds_the_truth(clocks.exchange(run, || Ok(()))));
-        assert!(holds_the_truth(clocks.exchange(|| Ok(()), run)));
+        assert!(brackets_the_offset(clocks.exchange(run, || Ok(()))));
+        assert!(brackets_the_offset(clocks.exchange(|| Ok(()), run)));
     }
 
     #[test]

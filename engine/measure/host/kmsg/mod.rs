@@ -10,7 +10,7 @@ mod watch;
 mod xid;
 
 pub use classify::classify;
-pub use saved::{Entry, SavedError, read_live, read_saved};
+pub use saved::{LoggedEvent, SavedError, read_live, read_saved};
 pub use watch::Watcher;
 
 use crate::results::record::KernelEvent;

@@ -28,7 +28,7 @@ pub enum SavedError {
 }
 
 /// An event, and its position in its log.
-pub struct Entry {
+pub struct LoggedEvent {
     pub event: KernelEvent,
     pub line: u64,
     /// Since boot, by the log's own clock.
@@ -44,17 +44,17 @@ pub struct LineCounts {
     pub lost: u64,
 }
 
-fn entries(each: &mut dyn FnMut(Entry)) -> impl FnMut(u64, Line) {
+fn entries(each: &mut dyn FnMut(LoggedEvent)) -> impl FnMut(u64, Line) {
     |number, line| {
         if let Some(event) = event(&line) {
-            each(Entry { event, line: number, t_ns: line.t_ns, logged_at: line.logged_at });
+            each(LoggedEvent { event, line: number, t_ns: line.t_ns, logged_at: line.logged_at });
         }
     }
 }
 
 /// A saved log: raw records, `dmesg` or `journalctl` output, a syslog file, or bare messages; in UTF-8, or in the
 /// UTF-16 that PowerShell's `>` writes.
-pub fn read_saved(mut input: impl Read, each: &mut dyn FnMut(Entry)) -> Result<LineCounts, SavedError> {
+pub fn read_saved(mut input: impl Read, each: &mut dyn FnMut(LoggedEvent)) -> Result<LineCounts, SavedError> {
     let mut next = || -> io::Result<Vec<u8>> {
         let mut chunk = Vec::new();
         input.by_ref().take(64 << 10).read_to_end(&mut chunk).map(|_| chunk)
@@ -85,7 +85,7 @@ pub fn read_saved(mut input: impl Read, each: &mut dyn FnMut(Entry)) -> Result<L
 }
 
 /// What this machine's log holds now.
-pub fn read_live(each: &mut dyn FnMut(Entry)) -> Result<LineCounts, SavedError> {
+pub fn read_live(each: &mut dyn FnMut(LoggedEvent)) -> Result<LineCounts, SavedError> {
     let (mut scanner, mut each) = (Scanner::default(), entries(each));
     source::of_this_machine(source::DEVICE.as_ref(), Source::whole_journal)
         .and_then(|mut source| source.drain(usize::MAX, &mut |bytes| scanner.feed(bytes, &mut each)))

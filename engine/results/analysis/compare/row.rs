@@ -150,6 +150,8 @@ fn circumstances(old: &RunResult, new: &RunResult) -> Option<String> {
     let mut notes: Vec<String> =
         environment::parameter_differences(old, new).iter().map(|it| format!("{} differs", it.what)).collect();
     notes.extend((new.shared && !old.shared).then(|| "shared".into()));
-    notes.extend(new.flags.iter().filter(|flag| !old.flags.contains(flag)).map(|flag| flag.to_string().replace('_', " ")));
+    notes.extend(
+        new.flags.iter().filter(|flag| !old.flags.contains(flag)).map(|flag| flag.to_string().replace('_', " ")),
+    );
     (!notes.is_empty()).then(|| notes.join(", "))
 }

@@ -53,7 +53,7 @@ pub fn stuck_clocks(outline: &Outline, groups: &[Group], telemetry: &[DeviceTele
         let (own, sampled): (Vec<f64>, Vec<f64>) = (own.collect(), sampled.collect());
         let is_low = |clock: &f64| *clock > 0.0 && *clock < LOW_CLOCK_SHARE * default;
         let low: Vec<f64> = own.iter().chain(&sampled).copied().filter(is_low).collect();
-        // One or two low samples are a clock on its way up. A series has waited for that.
+        // One or two low samples may be a clock that is still rising. A series' own reading comes after its warm-up.
         let always = low.len() == own.len() + sampled.len() && (low.len() > 1 || !own.is_empty());
         let often = low.len() >= 3 && low.len() * 4 >= own.len() + sampled.len();
         let clock = stats::median(&low).filter(|_| always || often)?;
@@ -70,14 +70,14 @@ pub fn stuck_clocks(outline: &Outline, groups: &[Group], telemetry: &[DeviceTele
             typical(|reading| reading.temp_c, "°C").unwrap_or_default(),
             typical(|reading| reading.power_w, "W").unwrap_or_default(),
             if sensors.reasons_known { "gave no throttle reason" } else { "its throttle reasons could not be read" },
-            cure(device, sensors)
+            remedy(device, sensors)
         );
         Some(Finding::new(Finding::CLOCK_STUCK_LOW, Severity::Warn, message))
     };
     outline.devices.iter().zip(telemetry).enumerate().filter_map(stuck).collect()
 }
 
-fn cure(device: &DeviceInfo, sensors: &DeviceTelemetry) -> &'static str {
+fn remedy(device: &DeviceInfo, sensors: &DeviceTelemetry) -> &'static str {
     let named = |words: &[&str]| words.iter().any(|word| device.name.contains(word));
     if named(&["GB10"]) {
         "Owners report this as a stuck power state that a reboot does not clear: shut down, unplug the mains for a \

@@ -21,7 +21,7 @@ use crate::results::record::{Feature, GateRecord, GateVerdict, Note, Source};
 pub use repeats::levels_disagree;
 
 /// How many findings of one kind and severity are kept.
-const MOST_OF_A_KIND: usize = 50;
+const MAX_PER_KIND: usize = 50;
 
 pub fn find(
     outline: &Outline,
@@ -49,7 +49,7 @@ pub fn find(
     found
 }
 
-/// The most severe first, each once, with a flood of one kind cut short.
+/// The most severe first, each once, and at most [`MAX_PER_KIND`] of a kind.
 pub fn ranked(mut findings: Vec<Finding>) -> Vec<Finding> {
     let mut seen = HashSet::new();
     findings.retain(|finding| seen.insert((finding.kind.clone(), finding.message.clone())));
@@ -60,15 +60,15 @@ pub fn ranked(mut findings: Vec<Finding>) -> Vec<Finding> {
     findings.retain_mut(|finding| {
         let (total, kept) = counts.entry(kind(finding)).or_default();
         *kept += 1;
-        if *kept == MOST_OF_A_KIND && *total > MOST_OF_A_KIND {
-            finding.message += &format!(" ({} more like it are left out.)", *total - MOST_OF_A_KIND);
+        if *kept == MAX_PER_KIND && *total > MAX_PER_KIND {
+            finding.message += &format!(" ({} more like it are left out.)", *total - MAX_PER_KIND);
         }
-        *kept <= MOST_OF_A_KIND
+        *kept <= MAX_PER_KIND
     });
     findings
 }
 
-/// Text from elsewhere, to stand inside a sentence of ours.
+/// Drops the full stop of a message, so that it can be quoted inside a sentence.
 fn clause(text: &str) -> &str {
     text.trim().trim_end_matches('.')
 }
@@ -81,8 +81,9 @@ fn gate(gate: &GateRecord) -> Option<Finding> {
     let (kind, severity, advice) = match gate.verdict {
         GateVerdict::NoRegression => return None,
         GateVerdict::Regression => {
-            let cure = "It stays red until it is cured, or until \"echolock accept\" is given a run at the new level.";
-            (Finding::REGRESSION, Severity::Fail, format!("{changes}. {cure}"))
+            let remedy =
+                "It stays red until it is cured, or until \"echolock accept\" is given a run at the new level.";
+            (Finding::REGRESSION, Severity::Fail, format!("{changes}. {remedy}"))
         }
         GateVerdict::Undecided => ("gate_undecided", Severity::Note, "\"echolock compare\" lists each result.".into()),
         GateVerdict::NothingCompared | GateVerdict::NoBaseline => {

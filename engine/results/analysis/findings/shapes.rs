@@ -1,19 +1,19 @@
 //! Findings on two modes or a drift among the launches of a series, which one median would hide.
 
 use super::super::figures::is_compute;
-use super::super::outline::{Outline, Step};
+use super::super::outline::{Outline, RecordedStep};
 use super::super::results::Group;
-use super::super::series::{LEAST_DRIFT, LEAST_MODE_GAP, Series};
+use super::super::series::{MIN_DRIFT, MIN_MODE_GAP, Series};
 use super::super::telemetry::DeviceTelemetry;
 use crate::base::lists::{grouped, some_of};
-use crate::base::model::{Clock, Better, Finding, IDLE, Severity};
+use crate::base::model::{Better, Clock, Finding, IDLE, Severity};
 use crate::base::units::{format_number, format_quantity};
 use crate::results::record::{Flag, RunResult};
 
 /// The host's timing is noisier than the device's, so there a gap or a drift must be this many times as large.
 const HOST_FACTOR: f64 = 3.0;
 /// Modes closer than this may be two steps of a coarse timer.
-const LEAST_GAP_NS: f64 = 3000.0;
+const MIN_GAP_NS: f64 = 3000.0;
 /// A single repeat shows that two modes recur if it passes between them this often.
 const MIN_SWITCHES: usize = 3;
 
@@ -24,7 +24,7 @@ enum Shape {
     Drift,
 }
 
-/// What a shape most likely comes from, which decides how it is told.
+/// What a shape most likely comes from, which decides its severity and advice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Cause {
     OtherWork,
@@ -50,7 +50,7 @@ pub fn find(outline: &Outline, groups: &mut [Group], telemetry: &[DeviceTelemetr
             group.result.flags.push(if shape == Shape::TwoModes { Flag::TwoModes } else { Flag::Drift });
             let (result, repeats) = (&group.result, group.members.len());
             let hits: Vec<_> = hits.iter().filter(|(step, series, _)| !explained(step, series, telemetry)).collect();
-            // The flag is all that is said of a detail, or of what healthy hardware does.
+            // A minor result, or one that is uneven on healthy hardware, gets the flag and no finding.
             let Some((step, series, what)) = hits.first().filter(|_| result.matters() && !result.is_uneven()) else {
                 continue;
             };
@@ -110,9 +110,9 @@ fn two_modes(series: &Series) -> Option<String> {
     let material = match (on_host(series), modes.in_blocks) {
         (false, true) => true,
         (true, false) => false,
-        _ => gap >= HOST_FACTOR * LEAST_MODE_GAP,
+        _ => gap >= HOST_FACTOR * MIN_MODE_GAP,
     };
-    let resolved = series.launch_ns.is_none_or(|launch_ns| launch_ns * gap >= LEAST_GAP_NS);
+    let resolved = series.launch_ns.is_none_or(|launch_ns| launch_ns * gap >= MIN_GAP_NS);
     let pattern = match modes.switches {
         1 => "switching once".to_owned(),
         switches if modes.in_blocks => format!("in {} blocks", switches + 1),
@@ -127,12 +127,12 @@ fn drift(series: &Series) -> Option<String> {
     let drift = series.drift.filter(|_| series.modes.is_none())?;
     let moved = drift.to / drift.from - 1.0;
     let (from, to) = (format_number(drift.from), format_quantity(drift.to, &series.unit));
-    (!on_host(series) || moved.abs() >= HOST_FACTOR * LEAST_DRIFT)
+    (!on_host(series) || moved.abs() >= HOST_FACTOR * MIN_DRIFT)
         .then(|| format!("moves from {from} to {to} ({:+.0}%)", moved * 100.0))
 }
 
-/// Whether throttling, which is told of by itself, accounts for a change of rate.
-fn explained(step: &Step, series: &Series, telemetry: &[DeviceTelemetry]) -> bool {
+/// Whether throttling, which has a finding of its own, accounts for a change of rate.
+fn explained(step: &RecordedStep, series: &Series, telemetry: &[DeviceTelemetry]) -> bool {
     let near = telemetry
         .get(step.device)
         .is_some_and(|sensors| !sensors.throttle_periods(series.span.0, series.span.1).is_empty());

@@ -1,6 +1,6 @@
 //! Findings on what was planned and not done. With missed expectations and GPU faults, these decide the exit code.
 
-use super::super::outline::{Outline, Step};
+use super::super::outline::{Outline, RecordedStep};
 use super::super::results::Group;
 use super::clause;
 use crate::base::lists::{grouped, some_of};
@@ -8,7 +8,7 @@ use crate::base::model::{Finding, Severity, StepStatus, Verdict};
 use crate::base::units::counted;
 use crate::results::record::RunStatus;
 
-fn ids(steps: &[&Step]) -> String {
+fn ids(steps: &[&RecordedStep]) -> String {
     some_of(&steps.iter().map(|step| step.id.clone()).collect::<Vec<_>>(), ", ")
 }
 
@@ -48,7 +48,7 @@ pub fn failures(outline: &Outline) -> Vec<Finding> {
         };
         Some(((&step.entry, kind, severity, what, next), step))
     });
-    let finding = |((_, kind, severity, what, next), steps): (_, Vec<&Step>)| {
+    let finding = |((_, kind, severity, what, next), steps): (_, Vec<&RecordedStep>)| {
         let why = steps[0].why().map(|why| format!(": {}", clause(&why))).unwrap_or_default();
         let noun = if steps.len() == 1 { "Step" } else { "Steps" };
         Finding::new(kind, severity, format!("{noun} {} {what}{why}.{next}", ids(&steps)))
@@ -57,9 +57,9 @@ pub fn failures(outline: &Outline) -> Vec<Finding> {
 }
 
 fn unfinished(outline: &Outline) -> Option<Finding> {
-    let in_flight: Vec<&Step> =
+    let in_flight: Vec<&RecordedStep> =
         outline.steps.iter().filter(|step| step.status == Some(StepStatus::Incomplete)).collect();
-    let unreached: Vec<&Step> =
+    let unreached: Vec<&RecordedStep> =
         outline.steps.iter().filter(|step| step.status.is_none() && step.span.is_none()).collect();
     let mut parts = Vec::new();
     if !in_flight.is_empty() {
@@ -110,6 +110,7 @@ pub fn whole_run(outline: &Outline, groups: &[Group], failed: bool) -> Option<Fi
         return Some(Finding::new("nothing_measured", Severity::Fail, message));
     }
     let unexplained = outline.plan.is_none() && outline.status != RunStatus::Ok && !failed;
-    unexplained
-        .then(|| Finding::new(Finding::INCOMPLETE, Severity::Fail, "The run's manifest does not say that it ended well."))
+    unexplained.then(|| {
+        Finding::new(Finding::INCOMPLETE, Severity::Fail, "The run's manifest does not say that it ended well.")
+    })
 }

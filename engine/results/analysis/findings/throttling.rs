@@ -1,21 +1,21 @@
 //! Findings on launches that were taken while the device was throttled.
 
 use super::super::figures::{default_clock_mhz, is_compute};
-use super::super::outline::{Outline, Step};
+use super::super::outline::{Outline, RecordedStep};
 use super::super::results::Group;
 use super::super::series::{Series, Throttling};
 use super::super::telemetry::extreme;
-use crate::results::record::Flag;
 use crate::base::lists::{grouped, some_of, unique};
 use crate::base::model::{Finding, LOW_CLOCK_SHARE, Severity};
 use crate::base::units::format_number;
+use crate::results::record::Flag;
 
 const POWER_CAP: &str = "sw_power_cap";
 
 pub fn find(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
     let mut throttle_periods = Vec::new();
     for group in groups.iter_mut().filter(|group| group.result.median.is_some()) {
-        let hit = |(step, series): &(&'_ Step, &'_ Series)| {
+        let hit = |(step, series): &(&'_ RecordedStep, &'_ Series)| {
             Some((step.repeat, step.device, series.launches, series.throttling.clone()?))
         };
         let hits: Vec<_> = group.members.iter().filter_map(hit).collect();

@@ -9,7 +9,7 @@ mod steps;
 use camino::Utf8Path;
 use serde_json::{Value as Json, json};
 
-use super::outline::{Outline, Step};
+use super::outline::{Outline, RecordedStep};
 use super::summary::Streams;
 use crate::base::model::{IDLE, Registry};
 use crate::results::record::{self, KernelLogState, RunStatus};
@@ -30,12 +30,12 @@ pub fn import(dir: &Utf8Path, registry: &Registry) -> Result<Option<(Outline, St
     let mut lines = stream(record::PROBE_FILE)?;
     let records = lines.by_ref().collect::<Result<Vec<_>, _>>()?;
     let start_ns = manifest["t_start_ns"].as_u64().or(records.first().map(|record| record.t_ns)).unwrap_or(0);
-    let blank = Step {
+    let blank = RecordedStep {
         measures: true,
         end_was_read: true,
         backend: text(&["/backend"]).unwrap_or_default(),
         condition: text(&["/label", "/load/name", "/condition"]).unwrap_or(IDLE.into()),
-        ..Step::default()
+        ..RecordedStep::default()
     };
     let (steps, records) = steps::find(records, &blank, registry);
 

@@ -5,13 +5,13 @@ use std::collections::{BTreeSet, HashMap};
 use crate::base::lists::grouped;
 use crate::base::model::{Case, Registry, StepStatus, Value};
 use crate::base::stats;
-use crate::results::analysis::outline::Step;
+use crate::results::analysis::outline::RecordedStep;
 use crate::results::record::{Event, Measure, Record, Source};
 
 /// Gives the steps, each made from `blank`, and the records as today's reader takes them: every step has an id of its
 /// own, and every series ends in a summary.
-pub fn find(records: Vec<Record>, blank: &Step, registry: &Registry) -> (Vec<Step>, Vec<Record>) {
-    let (mut found, mut outside) = (Vec::<(Step, Vec<Record>)>::new(), Vec::new());
+pub fn find(records: Vec<Record>, blank: &RecordedStep, registry: &Registry) -> (Vec<RecordedStep>, Vec<Record>) {
+    let (mut found, mut outside) = (Vec::<(RecordedStep, Vec<Record>)>::new(), Vec::new());
     let mut latest: HashMap<String, usize> = HashMap::new();
     for record in records {
         let id = record.step.clone().unwrap_or_default();
@@ -24,7 +24,7 @@ pub fn find(records: Vec<Record>, blank: &Step, registry: &Registry) -> (Vec<Ste
         if opens_step {
             let own_id = if known.is_some() { format!("{id}#{}", found.len() + 1) } else { id.clone() };
             latest.insert(id.clone(), found.len());
-            found.push((Step { id: own_id, ..blank.clone() }, Vec::new()));
+            found.push((RecordedStep { id: own_id, ..blank.clone() }, Vec::new()));
         }
         match latest.get(&id).map(|at| &mut found[*at]) {
             Some((step, own)) => {
@@ -40,7 +40,7 @@ pub fn find(records: Vec<Record>, blank: &Step, registry: &Registry) -> (Vec<Ste
     (steps, outside.into_iter().chain(records.into_iter().flatten()).collect())
 }
 
-fn learn(step: &mut Step, record: &Record, registry: &Registry) {
+fn learn(step: &mut RecordedStep, record: &Record, registry: &Registry) {
     if step.spec.name.is_empty() {
         step.spec = registry.stored(record.probe.as_deref().unwrap_or_default());
         step.entry.clone_from(&step.spec.name);
@@ -106,8 +106,8 @@ fn summarised(launches: &[&Measure]) -> Option<Event> {
 }
 
 /// Steps that measured the same thing are its repeats, unless their parameters differ: those then join the case.
-fn number_repeats(steps: &mut [(Step, Vec<Record>)]) {
-    let mut first: HashMap<_, &Step> = HashMap::new();
+fn number_repeats(steps: &mut [(RecordedStep, Vec<Record>)]) {
+    let mut first: HashMap<_, &RecordedStep> = HashMap::new();
     let mut differing = BTreeSet::new();
     for (step, records) in steps.iter() {
         for series in records.iter().filter_map(summary_of) {
