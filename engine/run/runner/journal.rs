@@ -113,17 +113,15 @@ impl Journal {
     }
 
     pub fn end_step(&mut self, step: usize, outcome: StepOutcome, took: Duration, shared: bool) {
-        // A step whose records were lost has not been done.
-        let StepOutcome { status, reason, cause } = match &self.failure {
-            Some(failure) => StepOutcome::new(StepStatus::Incomplete, failure.to_string()),
-            None => outcome,
-        };
         let duration_s = took.as_secs_f64();
-        let state = &mut self.manifest.steps[step];
-        (state.status, state.duration_s, state.shared) = (Some(status), Some(duration_s), shared);
-        (state.reason, state.cause) = (reason.clone(), cause);
+        let StepOutcome { status, reason, cause } = self.unless_lost(outcome.clone());
         let event = Event::StepEnd { status, duration_s, reason, cause, shared };
         self.record(sys::now_ns(), Source::Runner, event, Some(step), None);
+        // The record of the end may be the one that was lost.
+        let StepOutcome { status, reason, cause } = self.unless_lost(outcome);
+        let state = &mut self.manifest.steps[step];
+        (state.status, state.duration_s, state.shared) = (Some(status), Some(duration_s), shared);
+        (state.reason, state.cause) = (reason, cause);
         // A skip is not synced: thousands may come in a row, and `resume` would decide it again anyway.
         if status != StepStatus::Skipped {
             self.sync();
@@ -131,6 +129,11 @@ impl Journal {
                 self.rewrite_manifest();
             }
         }
+    }
+
+    /// A step whose records were lost has not been done.
+    fn unless_lost(&self, outcome: StepOutcome) -> StepOutcome {
+        self.failure.as_ref().map_or(outcome, |failure| StepOutcome::new(StepStatus::Incomplete, failure.to_string()))
     }
 
     pub fn sync(&mut self) {
