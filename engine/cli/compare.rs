@@ -40,11 +40,7 @@ pub fn run(args: Args) -> Outcome {
         return Err(Exit::Usage.because(format_args!("{0} holds several runs; name one, such as {0}/latest", args.new)));
     };
     let other_devices = if args.any_device { OtherDevices::Counted } else { OtherDevices::LastResort };
-    let mut baselines = match &candidates[..] {
-        // One path against itself is only ever asked for on purpose.
-        [only] if only.named && only.is_at(new) => candidates,
-        _ => baselines::choose(candidates, new, other_devices),
-    };
+    let mut baselines = baselines::choose_among_given(candidates, new, other_devices);
     args.window.window().apply(&mut baselines);
     if baselines.is_empty() && !new.is_accepted() {
         let within = if args.window.is_given() { " within --since and --last" } else { "" };

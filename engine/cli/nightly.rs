@@ -8,9 +8,6 @@ use super::exit::{Exit, Failure, Outcome};
 use super::{output, prune, supervise};
 use crate::base::model::{Gate, Keep, Plan};
 use crate::base::units::{format_seconds, printable};
-use crate::probes;
-use crate::results::record::{self, Hosts, RunStatus};
-use crate::results::store;
 use crate::run::notify::{self, Ending, Notifier, RunKind};
 use crate::run::prune::Request;
 use crate::run::runner::{Error, Stop};
@@ -43,22 +40,9 @@ impl Nightly {
         Self { notifier: Notifier::new(plan, out, kind), pruning, is_resumed }
     }
 
-    /// For the run or fleet in `dir`, by its stored plan. `None` if that cannot be read, or if it is one host's run.
     pub fn of_resumed(dir: &Utf8Path) -> Option<Self> {
-        let dir = dir.canonicalize_utf8().ok()?;
-        let out = dir.parent().filter(|out| !out.join(record::HOSTS_FILE).exists())?;
-        let (plan, started, is_finished) = match store::read_json::<Hosts>(&dir.join(record::HOSTS_FILE)) {
-            Ok(fleet) => (fleet.plan, fleet.started, fleet.hosts.iter().all(|host| host.status.is_finished())),
-            Err(_) => {
-                let manifest = store::read_manifest(&dir, probes::registry()).ok()?;
-                (manifest.plan, manifest.started, manifest.status == RunStatus::Ok)
-            }
-        };
-        Some(Self::of_plan(
-            &plan,
-            out,
-            if is_finished { RunKind::AlreadyFinished } else { RunKind::Resumed { started } },
-        ))
+        let (plan, out, kind) = notify::resumed(dir)?;
+        Some(Self::of_plan(&plan, &out, kind))
     }
 
     pub fn begin(&mut self, stop: &Stop) {

@@ -43,7 +43,7 @@ fn note(row: &Compared) -> String {
     row.reason.iter().map(|reason| shortened(reason, 200)).chain(needs).collect::<Vec<_>>().join("; ")
 }
 
-fn table(rows: &[&Compared]) -> Table {
+fn table(rows: &[&Compared], threshold_pct: f64) -> Table {
     let mut table = Table::new(["Verdict", "Host", "Result"], ["Base", "New", "Change", "Margin", "Drift", "Note"]);
     let loss = |(at, row): (usize, &&Compared)| match row.new {
         None => (None, row.host.clone(), row.reason.clone()),
@@ -55,7 +55,13 @@ fn table(rows: &[&Compared]) -> Table {
             let shown = |value: Option<f64>| value.map(|it| format_quantity(it, &row.subject.unit)).unwrap_or_default();
             let more = if together { format!(", and {} more", rows.len() - 1) } else { String::new() };
             table.row([
-                if row.verdict == Call::Worse { "WORSE".into() } else { row.verdict.to_string() },
+                match row.verdict {
+                    Call::Worse => "WORSE".into(),
+                    Call::Same if row.change_pct.is_some_and(|change| change.abs() > threshold_pct) => {
+                        "not worse".into()
+                    }
+                    other => other.to_string(),
+                },
                 row.host.clone().unwrap_or_default(),
                 format!("{}{more}", row.subject.title),
                 shown(row.base),
@@ -81,9 +87,11 @@ pub(super) fn largest_first(comparison: &Comparison, call: Call) -> Vec<&Compare
 /// `dram read (-6.5%) and 2 more results`.
 fn named(rows: &[&Compared]) -> String {
     let Some(first) = rows.first() else { return String::new() };
-    let change = first
-        .change_pct
-        .map_or_else(|| shortened(first.reason.as_deref().unwrap_or_default(), 60), |it| signed(Some(it)));
+    let change = match (first.change_pct, first.base.zip(first.new), &first.reason) {
+        (None, _, Some(reason)) => shortened(reason, 60),
+        (None, Some((base, new)), None) => format!("{} to {}", format_number(base), format_number(new)),
+        (change, ..) => signed(change),
+    };
     let more = if rows.len() > 1 { format!(" and {}", counted(rows.len() - 1, "more result")) } else { String::new() };
     format!("{} ({change}){more}", first.subject.title)
 }
@@ -135,6 +143,7 @@ pub fn comparison(comparison: &Comparison) -> Document {
     }
     page.paragraph(format!("{} against {}.", comparison.new, some_of(&comparison.baselines, ", ")));
 
+    let table = |rows: &[&Compared]| table(rows, comparison.threshold_pct);
     let moved: Vec<&Compared> = WORST_FIRST[..3].iter().flat_map(|call| largest_first(comparison, *call)).collect();
     let same: Vec<&Compared> = called(Call::Same).collect();
     // A short list is shown whole. Of a long one only the results that moved are, and the rest is folded away.

@@ -13,7 +13,7 @@ use crate::probes;
 use crate::results::analysis::baselines::{self, OtherDevices};
 use crate::results::analysis::compare::{Comparison, compare};
 use crate::results::analysis::rounds::{Member, Round, Rounds};
-use crate::results::record::{self, Acceptance, GateRecord, RunStatus, Summary, WorseResult};
+use crate::results::record::{self, Acceptance, GateRecord, GateVerdict, RunStatus, Summary, WorseResult};
 use crate::results::store;
 
 /// Writes `gate.json` for the run in `dir`. The run of one host of a fleet is judged against that host's earlier runs.
@@ -43,12 +43,20 @@ pub(super) fn judge(dir: &Utf8Path, gate: Gate, summary: &Summary) -> Result<(),
         verdict: comparison.verdict,
         threshold_pct: gate.threshold_pct,
         baselines: earlier.len(),
-        text: comparison::clause(&comparison),
+        text: match has_numbers(summary) {
+            false if comparison.verdict != GateVerdict::Regression => "nothing was measured".into(),
+            _ => comparison::clause(&comparison),
+        },
         worse: worse.collect(),
+        suspect: comparison.comparisons.iter().filter(|it| it.is_suspect).map(|it| it.subject.title.clone()).collect(),
         changes: comparison.environment.iter().chain(&comparison.plan).map(|it| arrow(&it.difference)).collect(),
         record_bytes: summary.about.record_bytes,
     };
     store::write_json(&dir.join(record::GATE_FILE), &record)
+}
+
+fn has_numbers(summary: &Summary) -> bool {
+    summary.results.iter().any(|result| result.median.is_some())
 }
 
 /// A result that the plan no longer asks for has not vanished, as after an edit, `--set` or `--only`. One that the new
@@ -102,13 +110,14 @@ pub fn needed_runs<'a>(rounds: impl Iterator<Item = &'a Round>, gate: Gate) -> N
     needed
 }
 
-/// Stand-ins for the next run: the latest one under another id, and each before it that measured something else.
+/// What the next run may look like: a copy of the latest run, and of each earlier one that has a result which the later
+/// ones lack, as after `--only`. Each copy has no id, so that its original counts as a baseline.
 fn next_runs(own: &[Round]) -> Vec<Round> {
     let mut seen = HashSet::new();
     let mut adds_a_result = |run: &Round| {
         let known = seen.len();
         let measured = run.members[0].summary.results.iter().filter(|result| result.median.is_some());
-        seen.extend(measured.map(|result| (result.key(), format!("{:?}", result.params))));
+        seen.extend(measured.map(|result| (result.key(), result.params.clone())));
         seen.len() > known
     };
     let stand_in = |run: &Round| {
@@ -117,7 +126,7 @@ fn next_runs(own: &[Round]) -> Vec<Round> {
         (member.summary.run_id, member.summary.started, member.accepted) = (String::new(), None, None);
         next
     };
-    let measured = own.iter().rev().filter(|run| run.members[0].summary.results.iter().any(|it| it.median.is_some()));
+    let measured = own.iter().rev().filter(|run| has_numbers(&run.members[0].summary));
     measured.take(RUNS_TO_RETIRE).filter(|run| adds_a_result(run)).map(stand_in).collect()
 }
 
@@ -165,7 +174,7 @@ pub fn accept(dir: &Utf8Path, note: Option<String>) -> Result<Round, AcceptError
         return refused("it is a file; name the run's directory");
     } else if summaries().any(|run| matches!(run.status, RunStatus::Running | RunStatus::Interrupted)) {
         return refused("it has not finished; wait for it, or resume it first");
-    } else if summaries().flat_map(|run| &run.results).all(|result| result.median.is_none()) {
+    } else if !summaries().any(has_numbers) {
         return refused("it has no number to be a baseline");
     }
     let acceptance = Acceptance { v: record::VERSION, accepted: jiff::Timestamp::now(), note };

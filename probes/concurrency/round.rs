@@ -46,7 +46,7 @@ pub fn overlap(spans: &[LaunchTimes]) -> f64 {
     if common > 0.0 { (common / least(spans, |span| span.elapsed_ns)).min(1.0) } else { 0.0 }
 }
 
-pub struct Round {
+pub struct ConcurrentRound {
     pub end_ns: u64,
     pub spans: Vec<LaunchTimes>,
     /// Each member's clock, in some rounds.
@@ -55,7 +55,7 @@ pub struct Round {
 
 pub struct ConcurrentLaunch<'a> {
     members: Vec<(&'a Harness<'a>, &'a MemberWork)>,
-    pub rounds: RefCell<Vec<Round>>,
+    pub rounds: RefCell<Vec<ConcurrentRound>>,
     last_reading_ns: Cell<u64>,
 }
 
@@ -67,7 +67,7 @@ impl<'a> ConcurrentLaunch<'a> {
     /// The member that was quickest last time is waited for first, so that each end is seen as it comes.
     fn order_of_ends(&self) -> Vec<usize> {
         let mut order: Vec<_> = (0..self.members.len()).collect();
-        if let Some(Round { spans, .. }) = self.rounds.borrow().last() {
+        if let Some(ConcurrentRound { spans, .. }) = self.rounds.borrow().last() {
             let end = |at: &usize| spans[*at].issued_ns + spans[*at].elapsed_ns;
             order.sort_by(|a, b| end(a).total_cmp(&end(b)));
         }
@@ -76,7 +76,7 @@ impl<'a> ConcurrentLaunch<'a> {
 }
 
 /// Launches that ran in turn are no measure of devices at work together.
-fn require_overlap(rounds: &[Round]) -> Result<()> {
+fn require_overlap(rounds: &[ConcurrentRound]) -> Result<()> {
     let recent: Vec<_> = rounds.iter().rev().take(JUDGED_ROUNDS).map(|round| overlap(&round.spans)).collect();
     match stats::median(&recent).filter(|_| recent.len() >= MIN_JUDGED && rounds[0].spans.len() > 1) {
         Some(share) if share < MIN_OVERLAP => Err(Stop::Unsupported(format!(
@@ -112,7 +112,7 @@ impl Trial for ConcurrentLaunch<'_> {
         failure.map_or(Ok(()), Err)?;
         let shortest_ns = least(&spans, |span| span.elapsed_ns);
         let elapsed_ns = if shortest_ns > 0.0 { wall_ns(&spans) } else { shortest_ns };
-        self.rounds.borrow_mut().push(Round { end_ns: now_ns(), spans, clocks_mhz: Vec::new() });
+        self.rounds.borrow_mut().push(ConcurrentRound { end_ns: now_ns(), spans, clocks_mhz: Vec::new() });
         Ok(Timing { elapsed_ns, clock: Clock::Host })
     }
 
@@ -166,7 +166,8 @@ mod tests {
 
     #[test]
     fn launches_that_were_issued_together_but_ran_in_turn_are_invalid() {
-        let round = |launches: &[[f64; 3]]| Round { end_ns: 0, spans: spans(launches), clocks_mhz: Vec::new() };
+        let round =
+            |launches: &[[f64; 3]]| ConcurrentRound { end_ns: 0, spans: spans(launches), clocks_mhz: Vec::new() };
         let in_turn = || round(&[[0.0, 3.0, 1003.0], [10.0, 1003.0, 2003.0]]);
         assert_eq!((wall_ns(&in_turn().spans), overlap(&in_turn().spans)), (2000.0, 0.0));
         let mut rounds = Vec::from_iter((0..5).map(|_| round(&[[0.0, 3.0, 1003.0], [10.0, 13.0, 1013.0]])));

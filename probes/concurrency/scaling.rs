@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::round::{self, ConcurrentLaunch, Round};
+use super::round::{self, ConcurrentLaunch, ConcurrentRound};
 use super::sets::Sets;
 use super::work::MemberWork;
 use crate::base::model::{Case, Severity};
@@ -74,7 +74,8 @@ impl Scaling<'_> {
 
         let mut rounds = together.rounds.take();
         rounds.retain(|round| round.end_ns >= measured.stats.start_ns);
-        let median = |of: &dyn Fn(&Round) -> Option<f64>| stats::median(&Vec::from_iter(rounds.iter().filter_map(of)));
+        let median =
+            |of: &dyn Fn(&ConcurrentRound) -> Option<f64>| stats::median(&Vec::from_iter(rounds.iter().filter_map(of)));
         let derive = |metric, case: &Case, value: Option<f64>| {
             value.map_or(Ok(()), |value| harness.derive(metric, case, value, &[&measured]))
         };

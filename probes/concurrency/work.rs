@@ -39,7 +39,7 @@ impl Content {
         Array::of_pattern(device, memory, self.bytes, self.seed)
     }
 
-    /// The driver's copy of an array that holds it, into the device's own memory.
+    /// A pass in which the driver copies `from`, which holds this pattern, into the device's own memory.
     pub fn copy_in(&self, device: &dyn Device, from: Array) -> Result<Pass> {
         Pass::new(device, Operation::Transfer(from), &Array::new(device, Memory::Device, self.bytes)?, &self.expected)
     }

@@ -125,7 +125,7 @@ impl Cases<'_> {
 pub fn run(harness: &Harness) -> Result<()> {
     let (params, work) = (harness.params(), SpinChain::new(harness.device())?);
     let waiting = harness.device().wait_modes()?;
-    let all = modes(params, waiting.has_auto_mode());
+    let all = modes(params, harness.device().info().backend.has_auto_wait());
     if std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value.trim() == "1") {
         harness.note("CUDA_LAUNCH_BLOCKING=1 is set: a CUDA launch does its own waiting, and calibration is coarser.");
     }

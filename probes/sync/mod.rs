@@ -75,7 +75,7 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
     ],
     case_keys: vec![("mode".into(), Kind::Choice(&MODES)), ("kernel".into(), Kind::Duration), ("nodes".into(), NODES)],
     needs,
-    parts: |params, backend| modes(params, backend != Backend::Wgpu),
+    parts: |params, backend| modes(params, backend.has_auto_wait()),
     ..ProbeSpec::named("sync")
 });
 

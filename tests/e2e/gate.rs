@@ -102,3 +102,29 @@ fn the_nodes_read_alike_in_both_syntaxes_and_a_weaker_gate_is_marked() {
         sandbox.run("check c.kdl").exits(2).says(why);
     }
 }
+
+#[test]
+fn a_large_undecided_drop_warns_and_a_failed_night_blames_no_baseline() {
+    let sandbox = Sandbox::new();
+    sandbox.write("plan.kdl", PLAN.replace("repeats 2", "repeats 1"));
+    night(&sandbox, "").exits(0);
+    night(&sandbox, "--set rate=36").exits(0).says("Passed with warnings").says("far down in serve rate");
+    let failed = night(&sandbox, "--only serve --set rate=none").exits(1).says("Failed: nothing was measured");
+    assert!(!failed.stdout.contains("baseline"), "{}", failed.stdout);
+}
+
+#[test]
+fn a_regression_stays_red_through_a_night_too_noisy_to_decide() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("plan.kdl", PLAN.replace(r#""echo" "rate ${rate}""#, r#""sh" "-c" "head -1 rates; sed -i 1d rates""#));
+    sandbox.write("rates", [100, 100, 80, 80, 60, 104, 100, 100].map(|rate| format!("rate {rate}\n")).concat());
+    night(&sandbox, "").exits(0);
+    night(&sandbox, "").exits(1);
+    night(&sandbox, "").exits(1);
+    assert_eq!(
+        sandbox.json("runs/latest/gate.json")["worse"][0]["reason"].as_str().map(|it| it.contains("not cured")),
+        Some(true)
+    );
+    night(&sandbox, "").exits(0);
+}

@@ -20,6 +20,14 @@ pub enum Backend {
     Cpu,
 }
 
+impl Backend {
+    /// Whether its driver can choose by itself between spinning and blocking. A schedule needs this before any device
+    /// is open.
+    pub fn has_auto_wait(self) -> bool {
+        self != Self::Wgpu
+    }
+}
+
 impl FromStr for Backend {
     type Err = String;
 

@@ -28,6 +28,8 @@ impl Finding {
     pub const RECORDS_MISSING: &str = "records_missing";
     /// A gate has failed the run.
     pub const REGRESSION: &str = "regression";
+    /// The kinds that say why a run stopped early.
+    pub const EARLY_STOPS: [&str; 3] = ["deadline", "disk_full", "gpu_busy"];
     pub const SHARED_GPU: &str = "shared_gpu";
     pub const THROTTLED: &str = "throttled";
 

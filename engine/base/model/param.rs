@@ -115,7 +115,7 @@ pub fn write_sets<T: ToString>(sets: &[Vec<T>]) -> Value {
 }
 
 /// Parameters in normal form, by their spec's name, with the defaults filled in. One with no default may be absent.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Params(pub BTreeMap<String, Value>);
 

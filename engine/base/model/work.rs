@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Better, MetricSpec};
 
 /// Which kind of [`Work`] a probe takes, and so which keys its entries may have.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::VariantArray)]
 pub enum WorkKind {
     BuiltIn,
     Command,

@@ -15,6 +15,8 @@ const GROUPS_TO_RISE: usize = 7;
 const SCATTER_GROUPS: usize = 200;
 /// With fewer groups than this, a quantity's own deviation is too uncertain to set the band alone.
 const FEW_GROUPS: usize = 12;
+/// Among a few groups, one that is nearer than this to a neighbour may be ordinary scatter.
+const MIN_SPIKE: f64 = 0.1;
 
 /// The values of one group, such as the repeats of one run.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -92,8 +94,27 @@ pub fn deviation(groups: &[Group]) -> f64 {
     let latest = &groups[groups.len().saturating_sub(SCATTER_GROUPS)..];
     let within =
         typical_variance(latest.iter()).zip(latest.last()).map_or(0.0, |(variance, last)| variance / last.count);
-    let between = robust_deviation(&moves(&centres(latest))).filter(|_| latest.len() > 3).unwrap_or(0.0);
+    let centres = without_spikes(&centres(latest));
+    let between = robust_deviation(&moves(&centres)).filter(|_| centres.len() > 3).unwrap_or(0.0);
     between.max(within.sqrt())
+}
+
+/// Leaves out each value that lies far from both of its neighbours, where those agree far better with each other. Such
+/// a value makes two large moves, and among a few moves those would pass for the usual ones.
+fn without_spikes(values: &[f64]) -> Vec<f64> {
+    let is_spike = |at: usize| match values.get(at.wrapping_sub(1)..at + 2) {
+        Some(&[before, value, after]) => {
+            (value - before).abs().min((value - after).abs()) > MIN_SPIKE.max(3.0 * (after - before).abs())
+        }
+        _ => false,
+    };
+    // In `100 60 100 85` the second 100 looks like a spike too, but only beside the 60.
+    let mut after_spike = false;
+    let mut stays = |at: usize| {
+        after_spike = !after_spike && values.len() < FEW_GROUPS && is_spike(at);
+        !after_spike
+    };
+    (0..values.len()).filter(|at| stays(*at)).map(|at| values[at]).collect()
 }
 
 fn centres(groups: &[Group]) -> Vec<f64> {

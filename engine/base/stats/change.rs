@@ -302,6 +302,26 @@ mod tests {
     }
 
     #[test]
+    fn one_bad_night_in_a_short_history_hides_no_drop() {
+        for (before, low) in [
+            (&[100.0, 100.1, 99.9, 60.0, 100.0][..], 85.0),
+            (&[100.0, 60.0, 100.1], 85.0),
+            (&[100.0, 100.1, 99.9, 100.0, 60.0, 100.1], 90.0),
+            (&[100.0, 100.1, 60.0, 99.9], 90.0),
+            (&[100.0, 99.9, 60.0], 90.0),
+        ] {
+            let night = |level: f64| [level * 0.998, level, level * 1.002];
+            let mut nights: Vec<_> = before.iter().copied().map(night).collect();
+            for count in 0..12 {
+                let new = night(low + 0.1 * f64::from(count % 2));
+                let change = check(&nights.iter().map(|night| &night[..]).collect::<Vec<_>>(), &new);
+                assert_eq!(change.call, Call::Worse, "night {count} after {before:?}");
+                nights.push(new);
+            }
+        }
+    }
+
+    #[test]
     fn single_values_decide_nothing_unless_there_are_several_groups() {
         let change = check(&[&[100.0]], &[50.0]);
         assert_eq!((change.call, change.repeats_needed), (Call::Undecided, Some(3)));

@@ -16,7 +16,7 @@ const FREEDOM: f64 = 60.0;
 
 /// One quantity.
 #[derive(Debug, Clone)]
-pub struct Across {
+pub struct MemberValues {
     /// Each member's number, and its repeats, of which there is at least one.
     pub members: Vec<(usize, Vec<f64>)>,
     /// The least distance from the others that counts.
@@ -33,7 +33,7 @@ struct Levels {
 type Peers = (f64, f64, f64);
 
 impl Levels {
-    fn of(across: &Across) -> Self {
+    fn of(across: &MemberValues) -> Self {
         let level = |(member, repeats): &(usize, Vec<f64>)| (*member, median(repeats).unwrap_or(0.0));
         let variance = |(_, repeats): &(usize, Vec<f64>)| {
             // The median of a few values has about 1.4 times the variance of their mean.
@@ -62,7 +62,7 @@ fn typical(variances: &[f64]) -> f64 {
 
 /// For each quantity, the places among its members of those that are behind. Of two members the lower is named if their
 /// repeats cannot explain the distance, though nothing says which of the two is the odd one.
-pub fn behind(quantities: &[Across]) -> Vec<Vec<usize>> {
+pub fn behind(quantities: &[MemberValues]) -> Vec<Vec<usize>> {
     let all: Vec<Levels> = quantities.iter().map(Levels::of).collect();
     let values = all.iter().map(|levels| levels.members.len()).sum::<usize>().max(1);
     let bar = t_above(FALSE_ALARM / values as f64, FREEDOM);
@@ -73,7 +73,7 @@ pub fn behind(quantities: &[Across]) -> Vec<Vec<usize>> {
             typical(&peers.map(|(_, scatter, _)| scatter * scatter).collect::<Vec<_>>())
         })
     };
-    let of_quantity = |(levels, across): (&Levels, &Across)| {
+    let of_quantity = |(levels, across): (&Levels, &MemberValues)| {
         let (whole, few) = (levels.peers(None), levels.members.len() <= FEW);
         let is_behind = |at: &usize| {
             let (member, level) = levels.members[*at];
@@ -99,7 +99,7 @@ mod tests {
 
     fn check(members: &[&[f64]]) -> Vec<usize> {
         let logs = |repeats: &&[f64]| repeats.iter().map(|value| value.ln()).collect();
-        behind(&[Across { members: members.iter().map(logs).enumerate().collect(), least: 0.05 }]).remove(0)
+        behind(&[MemberValues { members: members.iter().map(logs).enumerate().collect(), least: 0.05 }]).remove(0)
     }
 
     #[test]

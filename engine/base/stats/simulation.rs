@@ -5,7 +5,7 @@ use fastrand::Rng;
 use super::baseline::Group;
 use super::change::{Call, Groups, judge};
 use super::interval;
-use super::outlier::{Across, behind};
+use super::outlier::{MemberValues, behind};
 
 pub fn normal(rng: &mut Rng) -> f64 {
     (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (std::f64::consts::TAU * rng.f64()).cos()
@@ -113,7 +113,7 @@ fn outlier_rate(hosts: usize, repeats: usize, noise: f64, slow: usize) -> f64 {
                 let level = if host == 0 && metric < slow { 0.9 } else { 1.0 };
                 (host, (0..repeats).map(|_| (level * (1.0 + noise * normal(&mut rng))).ln()).collect())
             };
-            Across { members: (0..hosts).map(host).collect(), least: -0.95f64.ln() }
+            MemberValues { members: (0..hosts).map(host).collect(), least: -0.95f64.ln() }
         };
         behind(&(0..20).map(metric).collect::<Vec<_>>()).iter().flatten().any(|host| slow == 0 || *host == 0)
     };

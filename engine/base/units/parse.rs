@@ -176,7 +176,14 @@ pub fn parse_seconds(text: &str) -> Result<f64, UnitError> {
 
 /// How old something is, in seconds. Unlike a duration it may be years long.
 pub fn parse_age(text: &str) -> Result<f64, UnitError> {
-    match parse_in(text, "s")? {
+    // An age decides what is deleted, so `6m` must not mean minutes to us and months to its writer.
+    if text.trim().strip_suffix(['m', 'M']).is_some_and(|number| number.trim().parse::<f64>().is_ok()) {
+        return Err(UnitError(format!(
+            "\"{text}\" could be months or minutes: write days, as in \"180d\", or \"min\""
+        )));
+    }
+    let unread = |_| UnitError(format!("\"{text}\" is not an age: write days or hours, as in \"30d\" or \"12h\""));
+    match parse_in(text, "s").map_err(unread)? {
         0.0 => Err(UnitError(format!("\"{text}\" must be more than zero"))),
         seconds if seconds > 36_600.0 * 86_400.0 => {
             Err(UnitError(format!("\"{text}\" is over the limit of 100 years")))
@@ -193,6 +200,14 @@ pub fn parse_percent(text: &str) -> Result<f64, UnitError> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_age_in_months_is_never_read_as_minutes() {
+        assert_eq!(["30d", "6min"].map(parse_age), [Ok(30.0 * 86_400.0), Ok(360.0)]);
+        for text in ["6m", "6 M", "2y", "4w", "30"] {
+            assert!(parse_age(text).unwrap_err().0.contains("write days"), "{text}");
+        }
+    }
 
     #[test]
     fn spellings_of_one_quantity_agree() {

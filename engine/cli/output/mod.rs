@@ -118,8 +118,8 @@ pub fn usage(message: &clap::Error) -> Exit {
 
 /// Writes what is still queued, and gives the exit code of a command that would otherwise end with `exit`.
 pub fn finish(exit: Exit, stdout: Stdout) -> Exit {
-    let patience = QUEUES.get().map(|_| queue::Patience::new(matches!(exit, Exit::Signal(_))));
-    let drain = |stream| queue_of(stream).zip(patience.as_ref()).map(|(queue, patience)| queue.drain(patience));
+    let exit_wait = QUEUES.get().map(|_| queue::ExitWait::new(matches!(exit, Exit::Signal(_))));
+    let drain = |stream| queue_of(stream).zip(exit_wait.as_ref()).map(|(queue, exit_wait)| queue.drain(exit_wait));
     drain(Stream::Stdout);
     // A reader that has closed its pipe, as `head` does, has all that it wants.
     let failure = Stream::Stdout.failure().filter(|cause| cause.kind() != io::ErrorKind::BrokenPipe);

@@ -44,13 +44,13 @@ struct Backlog {
 }
 
 /// How long the exit may wait for readers.
-pub struct Patience {
+pub struct ExitWait {
     was_signalled: bool,
     signals: Stop,
     began: Instant,
 }
 
-impl Patience {
+impl ExitWait {
     /// A signal that comes from now on counts too.
     pub fn new(was_signalled: bool) -> Self {
         Self { was_signalled, signals: Stop::on_signals().unwrap_or_default(), began: Instant::now() }
@@ -135,8 +135,8 @@ impl Queue {
         }
     }
 
-    /// Waits until all is written, or `patience` has run out. A stream with text left has then failed.
-    pub fn drain(&self, patience: &Patience) {
+    /// Waits until all is written, or `exit_wait` has run out. A stream with text left has then failed.
+    pub fn drain(&self, exit_wait: &ExitWait) {
         // A pipe takes more only once a whole page of it has been read, but its unread bytes show any read.
         let position = |backlog: &Backlog| (backlog.pieces_written, rustix::io::ioctl_fionread(self.stream.fd()).ok());
         let mut backlog = self.backlog();
@@ -147,7 +147,7 @@ impl Queue {
             if now != last {
                 (last, moved_at) = (now, Instant::now());
             }
-            backlog.given_up = !backlog.is_empty() && patience.has_run_out(moved_at.elapsed());
+            backlog.given_up = !backlog.is_empty() && exit_wait.has_run_out(moved_at.elapsed());
         }
         for stream in backlog.writing.into_iter().chain(backlog.texts.iter().map(|(stream, _)| *stream)) {
             stream.fail(io::Error::other("nothing is reading it"));

@@ -72,9 +72,6 @@ pub enum Wait {
 pub trait WaitModes {
     /// Chooses how [`RoundTrips::round_trip`] waits.
     fn set_wait(&self, wait: Wait) -> Result<()>;
-
-    /// Whether the driver chooses a mode by itself under [`Wait::Auto`]. If not, that is only `Blocking` again.
-    fn has_auto_mode(&self) -> bool;
 }
 
 pub trait ClockCalibration {

@@ -10,7 +10,7 @@ use crate::base::model::{Bound, Case, Declared, Entry, Expectation, ProbeSpec};
 use crate::plan::format;
 
 /// The expectations that judge the same results against the same base.
-struct Group<'a> {
+struct LimitGroup<'a> {
     all: Vec<&'a Expectation>,
     unit: &'a str,
     /// The declared figure that holds for all the results that they select.
@@ -19,7 +19,7 @@ struct Group<'a> {
     partial: HashMap<&'a Case, f64>,
 }
 
-impl Group<'_> {
+impl LimitGroup<'_> {
     fn bounds(&self, is_min: bool) -> impl Iterator<Item = Bound> {
         self.all.iter().filter_map(move |expect| if is_min { expect.min } else { expect.max })
     }
@@ -69,8 +69,8 @@ fn group_name(expect: &Expectation, under: Option<&String>, spec: &ProbeSpec) ->
 /// only gains or loses that name is paired with its new self.
 fn follow_renamed<'a>(
     only: &String,
-    old: &mut BTreeMap<String, Group<'a>>,
-    new: &BTreeMap<String, Group<'a>>,
+    old: &mut BTreeMap<String, LimitGroup<'a>>,
+    new: &BTreeMap<String, LimitGroup<'a>>,
     spec: &ProbeSpec,
 ) {
     for (name, group) in new {
@@ -86,7 +86,7 @@ fn follow_renamed<'a>(
     }
 }
 
-fn groups<'a>(entry: Option<&'a Entry>, spec: &ProbeSpec) -> BTreeMap<String, Group<'a>> {
+fn groups<'a>(entry: Option<&'a Entry>, spec: &ProbeSpec) -> BTreeMap<String, LimitGroup<'a>> {
     let mut groups = BTreeMap::new();
     let Some(entry) = entry else { return groups };
     for expect in &entry.expect {
@@ -99,7 +99,7 @@ fn groups<'a>(entry: Option<&'a Entry>, spec: &ProbeSpec) -> BTreeMap<String, Gr
                 entry.declared.iter().filter(|declared| declared.metric == *metric && of.is_none()).filter(agrees);
             let (whole, partial): (Vec<_>, Vec<_>) =
                 figures.partition(|declared| declared.select.keys().all(|key| select.contains_key(key)));
-            Group {
+            LimitGroup {
                 all: Vec::new(),
                 unit: format::unit(entry, metric),
                 base: whole.into_iter().max_by_key(|declared| declared.select.len()).map(|declared| declared.value),
@@ -112,7 +112,7 @@ fn groups<'a>(entry: Option<&'a Entry>, spec: &ProbeSpec) -> BTreeMap<String, Gr
 }
 
 /// Whether the limit of any selected result was loosened, and whether any was tightened.
-fn movement([old, new]: [Option<&Group>; 2], is_min: bool) -> (bool, bool) {
+fn movement([old, new]: [Option<&LimitGroup>; 2], is_min: bool) -> (bool, bool) {
     let cases = [old, new].into_iter().flatten().flat_map(|group| group.partial.keys()).map(Some).chain([None]);
     let (mut looser, mut tighter) = (false, false);
     for case in cases {
@@ -160,7 +160,7 @@ impl Changes {
             self.bound(name, sides, false);
             let [Some(old), Some(new)] = sides else { continue };
             self.optional(&format!("expect {name}: under"), &old.all[0].under, &new.all[0].under, String::clone);
-            let sources = |group: &Group| {
+            let sources = |group: &LimitGroup| {
                 let sources: Vec<_> = group.all.iter().filter_map(|expect| expect.source.clone()).collect();
                 (!sources.is_empty()).then(|| sources.join("; "))
             };
@@ -172,7 +172,7 @@ impl Changes {
         }
     }
 
-    fn bound(&mut self, name: &str, sides: [Option<&Group>; 2], is_min: bool) {
+    fn bound(&mut self, name: &str, sides: [Option<&LimitGroup>; 2], is_min: bool) {
         let [old, new] = sides.map(|side| side.and_then(|group| group.show(is_min)));
         let (verdict, effect) = match movement(sides, is_min) {
             (false, false) if old == new => return,

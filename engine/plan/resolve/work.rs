@@ -1,5 +1,7 @@
 //! The keys with which an entry defines its work, for each kind of work.
 
+use strum::VariantArray;
+
 use super::command::{CommandNodes, Patterns};
 use super::reader::Reader;
 use crate::base::model::{MetricSpec, ProbeSpec, Work, WorkKind};
@@ -8,7 +10,12 @@ use crate::plan::grammar;
 use crate::plan::tree::Node;
 
 /// The keys that only one kind of work has, and the probe that takes them.
-const OWN_KEYS: [(WorkKind, &[grammar::Key], &str); 1] = [(WorkKind::Command, grammar::COMMAND, "command")];
+fn own_keys(kind: WorkKind) -> Option<(&'static [grammar::Key], &'static str)> {
+    match kind {
+        WorkKind::BuiltIn => None,
+        WorkKind::Command => Some((grammar::COMMAND, "command")),
+    }
+}
 
 /// The nodes that define an entry's work. They are read again at each point, since a swept key may stand in them.
 pub(super) enum WorkNodes<'a> {
@@ -18,7 +25,9 @@ pub(super) enum WorkNodes<'a> {
 
 impl<'a> WorkNodes<'a> {
     pub fn of(spec: &ProbeSpec, layers: &[&'a Node], reader: &mut Reader) -> Self {
-        for (_, keys, owner) in OWN_KEYS.iter().filter(|(kind, ..)| *kind != spec.work) {
+        for (keys, owner) in
+            WorkKind::VARIANTS.iter().filter(|kind| **kind != spec.work).filter_map(|kind| own_keys(*kind))
+        {
             let fields = layers.iter().flat_map(|layer| &layer.fields);
             for field in fields.filter(|field| keys.iter().any(|key| key.name == field.name)) {
                 let message = format!("\"{}\" is for probe \"{owner}\" alone; {} takes params", field.name, spec.name);

@@ -52,6 +52,14 @@ pub fn choose(mut rounds: Vec<Round>, new: &Round, other_devices: OtherDevices) 
     rounds
 }
 
+/// As [`choose`], for rounds that a user gave. One path against itself is only ever asked for on purpose.
+pub fn choose_among_given(rounds: Vec<Round>, new: &Round, other_devices: OtherDevices) -> Vec<Round> {
+    match &rounds[..] {
+        [only] if only.named && only.is_at(new) => rounds,
+        _ => choose(rounds, new, other_devices),
+    }
+}
+
 /// A folder of runs that have all been renamed looks like a fleet. It is none if they are different runs of one machine.
 fn unbundled(round: Round, new: &Round) -> Vec<Round> {
     let ids: HashSet<_> = round.members.iter().map(|run| (&run.summary.run_id, run.summary.started)).collect();

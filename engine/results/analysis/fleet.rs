@@ -9,7 +9,7 @@ use super::rounds::{Absent, Member, Round, Subject};
 use super::scale::{Scale, change_pct, repeats_in};
 use crate::base::lists::{grouped, some_of, unique};
 use crate::base::model::{DeviceSelector, Severity, Verdict};
-use crate::base::stats::outlier::{Across, behind};
+use crate::base::stats::outlier::{MemberValues, behind};
 use crate::base::stats::{median, sorted};
 use crate::base::units::counted;
 use crate::results::record::{self, RunResult, RunStatus, UnderLoad};
@@ -182,7 +182,7 @@ impl Fleet {
                 let usual = numbers.len() * 2 > devices.len();
                 lacking.iter_mut().zip(&values).for_each(|(count, it)| *count += usize::from(usual && it.is_none()));
                 let members = numbers.iter().map(|(at, repeats)| (*at, scale.apply(repeats))).collect();
-                questions.push(Across { members, least: scale.distance(MIN_SHARE) });
+                questions.push(MemberValues { members, least: scale.distance(MIN_SHARE) });
                 judged.push((metrics.len(), row));
             }
             let worst = worst.map(|at| devices[at].name.clone());

@@ -54,7 +54,8 @@ pub fn read(path: &Utf8Path, registry: &Registry) -> Result<Run, store::Error> {
     Ok(Run { dir: Some(path.to_owned()), ..run })
 }
 
-/// How many launches lie behind the results. Which of those by level count depends on the version that read them.
+/// How many launches lie behind the results. Results by cache level are left out, since releases differ in which of
+/// them they keep.
 fn launches(summary: &Summary) -> u64 {
     let results = summary.results.iter().filter(|result| result.role() != Some(MetricRole::PerLevel));
     results.fold(0, |sum, result| result.samples.saturating_add(sum))

@@ -13,6 +13,9 @@ pub struct GateRecord {
     pub text: String,
     /// The results that got worse, the largest change first.
     pub worse: Vec<WorseResult>,
+    /// The titles of the undecided results that lie so far down that an owner should look.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub suspect: Vec<String>,
     /// What changed in the environment and the plan: `driver nvidia: 580.65 → 590.10`.
     pub changes: Vec<String>,
     /// The length of `probe.jsonl` when it was judged.

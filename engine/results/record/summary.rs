@@ -153,7 +153,7 @@ pub struct RunResult {
     pub flags: Vec<Flag>,
 }
 
-/// What one median does not tell of a result.
+/// A reason to read more of a result than its median.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]

@@ -13,7 +13,7 @@ use crate::run::runner::{Error, Finished};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum Verdict {
+pub enum PlanState {
     Passed,
     Failed,
     /// Nothing was measured, as the run could not start.
@@ -26,7 +26,7 @@ pub enum Verdict {
 
 #[derive(Debug, Clone)]
 pub struct Ending {
-    pub verdict: Verdict,
+    pub verdict: PlanState,
     pub exit_code: Option<u8>,
     pub dir: Option<Utf8PathBuf>,
     pub gate: Option<GateVerdict>,
@@ -37,15 +37,15 @@ pub struct Ending {
 }
 
 impl Ending {
-    fn new(verdict: Verdict, exit_code: Option<u8>, dir: Option<Utf8PathBuf>, lines: Vec<String>) -> Self {
+    fn new(verdict: PlanState, exit_code: Option<u8>, dir: Option<Utf8PathBuf>, lines: Vec<String>) -> Self {
         Self { verdict, exit_code, dir, gate: None, failed_hosts: Vec::new(), lines }
     }
 
     pub fn of_run(Finished { dir, stop_reason, summary }: &Finished, exit_code: u8) -> Self {
         let verdict = match stop_reason {
-            Some(_) => Verdict::Interrupted,
-            None if exit_code == 0 => Verdict::Passed,
-            None => Verdict::Failed,
+            Some(_) => PlanState::Interrupted,
+            None if exit_code == 0 => PlanState::Passed,
+            None => PlanState::Failed,
         };
         let mut lines = Vec::from_iter(stop_reason.iter().map(|why| format!("The run stopped early: {why}.")));
         match summary {
@@ -67,10 +67,12 @@ impl Ending {
         let mut bad: Vec<&Host> = hosts.iter().filter(|host| host.status != HostStatus::Ok).collect();
         bad.sort_by_key(|host| &host.name);
         let verdict = match () {
-            _ if bad.is_empty() => Verdict::Passed,
-            _ if refused => Verdict::Refused,
-            _ if bad.iter().all(|host| matches!(host.status, Interrupted | Preempted | CutOff)) => Verdict::Interrupted,
-            _ => Verdict::Failed,
+            _ if bad.is_empty() => PlanState::Passed,
+            _ if refused => PlanState::Refused,
+            _ if bad.iter().all(|host| matches!(host.status, Interrupted | Preempted | CutOff)) => {
+                PlanState::Interrupted
+            }
+            _ => PlanState::Failed,
         };
         let line = |host: &&Host| {
             let reason = host.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
@@ -84,12 +86,12 @@ impl Ending {
 
     /// Of a run that did not start.
     pub fn of_error(error: &Error, exit_code: u8) -> Self {
-        let verdict = if matches!(error, Error::Interrupted(_)) { Verdict::Interrupted } else { Verdict::Refused };
+        let verdict = if matches!(error, Error::Interrupted(_)) { PlanState::Interrupted } else { PlanState::Refused };
         Self::new(verdict, Some(exit_code), None, vec![format!("The run did not start: {error}")])
     }
 
     pub(super) fn killed(started: Timestamp, dir: Option<Utf8PathBuf>) -> Self {
         let line = format!("The run that started at {started:.0} never ended: it was killed, or its host went down.");
-        Self::new(Verdict::Killed, None, dir, vec![line])
+        Self::new(PlanState::Killed, None, dir, vec![line])
     }
 }

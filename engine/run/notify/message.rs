@@ -6,7 +6,7 @@ use camino::Utf8PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Ending, Verdict};
+use super::{Ending, PlanState};
 use crate::report::plain;
 use crate::results::record::GateVerdict;
 
@@ -20,8 +20,8 @@ pub struct Message {
     time: Timestamp,
     plan: String,
     host: String,
-    verdict: Verdict,
-    previous: Option<Verdict>,
+    verdict: PlanState,
+    previous: Option<PlanState>,
     exit_code: Option<u8>,
     dir: Option<Utf8PathBuf>,
     gate: Option<GateVerdict>,
@@ -46,7 +46,7 @@ fn or_empty(value: Option<impl ToString>) -> String {
 }
 
 impl Message {
-    pub fn new(plan: &str, previous: Option<Verdict>, ending: &Ending) -> Self {
+    pub fn new(plan: &str, previous: Option<PlanState>, ending: &Ending) -> Self {
         let mut lines: Vec<String> = ending.lines.iter().take(MAX_LINES).map(|line| one_line(line)).collect();
         lines.extend((ending.lines.len() > MAX_LINES).then(|| format!("And {} more.", ending.lines.len() - MAX_LINES)));
         Self {

@@ -8,15 +8,18 @@ mod message;
 mod program;
 mod state;
 
-use camino::Utf8Path;
+use camino::{Utf8Path, Utf8PathBuf};
 use jiff::Timestamp;
 
-pub use self::ending::{Ending, Verdict};
+pub use self::ending::{Ending, PlanState};
 use self::message::Message;
 use self::program::Failure;
 pub use self::program::{EXEC_COMMAND, exec};
 use self::state::{Marker, State, StateFolder};
 use crate::base::model::{Plan, Program};
+use crate::probes;
+use crate::results::record::{HOSTS_FILE, Hosts, RunStatus};
+use crate::results::store;
 use crate::run::runner::Stop;
 
 /// Of more undelivered messages than this, the oldest are dropped.
@@ -36,6 +39,21 @@ pub enum RunKind {
     },
     /// It was resumed with nothing left to do, and so says nothing.
     AlreadyFinished,
+}
+
+/// The stored plan of the run or fleet in `dir`, the folder of its runs, and what resuming it can say. `None` if the
+/// plan cannot be read, or if it is one host's run.
+pub fn resumed(dir: &Utf8Path) -> Option<(Plan, Utf8PathBuf, RunKind)> {
+    let dir = dir.canonicalize_utf8().ok()?;
+    let out = dir.parent().filter(|out| !out.join(HOSTS_FILE).exists())?;
+    let (plan, started, is_finished) = match store::read_json::<Hosts>(&dir.join(HOSTS_FILE)) {
+        Ok(fleet) => (fleet.plan, fleet.started, fleet.hosts.iter().all(|host| host.status.is_finished())),
+        Err(_) => {
+            let manifest = store::read_manifest(&dir, probes::registry()).ok()?;
+            (manifest.plan, manifest.started, manifest.status == RunStatus::Ok)
+        }
+    };
+    Some((plan, out.to_owned(), if is_finished { RunKind::AlreadyFinished } else { RunKind::Resumed { started } }))
 }
 
 /// Follows one run of a plan that has a `notify`.
@@ -101,7 +119,7 @@ impl Notifier {
     fn counts(&self, state: &State, ending: &Ending) -> bool {
         match self.kind {
             RunKind::Whole => true,
-            RunKind::Partial if ending.verdict != Verdict::Passed => true,
+            RunKind::Partial if ending.verdict != PlanState::Passed => true,
             RunKind::Partial => state.unproven_entries.iter().all(|entry| self.entries.contains(entry)),
             RunKind::Resumed { started } => state.last_run_started.is_none_or(|last| last <= started),
             RunKind::AlreadyFinished => false,
@@ -110,12 +128,12 @@ impl Notifier {
 
     fn record(&self, state: &mut State, ending: Ending, started: Timestamp) {
         let is_change =
-            (state.verdict.unwrap_or(Verdict::Passed), &state.failed_hosts) != (ending.verdict, &ending.failed_hosts);
+            (state.verdict.unwrap_or(PlanState::Passed), &state.failed_hosts) != (ending.verdict, &ending.failed_hosts);
         if is_change {
             state.undelivered.push(Message::new(&self.plan, state.verdict, &ending));
             state.undelivered.drain(..state.undelivered.len().saturating_sub(MAX_UNDELIVERED));
         }
-        if ending.verdict == Verdict::Passed {
+        if ending.verdict == PlanState::Passed {
             state.unproven_entries.clear();
         } else {
             state.unproven_entries.extend(self.entries.iter().cloned());

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::message::Message;
-use super::{Verdict, Warn};
+use super::{PlanState, Warn};
 use crate::results::store;
 use crate::run::runner::Stop;
 
@@ -31,7 +31,7 @@ const LOCK_WAIT: Duration = Duration::from_secs(120);
 #[serde(default)]
 pub struct State {
     /// Null until a run has ended.
-    pub verdict: Option<Verdict>,
+    pub verdict: Option<PlanState>,
     pub failed_hosts: Vec<String>,
     /// The entries of the runs since the last pass. A run with `--only` is a recovery only if it has them all.
     pub unproven_entries: BTreeSet<String>,

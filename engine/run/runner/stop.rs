@@ -52,12 +52,13 @@ pub enum StopReason {
 
 impl StopReason {
     pub(super) fn finding(&self) -> Option<Finding> {
+        let [deadline, disk_full, gpu_busy] = Finding::EARLY_STOPS;
         let kind = match self {
             // The status `interrupted` says it already, and unlike a finding it goes away once the run is resumed.
             Self::Signal(_) => return None,
-            Self::Deadline { .. } => "deadline",
-            Self::Disk(_) => "disk_full",
-            Self::Busy(_) => "gpu_busy",
+            Self::Deadline { .. } => deadline,
+            Self::Disk(_) => disk_full,
+            Self::Busy(_) => gpu_busy,
         };
         // Only a warning: the unfinished steps fail the run by themselves, until `resume` has run them.
         Some(Finding::new(kind, Severity::Warn, format!("The run stopped early: {self}.")))

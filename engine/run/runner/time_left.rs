@@ -9,7 +9,7 @@ use crate::base::model::Step;
 type RepeatKey = (String, usize, usize, String, u8);
 
 #[derive(Default)]
-struct Group {
+struct SimilarSteps {
     left: u32,
     each_s: f64,
     timed: u32,
@@ -17,7 +17,7 @@ struct Group {
 
 #[derive(Default)]
 pub struct TimeLeft {
-    groups: HashMap<RepeatKey, Group>,
+    groups: HashMap<RepeatKey, SimilarSteps>,
     left_s: f64,
     steps_left: usize,
 }
@@ -29,8 +29,10 @@ fn repeat_key(Step { cell, kind, .. }: &Step) -> RepeatKey {
 impl TimeLeft {
     /// Counts a step that is still to run.
     pub fn add(&mut self, step: &Step, estimate_s: impl FnOnce() -> f64) {
-        let group =
-            self.groups.entry(repeat_key(step)).or_insert_with(|| Group { each_s: estimate_s(), ..Group::default() });
+        let group = self
+            .groups
+            .entry(repeat_key(step))
+            .or_insert_with(|| SimilarSteps { each_s: estimate_s(), ..SimilarSteps::default() });
         group.left += 1;
         self.left_s += group.each_s;
         self.steps_left += 1;

@@ -79,7 +79,7 @@ impl Keeper {
     }
 
     /// As a reaper: waits for the keeper to end, and kills what it has left. A request to stop is passed on to it.
-    pub fn outlast(mut self) -> ProcessExit {
+    pub fn wait_for_keeper(mut self) -> ProcessExit {
         while self.reap() && self.exit == ProcessExit::default() {
             if self.told_to_stop.swap(false, Ordering::SeqCst) {
                 let _ = kill_process(self.child, Signal::TERM);

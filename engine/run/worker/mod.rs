@@ -86,7 +86,7 @@ fn read_task() -> io::Result<String> {
 /// The main function of a reaper process. Its keeper inherits the supervisor's pipes, and reports unless it is killed.
 pub fn reap() -> io::Result<()> {
     let mut supervisor = SupervisorPipe::open(REAPER_NAME)?;
-    let exit = keeper::Keeper::start(&mut own_binary(KEEPER_COMMAND))?.0.outlast();
+    let exit = keeper::Keeper::start(&mut own_binary(KEEPER_COMMAND))?.0.wait_for_keeper();
     if exit.code != Some(0) {
         supervisor.send(&Message::Exited(ProcessExit { of_keeper: true, ..exit }));
     }

@@ -23,10 +23,6 @@ impl Drop for Graph {
 }
 
 impl WaitModes for Cuda {
-    fn has_auto_mode(&self) -> bool {
-        true
-    }
-
     fn set_wait(&self, wait: Wait) -> Result<()> {
         let wanted = match wait {
             Wait::Auto => CUctx_flags::CU_CTX_SCHED_AUTO,

@@ -52,10 +52,6 @@ impl WaitModes for Wgpu {
         self.waiting.set(wait);
         Ok(())
     }
-
-    fn has_auto_mode(&self) -> bool {
-        false
-    }
 }
 
 impl RoundTrips for Wgpu {

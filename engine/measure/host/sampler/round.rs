@@ -43,7 +43,7 @@ impl SampleField {
     }
 }
 
-struct Round {
+struct SamplerPass {
     fields: Vec<Arc<SampleField>>,
     next: AtomicUsize,
     /// The reading of each field, and how many are still missing.
@@ -51,7 +51,7 @@ struct Round {
     complete: Condvar,
 }
 
-impl Round {
+impl SamplerPass {
     fn work(&self) {
         loop {
             let index = self.next.fetch_add(1, Ordering::Relaxed);
@@ -74,7 +74,7 @@ impl Round {
 /// Fills `sample` with the readings that arrive within `limit`.
 pub(super) fn read_all(fields: &[Arc<SampleField>], limit: Duration, sample: &mut Sample) {
     let deadline = Instant::now() + limit;
-    let round = Arc::new(Round {
+    let round = Arc::new(SamplerPass {
         fields: fields.to_vec(),
         next: AtomicUsize::new(0),
         readings: Mutex::new((fields.iter().map(|_| None).collect(), fields.len())),

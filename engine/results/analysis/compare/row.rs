@@ -14,6 +14,8 @@ use crate::results::record::RunResult;
 
 /// A metric that is uneven on healthy hardware may differ by this share between runs, until baselines show how much it does.
 const UNEVEN_DRIFT: f64 = 0.25;
+/// An undecided drop gets a warning from this size on, which is about 30%.
+const SUSPECT_DROP: f64 = 0.35;
 
 #[derive(Debug, Serialize)]
 pub struct Compared {
@@ -34,6 +36,9 @@ pub struct Compared {
     /// Whether the change is in the bad direction, whatever the verdict.
     #[serde(skip)]
     pub looks_worse: bool,
+    /// It is undecided, but so far down that an owner should look.
+    #[serde(skip)]
+    pub is_suspect: bool,
     pub repeats_needed: Option<u32>,
     /// Why it has its verdict without a change, or what to know beside the change.
     pub reason: Option<String>,
@@ -46,6 +51,8 @@ pub struct Question {
     earlier: Vec<Group>,
     new: Group,
     threshold: f64,
+    /// It is even on healthy hardware, and on the first screen or given a limit.
+    is_telling: bool,
 }
 
 impl Question {
@@ -65,6 +72,14 @@ impl Compared {
             Pattern::StayedLow(runs) => format!("worse for {runs} runs in a row"),
             Pattern::Slid(runs) => format!("sliding over the last {runs} runs"),
         });
+        let is_open = change.call == Call::Undecided && self.looks_worse;
+        let is_uncured = is_open && self.is_near_last_regression(runs);
+        if is_uncured {
+            (self.verdict, self.repeats_needed) = (Call::Worse, None);
+        }
+        self.is_suspect =
+            is_open && !is_uncured && question.is_telling && change.baseline.level - question.new.median > SUSPECT_DROP;
+        let pattern = pattern.or(is_uncured.then(|| "worse in the run before, and not cured".into()));
         // One early run that was fast by chance looks just like a lasting drop, and only the owner can tell.
         let lone = match change.baseline.reference[..] {
             [only] if change.call == Call::Worse && change.baseline.low_streak > 2 => Some(question.runs[only].0),
@@ -78,6 +93,14 @@ impl Compared {
             .chain(lone)
             .chain(self.reason.take())
             .reduce(|first, second| format!("{first}, {second}"));
+    }
+
+    /// Whether the last run's gate found this result worse, and it has come less than half of the way back.
+    fn is_near_last_regression(&self, runs: &HostRuns) -> bool {
+        let last = runs.earlier.last().filter(|run| run.accepted.is_none());
+        let worse = last.and_then(|run| run.summary.about.gate.as_ref()).into_iter().flat_map(|gate| &gate.worse);
+        let mut then = worse.filter(|it| it.title == self.subject.title).filter_map(|it| it.change_pct);
+        then.any(|then| self.change_pct.is_some_and(|now| now / then > 0.5))
     }
 }
 
@@ -100,6 +123,7 @@ pub fn row(matched: &Matched, runs: &HostRuns, threshold: f64) -> Option<(Compar
         drift_pct: None,
         verdict,
         looks_worse: false,
+        is_suspect: false,
         repeats_needed: None,
         reason,
     };
@@ -140,6 +164,7 @@ pub fn row(matched: &Matched, runs: &HostRuns, threshold: f64) -> Option<(Compar
                 new: group(&values)?,
                 threshold: scale.distance(if is_unlearnt { threshold.max(UNEVEN_DRIFT) } else { threshold }),
                 runs: medians,
+                is_telling: lead.matters() && !lead.is_uneven(),
             };
             Some((row(Call::Undecided, circumstances(old, lead)), Some(question)))
         }

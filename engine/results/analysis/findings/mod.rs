@@ -34,6 +34,11 @@ pub fn find(
     found.extend(device::kernel_events(outline, kernel));
     found.extend(steps::failures(outline));
     found.extend(recorded(outline));
+    // Once `resume` has run every step, an early stop leaves nothing to act on.
+    if !found.iter().any(|finding| finding.kind == Finding::INCOMPLETE) {
+        let stops = found.iter_mut().filter(|finding| Finding::EARLY_STOPS.contains(&finding.kind.as_str()));
+        stops.for_each(|finding| finding.severity = Severity::Note);
+    }
     found.extend(device::stuck_clocks(outline, groups, telemetry));
     found.extend(throttling::find(outline, groups));
     found.extend(shapes::find(outline, groups, telemetry));
@@ -45,7 +50,9 @@ pub fn find(
     found.extend(steps::losses(outline, damaged));
     let failed = found.iter().any(|finding| finding.severity == Severity::Fail);
     found.extend(steps::whole_run(outline, groups, failed));
-    found.extend(outline.gate.as_ref().and_then(gate));
+    // A run without a number has failed for a reason of its own, and is nobody's baseline.
+    let has_numbers = groups.iter().any(|group| group.result.median.is_some());
+    found.extend(outline.gate.as_ref().and_then(gate).filter(|it| has_numbers || it.severity == Severity::Fail));
     found
 }
 
@@ -84,6 +91,11 @@ fn gate(gate: &GateRecord) -> Option<Finding> {
             let remedy =
                 "It stays red until it is cured, or until \"echolock accept\" is given a run at the new level.";
             (Finding::REGRESSION, Severity::Fail, format!("{changes}. {remedy}"))
+        }
+        GateVerdict::Undecided if !gate.suspect.is_empty() => {
+            let advice =
+                format!("Run it again with 3 repeats or more, as it is far down in {}.", some_of(&gate.suspect, "; "));
+            ("gate_undecided", Severity::Warn, advice)
         }
         GateVerdict::Undecided => ("gate_undecided", Severity::Note, "\"echolock compare\" lists each result.".into()),
         GateVerdict::NothingCompared | GateVerdict::NoBaseline => {

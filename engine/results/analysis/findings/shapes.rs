@@ -85,9 +85,12 @@ fn finding(shape: Shape, cause: Cause, what: &[String]) -> Finding {
              add a settle or more seconds."
         }
     };
-    let title = if shape == Shape::TwoModes { "Two modes" } else { "Drift" };
+    let title = match shape {
+        Shape::TwoModes => "Two modes: the same work runs at two different speeds",
+        Shape::Drift => "Drift: the speed changed while it was measured",
+    };
     let severity = if matches!(cause, Cause::Device { .. }) { Severity::Warn } else { Severity::Note };
-    Finding::new(shape.into(), severity, format!("{title}: {}. {advice}", some_of(what, "; ")))
+    Finding::new(shape.into(), severity, format!("{title}. {advice} Seen in: {}.", some_of(what, "; ")))
 }
 
 fn is_disturbed(result: &RunResult, series: &Series) -> bool {
