@@ -3,6 +3,7 @@
 pub mod clock;
 pub mod command;
 pub mod concurrency;
+pub mod endpoint;
 pub mod file_page;
 pub mod link;
 pub mod load;
@@ -21,6 +22,7 @@ use crate::base::model::{Job, Params, ProbeSpec, Registry, StepStatus};
 use crate::base::sys::now_ns;
 use crate::measure::backend::{Kernel, PAUSE};
 use crate::measure::harness::{self, Harness};
+use crate::measure::program;
 use crate::results::record::{Event, Sink};
 
 pub static PROBES: &[&Probe] = &[
@@ -35,6 +37,7 @@ pub static PROBES: &[&Probe] = &[
     &soak::PROBE,
     &workload::PROBE,
     &command::PROBE,
+    &endpoint::PROBE,
 ];
 
 pub struct Probe {
@@ -49,9 +52,11 @@ pub enum Run {
         /// Parameters with which `selftest` reaches every verified case quickly.
         selftest: &'static [(&'static str, &'static str)],
     },
-    /// It opens no device, and emits all of its own records.
-    Outside(fn(&Job, Sink) -> StepStatus),
+    /// It opens no device, and makes its own records. An error fails its step.
+    Outside(RunOutside),
 }
+
+type RunOutside = fn(&Job, &mut dyn FnMut(Event)) -> Result<StepStatus, String>;
 
 impl Probe {
     pub fn kernels(&self) -> Vec<&'static Kernel> {
@@ -93,17 +98,35 @@ pub fn cuda_kernels() -> impl Iterator<Item = (&'static str, &'static Kernel)> {
     kernels().chain([("harness", &*PAUSE)]).filter(|(_, kernel)| !kernel.ptx.is_empty())
 }
 
-/// Runs one job in this process, from its `probe_start` to its `probe_end`.
+/// Runs one job in this process, from its `probe_start` to its `probe_end`, and then identifies the tracked files.
 pub fn run(job: &Job, sink: Sink) -> StepStatus {
-    let entry_spec = || registry().stored(&job.probe).with_metrics(job.work.metrics());
-    match find(&job.probe) {
+    let entry_spec = || registry().stored(&job.probe).for_work(&job.work);
+    let status = match find(&job.probe) {
         Some(Probe { run: Run::OnDevice { run, .. }, .. }) => harness::run(&entry_spec(), job, sink, *run),
-        Some(Probe { run: Run::Outside(run), .. }) => run(job, sink),
+        Some(Probe { run: Run::Outside(run), .. }) => run_outside(*run, job, sink),
         None => {
             sink(now_ns(), Event::Error { message: format!("this version has no probe named {}", job.probe) });
             StepStatus::Error
         }
-    }
+    };
+    // Not before the probe, which may have been given an empty page cache to start from.
+    job.track.iter().for_each(|path| sink(now_ns(), Event::File(program::identify(path, false))));
+    status
+}
+
+fn run_outside(run: RunOutside, job: &Job, sink: Sink) -> StepStatus {
+    sink(now_ns(), Event::ProbeStart { params: job.params.clone() });
+    let mut failed_checks = 0;
+    let ended = run(job, &mut |event| {
+        failed_checks += u64::from(matches!(event, Event::Check { pass: false, .. }));
+        sink(now_ns(), event);
+    });
+    let status = ended.unwrap_or_else(|message| {
+        sink(now_ns(), Event::Error { message });
+        StepStatus::Error
+    });
+    sink(now_ns(), Event::ProbeEnd { status, failed_checks });
+    status
 }
 
 #[cfg(test)]

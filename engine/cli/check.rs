@@ -8,6 +8,7 @@ use super::{nightly, plan_args};
 use crate::base::units::{counted, format_seconds, printable};
 use crate::plan::{self, Code, Diagnostics};
 use crate::report::Table;
+use crate::run::missing_programs;
 use crate::run::plan_file::{self, Checked};
 
 #[derive(clap::Args)]
@@ -33,7 +34,7 @@ pub fn run(args: Args) -> Outcome {
         crate::base::assets::plans().into_iter().map(|(name, _)| format!("{}{name}", plan::BUILTIN).into()).collect()
     };
     let listing = args.files.is_empty();
-    let (mut diagnostics, mut rows) = (Vec::new(), Vec::new());
+    let (mut diagnostics, mut warnings, mut rows) = (Vec::new(), Vec::new(), Vec::new());
     let mut seen = std::collections::BTreeSet::new();
     for file in if listing { builtin() } else { args.files } {
         let path = match plan_file::locate(&file) {
@@ -43,7 +44,17 @@ pub fn run(args: Args) -> Outcome {
                 continue;
             }
         };
-        match plan_file::check(&path, &args.set, &plan::Disk) {
+        let checked = plan_file::check(&path, &args.set, &plan::Disk);
+        for message in checked.iter().filter(|_| !listing).flat_map(|checked| missing_programs::warnings(&checked.plan))
+        {
+            match args.format {
+                Format::Json => {
+                    warnings.push(serde_json::json!({ "file": file, "code": "missing_program", "message": message }))
+                }
+                _ => output::warning(printable(&format!("{file}: {message}"))),
+            }
+        }
+        match checked {
             Ok(_) if args.format == Format::Json => {}
             Ok(checked) if listing => {
                 let description = checked.plan.description.as_deref().unwrap_or_default();
@@ -66,7 +77,7 @@ pub fn run(args: Args) -> Outcome {
         output::line(Table::without_header(rows).with_min_widths([15]).text().trim_end());
     }
     if args.format == Format::Json {
-        output::json(&serde_json::json!({ "diagnostics": diagnostics }));
+        output::json(&serde_json::json!({ "diagnostics": diagnostics, "warnings": warnings }));
     } else if !diagnostics.is_empty() {
         diagnostics.iter().for_each(output::progress);
         output::progress(counted(diagnostics.len(), "error"));
@@ -80,7 +91,7 @@ fn size(Checked { plan, steps, estimated_s }: &Checked) -> String {
     }
     format!(
         "{}, {}, about {}",
-        counted(plan.entries.len(), "entry"),
+        counted(plan.probes().count(), "entry"),
         counted(*steps, "step"),
         format_seconds(estimated_s.ceil())
     )

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle, TermLike};
 
 use super::output;
-use crate::base::model::{StepKind, StepStatus};
+use crate::base::model::StepStatus;
 use crate::base::units::{counted, format_seconds, printable};
 use crate::results::record::StepState;
 use crate::run::runner::{Notice, Progress};
@@ -29,7 +29,7 @@ fn time_left(progress: Progress) -> String {
 }
 
 /// A reason may end with the last lines that a program printed.
-fn printable_lines(text: &str) -> String {
+pub fn printable_lines(text: &str) -> String {
     text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
 }
 
@@ -69,7 +69,7 @@ impl Display {
     }
 
     fn step_ended(&self, state: &StepState, progress: Progress) {
-        let measures = state.step.kind == StepKind::Probe;
+        let measures = state.step.kind.measures();
         let Some(status) = state.status else { return };
         let worth_a_line = match status {
             StepStatus::Ok => measures && self.bar.is_none(),

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::exit::{Exit, Outcome};
 use super::nightly;
-use crate::base::model::{Case, Needs, Params, Plan, Room, Step, StepKind};
+use crate::base::model::{Case, Hook, Needs, Params, Plan, Room, Step, StepKind};
 use crate::base::units::{counted, format_bytes, format_seconds, printable};
 use crate::plan::{self, Estimator};
 use crate::report::Table;
@@ -73,6 +73,10 @@ struct JsonStep<'a> {
     cpu: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     run: Option<&'a [String]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    with: Vec<&'a str>,
     estimated_seconds: f64,
     timeout_s: f64,
 }
@@ -88,7 +92,11 @@ impl<'a> Schedule<'a> {
     }
 
     fn notes(&self) -> Vec<String> {
-        [plan::caveats(self.plan, &self.total), nightly::describe(self.plan)].concat()
+        let say = |when: &str, hooks: &[Hook]| {
+            Vec::from_iter(hooks.iter().map(|it| format!("{when} runs {:?}.", it.program.run)))
+        };
+        let hooks = [say("First, setup", &self.plan.setup), say("Last, teardown", &self.plan.teardown)].concat();
+        [plan::caveats(self.plan, &self.total), hooks, nightly::describe(self.plan)].concat()
     }
 
     fn text(&self, out: &mut impl Write) -> io::Result<()> {
@@ -100,7 +108,8 @@ impl<'a> Schedule<'a> {
         let mut clock = 0.0;
         for (index, step) in self.steps.iter().enumerate() {
             let seconds = self.estimator.step(step, &Room::NOMINAL).seconds;
-            let run = self.json_step(step).and_then(|step| step.run).map(|run| format!("  {run:?}"));
+            let on = |host: Option<&str>| host.map(|host| format!(" on {host}")).unwrap_or_default();
+            let run = self.json_step(step).and_then(|step| Some(format!("  {:?}{}", step.run?, on(step.host))));
             let name = printable(&step.id) + &run.unwrap_or_default();
             table.row([
                 (index + 1).to_string(),
@@ -131,7 +140,9 @@ impl<'a> Schedule<'a> {
             backend: entry.settings.backend,
             device: entry.settings.devices.get(step.cell.device),
             cpu: step.cell.cpu,
-            run: point.work.program().filter(|_| step.kind == StepKind::Probe).map(|program| &program.run[..]),
+            run: point.work.program().filter(|_| step.kind.measures()).map(|program| &program.run[..]),
+            host: point.work.service().and_then(|service| service.host.as_deref()),
+            with: point.with.iter().map(|service| service.id.as_str()).collect(),
             estimated_seconds: self.estimator.step(step, &Room::NOMINAL).seconds,
             timeout_s: self.estimator.timeout_s(step, &Room::NOMINAL),
         })

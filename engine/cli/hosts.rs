@@ -2,9 +2,10 @@
 
 use camino::Utf8PathBuf;
 
-use super::exit::{Exit, OrExit, Outcome};
+use super::exit::{Exit, Failure, OrExit, Outcome};
 use super::nightly::Nightly;
 use super::output;
+use crate::base::model::{Plan, Work};
 use crate::base::units::{counted, printable};
 use crate::report::Table;
 use crate::results::record::{self, Host, HostStatus};
@@ -21,8 +22,8 @@ pub struct HostArgs {
     /// Run on each of these hosts, side by side, with your OpenSSH config and keys
     #[arg(long, value_name = "HOST,HOST…", value_delimiter = ',', conflicts_with_all = ["slurm", "inject"])]
     ssh: Option<Vec<String>>,
-    /// Use this file in the place of ~/.ssh/config
-    #[arg(long, value_name = "FILE", requires = "ssh", conflicts_with = "slurm")]
+    /// Use this file in the place of ~/.ssh/config, for --ssh or for the host of a service
+    #[arg(long, value_name = "FILE", conflicts_with = "slurm")]
     ssh_config: Option<Utf8PathBuf>,
     /// Submit a Slurm job for each node. --out must be on a file system that they share
     #[arg(long, conflicts_with = "inject")]
@@ -39,6 +40,20 @@ pub struct HostArgs {
 }
 
 impl HostArgs {
+    /// In a run on this machine, gives `--ssh-config` to the services that run on other hosts.
+    pub fn configure_services(&self, plan: &mut Plan) -> Result<(), Failure> {
+        let Some(config) = self.ssh_config.as_ref().filter(|_| self.ssh.is_none()) else { return Ok(()) };
+        let (config, mut is_used) = (camino::absolute_utf8(config).or_exit(Exit::Usage)?, false);
+        for point in plan.entries.iter_mut().flat_map(|entry| &mut entry.points) {
+            if let Work::Service(service) = &mut point.work
+                && service.host.is_some()
+            {
+                (service.ssh_config, is_used) = (Some(config.clone()), true);
+            }
+        }
+        if is_used { Ok(()) } else { Err(Exit::Usage.because("--ssh-config needs --ssh, or a service with a host")) }
+    }
+
     /// `None` for a run on this machine.
     pub fn target(self) -> Option<Target> {
         let Self { ssh, ssh_config, slurm, nodelist, partition, sbatch_arg } = self;

@@ -53,7 +53,11 @@ pub fn run(args: Args) -> Outcome {
     draft.save(file).or_exit(Exit::Usage)?;
     let plan = &draft.plan;
     let limits = plan.entries.iter().map(|entry| entry.expect.len()).sum::<usize>();
-    output::progress(format_args!("{} and {}", counted(plan.entries.len(), "entry"), counted(limits, "expectation")));
+    output::progress(format_args!(
+        "{} and {}",
+        counted(plan.probes().count(), "entry"),
+        counted(limits, "expectation")
+    ));
     output::line(file);
     Ok(Exit::Ok)
 }

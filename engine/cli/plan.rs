@@ -32,7 +32,8 @@ pub fn run(args: Args) -> Outcome {
     if args.watch {
         return watch::plan(&args.plan, &args.new_run);
     }
-    let plan = args.plan.load()?;
+    let mut plan = args.plan.load()?;
+    args.hosts.configure_services(&mut plan)?;
     if args.dry_run {
         return dry_run::print(&plan, args.format.unwrap_or_default());
     }

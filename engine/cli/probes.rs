@@ -77,6 +77,8 @@ fn kind(of: &Kind) -> String {
         Kind::Size => "a size, or a percentage of free memory".into(),
         Kind::DeviceSets => "sets of devices, each such as 0,1".into(),
         Kind::Text => "text".into(),
+        Kind::Any => "a number or text".into(),
+        Kind::Url => "a URL".into(),
         Kind::Path => "a path".into(),
         Kind::Choice(choices) => choices.join(" | "),
         Kind::List(item) => format!("a list, each {}", kind(item)),

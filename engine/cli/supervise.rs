@@ -2,7 +2,7 @@
 
 use camino::Utf8PathBuf;
 
-use super::display::Display;
+use super::display::{Display, printable_lines};
 use super::exit::{Exit, Failure, OrExit, Outcome};
 use super::nightly::Nightly;
 use super::{hosts, output};
@@ -151,7 +151,7 @@ impl SuperviseArgs {
 
 /// The message and exit code for work that the runner did not start.
 pub fn refusal(error: Error) -> Failure {
-    exit_for(&error).because(units::printable(&error.to_string()))
+    exit_for(&error).because(printable_lines(&error.to_string()))
 }
 
 pub fn exit_for(error: &Error) -> Exit {

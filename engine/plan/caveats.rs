@@ -1,5 +1,6 @@
 //! What a plan's estimate cannot know, as sentences for `plan --dry-run`.
 
+use crate::base::lists::unique;
 use crate::base::model::{Amount, LoadKind, Needs, Plan, Room};
 use crate::base::units::{format_bytes, format_seconds};
 
@@ -8,7 +9,13 @@ pub fn caveats(plan: &Plan, total: &Needs) -> Vec<String> {
     let loads = plan.conditions.values().flat_map(|condition| &condition.loads);
     let fullest = loads.filter_map(|load| fill_percent(&load.kind)).reduce(f64::max);
     let late = plan.policy.deadline_s.filter(|deadline| *deadline < total.seconds);
-    let untimed = plan.entries.iter().find(|entry| !entry.spec.time_is_known);
+    let untimed = plan.entries.iter().filter(|entry| !entry.spec.time_is_known).map(|entry| {
+        let (name, nominal_s) = (&entry.spec.name, (entry.spec.needs)(&entry.spec.defaults(), &Room::NOMINAL).seconds);
+        let article = if name.starts_with(['a', 'e', 'i', 'o', 'u']) { "An" } else { "A" };
+        let time = if entry.is_service() { "time to become ready" } else { "time" };
+        format!("{article} {name}'s {time} is unknown, and is counted as {}.", format_seconds(nominal_s))
+    });
+    let untimed = unique(untimed).join(" ");
     let sized = plan.entries.iter().any(|entry| entry.spec.opens_device);
     let notes = [
         sized.then(|| {
@@ -18,13 +25,7 @@ pub fn caveats(plan: &Plan, total: &Needs) -> Vec<String> {
             )
         }),
         fullest.map(|percent| format!("Beside that, a mem load fills the host until {percent}% is in use.")),
-        untimed.map(|entry| {
-            format!(
-                "A {}'s time is unknown, and is counted as {}.",
-                entry.spec.name,
-                format_seconds((entry.spec.needs)(&entry.spec.defaults(), &Room::NOMINAL).seconds)
-            )
-        }),
+        (!untimed.is_empty()).then_some(untimed),
         late.map(|deadline| {
             format!(
                 "The estimate is past the deadline of {}: the rest would be left for `resume`.",
@@ -43,6 +44,7 @@ fn fill_percent(kind: &LoadKind) -> Option<f64> {
         | LoadKind::Cpu { .. }
         | LoadKind::Io { .. }
         | LoadKind::Gpu { .. }
-        | LoadKind::Command { .. } => None,
+        | LoadKind::Command { .. }
+        | LoadKind::Endpoint { .. } => None,
     }
 }

@@ -41,6 +41,7 @@ pub enum Code {
     UnknownMetric,
     UnknownCondition,
     UnknownEntry,
+    UnknownService,
     UnknownVariable,
     Missing,
     Duplicate,

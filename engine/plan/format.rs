@@ -1,6 +1,6 @@
 //! Resolved values as a plan would spell them. Nothing is rounded: each reads back as the same value.
 
-use crate::base::model::{Amount, Bound, Entry, Kind, Load, LoadKind, LoadName, Value};
+use crate::base::model::{Amount, Bound, Entry, Kind, Load, LoadKind, LoadName, ParamSpec, ProbeSpec, Value};
 use crate::base::units::{exact_bytes, parse_seconds};
 
 pub(super) fn seconds(seconds: &f64) -> String {
@@ -65,6 +65,10 @@ pub(super) fn load(Load { kind, cpus }: &Load) -> Vec<(&'static str, String)> {
             vec![("duty", duty_pct.to_string()), ("size", exact_bytes(*size_bytes)), ("work", work.to_string())]
         }
         LoadKind::Command { .. } => Vec::new(),
+        LoadKind::Endpoint { params } => {
+            let given = |param: &ParamSpec| Some((param.name, value(Some(param.kind), params.0.get(param.name)?)));
+            ProbeSpec::endpoint_client().params.iter().filter_map(given).collect()
+        }
     };
     let cpus = (!cpus.is_empty()).then(|| ("cpus", cpus.iter().map(usize::to_string).collect::<Vec<_>>().join(",")));
     [("kind", LoadName::from(kind).to_string())].into_iter().chain(keys).chain(cpus).collect()

@@ -2,7 +2,7 @@
 
 use strum::VariantNames;
 
-use crate::base::model::{Better, GpuWork, LoadName, OnFailure, OutputStream, StepOrder, WhenBusy};
+use crate::base::model::{Better, GpuWork, LoadName, OnFailure, OutputStream, Pick, StepOrder, Tool, WhenBusy};
 
 pub(super) struct Key {
     pub name: &'static str,
@@ -56,6 +56,9 @@ pub(super) const FILE: Table = table(&[], &[], &[&[
     key("board", One, "Text that the device's name must contain"),
     key("defaults", Shape::Table(&table(&[], &[], &[SETTINGS, POLICY])), "Settings for every entry, and for the whole plan"),
     key("condition", Tables(&CONDITION), "A named set of loads to measure under"),
+    key("service", Tables(&SERVICE), "A server that runs for as long as the entries that name it do"),
+    key("setup", Tables(&HOOK), "A program to run first, before the GPU and the memory are checked"),
+    key("teardown", Tables(&HOOK), "A program to run last, also after a failure or a signal"),
     key("probe", Tables(&table(&["name"], &["name"], &[PROBE, ENTRY, SETTINGS, COMMAND])), "An entry: one probe, and how to run it"),
     key("amend", Tables(&table(&["id"], &["id"], &[AMEND, ENTRY, SETTINGS, COMMAND])), "Adds to or overrides an included entry"),
     key("report", Tables(&REPORT), "A further report, written inside the run directory"),
@@ -69,10 +72,30 @@ const GATE: Table = table(&["enabled"], &[], &[&[
     key("threshold", One, "The least worsening that is a regression; \"2%\" by default"),
 ]]);
 
-const NOTIFY: Table = table(&[], &[], &[&[
+const PROGRAM: &[Key] = &[
     key("run", List, "The program and its arguments; no shell sees them"),
     key("env", Map { lists: false }, "Further environment variables"),
     key("dir", One, "Where it runs; by default the plan's folder"),
+];
+
+const NOTIFY: Table = table(&[], &[], &[PROGRAM]);
+
+const HOOK: Table = table(&[], &[], &[PROGRAM, &[key("timeout", One, "Its time limit; \"10m\" by default")]]);
+
+const SERVICE: Table = table(&["name"], &["name"], &[&[key("name", One, "What `with` calls it")], PROGRAM, &[
+    key("ready", Shape::Table(&READY), "What shows that it is ready: one of http, tcp and log"),
+    key("needs-memory", One, "The host memory that it takes, such as \"70GiB\""),
+    key("host", One, "Runs it on this machine, over OpenSSH; empty means here"),
+    key("sweep", Map { lists: true }, "Keys, each with the values to start it with; its entries run at each"),
+    key("track", List, "Files or folders whose identity the run records, such as a model"),
+    key("expect", Tables(&EXPECT), "A limit on `ready`, its time to become ready"),
+]]);
+
+const READY: Table = table(&[], &[], &[&[
+    key("http", One, "A URL that answers with a status from 200 to 299"),
+    key("tcp", One, "A HOST:PORT that accepts a connection"),
+    key("log", One, "A regular expression that its output matches"),
+    key("within", One, "How long it may take; \"10m\" by default"),
 ]]);
 
 const KEEP: Table = table(&[], &[], &[&[
@@ -131,6 +154,16 @@ const LOAD: Table = table(&["kind"], &["kind"], &[&[
     key("run", List, "command: the program and its arguments"),
     key("env", Map { lists: false }, "command: further environment variables"),
     key("dir", One, "command: the folder that it starts in; by default this file's"),
+    key("url", One, "endpoint: the server's base URL, such as \"http://127.0.0.1:8080/v1\""),
+    key("model", One, "endpoint: the model's name; by default the one that the server lists"),
+    key("prompt-tokens", One, "endpoint: the length of each prompt; 512 by default"),
+    key("output-tokens", One, "endpoint: the length of each answer; 128 by default"),
+    key("concurrency", One, "endpoint: how many requests are in flight at once; 1 by default"),
+    key("api", Choice(&["chat", "completions"]), "endpoint: which API it calls; chat by default"),
+    key("ignore-eos", Flag, "endpoint: false for a server that refuses this field"),
+    key("request-timeout", One, "endpoint: the time limit of one request; \"10m\" by default"),
+    key("key-file", One, "endpoint: a file that holds the API key"),
+    key("key-env", One, "endpoint: the name of an environment variable that holds the API key"),
 ]]);
 
 const PROBE: &[Key] = &[
@@ -145,7 +178,9 @@ const ENTRY: &[Key] = &[
     key("params", Map { lists: true }, "The probe's parameters"),
     key("sweep", Map { lists: true }, "Keys, each with the values to measure at; several multiply"),
     key("under", List, "The conditions to measure under; idle by default"),
+    key("with", List, "The services that run beside it"),
     key("after", List, "Entries that must end first, without failing"),
+    key("track", List, "Files or folders whose identity the run records, such as a model"),
     key("drop-caches", Flag, "Empty the page cache before each measurement"),
     key("declared", Tables(&DECLARED), "The figure that a measurement is set against"),
     key("expect", Tables(&EXPECT), "A limit that each selected median must hold"),
@@ -168,6 +203,7 @@ pub(super) const EXPECT: Table = Table { open: true, ..table(&["metric"], &["met
 
 pub(super) const COMMAND: &[Key] = &[
     key("run", List, "command: the program and its arguments; no shell sees them"),
+    key("read", Choice(Tool::VARIANTS), "command: the known tool whose output this is, which gives its metrics"),
     key("metric", Tables(&METRIC), "command: a number to read from its output"),
     key("env", Map { lists: false }, "command: further environment variables"),
     key("dir", One, "command: the folder that it starts in; by default this file's"),
@@ -175,9 +211,11 @@ pub(super) const COMMAND: &[Key] = &[
     key("verify", Tables(&VERIFY), "command: a pattern that its output must match"),
 ];
 
-const METRIC: Table = table(&["name"], &["name", "pattern"], &[&[
+const METRIC: Table = table(&["name"], &["name"], &[&[
     key("name", One, "What reports and `expect` call it"),
-    key("pattern", One, "A regular expression; the first group of its last match is the number"),
+    key("pattern", One, "A regular expression. Its first group is the number, or the one named value; other named ones are then case keys"),
+    key("json", One, "A JSON Pointer to the number, such as \"/jobs/0/read/iops\""),
+    key("pick", Choice(Pick::VARIANTS), "Which of several values counts; by default the last, with a warning if they differ"),
     key("unit", One, "The number's unit, such as \"tok/s\""),
     key("better", Choice(Better::VARIANTS), "Which way is good; by default lower for a duration, and otherwise higher"),
     key("stream", Choice(OutputStream::VARIANTS), "Where to look; stdout by default"),
@@ -195,5 +233,5 @@ const REPORT: Table = table(&["file"], &["file", "template"], &[&[
 
 /// Whether an empty TOML list under this name is the same as leaving the key out.
 pub(super) fn may_be_empty(name: &str) -> bool {
-    ["include", "condition", "probe", "amend", "report", "load", "after", "declared", "expect", "metric", "verify"].contains(&name)
+    ["include", "condition", "probe", "amend", "report", "load", "after", "declared", "expect", "metric", "verify", "track", "service", "with", "setup", "teardown"].contains(&name)
 }

@@ -2,19 +2,27 @@
 //!
 //! Each cell is a chain of steps. An entry's cells follow one another, and its first follows the last of each entry
 //! that it is `after`, so the edges grow no faster than the steps. The plan's `order` chooses among the steps that
-//! are ready.
+//! are ready. Cells that run with the same services are kept together, so that a service starts as seldom as it can.
 
 use std::cmp::Reverse;
 use std::collections::hash_map::Entry as Slot;
-use std::collections::{BTreeMap, BinaryHeap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, HashSet, VecDeque};
 
 use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::graph::{DiGraph, NodeIndex};
 
+use super::service_steps::ServiceSets;
 use crate::base::model::{Cell, Condition, Entry, Plan, Step, StepKind, StepOrder};
 
 /// The lowest runs first.
 type Rank = [u64; 4];
+
+struct Node {
+    /// Its set of services; see [`ServiceSets`].
+    set: usize,
+    rank: Rank,
+    step: Step,
+}
 
 fn chain(entry: &Entry, condition: Option<&Condition>) -> impl Iterator<Item = StepKind> {
     let loaded = condition.is_some_and(|condition| !condition.loads.is_empty());
@@ -85,11 +93,11 @@ fn shuffle_key(seed: u64, id: &str) -> u64 {
     hash ^ (hash >> 31)
 }
 
-fn graph(plan: &Plan) -> DiGraph<(Rank, Step), ()> {
+fn graph(plan: &Plan, sets: &ServiceSets) -> DiGraph<Node, ()> {
     let mut graph = DiGraph::new();
     let mut ends = HashMap::new();
     let mut written = 0;
-    for entry in &plan.entries {
+    for entry in plan.probes() {
         let rank = |cell: Cell| {
             let id = cell_id(entry, &cell);
             written += 1;
@@ -98,15 +106,16 @@ fn graph(plan: &Plan) -> DiGraph<(Rank, Step), ()> {
                 StepOrder::Interleaved => (cell.repeat, 0),
                 StepOrder::Shuffled => (cell.repeat, shuffle_key(plan.policy.seed.unwrap_or(0), &id)),
             };
-            ([cell.device as u64, round.into(), draw, written], id, cell)
+            (sets.index_of(&entry.points[cell.point]), [cell.device as u64, round.into(), draw, written], id, cell)
         };
         let mut ranked: Vec<_> = cells(entry).into_iter().map(rank).collect();
-        ranked.sort_unstable_by_key(|(rank, ..)| *rank);
+        ranked.sort_unstable_by_key(|(set, rank, ..)| (*set, *rank));
         let mut span: Option<(NodeIndex, NodeIndex)> = None;
-        for (rank, id, cell) in ranked {
+        for (set, rank, id, cell) in ranked {
             for kind in chain(entry, plan.conditions.get(&cell.condition)) {
                 let id = if kind == StepKind::Probe { id.clone() } else { format!("{id}/{kind}") };
-                let node = graph.add_node((rank, Step { id, kind, after: Vec::new(), cell: cell.clone() }));
+                let step = Step { id, kind, after: Vec::new(), cell: cell.clone() };
+                let node = graph.add_node(Node { set, rank, step });
                 if let Some((_, previous)) = span {
                     graph.add_edge(previous, node, ());
                 }
@@ -115,7 +124,7 @@ fn graph(plan: &Plan) -> DiGraph<(Rank, Step), ()> {
         }
         ends.extend(span.map(|span| (entry.id.as_str(), span)));
     }
-    for entry in &plan.entries {
+    for entry in plan.probes() {
         for earlier in entry.after.iter().rev() {
             if let Some(((_, last), (first, _))) = ends.get(earlier.as_str()).zip(ends.get(entry.id.as_str())) {
                 graph.add_edge(*last, *first, ());
@@ -125,27 +134,73 @@ fn graph(plan: &Plan) -> DiGraph<(Rank, Step), ()> {
     graph
 }
 
+/// The steps that are ready, by their set of services.
+struct ReadySteps {
+    by_set: Vec<BinaryHeap<Reverse<(Rank, NodeIndex)>>>,
+    /// For each set, how many edges lead to it from steps of other sets that are still to come.
+    waits_for: Vec<usize>,
+    /// The sets that have a ready step. Those that can run to their end without a restart come first.
+    candidates: BTreeSet<(bool, usize)>,
+    current: usize,
+}
+
+impl ReadySteps {
+    fn update(&mut self, set: usize) {
+        self.candidates.remove(&(true, set));
+        self.candidates.remove(&(false, set));
+        if !self.by_set[set].is_empty() {
+            self.candidates.insert((self.waits_for[set] > 0, set));
+        }
+    }
+
+    fn push(&mut self, index: NodeIndex, node: &Node) {
+        self.by_set[node.set].push(Reverse((node.rank, index)));
+        self.update(node.set);
+    }
+
+    /// Stays with the services that are running for as long as they have work.
+    fn pop(&mut self, is_first: bool) -> Option<NodeIndex> {
+        if is_first || self.by_set[self.current].is_empty() {
+            self.current = self.candidates.first()?.1;
+        }
+        let Reverse((_, index)) = self.by_set[self.current].pop()?;
+        self.update(self.current);
+        Some(index)
+    }
+}
+
 /// Every step in running order. The steps of a cell are adjacent.
 pub fn schedule(plan: &Plan) -> Vec<Step> {
-    let mut graph = graph(plan);
+    let sets = ServiceSets::of(plan);
+    let mut graph = graph(plan, &sets);
     let mut waiting: Vec<_> =
         graph.node_indices().map(|node| graph.neighbors_directed(node, Incoming).count()).collect();
-    let free = graph.node_indices().filter(|node| waiting[node.index()] == 0);
-    let mut ready: BinaryHeap<_> = free.map(|node| Reverse((graph[node].0, node))).collect();
+    let mut waits_for = vec![0; sets.len()];
+    for edge in graph.raw_edges().iter().filter(|edge| graph[edge.source()].set != graph[edge.target()].set) {
+        waits_for[graph[edge.target()].set] += 1;
+    }
+    let by_set = vec![BinaryHeap::new(); sets.len()];
+    let mut ready = ReadySteps { by_set, waits_for, candidates: BTreeSet::new(), current: 0 };
+    graph.node_indices().filter(|node| waiting[node.index()] == 0).for_each(|node| ready.push(node, &graph[node]));
     let mut order = Vec::with_capacity(graph.node_count());
-    while let Some(Reverse((_, node))) = ready.pop() {
-        graph[node].1.after =
-            graph.neighbors_directed(node, Incoming).map(|before| graph[before].1.id.clone()).collect();
+    while let Some(node) = ready.pop(order.is_empty()) {
+        graph[node].step.after =
+            graph.neighbors_directed(node, Incoming).map(|before| graph[before].step.id.clone()).collect();
         order.push(node);
         for next in graph.neighbors_directed(node, Outgoing) {
+            if graph[next].set != graph[node].set {
+                ready.waits_for[graph[next].set] -= 1;
+                ready.update(graph[next].set);
+            }
             waiting[next.index()] -= 1;
             if waiting[next.index()] == 0 {
-                ready.push(Reverse((graph[next].0, next)));
+                ready.push(next, &graph[next]);
             }
         }
     }
-    let mut steps: Vec<_> = graph.into_nodes_edges().0.into_iter().map(|node| Some(node.weight.1)).collect();
-    order.into_iter().filter_map(|node| steps[node.index()].take()).collect()
+    let mut nodes: Vec<_> = graph.into_nodes_edges().0.into_iter().map(|node| Some(node.weight)).collect();
+    let in_order = order.into_iter().filter_map(|node| nodes[node.index()].take());
+    sets.add_service_steps(in_order.map(|node| (node.set, node.step)))
 }
 
 /// One shortest cycle from each strongly connected group of entries, where `after[n]` lists those that entry `n` waits for.

@@ -19,6 +19,7 @@ mod kdl;
 mod pasted;
 mod resolve;
 mod schema;
+mod service_steps;
 mod shape;
 mod single;
 mod source;

@@ -46,7 +46,9 @@ pub fn single(request: &Single, registry: &Registry) -> Result<Plan, Diagnostics
             return Err(problems.locate(&[]));
         }
         Some((_, WorkKind::Command)) => entry.fields.push(Node::literal("run", &request.params)),
-        Some((spec, WorkKind::BuiltIn)) => entry.fields.push(params(spec, &request.params, &mut problems)),
+        Some((spec, WorkKind::BuiltIn | WorkKind::Service)) => {
+            entry.fields.push(params(spec, &request.params, &mut problems))
+        }
         None => {}
     }
     let file = Node { fields: vec![entry], ..Node::new("", At::NOWHERE, Vec::new()) };

@@ -1,6 +1,6 @@
 //! A comparison as a page: what moved first, then why it may have, then the rest.
 
-use super::document::{Document, arrow, signed};
+use super::document::{Document, arrow, changed, signed};
 use super::escape::shortened;
 use super::table::Table;
 use crate::base::lists::{grouped, some_of};
@@ -172,17 +172,19 @@ pub fn comparison(comparison: &Comparison) -> Document {
     }
     page.list(comparison.warnings.iter().map(|warning| format!("Warning: {warning}")));
 
-    let line = |OnHosts { difference, hosts }: &OnHosts| match hosts.is_empty() {
-        true => arrow(difference),
-        false => format!("{} (on {})", arrow(difference), some_of(hosts, ", ")),
-    };
-    for (what, changes) in [("environment", &comparison.environment), ("plan", &comparison.plan)] {
-        if !changes.is_empty() {
-            page.heading(format!("Changed in the {what}"));
-            page.list(changes.iter().map(line));
-        }
+    let sections = [
+        ("programs", &comparison.programs, changed as fn(&Difference) -> String),
+        ("environment", &comparison.environment, arrow),
+        ("plan", &comparison.plan, arrow),
+    ];
+    for (what, changes, worded) in sections.iter().filter(|(_, changes, _)| !changes.is_empty()) {
+        page.heading(format!("Changed in the {what}"));
+        page.list(changes.iter().map(|OnHosts { difference, hosts }| match hosts.is_empty() {
+            true => worded(difference),
+            false => format!("{} (on {})", worded(difference), some_of(hosts, ", ")),
+        }));
     }
-    if comparison.environment.is_empty() && comparison.plan.is_empty() {
+    if sections.iter().all(|(_, changes, _)| changes.is_empty()) {
         page.paragraph("No change is on record in the environment or the plan.");
     }
     page

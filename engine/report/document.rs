@@ -36,6 +36,11 @@ pub fn arrow(Difference { what, old, new }: &Difference) -> String {
     format!("{what}: {} → {}", old.as_deref().unwrap_or("none"), new.as_deref().unwrap_or("none"))
 }
 
+/// `llama.cpp changed from build 9100 to build 9222`.
+pub fn changed(Difference { what, old, new }: &Difference) -> String {
+    format!("{what} changed from {} to {}", old.as_deref().unwrap_or("none"), new.as_deref().unwrap_or("none"))
+}
+
 impl Document {
     pub(super) fn new(title: impl Into<String>, word: impl Into<String>, detail: String) -> Self {
         Self { title: title.into(), verdict: (word.into(), detail), blocks: Vec::new() }

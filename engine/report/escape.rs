@@ -40,6 +40,13 @@ pub fn markdown(text: &str) -> String {
     escaped
 }
 
+/// A Markdown code block, indented to stand in a list item. Its fence is longer than any run of backticks in `text`.
+pub fn code_block(text: &str) -> String {
+    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+    let lines: String = text.lines().map(|line| format!("  {}\n", plain(line))).collect();
+    format!("  {fence}\n{lines}  {fence}")
+}
+
 /// For HTML, XML and SVG, between tags or in a quoted attribute.
 pub fn xml(text: &str) -> String {
     let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];

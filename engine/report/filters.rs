@@ -9,7 +9,8 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
 use super::context::{Shown, list, run_label};
 use super::plot::{self, Figure, Plots};
 use super::table::Table;
-use super::{grid, headline, html};
+use super::{escape, grid, headline, html};
+use crate::base::model::split_output;
 use crate::base::units;
 use crate::probes;
 use crate::results::analysis::Run;
@@ -150,6 +151,21 @@ fn block(state: &State, markdown: String) -> Value {
     })
 }
 
+/// A finding's message, with the program's output that it quotes as a code block under it.
+fn with_output(state: &State, message: &str) -> Value {
+    let (sentence, output) = split_output(message);
+    match state.auto_escape() {
+        _ if output.is_empty() => sentence.into(),
+        AutoEscape::Html => {
+            Value::from_safe_string(escape::xml(sentence) + &html::fragment(&escape::code_block(output), &[]))
+        }
+        AutoEscape::Custom(format) if format == "markdown" => {
+            Value::from_safe_string(format!("{}\n\n{}\n", escape::markdown(sentence), escape::code_block(output)))
+        }
+        _ => message.into(),
+    }
+}
+
 fn add_units(env: &mut Environment) {
     env.add_filter("number", |value: &Value| shown(value, units::format_number));
     env.add_filter("quantity", |value: &Value, unit: &str| shown(value, |it| units::format_quantity(it, unit)));
@@ -200,6 +216,7 @@ pub fn add(env: &mut Environment, runs: &[Arc<Run>], plots: &Arc<Mutex<Plots>>) 
     let keys = CaseKeys::of(runs);
     add_tables(env, runs, keys.clone());
     env.add_filter("join", join);
+    env.add_filter("with_output", with_output);
     let placer = || {
         let plots = plots.clone();
         move |state: &State, figures: Vec<Figure>| {

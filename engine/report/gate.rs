@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::comparison::{self, plan_changes};
-use super::document::arrow;
+use super::document::{arrow, changed};
 use crate::base::lists::grouped;
 use crate::base::model::Gate;
 use crate::base::stats::change::Call;
@@ -49,7 +49,9 @@ pub(super) fn judge(dir: &Utf8Path, gate: Gate, summary: &Summary) -> Result<(),
         },
         worse: worse.collect(),
         suspect: comparison.comparisons.iter().filter(|it| it.is_suspect).map(|it| it.subject.title.clone()).collect(),
-        changes: comparison.environment.iter().chain(&comparison.plan).map(|it| arrow(&it.difference)).collect(),
+        changes: (comparison.programs.iter().map(|it| changed(&it.difference)))
+            .chain(comparison.environment.iter().chain(&comparison.plan).map(|it| arrow(&it.difference)))
+            .collect(),
         record_bytes: summary.about.record_bytes,
     };
     store::write_json(&dir.join(record::GATE_FILE), &record)

@@ -2,7 +2,7 @@
 
 use super::escape::plain;
 use super::headline;
-use crate::base::model::Severity;
+use crate::base::model::{Severity, split_output};
 use crate::results::record::Summary;
 
 const MAX_FINDINGS: usize = 12;
@@ -26,7 +26,9 @@ pub fn short_form(summary: &Summary) -> String {
             Severity::Warn => "warn",
             Severity::Note => "note",
         };
-        findings += &format!("{word}  {}\n", plain(&finding.message));
+        let (sentence, output) = split_output(&finding.message);
+        findings += &format!("{word}  {}\n", plain(sentence));
+        findings.extend(output.lines().map(|line| format!("      {}\n", plain(line))));
     }
     if summary.findings.len() > MAX_FINDINGS {
         findings += &format!("      and {} more in report.md\n", summary.findings.len() - MAX_FINDINGS);

@@ -3,82 +3,52 @@
 //! Output of up to [`WINDOW_BYTES`] is searched whole. More is searched in windows that overlap, so that a match of
 //! up to [`OVERLAP_BYTES`] is found whole wherever it falls.
 
-use std::io::{self, Read};
-use std::ops::Range;
-use std::os::fd::AsFd;
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use regex::Regex;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::base::model::output_pattern;
-use crate::base::units::printable;
+use super::pattern;
+use super::values::Values;
+use crate::base::model::{Command, Locator, OutputStream, output_pattern};
+use crate::measure::program::{Excerpt, plain_text};
 
 const WINDOW_BYTES: usize = 4 << 20;
 const OVERLAP_BYTES: usize = 64 << 10;
-const LOGGED_BYTES: usize = 64 << 10;
-const TAIL_LINES: usize = 10;
-const TAIL_LINE_CHARS: usize = 200;
-/// Enough to see whether a number goes on beyond its group.
-const BESIDE_CHARS: usize = 24;
 
-/// Colours and cursor movements (CSI), titles and links (OSC), and the short escapes.
-static ESCAPES: LazyLock<Option<Regex>> =
-    LazyLock::new(|| Regex::new(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])").ok());
+/// JSON and a known tool's output are read at the end, and so must be kept whole.
+const WHOLE_BYTES: usize = 16 << 20;
 
-/// The first group of a match, and the text on each side of it that may belong to the same number.
-pub(super) struct Found {
-    pub before: String,
-    pub group: String,
-    pub after: String,
-}
-
-pub(super) struct Search {
-    patterns: Vec<(Regex, Option<Found>)>,
+/// One stream of a program.
+pub(super) struct Capture<'a> {
+    /// The metrics that have a pattern.
+    pub metrics: Vec<(Regex, Values<'a>)>,
+    /// Each `verify` pattern, and whether it has matched.
+    pub oracles: Vec<(Regex, bool)>,
+    pub excerpt: Excerpt,
+    /// `None` if nothing needs it, or once it is too long.
+    whole: Option<String>,
     /// Read, and not yet made text.
     raw: Vec<u8>,
-    text: String,
-    /// Whether `text` begins with what an earlier window has searched.
-    continued: bool,
+    window: String,
+    /// Matches that end before this place in `window` have been counted.
+    searched: usize,
 }
 
-pub(super) struct Captured(Search);
-
-impl Search {
-    pub fn new<'a>(patterns: impl Iterator<Item = &'a str>) -> Result<Self, String> {
-        let patterns = patterns.map(|pattern| Ok((output_pattern(pattern)?, None))).collect::<Result<_, String>>()?;
-        Ok(Self { patterns, raw: Vec::new(), text: String::new(), continued: false })
-    }
-
-    /// Reads to the end of the pipe, or until the program has `ended` and what it wrote is drained: a process that it
-    /// left behind may hold the pipe open for ever.
-    pub fn read(mut self, mut pipe: impl Read + AsFd, ended: &AtomicBool) -> io::Result<Captured> {
-        let mut block = vec![0; 64 << 10];
-        let mut left = u64::MAX;
-        while left > 0 {
-            if left == u64::MAX && ended.load(Ordering::Acquire) {
-                left = rustix::io::ioctl_fionread(&pipe)?;
-                continue;
+impl<'a> Capture<'a> {
+    pub fn new(command: &'a Command, stream: OutputStream) -> Result<Self, String> {
+        let (mut metrics, mut keeps_whole) = (Vec::new(), command.read.is_some());
+        for metric in command.metrics.iter().filter(|metric| metric.stream == stream) {
+            match &metric.locator {
+                Locator::Pattern(pattern) => metrics.push((output_pattern(pattern)?, Values::new(metric))),
+                Locator::Json(_) => keeps_whole = true,
             }
-            match poll(&mut [PollFd::new(&pipe, PollFlags::IN)], Some(&Timespec { tv_sec: 0, tv_nsec: 50_000_000 })) {
-                Ok(0) | Err(rustix::io::Errno::INTR) => continue,
-                polled => polled?,
-            };
-            let count = pipe.read(&mut block)?;
-            self.feed(&block[..count]);
-            left = if count == 0 {
-                0
-            } else if left == u64::MAX {
-                left
-            } else {
-                left.saturating_sub(count as u64)
-            };
         }
-        Ok(self.finish())
+        let oracles = command.verify.iter().filter(|(of, _)| *of == stream);
+        let oracles =
+            oracles.map(|(_, pattern)| Ok((output_pattern(pattern)?, false))).collect::<Result<_, String>>()?;
+        let (excerpt, whole) = (Excerpt::default(), keeps_whole.then(String::new));
+        Ok(Self { metrics, oracles, excerpt, whole, raw: Vec::new(), window: String::new(), searched: 0 })
     }
 
-    fn feed(&mut self, bytes: &[u8]) {
+    pub fn feed(&mut self, bytes: &[u8]) {
         self.raw.extend_from_slice(bytes);
         if self.raw.len() < WINDOW_BYTES {
             return;
@@ -88,121 +58,113 @@ impl Search {
         self.decode(
             self.raw[near..].iter().rposition(|byte| *byte == b'\n').map_or(self.raw.len(), |end| near + end + 1),
         );
-        self.search(self.text.len().saturating_sub(OVERLAP_BYTES));
-        self.continued |= self.text.len() > 3 * OVERLAP_BYTES;
-        self.text.drain(..self.text.floor_char_boundary(self.text.len().saturating_sub(3 * OVERLAP_BYTES)));
+        self.search(self.window.len().saturating_sub(OVERLAP_BYTES));
+        let done = self.window.floor_char_boundary(self.window.len().saturating_sub(3 * OVERLAP_BYTES));
+        self.window.drain(..done);
+        self.searched -= done;
     }
 
-    fn finish(mut self) -> Captured {
+    /// Searches what is left, once the stream has ended.
+    pub fn finish(&mut self) {
         self.decode(self.raw.len());
-        self.search(self.text.len());
-        Captured(self)
+        self.search(self.window.len());
+    }
+
+    /// All of the stream, for a command that reads it as JSON or as a known tool's.
+    pub fn whole(&self) -> Result<&str, String> {
+        let whole = self.whole.as_deref().map(|text| text.trim_start_matches('\u{feff}'));
+        whole.ok_or_else(|| "its output is over the limit of 16 MiB for json= and read: have it print less".into())
     }
 
     fn decode(&mut self, count: usize) {
-        let text = String::from_utf8_lossy(&self.raw[..count]);
-        let plain = ESCAPES.as_ref().map_or(text.as_ref().into(), |escapes| escapes.replace_all(&text, ""));
-        self.text += &plain.replace("\r\n", "\n").replace('\r', "\n");
+        let text = plain_text(&self.raw[..count]);
         self.raw.drain(..count);
+        self.excerpt.push(&text);
+        self.window += &text;
+        self.whole =
+            self.whole.take().filter(|whole| whole.len() + text.len() <= WHOLE_BYTES).map(|whole| whole + &text);
     }
 
-    /// Keeps the last match that ends by `end`. One that ends in the first overlap was seen whole in the window before.
+    /// Counts the matches that end by `end`, and have not been counted.
     fn search(&mut self, end: usize) {
-        let ends = if self.continued { OVERLAP_BYTES } else { 0 }..=end;
-        for (regex, found) in &mut self.patterns {
-            let last = regex.find_iter(&self.text).filter(|found| ends.contains(&found.end())).last();
-            let Some(groups) = last.and_then(|last| regex.captures_at(&self.text, last.start())) else { continue };
-            let group = groups.iter().skip(1).flatten().next().map_or(0..0, |group| group.range());
-            let start = self.text[..group.start].char_indices().rev().nth(BESIDE_CHARS).map_or(0, |(offset, _)| offset);
-            let [field_before, field_after] =
-                has_field_beside(regex.as_str(), &self.text, groups.get_match().range(), &group);
-            let before = if field_before { "" } else { &self.text[start..group.start] };
-            let after = self.text[group.end..].chars().take(if field_after { 0 } else { BESIDE_CHARS }).collect();
-            *found = Some(Found { before: before.into(), group: self.text[group].into(), after });
+        let ends = self.searched..=end;
+        for (regex, values) in &mut self.metrics {
+            for groups in regex.captures_iter(&self.window).filter(|groups| ends.contains(&groups.get_match().end())) {
+                pattern::add_match(values, regex, &self.window, &groups);
+            }
         }
-    }
-}
-
-/// Whether the pattern matched a separate field just before its group, and one just after it, as `(\d+)` has in
-/// `\d+,(\d+),`. The digits beyond such a separator are then not part of the group's number. A wildcard may have matched
-/// anything, and a single space may be a thousands separator, so neither counts.
-fn has_field_beside(pattern: &str, text: &str, whole: Range<usize>, group: &Range<usize>) -> [bool; 2] {
-    const SEPARATORS: [char; 3] = [',', ' ', '_'];
-    if [".*", ".+", ".{"].iter().any(|wildcard| pattern.contains(wildcard)) {
-        return [false; 2];
-    }
-    let [before, after] = [whole.start..group.start, group.end..whole.end].map(|side| text.get(side).unwrap_or(""));
-    let separator = before.chars().next_back().filter(|last| before.len() > 1 && SEPARATORS.contains(last));
-    // Only the separator that began the field can end it: `x ([0-9]+),` must not take 1 from `x 1,234`.
-    [separator.is_some(), after != " " && separator.is_some_and(|separator| after.starts_with(separator))]
-}
-
-impl Captured {
-    pub fn last_match(&self, pattern: &str) -> Option<&Found> {
-        self.0.patterns.iter().find(|(regex, _)| regex.as_str() == pattern)?.1.as_ref()
-    }
-
-    /// The end of the output, for the run's log.
-    pub fn tail(&self) -> &str {
-        let text = self.0.text.trim_end();
-        &text[text.ceil_char_boundary(text.len().saturating_sub(LOGGED_BYTES))..]
-    }
-
-    pub fn last_lines(&self) -> String {
-        let shown = |line: &str| {
-            let start = line.char_indices().rev().nth(TAIL_LINE_CHARS).map_or(0, |(offset, _)| offset);
-            format!("  {}{}", if start > 0 { "…" } else { "" }, printable(&line[start..].replace('\t', " ")))
-        };
-        let mut lines: Vec<_> =
-            self.0.text.lines().rev().filter(|line| !line.trim().is_empty()).take(TAIL_LINES).map(shown).collect();
-        lines.reverse();
-        lines.join("\n")
+        for (regex, matched) in &mut self.oracles {
+            *matched = *matched || regex.find_iter(&self.window).any(|found| ends.contains(&found.end()));
+        }
+        self.searched = self.searched.max(end + 1);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::base::model::{Better, CommandMetric, Pick};
 
-    fn group(pattern: &str, output: &[u8]) -> Option<String> {
-        let mut search = Search::new([pattern].into_iter()).unwrap();
-        output.chunks(4096).for_each(|chunk| search.feed(chunk));
-        search.finish().last_match(pattern).map(|found| found.group.clone())
+    /// Each result as `CASE=VALUE`, and then the kind of each warning.
+    fn read(pattern: &str, unit: &str, pick: Option<Pick>, output: &[u8]) -> Result<String, String> {
+        let (locator, stream, better) = (Locator::Pattern(pattern.into()), OutputStream::Stdout, Better::Higher);
+        let metrics = vec![CommandMetric { name: "m".into(), locator, pick, stream, unit: unit.into(), better }];
+        let command =
+            Command { program: Default::default(), metrics, read: None, verify: Vec::new(), needs_memory_bytes: None };
+        let mut capture = Capture::new(&command, stream)?;
+        output.chunks(4096).for_each(|chunk| capture.feed(chunk));
+        capture.finish();
+        let (results, warnings) = capture.metrics.remove(0).1.finish()?;
+        let results = results
+            .iter()
+            .map(|it| it.case.values().map(|key| format!("{key}=")).collect::<String>() + &it.value.to_string());
+        Ok(results.chain(warnings.into_iter().map(|warning| warning.kind)).collect::<Vec<_>>().join(" "))
     }
 
     #[test]
     fn colours_bad_bytes_and_carriage_returns_do_not_hide_a_number() {
         let output = b"\xff\xfe 1 tok/s\r\x1b]0;title\x07\x1b[1;32m4\x1b[0m2.5\x1b(B\ttok/s\r\n";
-        assert_eq!(group(r"^([0-9.]+)\stok/s$", output).as_deref(), Some("42.5"));
-    }
-
-    fn searched(pattern: &str, output: &str) -> Captured {
-        let mut search = Search::new([pattern].into_iter()).unwrap();
-        search.feed(output.as_bytes());
-        search.finish()
+        assert_eq!(read(r"^([0-9.]+)\stok/s$", "", None, output).unwrap(), "42.5");
     }
 
     #[test]
     fn a_field_that_the_pattern_matched_is_no_part_of_the_number() {
         for (pattern, output, value) in [
-            ("^batch 8 ([-0-9.,e+]+) tok/s", "batch 8 123.4 tok/s", Some(123.4)),
-            ("^8,([0-9]+),", "8,41,3", Some(41.0)),
+            ("^batch 8 ([-0-9.,e+]+) tok/s", "batch 8 123.4 tok/s", Some("123.4")),
+            ("^8,([0-9]+),", "8,41,3", Some("41")),
             ("x ([0-9]+),", "x 1,234", None),
             ("^.*,([0-9.]+) tok/s", "1,234.5 tok/s", None),
             (" ([0-9.]+) tok/s", "1 234.5 tok/s", None),
             (r"rate\D+([0-9]+)", "rate -3", None),
             (r"\w+([0-9]+)", "rate123", None),
         ] {
-            let captured = searched(pattern, output);
-            let Found { before, group, after } = captured.last_match(pattern).unwrap();
-            assert_eq!(super::super::number::read(before, group, after).ok(), value, "{pattern}");
+            assert_eq!(read(pattern, "", None, output.as_bytes()).ok().as_deref(), value, "{pattern}");
         }
     }
 
     #[test]
-    fn the_log_gets_the_end_of_the_output() {
-        let captured = searched("x", &("é".repeat(LOGGED_BYTES) + "the end\n"));
-        assert!(captured.tail().len() == LOGGED_BYTES - 1 && captured.tail().ends_with("éthe end"));
+    fn groups_give_the_value_its_unit_and_its_case() {
+        for (pattern, unit, output, expected) in [
+            (r"size (?P<size>\d+): (?P<value>[0-9.]+)", "", "size 1: 5\nsize 16: 7.5\nsize 1: 5", "1=5 16=7.5"),
+            (r"lat \((?P<unit>\w+)\): (?P<value>[0-9.]+)", "ms", "lat (usec): 250", "0.25"),
+            (r"lat \((?P<unit>\w+)\): (?P<value>[0-9.]+)", "ms", "lat (usec): 12k", "12"),
+            (r"(?P<value>[0-9.]+)(?P<unit>\w+/s)", "MB/s", "12kB/s", "0.012"),
+            (r"BW=(\S+)", "MiB/s", "BW=2048KiB/s", "2"),
+            (r"(?P<rate>\d+) of (?P<all>\d+)", "", "3 of 4", "3 several_groups"),
+            (r"(\d+(\.\d+)?) (ms|s)", "ms", "1.5 s", "1500"),
+            (r"a=(\d+)|b=(\d+)", "", "b=2", "2"),
+            (r"time ([0-9.]+)", "", "time 2 ms", "2 unit_missing"),
+        ] {
+            assert_eq!(read(pattern, unit, None, output.as_bytes()).unwrap(), expected, "{pattern}");
+        }
+    }
+
+    #[test]
+    fn of_several_values_the_last_is_taken_with_a_warning_unless_the_plan_picks() {
+        let picked = |pick| read(r"iops (\S+)", "", pick, b"iops 5\niops 9\niops 2\niops 3").unwrap();
+        assert_eq!(picked(None), "3 values_differ");
+        assert_eq!([Pick::First, Pick::Last, Pick::Min, Pick::Max].map(Some).map(picked), ["5", "3", "2", "9"]);
+        assert!(read(r"iops (\S+)", "", Some(Pick::Max), b"iops nan\niops 3").is_err());
     }
 
     #[test]
@@ -210,7 +172,7 @@ mod tests {
         for edge in [WINDOW_BYTES, WINDOW_BYTES - OVERLAP_BYTES, WINDOW_BYTES - 3 * OVERLAP_BYTES] {
             let mut output = vec![b'.'; WINDOW_BYTES + OVERLAP_BYTES];
             output[edge - 7..edge + 3].copy_from_slice(b"rate123456");
-            assert_eq!(group("rate([0-9]+)", &output).as_deref(), Some("123456"), "{edge}");
+            assert_eq!(read("rate([0-9]+)", "", None, &output).unwrap(), "123456", "{edge}");
         }
     }
 }

@@ -7,10 +7,11 @@ fn leading_digits(text: impl Iterator<Item = char>) -> usize {
     text.take_while(char::is_ascii_digit).count()
 }
 
-/// Reads `group`, which stood between `before` and `after` in the output.
-pub(super) fn read(before: &str, group: &str, after: &str) -> Result<f64, String> {
+/// Reads `group`, which stood between `before` and `after` in the output. A unit at the group's end is returned with
+/// what follows it.
+pub(super) fn read(before: &str, group: &str, after: &str) -> Result<(f64, String), String> {
     // A class such as [0-9.,] also takes the mark that ends a sentence.
-    let number = group.trim().trim_end_matches(['.', ',']);
+    let number = without_unit(group.trim()).trim_end_matches(['.', ',']);
     let start = group.len() - group.trim_start().len();
     let (before, after) =
         (format!("{before}{}", &group[..start]), format!("{}{after}", &group[start + number.len()..]));
@@ -23,7 +24,18 @@ pub(super) fn read(before: &str, group: &str, after: &str) -> Result<f64, String
             "the pattern takes {shown:?}, which may be only part of the number in {line:?}: widen its group, as in ([-0-9.,e+]+)"
         ));
     }
-    Ok(value)
+    Ok((value, after))
+}
+
+/// `text` up to the first letter that follows a digit, other than that of an exponent.
+fn without_unit(text: &str) -> &str {
+    let is_exponent = |rest: &str| {
+        rest.strip_prefix(['e', 'E'])
+            .is_some_and(|rest| leading_digits(rest.trim_start_matches(['+', '-']).chars()) > 0)
+    };
+    let starts_unit = |(at, c): &(usize, char)| (c.is_alphabetic() || *c == '%') && !is_exponent(&text[*at..]);
+    let number = text[..text.char_indices().find(starts_unit).map_or(text.len(), |(at, _)| at)].trim_end();
+    if number.ends_with(|c: char| c.is_ascii_digit()) && !text.starts_with("0x") { number } else { text }
 }
 
 fn begins_earlier(before: &str, number: &str) -> bool {
@@ -100,7 +112,7 @@ mod tests {
     /// The group is the part of `output` in brackets.
     fn read(output: &str) -> Option<f64> {
         let parts: Vec<_> = output.split(['[', ']']).collect();
-        super::read(parts[0], parts[1], parts[2]).ok()
+        super::read(parts[0], parts[1], parts[2]).ok().map(|(value, _)| value)
     }
 
     #[test]

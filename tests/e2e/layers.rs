@@ -43,6 +43,9 @@ fn sources() -> Vec<(String, PathBuf, String)> {
     };
     let all = rust_files(&["engine", "probes"]).into_iter().map(source);
     let only_in_tests = |path: &Path| {
+        if path.iter().any(|folder| folder == "tests") {
+            return true;
+        }
         let siblings = fs::read_to_string(Path::new(ROOT).join(path).with_file_name("mod.rs")).unwrap_or_default();
         siblings.contains(&format!("#[cfg(test)]\nmod {};", path.file_stem().unwrap().display()))
     };

@@ -76,7 +76,7 @@ fn a_fill_to_a_percentage_counts_what_was_in_use() {
 
 #[test]
 fn a_load_that_cannot_start_keeps_its_probe_from_running() {
-    for (program, says) in [("false", "exit status: 1"), ("./missing", "cannot start ./missing")] {
+    for (program, says) in [("false", "exit status: 1"), ("./plan.kdl", "cannot start ./plan.kdl")] {
         let sandbox = under(&format!("load \"command\" {{ run \"{program}\"; }}"), "true");
         sandbox.run("plan plan.kdl").exits(1).says(says);
         assert_eq!((sandbox.statuses(), sandbox.ran()), ("error skipped ok ok".into(), "b".into()));

@@ -18,7 +18,7 @@ fn port(name: &str) -> u16 {
 }
 
 /// An ssh client with keys and a config for all of [`HOSTS`], none of which is up yet.
-fn client_with_plan(body: &str) -> Sandbox {
+pub fn client_with_plan(body: &str) -> Sandbox {
     let client = Sandbox::with_plan("", body);
     for key in ["key", "host-key"] {
         client.tool(&format!("ssh-keygen -q -t ed25519 -N  -f {key}")).exits(0);
@@ -32,7 +32,7 @@ fn client_with_plan(body: &str) -> Sandbox {
 }
 
 /// Its home is the folder of its name, and its `bin` there is in its PATH. It cannot see into the client's `me`.
-fn boot(client: &Sandbox, name: &str) -> Node {
+pub fn boot(client: &Sandbox, name: &str) -> Node {
     client.write(&format!("{name}/.bashrc"), "echo Welcome; printf 'no newline'");
     let (here, port) = (client.path("").display().to_string(), port(name));
     let config = format!(
@@ -48,7 +48,7 @@ fn boot(client: &Sandbox, name: &str) -> Node {
     node
 }
 
-fn boot_with_echolock(client: &Sandbox, name: &str) -> Node {
+pub fn boot_with_echolock(client: &Sandbox, name: &str) -> Node {
     fs::create_dir_all(client.path(name).join(".cargo/bin")).unwrap();
     let _ = std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_echolock"), client.path(name).join(".cargo/bin/echolock"));
     boot(client, name)

@@ -17,7 +17,7 @@ pub struct Finding {
     /// A stable snake_case word for scripts, such as `wrong_answer`.
     pub kind: String,
     pub severity: Severity,
-    /// What happened, the likely cause and the next step.
+    /// What happened, the likely cause and the next step, on one line. Further lines quote a program's output.
     pub message: String,
 }
 
@@ -48,4 +48,9 @@ pub enum Verdict {
     Unverified,
     Wrong,
     Unsupported,
+}
+
+/// Parts a finding's message, or a step's reason, into its sentence and the output that it quotes.
+pub fn split_output(message: &str) -> (&str, &str) {
+    message.split_once('\n').unwrap_or((message, ""))
 }

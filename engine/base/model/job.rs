@@ -6,7 +6,7 @@ use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 use strum::{VariantArray, VariantNames};
 
-use super::{DeviceInfo, Params, Room, Work};
+use super::{Case, DeviceInfo, Params, Room, Work};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Job {
@@ -14,6 +14,8 @@ pub struct Job {
     pub params: Params,
     #[serde(flatten)]
     pub work: Work,
+    /// Files whose identity is recorded once the probe has ended.
+    pub track: Vec<Utf8PathBuf>,
     pub device: DeviceInfo,
     /// The other devices that its sets name, for a probe that uses several at once.
     pub peers: Vec<DeviceInfo>,
@@ -29,6 +31,13 @@ pub struct Job {
     /// False beside a resident GPU process, whose page cache must be left alone.
     pub may_evict: bool,
     pub fault: Option<Fault>,
+}
+
+impl Job {
+    /// The case keys that every result carries.
+    pub fn tags(&self) -> Case {
+        self.cpu.map(|cpu| ("cpu".to_owned(), (cpu as u64).into())).into_iter().collect()
+    }
 }
 
 /// What can be made to go wrong on purpose, to prove that it is noticed.

@@ -20,8 +20,12 @@ pub enum Kind {
     /// Bytes, or a percentage of the memory that is free.
     Size,
     Text,
+    /// A number where that loses nothing, and otherwise text.
+    Any,
     /// Resolved against the file that names it.
     Path,
+    /// With `http://` or `https://`.
+    Url,
     Choice(&'static [&'static str]),
     /// Sets of devices that work at once, such as `0; 0,1`. A step uses them all; without any, every device.
     DeviceSets,
@@ -73,6 +77,8 @@ impl Kind {
                 _ => Err(format!("\"{text}\" must be above 0% and at most 100%")),
             },
             Self::Bytes | Self::Size => positive(units::parse_bytes(text).map_err(|error| error.0)? as f64),
+            Self::Url => super::read_url(text).map(Value::from),
+            Self::Any => Ok(Value::untyped(text)),
             Self::Text | Self::Path => Ok(given.to_string().into()),
             Self::Choice(choices) => {
                 let same = |choice: &&&str| choice.replace('-', "_").eq_ignore_ascii_case(&text.replace('-', "_"));

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
-use super::{Backend, Case, DeviceInfo, DeviceSelector, Needs, Params, ProbeSpec, Program, Room, Work};
+use super::{
+    Backend, Case, DeviceInfo, DeviceSelector, Needs, Params, ProbeSpec, Program, Room, ServicePoint, Work, WorkKind,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -19,7 +21,13 @@ pub struct Plan {
     pub policy: Policy,
     /// Every condition that an entry runs under, the built-in ones too.
     pub conditions: BTreeMap<String, Condition>,
+    /// Each `probe` node, and then each service that one of those names.
     pub entries: Vec<Entry>,
+    /// Run in order before the guard and admission, and after the last step.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub setup: Vec<Hook>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub teardown: Vec<Hook>,
     pub reports: Vec<ReportFile>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gate: Option<Gate>,
@@ -28,6 +36,13 @@ pub struct Plan {
     pub notify: Option<Program>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keep: Option<Keep>,
+}
+
+/// A `setup` or a `teardown`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Hook {
+    pub program: Program,
+    pub timeout_s: f64,
 }
 
 /// Judges each run against the plan's earlier runs in the same folder.
@@ -50,6 +65,15 @@ pub struct Keep {
 }
 
 impl Plan {
+    /// The entries that are not services.
+    pub fn probes(&self) -> impl Iterator<Item = &Entry> + Clone {
+        self.entries.iter().filter(|entry| !entry.is_service())
+    }
+
+    pub fn services(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| entry.is_service())
+    }
+
     /// Whether the device's name contains the plan's `board`, in any letter case.
     pub fn fits(&self, device: &DeviceInfo) -> bool {
         self.board.as_ref().is_none_or(|board| device.name.to_lowercase().contains(&board.to_lowercase()))
@@ -128,7 +152,7 @@ pub enum OnFailure {
     Stop,
 }
 
-/// One `probe` node.
+/// One `probe` node, or one `service`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub id: String,
@@ -147,6 +171,10 @@ pub struct Entry {
 }
 
 impl Entry {
+    pub fn is_service(&self) -> bool {
+        self.spec.work == WorkKind::Service
+    }
+
     /// What one step at this point takes, without the loads beside it.
     pub fn needs(&self, point: &Point, room: &Room) -> Needs {
         let needs = (self.spec.needs)(&point.params, room);
@@ -185,6 +213,12 @@ pub struct Point {
     pub params: Params,
     #[serde(flatten)]
     pub work: Work,
+    /// Files whose identity each step records.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub track: Vec<Utf8PathBuf>,
+    /// The services that run beside it, sorted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub with: Vec<ServicePoint>,
 }
 
 /// The name of the condition with no load, to which loaded results are compared.
@@ -235,6 +269,10 @@ pub enum LoadKind {
     Command {
         program: Program,
     },
+    /// Requests to an OpenAI-compatible server, without a pause. See [`ProbeSpec::endpoint_client`].
+    Endpoint {
+        params: Params,
+    },
 }
 
 impl LoadKind {
@@ -242,14 +280,14 @@ impl LoadKind {
     pub fn program(&self) -> Option<&Program> {
         match self {
             Self::Command { program } => Some(program),
-            Self::Cpu { .. } | Self::Mem { .. } | Self::Io { .. } | Self::Gpu { .. } => None,
+            Self::Cpu { .. } | Self::Mem { .. } | Self::Io { .. } | Self::Gpu { .. } | Self::Endpoint { .. } => None,
         }
     }
 
     pub fn program_mut(&mut self) -> Option<&mut Program> {
         match self {
             Self::Command { program } => Some(program),
-            Self::Cpu { .. } | Self::Mem { .. } | Self::Io { .. } | Self::Gpu { .. } => None,
+            Self::Cpu { .. } | Self::Mem { .. } | Self::Io { .. } | Self::Gpu { .. } | Self::Endpoint { .. } => None,
         }
     }
 }

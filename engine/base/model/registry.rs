@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Plan, ProbeSpec, Work};
+use super::{Plan, ProbeSpec, SERVICE, Work};
 
 #[derive(Debug, Default)]
 pub struct Registry(Vec<Arc<ProbeSpec>>);
@@ -31,14 +31,15 @@ impl Registry {
     /// By a name from a stored run, which may be that of a probe that this version lacks.
     pub fn stored(&self, name: &str) -> Arc<ProbeSpec> {
         let known = self.0.iter().find(|spec| spec.name == name);
-        known.cloned().unwrap_or_else(|| Arc::new(ProbeSpec::named(name)))
+        let unlisted = || Arc::new(if name == SERVICE { ProbeSpec::service() } else { ProbeSpec::named(name) });
+        known.cloned().unwrap_or_else(unlisted)
     }
 
     /// Gives each entry of a plan that was read from JSON its spec, of which only the name is stored.
     pub fn restore(&self, plan: &mut Plan) {
         for entry in &mut plan.entries {
             let work = entry.points.first().map_or(&Work::BuiltIn, |point| &point.work);
-            entry.spec = self.stored(&entry.spec.name).with_metrics(work.metrics());
+            entry.spec = self.stored(&entry.spec.name).for_work(work);
         }
     }
 }

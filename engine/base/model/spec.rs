@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Backend, Case, CaseRole, Kind, MetricSpec, Params, Value, WorkKind};
+use super::{Backend, Case, CaseRole, Kind, MetricSpec, Params, Value, Work, WorkKind};
 use crate::base::units;
 
 /// In JSON it is only its name. [`super::Registry::restore`] brings back the rest.
@@ -19,6 +19,8 @@ pub struct ProbeSpec {
     pub section: Option<&'static str>,
     pub backends: &'static [Backend],
     pub params: Vec<ParamSpec>,
+    /// The parameters that must be given.
+    pub required: &'static [&'static str],
     pub metrics: Vec<MetricSpec>,
     /// The keys that its results may carry in their `case`.
     pub case_keys: Vec<(String, Kind)>,
@@ -29,15 +31,25 @@ pub struct ProbeSpec {
     /// The parts that each need a process of their own, in order. Empty for a probe that runs in one.
     pub parts: fn(&Params, Backend) -> Vec<String>,
     pub work: WorkKind,
+    /// The metrics and case keys that an entry's own work adds.
+    pub defined_by: fn(&Work) -> Defined,
     /// Whether echolock itself works on the step's device. Only then are sizes fitted to the device, and can its
     /// driver or data sheet declare a figure.
     pub opens_device: bool,
+    /// Whether it measures a server. One that already holds the GPU is then its subject, and not a disturbance.
+    pub measures_server: bool,
     /// Whether `needs` can tell how long a step takes. If not, only the step's timeout bounds it.
     pub time_is_known: bool,
     /// Whether a key that is not a parameter may be swept without being used, just to tell results apart.
     pub sweeps_any_key: bool,
     /// What a user should do after a wrong answer.
     pub wrong_answer_advice: &'static str,
+}
+
+#[derive(Debug, Default)]
+pub struct Defined {
+    pub metrics: Vec<MetricSpec>,
+    pub case_keys: Vec<(String, Kind)>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -95,13 +107,16 @@ impl ProbeSpec {
             section: None,
             backends: &[],
             params: Vec::new(),
+            required: &[],
             metrics: Vec::new(),
             case_keys: Vec::new(),
             case_roles: &[],
             needs: |_, _| Needs::default(),
             parts: |_, _| Vec::new(),
             work: WorkKind::BuiltIn,
+            defined_by: |_| Defined::default(),
             opens_device: true,
+            measures_server: false,
             time_is_known: true,
             sweeps_any_key: false,
             wrong_answer_advice: "Faulty memory, an unstable clock or a driver bug can cause this: run it again, and \
@@ -114,11 +129,13 @@ impl ProbeSpec {
         !self.backends.is_empty()
     }
 
-    /// The spec of an entry that defines further metrics.
-    pub fn with_metrics(self: &Arc<Self>, metrics: Vec<MetricSpec>) -> Arc<Self> {
-        let mut spec = self.clone();
+    /// The spec of an entry with this work.
+    pub fn for_work(self: &Arc<Self>, work: &Work) -> Arc<Self> {
+        let (mut spec, Defined { metrics, case_keys }) = (self.clone(), (self.defined_by)(work));
         if !metrics.is_empty() {
-            Arc::make_mut(&mut spec).metrics.extend(metrics);
+            let own = Arc::make_mut(&mut spec);
+            own.metrics.extend(metrics);
+            own.case_keys.extend(case_keys);
         }
         spec
     }

@@ -38,6 +38,16 @@ pub enum StepKind {
     Probe,
     LoadStop,
     Settle,
+    /// Each of these two is a cell by itself, of the service's entry. Its repeat counts the starts of that point.
+    ServiceStart,
+    ServiceStop,
+}
+
+impl StepKind {
+    /// Whether such a step gives results.
+    pub fn measures(self) -> bool {
+        matches!(self, Self::Probe | Self::ServiceStart)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]

@@ -22,6 +22,12 @@ pub enum Value {
 pub type Case = BTreeMap<String, Value>;
 
 impl Value {
+    /// A value for which no spec gives a type: a number where that loses nothing, and otherwise text.
+    pub fn untyped(text: &str) -> Self {
+        let number = text.parse::<f64>().ok().filter(|number| number.is_finite()).map(Self::from);
+        number.filter(|number| number.to_string() == text).unwrap_or_else(|| text.into())
+    }
+
     pub fn as_f64(&self) -> Option<f64> {
         match self {
             Self::Int(number) => Some(*number as f64),

@@ -228,8 +228,7 @@ impl<'a> Harness<'a> {
     }
 
     fn full_case(&self, tags: &Case) -> Case {
-        let pinned = self.job.cpu.map(|cpu| ("cpu".to_owned(), Value::from(cpu as u64)));
-        tags.clone().into_iter().chain(pinned).collect()
+        tags.clone().into_iter().chain(self.job.tags()).collect()
     }
 
     fn measure_of(&self, metric: &str, tags: &Case, value: Option<f64>, proof: Option<Verified>) -> Measure {

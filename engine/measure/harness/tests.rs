@@ -46,6 +46,7 @@ fn events_of(probe: impl FnOnce(&Harness)) -> Vec<Event> {
         probe: "memory".into(),
         params: Params::default(),
         work: Default::default(),
+        track: Vec::new(),
         device,
         peers: Vec::new(),
         seed: 1,

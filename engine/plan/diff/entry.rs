@@ -2,9 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Changes, Effect, paired};
-use crate::base::model::{Command, CommandMetric, Entry, Point, ProbeSpec, Program, Settings, Settle, Value, Work};
-use crate::base::units::exact_bytes;
+use super::{Changes, Effect, REACH, paired};
+use crate::base::model::{
+    Command, CommandMetric, Entry, Locator, Point, ProbeSpec, Program, Service, Settings, Settle, Value, Work,
+};
+use crate::base::units::{counted, exact_bytes};
 use crate::plan::format;
 
 /// Every argument is quoted, so that where one ends is plain.
@@ -27,6 +29,9 @@ fn cells(entry: &Entry) -> Vec<String> {
 }
 
 fn outline(entry: &Entry) -> String {
+    if entry.is_service() {
+        return format!("service, started in {}", counted(entry.points.len(), "way"));
+    }
     let points = if entry.points.len() > 1 { format!(" at {} points", entry.points.len()) } else { String::new() };
     format!("{}{points} under {}, repeats {}", entry.spec.name, list(&entry.under), entry.settings.repeats)
 }
@@ -97,21 +102,48 @@ impl Changes {
     }
 
     fn params(&mut self, old: &Point, new: &Point, spec: &ProbeSpec) {
-        let Point { label: _, swept, params, work: _ } = new;
+        let Point { label: _, swept, params, work: _, track, with } = new;
+        let ids = [&old.with, with].map(|with| with.iter().map(|it| it.id.clone()).collect::<Vec<_>>());
+        self.value("with", &ids[0], &ids[1], |ids| list(ids));
+        self.value("track", &old.track, track, |paths| list(paths));
         for (key, sides) in paired(&old.params.0, &params.0).into_iter().filter(|(key, _)| !swept.contains_key(*key)) {
             let show = |value: &Value| format::value(spec.kind_of(key), value);
             let sides = [sides[0].filter(|_| !old.swept.contains_key(key)), sides[1]];
-            self.marked(&format!("parameter {key}"), sides, show, None);
+            let effect = (spec.measures_server && REACH.contains(&key.as_str())).then_some(Effect::Executes);
+            self.marked(&format!("parameter {key}"), sides, show, effect);
         }
     }
 
     /// `known` holds the programs that the old plan ran at other points, which are not reported as new.
     fn work(&mut self, sides: [&Work; 2], known: &HashSet<String>) {
         let commands = sides.map(|work| match work {
-            Work::BuiltIn => None,
+            Work::BuiltIn | Work::Service(_) => None,
             Work::Command(command) => Some(command),
         });
         self.command(commands, known);
+        self.service(sides.map(Work::service), known);
+    }
+
+    fn service(&mut self, sides: [Option<&Service>; 2], known: &HashSet<String>) {
+        if let Some(Service {
+            name: _,
+            program: own,
+            ready: _,
+            within_s: _,
+            needs_memory_bytes: _,
+            host: _,
+            ssh_config: _,
+        }) = sides[1]
+            && !known.contains(&program(own))
+        {
+            self.marked("command", sides.map(|side| side.map(|it| &it.program)), program, Some(Effect::Executes));
+        }
+        let hosts = sides.map(|side| side?.host.as_ref());
+        self.marked("host", hosts, String::clone, Some(Effect::Executes));
+        self.marked("ready", sides.map(|side| side.map(|it| &it.ready)), ToString::to_string, None);
+        self.marked("ready within", sides.map(|side| side.map(|it| &it.within_s)), format::seconds, None);
+        let memory = sides.map(|side| side?.needs_memory_bytes.as_ref());
+        self.marked("needs-memory", memory, |bytes| exact_bytes(*bytes), None);
     }
 
     fn command(&mut self, sides: [Option<&Command>; 2], known: &HashSet<String>) {
@@ -126,13 +158,21 @@ impl Changes {
         let [old, new] = sides
             .map(|side| side.into_iter().flat_map(|command| &command.metrics).map(|metric| (&metric.name, metric)));
         for (name, sides) in paired(old, new) {
-            let show = |CommandMetric { name: _, pattern, stream, unit, better }: &CommandMetric| {
-                format!("{pattern:?} in {stream}, unit {unit:?}, {better} is better")
+            let show = |CommandMetric { name: _, locator, pick, stream, unit, better }: &CommandMetric| {
+                let place = match locator {
+                    Locator::Pattern(pattern) => format!("{pattern:?}"),
+                    Locator::Json(pointer) => format!("JSON at {pointer:?}"),
+                };
+                let pick = pick.map(|pick| format!("the {pick} of ")).unwrap_or_default();
+                format!("{pick}{place} in {stream}, unit {unit:?}, {better} is better")
             };
             self.marked(&format!("metric {name}"), sides, show, None);
         }
+        self.marked("read", sides.map(|side| side?.read.as_ref()), ToString::to_string, None);
         let parts = sides.map(|side| {
-            side.map(|Command { program: _, metrics: _, verify, needs_memory_bytes }| (verify, needs_memory_bytes))
+            side.map(|Command { program: _, metrics: _, read: _, verify, needs_memory_bytes }| {
+                (verify, needs_memory_bytes)
+            })
         });
         let oracles = parts.map(|side| side.map(|(verify, _)| verify).filter(|verify| !verify.is_empty()));
         let effect = match oracles {

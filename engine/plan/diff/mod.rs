@@ -11,7 +11,7 @@ use std::hash::Hash;
 use serde::Serialize;
 
 use super::{Estimator, format, schedule};
-use crate::base::model::{Condition, Entry, Gate, Load, Plan, Policy, ReportFile, Room};
+use crate::base::model::{Condition, Entry, Gate, Hook, Load, LoadKind, Params, Plan, Policy, ReportFile, Room};
 use crate::base::units::format_seconds;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
@@ -28,7 +28,7 @@ pub enum ChangeKind {
 pub enum Effect {
     /// A result that failed may now pass.
     Loosened,
-    /// The machine will run a program, or a template, that it did not.
+    /// The machine will run a program or a template, or call a server, that it did not.
     Executes,
     /// The number of steps, or their time.
     Cost,
@@ -129,6 +129,8 @@ pub fn diff(old: Option<&Plan>, new: Option<&Plan>) -> Vec<Change> {
     let nothing = Plan {
         conditions: BTreeMap::new(),
         entries: Vec::new(),
+        setup: Vec::new(),
+        teardown: Vec::new(),
         reports: Vec::new(),
         policy: Policy::default(),
         name: either.name.clone(),
@@ -143,12 +145,28 @@ pub fn diff(old: Option<&Plan>, new: Option<&Plan>) -> Vec<Change> {
         changes.marked("plan", [old, new], |plan| plan.name.clone(), None);
     }
     let (old, new) = (old.unwrap_or(&nothing), new.unwrap_or(&nothing));
-    let Plan { name, description, version, board, policy, conditions, entries, reports, gate, notify, keep } = new;
+    let Plan {
+        name,
+        description,
+        version,
+        board,
+        policy,
+        conditions,
+        entries,
+        setup,
+        teardown,
+        reports,
+        gate,
+        notify,
+        keep,
+    } = new;
     changes.value("name", &old.name, name, String::clone);
     changes.optional("description", &old.description, description, String::clone);
     changes.value("version", &old.version, version, u32::to_string);
     changes.optional("board", &old.board, board, String::clone);
     changes.policy(&old.policy, policy);
+    changes.hooks("setup", [&old.setup, setup]);
+    changes.hooks("teardown", [&old.teardown, teardown]);
     changes.gate(old.gate, *gate);
     changes.marked("notify", [old.notify.as_ref(), notify.as_ref()], entry::program, Some(Effect::Executes));
     changes.optional(
@@ -180,6 +198,16 @@ pub fn diff(old: Option<&Plan>, new: Option<&Plan>) -> Vec<Change> {
 }
 
 impl Changes {
+    fn hooks(&mut self, what: &str, sides: [&[Hook]; 2]) {
+        let is_new = |hook: &Hook| sides[0].iter().all(|old| old.program != hook.program);
+        let effect = sides[1].iter().any(is_new).then_some(Effect::Executes);
+        let one = |Hook { program, timeout_s }: &Hook| {
+            format!("{} within {}", entry::program(program), format::seconds(timeout_s))
+        };
+        let show = |hooks: &[Hook]| hooks.iter().map(one).collect::<Vec<_>>().join("; then ");
+        self.marked(what, sides.map(|hooks| (!hooks.is_empty()).then_some(hooks)), show, effect);
+    }
+
     fn gate(&mut self, old: Option<Gate>, new: Option<Gate>) {
         let [before, after] = [old, new].map(|gate| gate.map_or(f64::INFINITY, |gate| gate.threshold_pct));
         let effect = if after > before { Effect::Loosened } else { Effect::Tightened };
@@ -222,7 +250,13 @@ impl Changes {
                 format::seconds(warmup_s)
             ),
         };
-        let effect = (!programs(new).is_subset(&programs(old))).then_some(Effect::Executes);
+        let clients = |side: Option<&Condition>| -> BTreeSet<_> {
+            let client =
+                |load: &Load| if let LoadKind::Endpoint { params } = &load.kind { Some(reach(params)) } else { None };
+            side.into_iter().flat_map(|condition| &condition.loads).filter_map(client).collect()
+        };
+        let is_known = programs(new).is_subset(&programs(old)) && clients(new).is_subset(&clients(old));
+        let effect = (!is_known).then_some(Effect::Executes);
         // Adding or removing `idle` is not reported, as the cells that use it already are.
         if name != crate::base::model::IDLE {
             self.marked(&format!("condition {name}"), [old, new], show, effect);
@@ -273,6 +307,13 @@ impl Changes {
         self.marked("peak device memory", [Some(&old.device_bytes), Some(&new.device_bytes)], bytes, cost);
         self.marked("peak host memory", [Some(&old.host_bytes), Some(&new.host_bytes)], bytes, cost);
     }
+}
+
+/// The parameters that say which server is called, and with which key.
+const REACH: [&str; 3] = ["url", "key_file", "key_env"];
+
+fn reach(params: &Params) -> [Option<String>; 3] {
+    REACH.map(|key| params.text(key).map(str::to_owned))
 }
 
 fn load(load: &Load) -> String {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::command;
 use super::reader::{self, Reader, choice};
-use crate::base::model::{Amount, Condition, GpuWork, IDLE, Load, LoadKind, LoadName};
+use super::{command, points};
+use crate::base::model::{Amount, Condition, GpuWork, IDLE, Load, LoadKind, LoadName, ProbeSpec};
 use crate::base::units::MIB;
 use crate::plan::diagnostic::{At, Code};
 use crate::plan::tree::Node;
@@ -111,6 +111,9 @@ fn load(node: &Node, reader: &mut Reader) -> Option<Load> {
     let percent = reader.one(node, "percent", share);
     let size = reader.one(node, "size", reader::bytes);
     let both = |one, other| node.get(one).is_some() && node.get(other).is_some();
+    let client = ProbeSpec::endpoint_client();
+    let client_keys: Vec<_> = client.params.iter().map(|param| param.name.replace('_', "-")).collect();
+    let client_keys: Vec<_> = client_keys.iter().map(String::as_str).collect();
     let (kind, keys): (_, &[&str]) = match name {
         LoadName::Cpu => (Some(LoadKind::Cpu { percent: percent.unwrap_or(100.0) }), &["percent"]),
         LoadName::Mem if both("percent", "size") || node.get("percent").or(node.get("size")).is_none() => {
@@ -134,11 +137,10 @@ fn load(node: &Node, reader: &mut Reader) -> Option<Load> {
             )
         }
         LoadName::Command => {
-            let env = node.within("env").iter().collect::<Vec<_>>();
-            (
-                command::program(node, &env, node, reader).map(|program| LoadKind::Command { program }),
-                &["run", "env", "dir"],
-            )
+            (command::own_program(node, reader).map(|program| LoadKind::Command { program }), &["run", "env", "dir"])
+        }
+        LoadName::Endpoint => {
+            (Some(LoadKind::Endpoint { params: points::flat_params(&client, node, reader) }), &client_keys)
         }
     };
     for field in node.fields.iter().filter(|field| ![keys, &["kind", "cpus"]].concat().contains(&field.name.as_str())) {

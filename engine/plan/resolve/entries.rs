@@ -8,6 +8,7 @@ use super::conditions::Conditions;
 use super::limits::Scope;
 use super::points::{METRICS, Space};
 use super::reader::{self, Reader};
+use super::services::Services;
 use super::settings;
 use super::work::WorkNodes;
 use crate::base::model::{Entry, IDLE, Kind, ProbeSpec, Registry, Settings};
@@ -38,6 +39,8 @@ fn last<'a>(layers: &[&'a Node], key: &str) -> Option<&'a Node> {
 impl Entries<'_> {
     pub fn resolve(mut self, files: &[Node], registry: &Registry) -> Vec<Entry> {
         let (layered, places) = self.layer(files, registry);
+        let mut services = Services::define(files, |id| places.contains_key(id), self.reader);
+        let with: Vec<_> = layered.iter().map(|it| services.named_by(last(&it.layers, "with"), self.reader)).collect();
         let after: Vec<_> = layered.iter().map(|entry| self.after(entry, &layered, &places)).collect();
         for cycle in graph::cycles(&after) {
             let ids: Vec<_> = cycle.iter().chain(&cycle[..1]).map(|index| layered[*index].id.as_str()).collect();
@@ -45,16 +48,21 @@ impl Entries<'_> {
             self.reader.problems.add(at, Code::Cycle, format!("after forms a cycle: {}; remove one", ids.join(" -> ")));
         }
         let wanted: Vec<_> = layered.iter().map(|entry| self.is_wanted(entry)).collect();
-        let resolve = |((entry, after), _): ((&Layered, &Vec<usize>), _)| {
-            let after = after.iter().filter(|index| wanted[**index]);
+        let resolve = |index: usize| {
+            let after = after[index].iter().filter(|index| wanted[**index]);
             let mut after: Vec<_> = after.map(|index| layered[*index].id.clone()).collect();
             after.sort();
             after.dedup();
-            let resolved = self.entry(entry, after);
+            let resolved = self.entry(&layered[index], after, &mut services, &with[index]);
             self.reader.vars.swept.clear();
             resolved
         };
-        layered.iter().zip(&after).zip(&wanted).filter(|(_, wanted)| **wanted).filter_map(resolve).collect()
+        let mut entries: Vec<_> = (0..layered.len()).filter(|index| wanted[*index]).filter_map(resolve).collect();
+        if self.reader.problems.is_empty() {
+            keep_only(&mut entries, &self.options.only, self.reader);
+        }
+        entries.extend(services.into_entries(&entries, self.conditions, &mut self.patterns, self.reader));
+        entries
     }
 
     fn is_wanted(&mut self, entry: &Layered) -> bool {
@@ -114,9 +122,10 @@ impl Entries<'_> {
         under
     }
 
-    fn entry(&mut self, entry: &Layered, after: Vec<String>) -> Option<Entry> {
+    fn entry(&mut self, entry: &Layered, after: Vec<String>, services: &mut Services, with: &[usize]) -> Option<Entry> {
         let layers = &entry.layers[..];
-        let space = entry.spec.as_ref().map(|spec| Space::of(spec, layers, self.reader));
+        let swept_by = [&services.nodes(with), layers].concat();
+        let space = entry.spec.as_ref().map(|spec| Space::of(spec, &swept_by, self.reader));
         let mut settings = self.defaults.clone();
         let mut drop_caches = false;
         for layer in layers {
@@ -126,20 +135,15 @@ impl Entries<'_> {
         let under = self.under(layers);
         let (spec, space) = entry.spec.as_ref().zip(space)?;
 
+        space.check_required(layers[0].at, self.reader);
         let work = WorkNodes::of(spec, layers, self.reader);
-        let spec = spec.with_metrics(work.metrics());
-        let scope = Scope { spec: &spec, space: &space, under: &under, settings: &settings };
-        let (mut declared, mut expect) =
-            (scope.declared(layers, self.reader), scope.expect(layers, self.conditions, self.reader));
+        let written = settings.clone();
         settings.backend = self.options.backend.unwrap_or(settings.backend);
         if !self.options.devices.is_empty() {
             settings.devices = settings::distinct(self.options.devices.clone());
-            declared.retain_mut(|declared| settings::keeps_selector(&settings.devices, &mut declared.select));
-            expect.retain_mut(|expect| settings::keeps_selector(&settings.devices, &mut expect.select));
         }
-        let id = entry.id.clone();
-        let mut resolved =
-            Entry { id, spec, settings, points: Vec::new(), under, after, drop_caches, declared, expect };
+        let (id, spec, (points, declared, expect)) = (entry.id.clone(), spec.clone(), Default::default());
+        let mut resolved = Entry { id, spec, settings, points, under, after, drop_caches, declared, expect };
 
         // The steps are counted before any point is made. Past the limit, one point is still read to report its errors.
         let within_limit = self.steps <= MAX_STEPS;
@@ -153,7 +157,22 @@ impl Entries<'_> {
             self.reader.problems.add(layers[0].at, Code::Limit, message);
         }
         let count = if self.steps > MAX_STEPS { 1 } else { space.size() };
-        resolved.points = space.points(count, &work, &mut self.patterns, self.reader);
+        let tracked: Vec<_> = layers.iter().filter_map(|layer| layer.get("track")).collect();
+        resolved.points = space.points(count, self.reader, |point, reader| {
+            // What cannot be read has been reported, so this point is never run.
+            point.work = work.read(&mut self.patterns, reader).unwrap_or_default();
+            point.track = reader.paths(&tracked);
+            point.with = services.at(with, point, &mut self.patterns, reader);
+        });
+        resolved.spec = resolved.spec.for_work(&resolved.points.first()?.work);
+        let scope = Scope { spec: &resolved.spec, space: &space, under: &resolved.under, settings: &written };
+        resolved.declared = scope.declared(layers, self.reader);
+        resolved.expect = scope.expect(layers, self.conditions, self.reader);
+        if !self.options.devices.is_empty() {
+            let devices = &resolved.settings.devices;
+            resolved.declared.retain_mut(|declared| settings::keeps_selector(devices, &mut declared.select));
+            resolved.expect.retain_mut(|expect| settings::keeps_selector(devices, &mut expect.select));
+        }
         if self.steps > MAX_STEPS {
             return None;
         }
@@ -167,6 +186,18 @@ impl Entries<'_> {
             * (steps / count) as usize;
         self.reader.vars.spend(bytes, layers[0].at, &mut self.reader.problems)?;
         Some(resolved)
+    }
+}
+
+/// `--only`: the other entries are gone, and nothing waits for them.
+fn keep_only(entries: &mut Vec<Entry>, only: &[String], reader: &mut Reader) {
+    for id in only.iter().filter(|id| entries.iter().all(|entry| entry.id != **id)) {
+        let known = entries.iter().map(|entry| entry.id.as_str());
+        reader.problems.unknown(At::NOWHERE, Code::UnknownEntry, "--only entry", id, known);
+    }
+    if !only.is_empty() {
+        entries.retain(|entry| only.contains(&entry.id));
+        entries.iter_mut().for_each(|entry| entry.after.retain(|id| only.contains(id)));
     }
 }
 

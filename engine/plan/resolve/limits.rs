@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::conditions::Conditions;
-use super::points::{Space, untyped};
+use super::points::Space;
 use super::reader::Reader;
 use crate::base::model::{
     Bound, Case, Declared, DeviceSelector, Expectation, Kind, MetricSpec, ProbeSpec, Settings, Value,
@@ -164,7 +164,7 @@ impl Scope<'_> {
             let message = format!("this entry is not measured on {} {text}: {near}", field.name);
             reader.problems.add(field.value_at(), Code::Value, message);
         }
-        untyped(&text)
+        Value::untyped(&text)
     }
 
     /// Reads the selector: every field that the grammar does not list for `table` is a case key.
@@ -185,8 +185,8 @@ impl Scope<'_> {
             }
             let kind =
                 if sweep.is_some() { self.spec.param(&key).map(|param| param.kind) } else { self.spec.kind_of(&key) };
-            let Some(mut value) =
-                reader.one(node, &field.name, |text| kind.map_or(Ok(untyped(text)), |kind| kind.read(&text.into())))
+            let Some(mut value) = reader
+                .one(node, &field.name, |text| kind.map_or(Ok(Value::untyped(text)), |kind| kind.read(&text.into())))
             else {
                 continue;
             };

@@ -10,6 +10,7 @@ mod points;
 mod reader;
 mod references;
 mod reports;
+mod services;
 mod settings;
 mod work;
 
@@ -28,7 +29,9 @@ use super::source::{self, Source};
 use super::tree::{Node, snake};
 use super::vars::Vars;
 use super::{Context, Options};
-use crate::base::model::{Entry, Plan, Policy};
+use crate::base::model::{Hook, Plan, Policy};
+
+const HOOK_TIMEOUT_S: f64 = 600.0;
 
 pub(super) fn resolve(gathered: Gathered, options: &Options, context: &Context) -> Result<Plan, Diagnostics> {
     let Gathered { mut sources, files, complete, problems } = gathered;
@@ -69,13 +72,15 @@ pub(super) fn resolve(gathered: Gathered, options: &Options, context: &Context) 
         patterns: Default::default(),
         steps: 0,
     };
-    let mut entries = entries.resolve(&files, context.registry);
+    let entries = entries.resolve(&files, context.registry);
     let reports = reports::resolve(&files, &mut sources, context, &mut reader);
     let gate = nightly::gate(&files, &reports, &mut reader);
     let notify = nightly::notify(&files, &mut reader);
     let keep = nightly::keep(&files, &mut reader);
-    if reader.problems.is_empty() {
-        keep_only(&mut entries, &options.only, own, options, &mut reader);
+    let [setup, teardown] = ["setup", "teardown"].map(|key| hooks(&files, key, &mut reader));
+    let is_part = options.may_be_empty && !own.fields.is_empty() && own.get("plan").is_none();
+    if reader.problems.is_empty() && entries.is_empty() && !is_part && !options.portable {
+        reader.problems.add(own.at, Code::Missing, "the plan measures nothing: add an entry, such as probe \"memory\"");
     }
     if !reader.problems.is_empty() {
         return Err(reader.problems.locate(&sources));
@@ -90,6 +95,8 @@ pub(super) fn resolve(gathered: Gathered, options: &Options, context: &Context) 
         policy,
         conditions: conditions.used,
         entries,
+        setup,
+        teardown,
         reports,
         gate,
         notify,
@@ -130,23 +137,11 @@ fn board_text(text: &str) -> Result<String, String> {
     }
 }
 
-/// `--only`: the other entries are gone, and nothing waits for them.
-fn keep_only(entries: &mut Vec<Entry>, only: &[String], own: &Node, options: &Options, reader: &mut Reader) {
-    let is_part = options.may_be_empty && !own.fields.is_empty() && own.get("plan").is_none();
-    if entries.is_empty() && !is_part && !options.portable {
-        reader.problems.add(own.at, Code::Missing, "the plan measures nothing: add an entry, such as probe \"memory\"");
-    }
-    for id in only.iter().filter(|id| entries.iter().all(|entry| entry.id != **id)) {
-        reader.problems.unknown(
-            At::NOWHERE,
-            Code::UnknownEntry,
-            "--only entry",
-            id,
-            entries.iter().map(|entry| entry.id.as_str()),
-        );
-    }
-    if !only.is_empty() {
-        entries.retain(|entry| only.contains(&entry.id));
-        entries.iter_mut().for_each(|entry| entry.after.retain(|id| only.contains(id)));
-    }
+/// Every file's `setup` or `teardown` nodes, those of an included file first.
+fn hooks(files: &[Node], key: &str, reader: &mut Reader) -> Vec<Hook> {
+    let hook = |node: &Node| {
+        let timeout_s = reader.one(node, "timeout", reader::positive_seconds).unwrap_or(HOOK_TIMEOUT_S);
+        Some(Hook { program: command::own_program(node, reader)?, timeout_s })
+    };
+    files.iter().flat_map(|file| file.all(key)).filter_map(hook).collect()
 }

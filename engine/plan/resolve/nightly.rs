@@ -30,8 +30,7 @@ pub(super) fn gate(files: &[Node], reports: &[ReportFile], reader: &mut Reader) 
 }
 
 pub(super) fn notify(files: &[Node], reader: &mut Reader) -> Option<Program> {
-    let node = last(files, "notify")?;
-    command::program(node, &node.within("env").iter().collect::<Vec<_>>(), node, reader)
+    command::own_program(last(files, "notify")?, reader)
 }
 
 pub(super) fn keep(files: &[Node], reader: &mut Reader) -> Option<Keep> {

@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::command::Patterns;
 use super::reader::Reader;
-use super::work::WorkNodes;
-use crate::base::model::{Kind, ParamError, Point, ProbeSpec, Value};
+use crate::base::model::{Case, Kind, ParamError, ParamSpec, Params, Point, ProbeSpec, Value};
 use crate::plan::diagnostic::{At, Code};
 use crate::plan::format;
 use crate::plan::tree::{Node, snake};
@@ -18,7 +16,6 @@ pub(super) struct Swept {
     /// As written, for `${KEY}`.
     text: String,
     pub value: Value,
-    label: String,
 }
 
 pub(super) struct Sweep<'a> {
@@ -35,12 +32,6 @@ pub(super) struct Space<'a> {
 
 fn proper_key(spec: &ProbeSpec, written: &str) -> String {
     if written == "gib" && spec.param("size").is_some() { "size".to_owned() } else { snake(written) }
-}
-
-/// A value for which no spec gives a type: a number where that loses nothing, and otherwise text.
-pub(super) fn untyped(text: &str) -> Value {
-    let number = text.parse::<f64>().ok().filter(|number| number.is_finite()).map(Value::from);
-    number.filter(|number| number.to_string() == text).unwrap_or_else(|| text.into())
 }
 
 impl<'a> Space<'a> {
@@ -82,12 +73,11 @@ impl<'a> Space<'a> {
                 Some(_) => {
                     self.param(&node.name, text.as_str().into(), node.at, given.at, reader).map(|(_, value)| value)
                 }
-                None => Some(untyped(&text)),
+                None => Some(Value::untyped(&text)),
             };
             let Some(value) = value else { continue };
-            let label = label(kind, &value);
-            if seen.insert(label.clone()) {
-                values.push(Swept { text, value, label });
+            if seen.insert(label(kind, &value)) {
+                values.push(Swept { text, value });
             } else {
                 reader.problems.add(given.at, Code::Duplicate, format!("the sweep has \"{text}\" twice: keep one"));
             }
@@ -120,6 +110,38 @@ impl<'a> Space<'a> {
         }
     }
 
+    /// The parameters that are not swept, at the point that the reader is on.
+    fn given_params(&self, reader: &mut Reader) -> Params {
+        let read = |node: &&Node| {
+            let texts: Option<Vec<_>> = node.values.iter().map(|value| reader.expand(value).map(Value::from)).collect();
+            let mut texts = texts?;
+            let given = if texts.len() == 1 { texts.remove(0) } else { Value::List(texts) };
+            // An empty text, as from a variable that is not set, leaves out what may be left out of a client.
+            let is_optional = |param: &ParamSpec| param.default.is_none() && !self.spec.required.contains(&param.name);
+            if self.spec.measures_server
+                && given.as_str() == Some("")
+                && self.spec.param(&node.name).is_some_and(is_optional)
+            {
+                return None;
+            }
+            self.param(&node.name, given, node.at, node.value_at(), reader)
+        };
+        Params(self.params.iter().filter_map(read).collect())
+    }
+
+    /// Reports each parameter that must be given, and is not. `at` is where the entry or the load begins.
+    pub fn check_required(&self, at: At, reader: &mut Reader) {
+        let is_given =
+            |name: &str| self.sweeps.contains_key(name) || self.params.iter().any(|node| snake(&node.name) == name);
+        for param in self.spec.required.iter().filter(|name| !is_given(name)).filter_map(|name| self.spec.param(name)) {
+            reader.problems.add(
+                at,
+                Code::Missing,
+                format!("{} needs a {}. {}", self.spec.name, param.name, param.help),
+            );
+        }
+    }
+
     fn unknown(&self, key: &str, at: At, reader: &mut Reader) {
         let known = self.spec.params.iter().map(|param| param.name);
         reader.problems.unknown(at, Code::UnknownParameter, &format!("{} parameter", self.spec.name), key, known);
@@ -129,8 +151,14 @@ impl<'a> Space<'a> {
         self.sweeps.values().fold(1, |size, sweep| size.saturating_mul(sweep.values.len().max(1) as u64))
     }
 
-    /// The first `count` points; the last key changes fastest.
-    pub fn points(&self, count: u64, work: &WorkNodes, patterns: &mut Patterns, reader: &mut Reader) -> Vec<Point> {
+    /// The first `count` points; the last key changes fastest. `complete` reads the rest of each, while the reader
+    /// has that point's swept values.
+    pub fn points(
+        &self,
+        count: u64,
+        reader: &mut Reader,
+        mut complete: impl FnMut(&mut Point, &mut Reader),
+    ) -> Vec<Point> {
         let mut points = Vec::new();
         if self.sweeps.values().any(|sweep| sweep.values.is_empty()) {
             return points;
@@ -138,7 +166,6 @@ impl<'a> Space<'a> {
         let defaults = self.spec.defaults();
         for mut index in 0..count as usize {
             let mut point = Point { params: defaults.clone(), ..Point::default() };
-            let mut labels = Vec::new();
             for (key, sweep) in self.sweeps.iter().rev() {
                 let swept = &sweep.values[index % sweep.values.len()];
                 index /= sweep.values.len();
@@ -146,19 +173,10 @@ impl<'a> Space<'a> {
                 reader.vars.swept.insert(snake(&sweep.node.name), Some(swept.text.clone()));
                 point.swept.insert(key.clone(), swept.value.clone());
                 point.params.0.insert(key.clone(), swept.value.clone());
-                labels.push(format!("{}={}", quoted(key), swept.label));
             }
-            labels.reverse();
-            point.label = labels.join(",");
-            for node in &self.params {
-                let texts: Option<Vec<_>> =
-                    node.values.iter().map(|value| reader.expand(value).map(Value::from)).collect();
-                let Some(mut texts) = texts else { continue };
-                let given = if texts.len() == 1 { texts.remove(0) } else { Value::List(texts) };
-                point.params.0.extend(self.param(&node.name, given, node.at, node.value_at(), reader));
-            }
-            // What cannot be read has been reported, so this point is never run.
-            point.work = work.read(patterns, reader).unwrap_or_default();
+            point.label = point_label(self.spec, &point.swept);
+            point.params.0.extend(self.given_params(reader).0);
+            complete(&mut point, reader);
             points.push(point);
             if reader.vars.exhausted() || reader.problems.is_full() {
                 break;
@@ -173,6 +191,22 @@ impl<'a> Space<'a> {
         reader.vars.swept.values_mut().for_each(|value| *value = None);
         points
     }
+}
+
+/// The parameters of `spec` that `node` gives as keys of its own, with the defaults of the others.
+pub(super) fn flat_params(spec: &ProbeSpec, node: &Node, reader: &mut Reader) -> Params {
+    let params = node.fields.iter().filter(|field| spec.param(&field.name).is_some()).collect();
+    let space = Space { spec, params, sweeps: BTreeMap::new() };
+    space.check_required(node.at, reader);
+    Params(spec.defaults().0.into_iter().chain(space.given_params(reader).0).collect())
+}
+
+/// The label of a point with these swept values: `size=2GiB,stride=64`.
+pub(super) fn point_label(spec: &ProbeSpec, swept: &Case) -> String {
+    let part = |(key, value): (&String, &Value)| {
+        format!("{}={}", quoted(key), label(spec.param(key).map(|it| it.kind), value))
+    };
+    swept.iter().map(part).collect::<Vec<_>>().join(",")
 }
 
 /// A value as it stands in a step's id. Different values get different labels.

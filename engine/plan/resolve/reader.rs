@@ -57,6 +57,18 @@ impl Reader {
         self.vars.spend(cpus.len() * size_of::<usize>(), at, &mut self.problems).map(|()| cpus)
     }
 
+    /// The paths in these fields, sorted and each once. An empty text, as from a variable that is not set, is none.
+    pub fn paths(&mut self, fields: &[&Node]) -> Vec<Utf8PathBuf> {
+        let mut paths = Vec::new();
+        for (field, value) in fields.iter().flat_map(|field| field.values.iter().map(move |value| (field, value))) {
+            let text = self.parse(&field.name, value, |text| (!text.is_empty()).then(|| path_text(text)).transpose());
+            paths.extend(text.flatten().map(|text| self.path(value.at, &text)));
+        }
+        paths.sort();
+        paths.dedup();
+        paths
+    }
+
     pub fn folder(&self, at: At) -> &Utf8Path {
         &self.folders[at.file.min(self.folders.len() - 1)]
     }

@@ -4,7 +4,7 @@ use strum::VariantArray;
 
 use super::command::{CommandNodes, Patterns};
 use super::reader::Reader;
-use crate::base::model::{MetricSpec, ProbeSpec, Work, WorkKind};
+use crate::base::model::{ProbeSpec, Work, WorkKind};
 use crate::plan::diagnostic::Code;
 use crate::plan::grammar;
 use crate::plan::tree::Node;
@@ -12,7 +12,7 @@ use crate::plan::tree::Node;
 /// The keys that only one kind of work has, and the probe that takes them.
 fn own_keys(kind: WorkKind) -> Option<(&'static [grammar::Key], &'static str)> {
     match kind {
-        WorkKind::BuiltIn => None,
+        WorkKind::BuiltIn | WorkKind::Service => None,
         WorkKind::Command => Some((grammar::COMMAND, "command")),
     }
 }
@@ -35,16 +35,9 @@ impl<'a> WorkNodes<'a> {
             }
         }
         match spec.work {
-            WorkKind::BuiltIn => Self::BuiltIn,
+            // A `probe` node cannot name a service's spec: see `services`.
+            WorkKind::BuiltIn | WorkKind::Service => Self::BuiltIn,
             WorkKind::Command => Self::Command(CommandNodes::of(layers, reader)),
-        }
-    }
-
-    /// What [`Work::metrics`] gives at each point.
-    pub fn metrics(&self) -> Vec<MetricSpec> {
-        match self {
-            Self::BuiltIn => Vec::new(),
-            Self::Command(nodes) => nodes.metrics(),
         }
     }
 

@@ -42,6 +42,7 @@ fn registry() -> Registry {
     let command = ProbeSpec {
         metrics: Vec::new(),
         work: WorkKind::Command,
+        defined_by: crate::probes::command::PROBE.spec.defined_by,
         opens_device: false,
         time_is_known: false,
         sweeps_any_key: true,

@@ -2,16 +2,18 @@
 
 mod pattern;
 mod print;
+mod services;
 
 use std::collections::{HashMap, HashSet};
 
 use camino::{Utf8Path, Utf8PathBuf};
 
+use self::services::Services;
 use super::diagnostic::At;
 use super::tree::Node;
 use super::{format, resolve};
 use crate::base::model::{
-    Case, Command, Entry, Kind, Plan, Point, Policy, ProbeSpec, Program, Settings, Settle, Value, Work,
+    Case, Command, Entry, Hook, Kind, Plan, Point, Policy, ProbeSpec, Program, Settings, Settle, Value, Work,
 };
 
 /// The plan for a file in `folder`: in TOML, or in KDL that is valid as v1 and as v2. Each key is explained where it
@@ -53,8 +55,14 @@ pub fn write(plan: &Plan, as_toml: bool, folder: &Utf8Path) -> String {
             [Node::literal("name", [renamed(name)]), Node::literal("warmup", [format::seconds(&condition.warmup_s)])];
         nodes.push(table("condition", keys.into_iter().chain(loads)));
     }
-    let parts: HashMap<_, _> = plan.entries.iter().map(|entry| (&entry.id, parts(entry, folder))).collect();
-    for whole in &plan.entries {
+    for (key, hooks) in [("setup", &plan.setup), ("teardown", &plan.teardown)] {
+        let timeout = |hook: &Hook| Node::literal("timeout", [format::seconds(&hook.timeout_s)]);
+        nodes.extend(hooks.iter().map(|it| table(key, program(&it.program, folder).into_iter().chain([timeout(it)]))));
+    }
+    let services = Services::of(plan);
+    nodes.extend(services.nodes(plan, folder));
+    let parts: HashMap<_, _> = plan.probes().map(|entry| (&entry.id, parts(entry, &services, folder))).collect();
+    for whole in plan.probes() {
         for part in &parts[&whole.id] {
             let id = Node::literal("id", (part.id != whole.spec.name).then_some(&part.id));
             let head = [Node::literal("name", [&whole.spec.name]), id];
@@ -65,7 +73,7 @@ pub fn write(plan: &Plan, as_toml: bool, folder: &Utf8Path) -> String {
             ];
             let body =
                 part.space.iter().cloned().chain(order).chain(settings(&whole.settings, Some(&defaults), folder));
-            nodes.push(table("probe", head.into_iter().chain(body).chain(limits(whole, part, &renamed))));
+            nodes.push(table("probe", head.into_iter().chain(body).chain(limits(whole, part.points, &renamed))));
         }
     }
     nodes.extend(plan.reports.iter().map(|report| {
@@ -148,17 +156,19 @@ struct Part<'a> {
 }
 
 /// Where swept keys were used as variables and cannot be put back, each point becomes an entry.
-fn parts<'a>(entry: &'a Entry, folder: &Utf8Path) -> Vec<Part<'a>> {
+/// So does each where the points differ in their services.
+fn parts<'a>(entry: &'a Entry, services: &Services, folder: &Utf8Path) -> Vec<Part<'a>> {
     let spec = &entry.spec;
     let each: Vec<_> = entry.points.iter().map(|point| fixed(point, spec, folder)).collect();
     let part = |id, points: &'a [Point], fixed: Node| Part {
         id,
         points,
-        space: fixed.fields.into_iter().chain([sweep(points, spec)]).collect(),
+        space: fixed.fields.into_iter().chain([sweep(points, spec), services.with(&points[0])]).collect(),
     };
     let is_param = |key: &String| spec.param(key).is_some();
     let has_variables = !spec.sweeps_any_key && entry.points.iter().any(|point| !point.swept.keys().all(is_param));
-    match pattern::fold(&each.iter().collect::<Vec<_>>(), &entry.points).filter(|_| !has_variables) {
+    let same_services = entry.points.iter().all(|point| point.with == entry.points[0].with);
+    match pattern::fold(&each.iter().collect::<Vec<_>>(), &entry.points).filter(|_| !has_variables && same_services) {
         Some(folded) => vec![part(entry.id.clone(), &entry.points, folded)],
         None => (entry.points.chunks(1).zip(each).zip(1..))
             .map(|((point, fixed), number)| part(format!("{}-{number}", entry.id), point, fixed))
@@ -179,10 +189,11 @@ fn fixed(point: &Point, spec: &ProbeSpec, folder: &Utf8Path) -> Node {
         kind => Node::literal(key, [format::value(kind, value)]),
     };
     let work = match &point.work {
-        Work::BuiltIn => Vec::new(),
+        Work::BuiltIn | Work::Service(_) => Vec::new(),
         Work::Command(own) => command(own, folder),
     };
-    table("", work.into_iter().chain([table("params", given.map(param))]))
+    let track = Node::literal("track", point.track.iter().map(|file| path(file, folder)));
+    table("", work.into_iter().chain([table("params", given.map(param)), track]))
 }
 
 fn kind(spec: &ProbeSpec, param: &str) -> Option<Kind> {
@@ -212,14 +223,15 @@ fn program(Program { run, env, dir }: &Program, folder: &Utf8Path) -> Vec<Node> 
 
 fn command(command: &Command, folder: &Utf8Path) -> Vec<Node> {
     let mut nodes = program(&command.program, folder);
+    nodes.push(Node::literal("read", command.read));
     nodes.extend(command.metrics.iter().map(|metric| {
-        let keys = [("name", &metric.name), ("pattern", &metric.pattern), ("unit", &metric.unit)]
-            .map(|(key, text)| Node::literal(key, [text]));
-        table(
-            "metric",
-            keys.into_iter()
-                .chain([Node::literal("better", [metric.better]), Node::literal("stream", [metric.stream])]),
-        )
+        let texts = [("name", metric.name.as_str()), metric.locator.as_written(), ("unit", &metric.unit)];
+        let choices = [
+            Node::literal("better", [metric.better]),
+            Node::literal("stream", [metric.stream]),
+            Node::literal("pick", metric.pick),
+        ];
+        table("metric", texts.map(|(key, text)| Node::literal(key, [text])).into_iter().chain(choices))
     }));
     nodes.extend(
         command.verify.iter().map(|(stream, pattern)| table("verify", [Node::literal(&stream.to_string(), [pattern])])),
@@ -228,7 +240,7 @@ fn command(command: &Command, folder: &Utf8Path) -> Vec<Node> {
     nodes
 }
 
-fn limits(entry: &Entry, Part { points, .. }: &Part, renamed: &dyn Fn(&str) -> String) -> Vec<Node> {
+fn limits(entry: &Entry, points: &[Point], renamed: &dyn Fn(&str) -> String) -> Vec<Node> {
     let kind = |key: &str| entry.spec.kind_of(key);
     let applies = |select: &Case| {
         points.iter().any(|point| select.iter().all(|(key, value)| point.swept.get(key).is_none_or(|own| own == value)))

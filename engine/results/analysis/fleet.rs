@@ -119,6 +119,7 @@ impl FleetDevice<'_> {
     fn facts(&self) -> Facts {
         let mut facts = environment::facts(&self.run.summary, self.device);
         facts.retain(|name, _| !environment::IDENTITY.contains(&name.as_str()));
+        facts.extend(super::program_changes::versions(&self.run.summary));
         facts
     }
 

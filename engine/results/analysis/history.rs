@@ -92,7 +92,8 @@ impl<'a> ChangeCache<'a> {
         let find = || {
             let planned = (self.plan_changes)(old, new).into_iter();
             let planned = planned.map(|it| Difference { what: format!("plan: {}", it.what), ..it });
-            environment::differences(&[facts(old)], &facts(new)).into_iter().chain(planned).collect()
+            let programs = super::program_changes::changes(&[&old.summary], &new.summary).into_iter();
+            programs.chain(environment::differences(&[facts(old)], &facts(new))).chain(planned).collect()
         };
         self.known.entry((&old.path, &new.path)).or_insert_with(find).clone()
     }

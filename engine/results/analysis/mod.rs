@@ -12,6 +12,7 @@ mod kernel;
 mod telemetry;
 
 mod probe_stream;
+mod programs;
 mod results;
 
 mod figures;
@@ -29,6 +30,8 @@ mod read;
 pub mod environment;
 pub mod rounds;
 mod scale;
+
+mod program_changes;
 
 pub mod baselines;
 pub mod compare;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::series::StepRecords;
-use crate::base::model::{Case, DeviceInfo, Entry, Params, Plan, ProbeSpec, StepKind, StepStatus};
+use crate::base::model::{Case, DeviceInfo, Entry, Params, Plan, ProbeSpec, StepStatus};
 use crate::base::units::counted;
 use crate::results::record::{GateRecord, KernelLogState, Manifest, Record, RunStatus, StepState};
 
@@ -35,7 +35,7 @@ pub struct Outline {
 #[derive(Debug, Clone, Default)]
 pub struct RecordedStep {
     pub id: String,
-    /// A probe step, and not a load, a cache drop or a pause.
+    /// A probe step or a service's start, and not a load, a cache drop or a pause.
     pub measures: bool,
     pub entry: String,
     pub spec: Arc<ProbeSpec>,
@@ -144,7 +144,7 @@ fn planned(state: StepState, entry: Option<&Entry>, devices: &[DeviceInfo]) -> R
     case.extend(cell.cpu.map(|cpu| ("cpu".into(), (cpu as u64).into())));
     RecordedStep {
         id: state.step.id,
-        measures: state.step.kind == StepKind::Probe,
+        measures: state.step.kind.measures(),
         spec: entry.map(|entry| entry.spec.clone()).unwrap_or_default(),
         backend: devices.get(state.ran_on).map(|device| device.backend.to_string()).unwrap_or_default(),
         entry: cell.entry,

@@ -8,7 +8,7 @@ use super::outline::{Outline, RecordedStep};
 use super::series::{LaunchValue, MIN_DRIFT, MIN_MODE_GAP, Series, StepRecords, Throttling};
 use super::telemetry::{DeviceTelemetry, extreme};
 use crate::base::model::{Case, StepStatus, Verdict};
-use crate::base::stats::{Thinned, shape};
+use crate::base::stats::{self, Thinned, shape};
 use crate::results::record::{Event, Measure, Record, RunStatus};
 use crate::results::store::{self, Records};
 
@@ -95,6 +95,26 @@ impl Reader<'_> {
                 let (series, _) = self.close(name, unit, tags, at_s);
                 let verdict = if verdict == Verdict::Wrong { verdict } else { Verdict::Unsupported };
                 step.recorded.series.push(Series { verdict, reason: Some(reason), trace: Vec::new(), ..series });
+            }
+            Event::Work { name, tags, work, start_ns, end_ns } => {
+                let [from_s, to_s] = [start_ns, end_ns].map(|t_ns| at_s - (record.t_ns as f64 - t_ns as f64) / 1e9);
+                let Some(watts) = self.telemetry.get(step.device).and_then(|it| it.power_w(from_s, to_s)) else {
+                    return;
+                };
+                let unit = step.spec.metric(&name).map_or("J".into(), |metric| metric.unit.clone());
+                let value = stats::mean(&watts).filter(|_| watts.len() > 1).map(|watts| watts * (to_s - from_s) / work);
+                let (verdict, reason) = match value {
+                    Some(_) => (Verdict::Unverified, "no oracle checked it"),
+                    None => (Verdict::Unsupported, "the work was too short for two samples of the power"),
+                };
+                let series = Series::new(name, unit, tags, at_s);
+                step.recorded.series.push(Series {
+                    value,
+                    verdict,
+                    reason: Some(reason.into()),
+                    launches: 1,
+                    ..series
+                });
             }
             other => step.recorded.add_remark(record.src, other),
         }

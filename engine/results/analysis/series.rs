@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::base::model::{Case, Finding, Verdict};
 use crate::base::stats::shape::{Drift, Modes};
-use crate::results::record::{Event, Feature, SeriesStats, Source};
+use crate::results::record::{Event, Feature, ProgramSummary, SeriesStats, Source};
 
 /// The least gap between two modes, and the least drift, that a series keeps. Both are shares of its value.
 pub const MIN_MODE_GAP: f64 = 0.08;
@@ -27,6 +27,7 @@ pub struct StepRecords {
     pub features: Vec<Feature>,
     pub findings: Vec<(Source, Finding)>,
     pub notes: Vec<String>,
+    pub program: Option<Box<ProgramSummary>>,
     /// The first of each.
     pub error: Option<String>,
     pub failed_check: Option<String>,
@@ -80,6 +81,9 @@ impl StepRecords {
             Event::Check { name, pass: false, detail } => {
                 self.failed_check.get_or_insert(format!("{name}: {detail}"));
             }
+            Event::Command { run, .. } => self.program.get_or_insert_default().run = run,
+            Event::File(file) => self.program.get_or_insert_default().files.push(file),
+            Event::Version(version) => self.program.get_or_insert_default().versions.push(version),
             Event::Error { message } => _ = self.error.get_or_insert(message),
             Event::Feature { feature, requested, granted, effect_observed, evidence }
                 if self.features.len() < MAX_REMARKS =>

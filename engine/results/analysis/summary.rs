@@ -5,7 +5,7 @@ use camino::Utf8PathBuf;
 use super::outline::{self, Outline};
 use super::series::LaunchValue;
 use super::telemetry::{self, SensorValues};
-use super::{expect, figures, findings, kernel, probe_stream, results};
+use super::{expect, figures, findings, kernel, probe_stream, programs, results};
 use crate::base::model::{Finding, Plan, Severity, StepStatus};
 use crate::base::stats;
 use crate::results::record::{self, About, RunStatus, StepCounts, StepOutcome, Summary, UnderLoad};
@@ -143,6 +143,7 @@ fn about(outline: &Outline, telemetry: &[telemetry::DeviceTelemetry], kernel: Ve
         gate: outline.gate.clone(),
         steps: StepCounts { planned: outline.steps.len(), ok, other: other.collect() },
         features: findings::features(outline),
+        programs: programs::summarise(outline),
         notes: findings::notes(outline),
         kernel_log: outline.kernel_log.clone(),
         kernel_events: kernel.into_iter().map(|cluster| cluster.count).collect(),

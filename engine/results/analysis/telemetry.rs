@@ -37,6 +37,8 @@ pub struct DeviceTelemetry {
     /// Taken while the device was busy and gave no reason for throttling.
     pub busy: Thinned<SensorValues>,
     throttle_periods: Vec<ThrottlePeriod>,
+    /// Each reading's time and watts. `None` in a run that has no use for them all.
+    power: Option<Vec<(f64, f64)>>,
     /// When the last sample was taken, and whether it was throttled.
     last: Option<(f64, bool)>,
     /// Someone has set or locked the clocks.
@@ -50,8 +52,9 @@ pub struct DeviceTelemetry {
 
 /// One for each of the outline's devices, and at least one.
 pub fn read(records: store::Records, outline: &Outline) -> Result<Vec<DeviceTelemetry>, store::Error> {
+    let keeps_power = outline.entries().iter().any(|entry| entry.spec.measures_server);
     let mut telemetry: Vec<DeviceTelemetry> =
-        (0..outline.devices.len().max(1)).map(|_| DeviceTelemetry::new()).collect();
+        (0..outline.devices.len().max(1)).map(|_| DeviceTelemetry::new(keeps_power)).collect();
     let sole = telemetry.len() == 1;
     for record in records {
         let record = record?;
@@ -85,8 +88,9 @@ pub fn extreme(a: Option<f64>, b: Option<f64>, pick: fn(f64, f64) -> f64) -> Opt
 }
 
 impl DeviceTelemetry {
-    fn new() -> Self {
+    fn new(keeps_power: bool) -> Self {
         Self {
+            power: keeps_power.then(Vec::new),
             readings: Thinned::new(600),
             busy: Thinned::new(1024),
             throttle_periods: Vec::new(),
@@ -101,6 +105,7 @@ impl DeviceTelemetry {
     fn add(&mut self, at_s: f64, gpu: &GpuSample) {
         let reading = SensorValues { at_s, sm_clock_mhz: gpu.sm_clock_mhz, power_w: gpu.power_w, temp_c: gpu.temp_c };
         self.readings.push(reading);
+        self.power.iter_mut().for_each(|all| all.extend(gpu.power_w.map(|watts| (at_s, watts))));
         let names = || gpu.clock_event_names.iter().flatten();
         let reasons: BTreeSet<String> = names().filter(|name| record::is_throttling(name)).cloned().collect();
         self.reasons_known |= gpu.clock_event_names.is_some();
@@ -160,6 +165,13 @@ impl DeviceTelemetry {
     pub fn throttle_periods(&self, from_s: f64, to_s: f64) -> &[ThrottlePeriod] {
         let later = &self.throttle_periods[self.throttle_periods.partition_point(|period| period.to_s < from_s)..];
         &later[..later.partition_point(|period| period.from_s <= to_s)]
+    }
+
+    /// The readings of the power in this stretch of time. `None` if the whole run has none.
+    pub fn power_w(&self, from_s: f64, to_s: f64) -> Option<Vec<f64>> {
+        let all = self.power.as_ref().filter(|all| !all.is_empty())?;
+        let later = &all[all.partition_point(|(at_s, _)| *at_s < from_s)..];
+        Some(later.iter().take_while(|(at_s, _)| *at_s <= to_s).map(|(_, watts)| *watts).collect())
     }
 
     pub fn readings(&self) -> Vec<SensorValues> {

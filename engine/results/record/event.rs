@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{KernelEvent, Sample, StepCause};
-use crate::base::model::{Case, Clock, Finding, Params, StepStatus, Value, Verdict};
+use super::{FileIdentity, KernelEvent, Sample, StepCause, ToolVersion};
+use crate::base::model::{Case, Clock, Finding, OutputStream, Params, StepStatus, Value, Verdict};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -69,6 +69,14 @@ pub enum Event {
         verdict: Verdict,
         reason: String,
     },
+    /// So much work was done in this time. With the power samples, it gives the metric `name`: joules for each unit.
+    Work {
+        name: String,
+        tags: Case,
+        work: f64,
+        start_ns: u64,
+        end_ns: u64,
+    },
     Check {
         name: String,
         pass: bool,
@@ -87,6 +95,19 @@ pub enum Event {
         name: String,
         chosen: String,
         elapsed_ns: std::collections::BTreeMap<String, f64>,
+    },
+    /// A user's program is about to start.
+    Command {
+        run: Vec<String>,
+        dir: camino::Utf8PathBuf,
+    },
+    File(FileIdentity),
+    Version(ToolVersion),
+    /// What a user's program printed: `bytes` in all, of which `text` may leave out the middle.
+    Output {
+        stream: OutputStream,
+        text: String,
+        bytes: u64,
     },
     Finding(Finding),
     Note {
@@ -110,7 +131,7 @@ pub enum Event {
     },
     /// What a load had achieved at the end of its warm-up, or of the probe beside it.
     Load {
-        /// Its kind: `cpu`, `mem`, `io`, `gpu` or `command`.
+        /// Its kind: `cpu`, `mem`, `io`, `gpu`, `command` or `endpoint`.
         load: String,
         achieved: f64,
         target: Option<f64>,

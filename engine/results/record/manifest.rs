@@ -64,7 +64,7 @@ pub struct StepState {
     pub shared: bool,
 }
 
-/// Why a step was skipped or left incomplete, where that decides what happens to it next.
+/// Why a step was not run, or left incomplete, where that decides what happens to it next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum StepCause {
@@ -72,6 +72,8 @@ pub enum StepCause {
     DidNotFit,
     /// The host went down during it, perhaps because of it, so `resume` leaves it out unless told to retry.
     HostWentDown,
+    /// Its service had died or never became ready, so `resume` starts that again and runs it.
+    ServiceDown,
     /// A cause from a later version.
     #[serde(other)]
     Unknown,

@@ -6,6 +6,7 @@ mod gate;
 mod hosts;
 mod kernel;
 mod manifest;
+mod program;
 mod sample;
 mod summary;
 
@@ -15,6 +16,7 @@ pub use gate::*;
 pub use hosts::*;
 pub use kernel::*;
 pub use manifest::*;
+pub use program::*;
 pub use sample::*;
 pub use summary::*;
 

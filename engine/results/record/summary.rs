@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{GateRecord, KernelLogState, RunStatus};
+use super::{GateRecord, KernelLogState, ProgramSummary, RunStatus};
 use crate::base::model::{
     Better, Case, CaseRole, DeviceInfo, Finding, MetricRole, Params, ProbeSpec, Severity, StepStatus, Verdict,
 };
@@ -69,6 +69,7 @@ pub struct About {
     pub gate: Option<GateRecord>,
     pub steps: StepCounts,
     pub features: Vec<Feature>,
+    pub programs: Vec<ProgramSummary>,
     /// What the probes remarked on.
     pub notes: Vec<Note>,
     pub kernel_log: KernelLogState,

@@ -1,6 +1,5 @@
 //! The `command` load: the user's own program, started again whenever it exits with 0.
 
-use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
@@ -20,11 +19,9 @@ pub struct RepeatedCommand {
 }
 
 pub fn start(program: Program, threads: &LoadThreads) -> anyhow::Result<RepeatedCommand> {
-    let (name, args) = program.run.split_first().context("it names no program")?;
-    let mut command = Command::new(if name.contains('/') { program.dir.join(name) } else { name.into() });
-    command.args(args).envs(&program.env).current_dir(&program.dir).stdin(Stdio::null());
-    let repeated = RepeatedCommand { name: name.clone(), starts: Arc::default() };
-    let (name, starts) = (name.clone(), repeated.starts.clone());
+    let mut command = program.command(&[]);
+    let repeated = RepeatedCommand { name: program.name().to_owned(), starts: Arc::default() };
+    let (name, starts) = (repeated.name.clone(), repeated.starts.clone());
     threads.spawn(move || {
         loop {
             let began = Instant::now();

@@ -5,6 +5,7 @@
 
 mod command;
 mod cpu;
+mod endpoint;
 mod gpu;
 mod io;
 mod mem;
@@ -88,6 +89,7 @@ pub fn run(task: &LoadTask, send: &mut dyn FnMut(LoadReport)) -> anyhow::Result<
             Box::new(gpu::start(task, *duty_pct, *size_bytes, *work, &threads)?)
         }
         LoadKind::Command { program } => Box::new(command::start(program.clone(), &threads)?),
+        LoadKind::Endpoint { params } => Box::new(endpoint::start(params, &threads)?),
     };
     let mut since = (Instant::now(), monitor.counts());
     let mut reached = false;

@@ -8,22 +8,27 @@ use std::thread;
 use camino::{Utf8Path, Utf8PathBuf};
 use signal_hook::consts::{SIGHUP, SIGINT};
 
-use super::localise::{home, localise};
+use super::localise::{Homes, home};
 use super::outcome::HostOutcome;
 use super::protocol::{self, AgentRequest, Control, Message, RunLocation};
+use super::service;
 use crate::measure::host::Root;
 use crate::results::record::HostStatus;
 use crate::results::store;
 use crate::run::runner::{self, Error, Finished, NewRun, Observer, Options, Resume, Stop, StopReason};
+use crate::run::ssh::{Greeting, wire};
 
 /// The main function of the agent.
 pub fn serve(stop: Stop, observer: Observer) -> io::Result<()> {
     let out = &mut io::stdout();
-    Message::Ready.send(out)?;
+    wire::send(&Greeting::Ready, out)?;
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
-    let request: AgentRequest = serde_json::from_str(&line)?;
     let home = home().unwrap_or("/".into());
+    if let Ok(request) = serde_json::from_str(&line) {
+        return service::serve(request, &home, &stop);
+    }
+    let request: AgentRequest = serde_json::from_str(&line)?;
     // A user with no home on a compute node can still measure it.
     let _ = std::env::set_current_dir(&home);
     let (folder, received) = match &request.location {
@@ -34,11 +39,11 @@ pub fn serve(stop: Stop, observer: Observer) -> io::Result<()> {
         }
     };
     let outcome = outcome_of(run_or_resume(request, &folder, &home, stop, observer));
-    let Some(received) = received else { return Message::Ended(outcome).send(out) };
+    let Some(received) = received else { return wire::send(&Message::Ended(outcome), out) };
 
     protocol::run_in(&folder).iter().try_for_each(|run| send_files(run, out))?;
     let finished = outcome.status.is_finished();
-    Message::Ended(outcome).send(out)?;
+    wire::send(&Message::Ended(outcome), out)?;
     if finished && received.recv().is_ok() { fs::remove_dir_all(folder) } else { Ok(()) }
 }
 
@@ -81,7 +86,7 @@ fn run_or_resume(
         let remedy = "to start it over, remove the part that came back";
         return Err(Error::Invalid(format!("its unfinished run is no longer in {folder}; {remedy}")));
     }
-    localise(&mut plan, request.home.as_deref(), home).map_err(Error::Unavailable)?;
+    Homes { controller: request.home.as_deref(), here: home }.localise(&mut plan);
     runner::run(plan, &NewRun { out: folder.into(), condition: None, any_board: flags.any_board }, &options, observer)
 }
 
@@ -105,7 +110,7 @@ fn send_files(run: &Utf8Path, out: &mut io::Stdout) -> io::Result<()> {
     for name in protocol::RUN_FILES.into_iter().filter(|name| run.join(name).exists()) {
         let file = File::open(run.join(name))?;
         let bytes = file.metadata()?.len();
-        Message::File { name: name.into(), bytes }.send(out)?;
+        wire::send(&Message::File { name: name.into(), bytes }, out)?;
         io::copy(&mut file.take(bytes), out)?;
     }
     Ok(())

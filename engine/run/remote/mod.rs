@@ -6,10 +6,10 @@
 
 mod agent;
 mod invocation;
-mod launch;
 mod localise;
 mod outcome;
 mod protocol;
+mod service;
 mod slurm;
 mod ssh;
 mod tracker;
@@ -18,13 +18,14 @@ use std::collections::HashSet;
 
 pub use agent::serve;
 use camino::{Utf8Path, Utf8PathBuf};
-pub use launch::HOST_COMMAND;
 use tracker::HostTracker;
 
-use crate::base::model::Plan;
+use crate::base::model::{Plan, is_host_name};
 use crate::results::record::{self, Host, HostFlags, HostStatus, Hosts, Via};
 use crate::results::store::HostsDir;
 use crate::run::runner::{Error, Resume, Stop};
+use crate::run::ssh::launch;
+pub use crate::run::ssh::launch::HOST_COMMAND;
 
 /// Where a plan is to run.
 #[derive(Debug, Clone)]
@@ -137,15 +138,12 @@ fn folder_of(name: &str) -> String {
     name.rsplit('@').next().unwrap_or(name).replace([':', '%', '[', ']'], "_")
 }
 
-/// The checks that can refuse the whole run. ssh passes a host's name to the shell of a `ProxyCommand`, so a name may
-/// hold no character that a shell would act on.
+/// The checks that can refuse the whole run.
 fn check(hosts: &Hosts) -> Result<(), Error> {
     let mut folders = HashSet::new();
     for Host { name, folder, .. } in &hosts.hosts {
-        let bare = name.strip_prefix("ssh://").unwrap_or(name);
-        let plain = bare.chars().all(|c| c.is_alphanumeric() || "._-+@:%[]".contains(c)) && !bare.starts_with('-');
         let safe_folder = folder.starts_with(|c: char| c.is_alphanumeric() || c == '_') && folder != record::HOSTS_FILE;
-        if !plain || !safe_folder || *folder != folder_of(name) {
+        if !is_host_name(name) || !safe_folder || *folder != folder_of(name) {
             let forms = "write HOST, USER@HOST or ssh://HOST:PORT, with commas between";
             return Err(Error::Invalid(format!("{name:?} is not a host name; {forms}")));
         } else if !folders.insert(folder) {
@@ -157,7 +155,7 @@ fn check(hosts: &Hosts) -> Result<(), Error> {
     }
     match (&hosts.via, hosts.hosts.first()) {
         (_, None) => Err(Error::Invalid("no host is named".into())),
-        (Via::Ssh { config }, Some(host)) => ssh::settings(config.as_deref(), &host.name).map(drop),
+        (Via::Ssh { config }, Some(host)) => Ok(crate::run::ssh::settings(config.as_deref(), &host.name).map(drop)?),
         (Via::Slurm { .. }, _) => slurm::check_reachable(),
     }
 }

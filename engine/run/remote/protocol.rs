@@ -3,7 +3,7 @@
 //!
 //! The two ends may be different builds of one version, so nothing here may change how it is serialised.
 
-use std::io::{self, BufRead, Read, Write};
+use std::io::{self, Write};
 
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
@@ -11,12 +11,6 @@ use serde::{Deserialize, Serialize};
 use super::outcome::HostOutcome;
 use crate::base::model::Plan;
 use crate::results::record::{self, HostFlags};
-
-/// Begins each message, to tell it from whatever a login script prints.
-const MARK: &str = "@echolock ";
-
-/// A longer line is read in pieces.
-const LINE_LIMIT: u64 = 64 << 10;
 
 /// The files that a host returns. The controller makes the summary and the reports from them. The manifest is last, so
 /// that it never lists a step whose records have not arrived.
@@ -70,40 +64,16 @@ impl Control {
     }
 }
 
-/// A line that a host sends to the controller.
+/// A line that a host sends to the controller, once it has its request.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Message {
-    /// The start script is running.
-    Reached,
-    /// The host has no echolock of this version, and waits for a copy on stdin.
-    SendBinary,
-    /// The agent is running, and waits for its request.
-    Ready,
     /// The contents of one of the [`RUN_FILES`] follow this line.
     File {
         name: String,
         bytes: u64,
     },
     Ended(HostOutcome),
-}
-
-impl Message {
-    pub fn send(&self, out: &mut impl Write) -> io::Result<()> {
-        out.write_all(format!("\n{MARK}{}\n", serde_json::to_string(self)?).as_bytes())?;
-        out.flush()
-    }
-
-    pub fn parse(line: &str) -> Option<Self> {
-        serde_json::from_str(line.strip_prefix(MARK)?).ok()
-    }
-}
-
-/// The next line with its newline, if it has one, and its length in bytes. `None` at the end.
-pub fn read_line(from: &mut impl BufRead) -> Option<(String, u64)> {
-    let mut line = Vec::new();
-    let count = from.take(LINE_LIMIT).read_until(b'\n', &mut line).ok().filter(|&count| count > 0)?;
-    Some((String::from_utf8_lossy(&line).into_owned(), count as u64))
 }
 
 /// The run directory in a host's folder, if one has been made yet.
@@ -116,20 +86,20 @@ pub fn run_in(folder: &Utf8Path) -> Option<Utf8PathBuf> {
 mod tests {
     use super::*;
     use crate::results::record::HostStatus;
+    use crate::run::ssh::{Greeting, wire};
 
     /// A host may run any build that has the same version number, so these spellings cannot change.
     #[test]
     fn messages_are_spelt_as_released() {
         let ended = Message::Ended(HostOutcome::new(HostStatus::CutOff, "why"));
+        let greetings = [Greeting::Reached, Greeting::SendBinary, Greeting::Ready];
+        assert_eq!(serde_json::to_string(&greetings).unwrap(), r#"["reached","send_binary","ready"]"#);
         for (message, text) in [
-            (Message::Reached, r#""reached""#),
-            (Message::SendBinary, r#""send_binary""#),
-            (Message::Ready, r#""ready""#),
             (Message::File { name: "env.json".into(), bytes: 7 }, r#"{"file":{"name":"env.json","bytes":7}}"#),
             (ended, r#"{"ended":{"status":"cut_off","reason":"why"}}"#),
         ] {
             let mut sent = Vec::new();
-            message.send(&mut sent).unwrap();
+            wire::send(&message, &mut sent).unwrap();
             assert_eq!(String::from_utf8(sent).unwrap(), format!("\n@echolock {text}\n"));
         }
         assert_eq!(["stop", "received"].map(str::parse), [Ok(Control::Stop), Ok(Control::Received)]);

@@ -1,8 +1,8 @@
 //! Hosts over OpenSSH, one connection each. It carries the start script, the binary if needed and the request to
 //! the host, and then the records back. When it closes, the run on the host stops.
 
-use std::io::{self, BufReader, Write};
-use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::io::{BufReader, Write};
+use std::process::{Child, ChildStdin, ChildStdout};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
@@ -12,12 +12,12 @@ use camino::Utf8Path;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::invocation::Invocation;
-use super::launch;
 use super::outcome::{HostOutcome, RecentOutput};
-use super::protocol::{self, Control, Message, RunLocation};
+use super::protocol::{Control, Message, RunLocation};
 use super::tracker::HostTracker;
 use crate::results::record::{Host, HostStatus};
-use crate::run::runner::{Error, Stop};
+use crate::run::runner::Stop;
+use crate::run::ssh::{Greeting, LOGIN_LIMIT, connect, greet, launch, wire};
 
 /// Each connection takes three file descriptors, and the usual limit is 1,024.
 const MAX_CONNECTIONS: usize = 200;
@@ -27,38 +27,14 @@ const STAGGER: Duration = Duration::from_millis(50);
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// From starting ssh to the start script's first message. A login can hang, as on an NFS home folder that is down.
-const LOGIN_LIMIT: Duration = Duration::from_secs(180);
-
 /// How long a host may take to send its records after a stop, or to disconnect after its last message.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(60);
-
-/// What a run of many hosts needs whatever the user's config says: no prompt, no terminal, and none of the extras of
-/// an interactive login.
-const FIXED_OPTIONS: [&str; 4] =
-    ["BatchMode=yes", "RemoteCommand=none", "ClearAllForwardings=yes", "PermitLocalCommand=no"];
-
-/// Timeouts that OpenSSH lacks by default: the line of `ssh -G` that shows each as unset, and the option that we then
-/// add.
-const DEFAULT_TIMEOUTS: [(&str, &str); 2] =
-    [("connecttimeout none", "ConnectTimeout=30"), ("serveraliveinterval 0", "ServerAliveInterval=20")];
 
 /// ssh exits with this if it fails itself, and otherwise with the remote command's code.
 const SSH_FAILED: i32 = 255;
 
 /// ssh's message is the only way to tell this failure from others.
 const UNKNOWN_HOST_KEY: &str = "Host key verification failed";
-
-fn ssh(config: Option<&Utf8Path>) -> Command {
-    let mut command = launch::tool("ssh");
-    command.args(config.into_iter().flat_map(|config| ["-F", config.as_str()]));
-    command
-}
-
-/// The user's settings for a host. No connection is made.
-pub fn settings(config: Option<&Utf8Path>, host: &str) -> Result<String, Error> {
-    launch::stdout_of(ssh(config).args(["-T", "-G", "--", host]), "OpenSSH's client")
-}
 
 /// What a connection's thread tells the main thread.
 enum Update {
@@ -117,30 +93,18 @@ impl Connection<'_> {
         let _ = self.updates.send((self.index, update));
     }
 
-    fn connect(&self, config: Option<&Utf8Path>) -> Result<Child, String> {
-        let settings = settings(config, &self.host.name).map_err(|error| error.to_string())?;
-        let unset = DEFAULT_TIMEOUTS.iter().filter(|(unset, _)| settings.lines().any(|line| line == *unset));
-        let options = FIXED_OPTIONS.into_iter().chain(unset.map(|(_, option)| *option));
-        // Every login shell reads this line alike, fish and csh too.
-        let start = format!("exec sh -s -- '{}'", launch::arguments().join("' '"));
-        let mut command = ssh(config);
-        command.args(options.flat_map(|option| ["-o", option])).args(["-T", "-x", "--", &self.host.name, &start]);
-        let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-        started.map_err(|error| format!("cannot run ssh: {error}"))
-    }
-
     fn run(&self, config: Option<&Utf8Path>, stop: &Stop) -> Result<HostOutcome, String> {
         if stop.signal().is_some() {
             return Ok(HostOutcome::new(HostStatus::Interrupted, "it was not begun"));
         }
-        let mut ssh = self.connect(config)?;
+        let mut ssh = connect(config, &self.host.name)?;
         let pipes = (ssh.stdin.take(), ssh.stdout.take(), ssh.stderr.take());
         let (Some(input), Some(output), Some(errors)) = pipes else { return Err("ssh has no pipes".into()) };
         let (stderr_sender, stderr_lines) = mpsc::channel();
         // It is never joined: a connection that ssh keeps for reuse may hold this pipe for hours.
         thread::spawn(move || {
             let mut errors = BufReader::new(errors);
-            std::iter::from_fn(|| protocol::read_line(&mut errors)).try_for_each(|(line, _)| stderr_sender.send(line))
+            std::iter::from_fn(|| wire::read_line(&mut errors)).try_for_each(|(line, _)| stderr_sender.send(line))
         });
         let mut recent = RecentOutput::default();
         let (reported, code) = thread::scope(|scope| {
@@ -227,26 +191,23 @@ impl Connection<'_> {
     /// Answers the host's messages until it reports its outcome. Failed writes are ignored: the host then ends without
     /// an outcome, and that is reported.
     fn exchange_messages(&self, mut input: &ChildStdin, output: ChildStdout) -> Result<Option<HostOutcome>, String> {
-        let _ = input.write_all(launch::SCRIPT.as_bytes());
         let mut output = BufReader::new(output);
-        while let Some((line, _)) = protocol::read_line(&mut output) {
-            match Message::parse(&line) {
-                Some(Message::Reached) => self.reached.store(true, SeqCst),
-                Some(Message::SendBinary) => {
-                    self.notify(Update::Output(format!(
-                        "it has no echolock {}, so this one is copied",
-                        launch::VERSION
-                    )));
-                    let mut binary = launch::own_binary().map_err(|error| format!("cannot read echolock: {error}"))?;
-                    let _ = io::copy(&mut binary, &mut input);
-                }
-                Some(Message::Ready) => {
-                    let location = RunLocation::StateFolder(format!("{}-{}", self.invocation.token, self.host.folder));
-                    let _ =
-                        self.invocation.request_line(self.host, location).and_then(|request| input.write_all(&request));
-                    self.request_sent.store(true, SeqCst);
-                    self.notify(Update::Running);
-                }
+        let is_ready = greet(input, &mut output, |greeting| match greeting {
+            Greeting::Reached => self.reached.store(true, SeqCst),
+            Greeting::SendBinary => {
+                self.notify(Update::Output(format!("it has no echolock {}, so this one is copied", launch::VERSION)));
+            }
+            Greeting::Ready => {}
+        })?;
+        if !is_ready {
+            return Ok(None);
+        }
+        let location = RunLocation::StateFolder(format!("{}-{}", self.invocation.token, self.host.folder));
+        let _ = self.invocation.request_line(self.host, location).and_then(|request| input.write_all(&request));
+        self.request_sent.store(true, SeqCst);
+        self.notify(Update::Running);
+        while let Some((line, _)) = wire::read_line(&mut output) {
+            match wire::parse(&line) {
                 Some(Message::File { name, bytes }) => {
                     self.invocation.store_file(self.host, &name, bytes, &mut output)?
                 }

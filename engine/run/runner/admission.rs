@@ -56,10 +56,20 @@ impl FreeMemory {
         floor: Option<Amount>,
         on_card: impl FnOnce() -> Option<u64>,
     ) -> Result<Self, String> {
-        let memory = memory::read(root).map_err(|error| error.to_string())?;
         let device_bytes =
             (!device.is_unified()).then(|| on_card().or(device.memory_bytes).unwrap_or(UNKNOWN_CARD_BYTES));
-        Ok(Self { memory, floor_bytes: memory.floor_bytes(floor), device_bytes, host_only: !device.is_gpu() })
+        Ok(Self { device_bytes, host_only: !device.is_gpu(), ..Self::of_host(root, floor)? })
+    }
+
+    pub fn of_host(root: &Root, floor: Option<Amount>) -> Result<Self, String> {
+        let memory = memory::read(root).map_err(|error| error.to_string())?;
+        Ok(Self { memory, floor_bytes: memory.floor_bytes(floor), device_bytes: None, host_only: true })
+    }
+
+    /// What will be free once services that take so much of the host have started.
+    pub fn beside_services(mut self, bytes: u64) -> Self {
+        self.memory.available_bytes = self.memory.available_bytes.saturating_sub(bytes);
+        self
     }
 
     fn spare_bytes(&self) -> u64 {
@@ -92,7 +102,7 @@ impl FreeMemory {
                     add(if scratch_in_memory { &mut needs.host_bytes } else { &mut needs.disk_bytes }, size_bytes);
                 }
                 LoadKind::Gpu { size_bytes, .. } => add(&mut needs.device_bytes, size_bytes),
-                LoadKind::Cpu { .. } | LoadKind::Command { .. } => {}
+                LoadKind::Cpu { .. } | LoadKind::Command { .. } | LoadKind::Endpoint { .. } => {}
             }
         }
         // A fill to a percentage comes last, since it counts what is in use already, the other loads included.

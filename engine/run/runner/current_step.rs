@@ -7,7 +7,7 @@ use camino::Utf8PathBuf;
 use super::StopReason;
 use super::journal::StepOutcome;
 use super::loads::RunningLoads;
-use crate::base::model::{DeviceInfo, Entry, StepStatus};
+use crate::base::model::{DeviceInfo, Entry, ServicePoint, Step, StepKind, StepStatus};
 use crate::base::sys;
 use crate::results::record::KernelEvent;
 use crate::run::worker::PROBE_OOM_SCORE;
@@ -21,6 +21,11 @@ pub struct CurrentStep {
     pub devices: Vec<usize>,
     /// Its entry's `scratch-dir`.
     pub scratch_parent: Option<Utf8PathBuf>,
+    pub kind: StepKind,
+    /// The services that it runs with.
+    pub with: Vec<ServicePoint>,
+    /// It measures a server that was up before the run, so that server does not make it shared.
+    pub measures_resident: bool,
     pub began: Instant,
     /// Whether another compute process was seen on its devices, or another run on its CPUs.
     pub shared: bool,
@@ -33,9 +38,13 @@ pub struct CurrentStep {
 }
 
 impl CurrentStep {
-    pub fn new(index: usize, entry: &Entry, devices: &[usize]) -> Self {
+    pub fn new(index: usize, step: &Step, entry: &Entry, devices: &[usize]) -> Self {
+        let with = entry.points.get(step.cell.point).map(|point| point.with.clone()).unwrap_or_default();
         Self {
             index,
+            kind: step.kind,
+            measures_resident: entry.spec.measures_server && with.is_empty(),
+            with,
             probe: entry.spec.name.clone(),
             devices: devices.to_vec(),
             scratch_parent: entry.settings.scratch_dir.clone(),
@@ -50,6 +59,11 @@ impl CurrentStep {
     /// An earlier reason is kept.
     pub fn abort(&mut self, why: String) {
         self.abort_reason.get_or_insert(why);
+    }
+
+    /// For a reason that is the cause of the earlier one.
+    pub fn replace_abort_reason(&mut self, why: String) {
+        self.abort_reason = Some(why);
     }
 
     pub fn is_aborted(&self) -> bool {

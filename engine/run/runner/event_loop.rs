@@ -1,5 +1,5 @@
 //! The event loop. Whatever a step waits for, it waits in [`EventLoop::tick`], so that signals, the deadline, the memory
-//! floor, the disk, the loads and the telemetry are checked at all times.
+//! floor, the disk, the loads, the services and the telemetry are checked at all times.
 
 use std::time::{Duration, Instant};
 
@@ -9,9 +9,11 @@ use super::guard::GuardedDevices;
 use super::journal::StepOutcome;
 use super::loads::RunningLoads;
 use super::recorder::Recorder;
+use super::secrets::Secrets;
+use super::services::RunningServices;
 use super::telemetry::Telemetry;
 use super::watchdog::Watchdog;
-use crate::base::model::{Severity, StepStatus};
+use crate::base::model::{Severity, StepKind, StepStatus};
 use crate::results::record::{Event, GpuProcess, Record};
 use crate::run::worker::{Message, ProcessExit, Task};
 
@@ -25,7 +27,9 @@ pub struct EventLoop<'a> {
     pub recorder: Recorder<'a>,
     pub devices: GuardedDevices,
     pub loads: RunningLoads,
+    pub services: RunningServices,
     pub watchdog: Watchdog,
+    secrets: Secrets,
     telemetry: Telemetry,
     memory_check: Interval,
     disk_check: Interval,
@@ -42,7 +46,8 @@ pub enum WorkerEnd {
 impl<'a> EventLoop<'a> {
     pub fn new(recorder: Recorder<'a>, devices: GuardedDevices, telemetry: Telemetry, watchdog: Watchdog) -> Self {
         let (memory_check, disk_check) = (Interval::new(TICK / 2), Interval::new(DISK_CHECK_PERIOD));
-        Self { recorder, devices, loads: RunningLoads::default(), watchdog, telemetry, memory_check, disk_check }
+        let ((loads, services), secrets) = (Default::default(), Secrets::of(&recorder.manifest().plan));
+        Self { recorder, devices, loads, services, watchdog, secrets, telemetry, memory_check, disk_check }
     }
 
     /// Whether the whole run is to end early.
@@ -55,10 +60,11 @@ impl<'a> EventLoop<'a> {
         self.is_stopping() || self.recorder.current.as_ref().is_some_and(|step| step.is_aborted())
     }
 
-    /// Sleeps until `worker` or a load has output, for `limit` at most, and then checks everything.
+    /// Sleeps until `worker`, a load or a service has output, for `limit` at most, and then checks everything.
     pub fn tick(&mut self, worker: Option<&Child>, limit: Duration) {
-        wait_for_any(worker.into_iter().chain(self.loads.children()), limit.min(TICK));
+        wait_for_any(worker.into_iter().chain(self.loads.children()).chain(self.services.children()), limit.min(TICK));
         self.watchdog.check_for_stop(self.recorder.journal.failure());
+        self.poll_services();
         self.poll_loads();
         self.collect_telemetry();
         if self.memory_check.is_due() {
@@ -105,6 +111,7 @@ impl<'a> EventLoop<'a> {
         loop {
             self.tick(Some(&child), if stopped.is_some() { TICK } else { limit.saturating_sub(began.elapsed()) });
             for message in child.messages() {
+                let message = self.secrets.hide_in(message);
                 self.track_child(&message);
                 match message {
                     // A service manager signals all processes at once, so the worker may die before we stop it.
@@ -125,7 +132,7 @@ impl<'a> EventLoop<'a> {
 
     /// Reads what the loads have sent. A load that fails or dies aborts the current step.
     pub fn poll_loads(&mut self) {
-        for (message, failure) in self.loads.poll() {
+        for (message, failure) in self.loads.poll(&self.secrets) {
             self.track_child(&message);
             if let Some(why) = failure.filter(|_| !self.is_stopping()) {
                 self.recorder.abort_step(why);
@@ -133,7 +140,26 @@ impl<'a> EventLoop<'a> {
         }
     }
 
-    /// What is done for every child of a step, worker or load: its pid is kept, its output logged, and a process that
+    /// Reads what the services have sent. One that fails aborts the current step, if that runs with it.
+    fn poll_services(&mut self) {
+        let mut messages = Vec::new();
+        for service in self.services.iter_mut() {
+            for message in service.child.messages().into_iter().map(|message| self.secrets.hide_in(message)) {
+                service.update(&message);
+                match message {
+                    Message::Printed(line) => self.recorder.journal.log(&format!("[{}] {line}", service.point.id)),
+                    message => messages.push(message),
+                }
+            }
+        }
+        messages.iter().for_each(|message| self.track_child(message));
+        // A service manager signals all processes at once, so a service may end before we stop it.
+        if let (false, Some(step)) = (self.is_stopping(), &mut self.recorder.current) {
+            self.services.blame(&step.with).into_iter().for_each(|why| step.abort(why));
+        }
+    }
+
+    /// What is done for every child of a step, be it a worker, a load or a service: its pid is kept, its output logged, and a process that
     /// could not be killed takes the step's devices out of use.
     fn track_child(&mut self, message: &Message) {
         let Some(step) = &mut self.recorder.current else { return };
@@ -161,9 +187,13 @@ impl<'a> EventLoop<'a> {
     }
 
     /// Marks the current step as shared if `now` is not empty, and warns of each process that is new.
-    fn update_other_processes(&mut self, device: usize, now: Vec<GpuProcess>) {
+    fn update_other_processes(&mut self, device: usize, mut now: Vec<GpuProcess>) {
+        if self.recorder.current.as_ref().is_some_and(|step| step.kind == StepKind::ServiceStart) {
+            self.devices.adopt_containers(device, &now);
+        }
+        now.retain(|process| !self.devices.is_adopted(process));
         if let Some(step) = &mut self.recorder.current {
-            step.shared |= !now.is_empty();
+            step.shared |= now.iter().any(|process| !(step.measures_resident && self.devices.was_there_first(process)));
         }
         for process in self.devices.set_other_processes(device, now) {
             let gpu = &self.devices.watched()[device].name;
@@ -209,11 +239,19 @@ impl<'a> EventLoop<'a> {
 
     fn check_memory(&mut self) {
         // With no process of ours running, stopping would free nothing.
-        if self.loads.is_empty() && self.recorder.current.as_ref().is_none_or(|step| step.pids.is_empty()) {
+        let has_services = self.services.local().next().is_some();
+        if !has_services
+            && self.loads.is_empty()
+            && self.recorder.current.as_ref().is_none_or(|step| step.pids.is_empty())
+        {
             return;
         }
         if let Some(shortage) = self.watchdog.memory_shortage() {
             self.loads.stop();
+            for service in self.services.local() {
+                service.fail(&format!("was stopped, as {shortage}"));
+                service.kill();
+            }
             self.recorder.abort_step(format!("{shortage}, so the step and its loads were stopped"));
         }
     }

@@ -3,7 +3,7 @@
 //! [`GuardedDevices::check`] is the one place that decides whether work may start on a GPU. During a run the same
 //! object holds the locks, and tracks the other processes on each GPU.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -17,6 +17,9 @@ use crate::results::record::{GpuProcess, ProcessKind, Sample};
 /// The pause between two attempts on a busy GPU.
 const RETRY_GAP: Duration = Duration::from_millis(200);
 
+/// The cgroup of a process in a container has one of these in its path.
+const CONTAINER_CGROUPS: [&str; 4] = ["docker", "libpod", "containerd", "nerdctl"];
+
 /// What to do with the lock that keeps other echolock runs off a GPU.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Locking {
@@ -24,6 +27,8 @@ pub enum Locking {
     Hold,
     /// Only find out whether it could be taken.
     Test,
+    /// Hold it, and do not look yet at what else is on the GPU.
+    HoldOnly,
 }
 
 /// A device that is not free.
@@ -45,6 +50,11 @@ pub struct GuardedDevices {
     others: Vec<BTreeMap<u32, String>>,
     /// The devices on which a process of ours could not be killed, each with the reason to skip its steps.
     stuck: BTreeMap<usize, String>,
+    root: Root,
+    /// The processes that were on the GPUs before the run.
+    first_residents: BTreeSet<u32>,
+    /// A service's processes that do not descend from us; see [`Self::adopt_containers`].
+    adopted: BTreeSet<u32>,
 }
 
 fn by_pid(processes: &[GpuProcess]) -> BTreeMap<u32, String> {
@@ -67,6 +77,9 @@ impl GuardedDevices {
             activities: Vec::new(),
             others: vec![BTreeMap::new(); devices.len()],
             stuck: BTreeMap::new(),
+            root: root.clone(),
+            first_residents: BTreeSet::new(),
+            adopted: BTreeSet::new(),
         }
     }
 
@@ -79,22 +92,36 @@ impl GuardedDevices {
         stop: &Stop,
         observer: Observer,
     ) -> Result<Self, Error> {
-        let (mut guarded, limit) = (Self::new(root, devices, policy), format_seconds(policy.wait_limit_s));
+        let mut guarded = Self::new(root, devices, policy);
+        guarded.take(Locking::Hold, stop, observer)?;
+        guarded.announce_residents(observer);
+        Ok(guarded)
+    }
+
+    /// [`Self::check`], with a device that is not free as an error that gives the remedy.
+    pub fn take(&mut self, locking: Locking, stop: &Stop, observer: Observer) -> Result<(), Error> {
+        let limit = format_seconds(self.policy.wait_limit_s);
         let not_free = |busy: &Busy| format!("{} is not free: {}", busy.name, busy.refusal);
         let on_wait = |busy: &Busy| observer(Notice::Note(&format!("{}; waiting for up to {limit}", not_free(busy))));
-        if let Some(busy) = guarded.check(Locking::Hold, stop, on_wait)? {
-            return Err(Error::Refused(match waits(policy) {
+        if let Some(busy) = self.check(locking, stop, on_wait)? {
+            return Err(Error::Refused(match waits(&self.policy) {
                 true => format!("{}, after a wait of {limit}; try later, or raise wait-limit", not_free(&busy)),
                 false => format!("{}; {}", not_free(&busy), busy.refusal.remedy()),
             }));
         }
-        guarded.not_watched().for_each(|what| observer(Notice::Warning(&format!("not watched: {what}"))));
-        guarded.findings().for_each(|finding| observer(Notice::Note(&finding.message)));
-        if let residents @ [_, ..] = &guarded.residents()[..] {
+        if locking != Locking::HoldOnly {
+            self.not_watched().for_each(|what| observer(Notice::Warning(&format!("not watched: {what}"))));
+            self.findings().for_each(|finding| observer(Notice::Note(&finding.message)));
+            self.first_residents = self.others.iter().flat_map(BTreeMap::keys).copied().collect();
+        }
+        Ok(())
+    }
+
+    pub fn announce_residents(&self, observer: Observer) {
+        if let residents @ [_, ..] = &self.residents()[..] {
             let residents = residents.join(", ");
             observer(Notice::Note(&format!("measuring beside {residents}; the results are marked shared")));
         }
-        Ok(guarded)
     }
 
     /// Returns the first device that is not free, or `None` if work may start on all. Where the policy says to wait,
@@ -120,7 +147,7 @@ impl GuardedDevices {
     fn check_once(&mut self, locking: Locking) -> Result<(), Busy> {
         let busy = |device: usize, refusal| Busy { name: self.watched[device].name.clone(), refusal };
         let mut locks = Vec::new();
-        if locking == Locking::Hold {
+        if locking != Locking::Test && self.locks.is_empty() {
             // A GPU that is listed through two backends has one lock.
             let is_first = |device: &usize| (0..*device).all(|earlier| !self.same_gpu(earlier, *device));
             for device in (0..self.guards.len()).filter(is_first) {
@@ -128,7 +155,7 @@ impl GuardedDevices {
             }
         }
         self.activities.clear();
-        for (device, guard) in self.guards.iter_mut().enumerate() {
+        for (device, guard) in self.guards.iter_mut().enumerate().filter(|_| locking != Locking::HoldOnly) {
             let activity = guard.observe();
             let locked = if locking == Locking::Test { guard.check_lock().err() } else { None };
             let refusal = locked.or_else(|| activity.refusal(self.policy.when_busy));
@@ -136,7 +163,7 @@ impl GuardedDevices {
             self.activities.push(activity);
             refusal.map_or(Ok(()), |refusal| Err(busy(device, refusal)))?;
         }
-        self.locks = locks;
+        self.locks.append(&mut locks);
         Ok(())
     }
 
@@ -194,6 +221,28 @@ impl GuardedDevices {
         let gpu = sample.gpu.iter().find(|gpu| (&gpu.uuid, gpu.pci) == (&watched.uuid, watched.pci))?;
         let is_other = |seen: &&GpuProcess| !seen.own && seen.kind == ProcessKind::Compute;
         Some(gpu.processes.as_ref()?.iter().filter(is_other).cloned().collect())
+    }
+
+    pub fn was_there_first(&self, process: &GpuProcess) -> bool {
+        self.first_residents.contains(&process.pid)
+    }
+
+    /// Takes those of `now` that are new, and in a container, for the service that is starting. A container's processes
+    /// descend from its daemon, and not from the `docker run` that asked for them.
+    pub fn adopt_containers(&mut self, device: usize, now: &[GpuProcess]) {
+        let cgroup =
+            |pid: &str| std::fs::read_to_string(self.root.join(format!("proc/{pid}/cgroup"))).unwrap_or_default();
+        let is_container = |process: &&GpuProcess| {
+            let its = cgroup(&process.pid.to_string());
+            CONTAINER_CGROUPS.iter().any(|word| its.contains(word)) && its != cgroup("self")
+        };
+        let new = now.iter().filter(|process| !self.others[device].contains_key(&process.pid));
+        let pids: Vec<_> = new.filter(is_container).map(|process| process.pid).collect();
+        self.adopted.extend(pids);
+    }
+
+    pub fn is_adopted(&self, process: &GpuProcess) -> bool {
+        self.adopted.contains(&process.pid)
     }
 
     /// Remembers who is on `device`, and names those that were not there before.

@@ -4,6 +4,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::child::Child;
+use super::secrets::Secrets;
 use super::worker_status::WorkerStatus;
 use crate::base::model::LoadName;
 use crate::base::units::format_seconds;
@@ -56,10 +57,10 @@ impl RunningLoads {
     }
 
     /// The messages since the last call. One that shows a load to have failed comes with the reason.
-    pub fn poll(&mut self) -> Vec<(Message, Option<String>)> {
+    pub fn poll(&mut self, secrets: &Secrets) -> Vec<(Message, Option<String>)> {
         let mut messages = Vec::new();
         for load in &mut self.0 {
-            for message in load.child.messages() {
+            for message in load.child.messages().into_iter().map(|message| secrets.hide_in(message)) {
                 let failure = load.update(&message);
                 messages.push((message, failure));
             }

@@ -5,7 +5,7 @@
 //!
 //! `start` or `resume` checks the plan and prepares the directory, and `supervisor` takes it from there. The `walker`
 //! decides which of the `steps` run. A step waits only in the `event_loop`, which drives the `recorder`, the `watchdog`,
-//! the `guard`, the `loads` and the `telemetry`. Outside a run, `one_shot` runs a single task in a worker.
+//! the `guard`, the `loads`, the `services` and the `telemetry`. Outside a run, `one_shot` runs a single task in a worker.
 
 mod admission;
 mod child;
@@ -14,6 +14,8 @@ mod device_sets;
 mod devices;
 mod event_loop;
 mod guard;
+mod hooks;
+mod hosted_service;
 mod journal;
 mod listing;
 mod loads;
@@ -21,7 +23,9 @@ mod one_shot;
 mod recorder;
 mod resume;
 mod scratch;
+mod secrets;
 mod selftest;
+mod services;
 mod start;
 mod steps;
 mod stop;
@@ -39,6 +43,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 pub use devices::select;
 pub use guard::{GuardedDevices, Locking};
+pub use hosted_service::{ServiceControl, host_service};
 pub use listing::{Inventory, inventory, machine_devices};
 pub use one_shot::{ToolRun, discover, load_kernels, query_occupancy, run_tool};
 pub use resume::{Resume, resume};
@@ -50,6 +55,7 @@ use crate::base::model::{DeviceInfo, Fault};
 use crate::measure::host::Root;
 use crate::results::record::{StepState, Summary};
 use crate::results::store;
+use crate::run::ssh::launch::ToolError;
 
 /// The longest that the supervisor sleeps, and so how often it checks the memory floor and its timers.
 const TICK: Duration = Duration::from_millis(100);
@@ -149,4 +155,13 @@ pub enum Error {
     Store(#[from] store::Error),
     #[error("interrupted before anything ran")]
     Interrupted(u8),
+}
+
+impl From<ToolError> for Error {
+    fn from(error: ToolError) -> Self {
+        match error {
+            ToolError::NotStarted(why) => Self::Unavailable(why),
+            ToolError::Failed(why) => Self::Invalid(why),
+        }
+    }
 }

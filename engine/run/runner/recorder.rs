@@ -96,7 +96,7 @@ impl<'a> Recorder<'a> {
     pub fn start_step(&mut self, index: usize, entry: &Entry, devices: &[usize]) {
         self.journal.start_step(index);
         (self.observer)(Notice::StepStarted(&self.journal.manifest.steps[index]));
-        self.current = Some(CurrentStep::new(index, entry, devices));
+        self.current = Some(CurrentStep::new(index, &self.journal.manifest.steps[index].step, entry, devices));
     }
 
     /// Makes the current step end soon, as an error.

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use camino::Utf8Path;
 
-use super::guard::GuardedDevices;
 use super::journal::{self, Journal, StepOutcome};
-use super::supervisor::Prepared;
+use super::supervisor::{Invocation, Prepared};
 use super::telemetry::Telemetry;
 use super::{Error, Finished, Notice, Observer, Options, admission, devices, scratch, start, steps, supervisor};
 use crate::base::model::{StepKind, StepStatus, WhenBusy};
@@ -48,6 +47,7 @@ pub fn resume(path: &Utf8Path, how: Resume, options: &Options, observer: Observe
         (step, StepOutcome { status: StepStatus::Incomplete, reason: state.reason.clone(), cause: state.cause })
     });
     manifest.steps.chunk_by_mut(|one, next| one.step.cell == next.step.cell).for_each(|cell| reopen(cell, how.retry));
+    reopen_services(&mut manifest.steps, how.retry);
     for state in manifest.steps.iter().filter(|state| is_left_out(state)) {
         observer(Notice::Warning(&format!("{} is left out: {HOST_WENT_DOWN}", state.step.id)));
     }
@@ -64,25 +64,27 @@ pub fn resume(path: &Utf8Path, how: Resume, options: &Options, observer: Observe
     admission::admit_cpus(&plan)?;
     manifest.devices = devices::find_again(&manifest.devices, &options.stop)?;
     manifest.devices.iter().for_each(|device| observer(Notice::Device { device, why: None }));
-    let devices = GuardedDevices::acquire(&options.root, &manifest.devices, &plan.policy, &options.stop, observer)?;
-    start::admit_steps(&manifest, &start::free_on_each(&plan, &manifest.devices, &devices, options)?, path)?;
-    let telemetry = Telemetry::start(options, &mut manifest, observer)?;
-    if !path.join(record::ENV_FILE).exists() {
-        store::write_json(&path.join(record::ENV_FILE), &host::env::read(&options.root, &manifest.devices))?;
-    }
+    let devices = manifest.devices.clone();
+    supervisor::supervise(&plan, &devices, Invocation::Resumed, options, observer, |guard, observer| {
+        start::admit_steps(&manifest, &start::free_on_each(&plan, &devices, guard, options)?, path)?;
+        let telemetry = Telemetry::start(options, &mut manifest, observer)?;
+        if !path.join(record::ENV_FILE).exists() {
+            store::write_json(&path.join(record::ENV_FILE), &host::env::read(&options.root, &devices))?;
+        }
 
-    if manifest.boots.last().is_none_or(|last| last.id != boot.id) {
-        manifest.boots.push(boot);
-    }
-    (manifest.status, manifest.ended) = (RunStatus::Running, None);
-    dir.write_manifest(&manifest)?;
-    let mut journal = Journal::new(dir, manifest);
-    if let Some((step, outcome)) = cut_short {
-        let as_reopened = journal.manifest.steps[step].clone();
-        journal.end_step(step, outcome, Duration::ZERO, false);
-        journal.manifest.steps[step] = as_reopened;
-    }
-    Ok(supervisor::supervise(&plan, Prepared { journal, devices, telemetry, findings: Vec::new() }, options, observer))
+        if manifest.boots.last().is_none_or(|last| last.id != boot.id) {
+            manifest.boots.push(boot);
+        }
+        (manifest.status, manifest.ended) = (RunStatus::Running, None);
+        dir.write_manifest(&manifest)?;
+        let mut journal = Journal::new(dir, manifest);
+        if let Some((step, outcome)) = cut_short {
+            let as_reopened = journal.manifest.steps[step].clone();
+            journal.end_step(step, outcome, Duration::ZERO, false);
+            journal.manifest.steps[step] = as_reopened;
+        }
+        Ok(Prepared { journal, telemetry, findings: Vec::new() })
+    })
 }
 
 /// Reopening would make a lost file anew, and the run would then pass for a whole one.
@@ -123,7 +125,9 @@ fn is_left_out(state: &StepState) -> bool {
 /// its cache drop and its loads again.
 fn reopen(cell: &mut [StepState], retry: bool) {
     use StepStatus::{Error, Incomplete, Skipped, Timeout};
-    let open = |state: &StepState| matches!(state.status, None | Some(Incomplete | Skipped));
+    let is_unserved =
+        |state: &StepState| state.cause == Some(StepCause::ServiceDown) && state.step.kind == StepKind::Probe;
+    let open = |state: &StepState| matches!(state.status, None | Some(Incomplete | Skipped)) || is_unserved(state);
     let probe = cell.iter().find(|state| state.step.kind == StepKind::Probe);
     let failed = cell.iter().any(|state| matches!(state.status, Some(Error | Timeout)));
     let unprepared = failed && probe.is_some_and(|probe| probe.status == Some(Skipped));
@@ -131,8 +135,23 @@ fn reopen(cell: &mut [StepState], retry: bool) {
         return;
     }
     let whole = probe.is_some_and(open);
-    for state in cell.iter_mut().filter(|state| whole || open(state)) {
-        (state.status, state.duration_s, state.shared) = (None, None, false);
-        (state.reason, state.cause) = (None, None);
+    cell.iter_mut().filter(|state| whole || open(state)).for_each(clear);
+}
+
+/// A service is started and stopped again if a measurement beside it is to be run.
+fn reopen_services(states: &mut [StepState], retry: bool) {
+    for start in 0..states.len() {
+        if states[start].step.kind != StepKind::ServiceStart || is_left_out(&states[start]) && !retry {
+            continue;
+        }
+        let stop = steps::stop_of(states, start);
+        if states[start..stop].iter().any(|state| state.step.kind == StepKind::Probe && state.status.is_none()) {
+            [start, stop].into_iter().for_each(|index| clear(&mut states[index]));
+        }
     }
+}
+
+fn clear(state: &mut StepState) {
+    (state.status, state.duration_s, state.shared) = (None, None, false);
+    (state.reason, state.cause) = (None, None);
 }

@@ -115,6 +115,7 @@ impl<'a> Selftest<'a> {
                     probe: spec.name.clone(),
                     params: params.clone(),
                     work: Work::BuiltIn,
+                    track: Vec::new(),
                     device: self.device.clone(),
                     peers: Vec::new(),
                     seed: fastrand::u64(..),

@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, HashSet};
 use camino::Utf8Path;
 
 use super::admission::{self, FreeMemory};
+use super::devices::Chosen;
 use super::guard::GuardedDevices;
 use super::journal::{self, Journal};
-use super::supervisor::{Prepared, supervise};
+use super::supervisor::{Invocation, Prepared, measures_only_residents, supervise};
 use super::telemetry::Telemetry;
 use super::{Error, Finished, NewRun, Notice, Observer, Options, device_sets, devices};
 use crate::base::model::{DeviceInfo, Entry, Finding, Load, Needs, Plan, Room, Severity, Step, StepKind, WhenBusy};
@@ -25,6 +26,8 @@ pub fn run(mut plan: Plan, new: &NewRun, options: &Options, observer: Observer) 
     }
     if options.force {
         plan.policy.when_busy = WhenBusy::Share;
+    } else if plan.policy.when_busy == WhenBusy::Refuse && measures_only_residents(&plan) {
+        plan.policy.when_busy = WhenBusy::Quiet;
     }
     admission::admit_cpus(&plan)?;
     let chosen = devices::choose(&mut plan, &options.stop, observer)?;
@@ -32,7 +35,22 @@ pub fn run(mut plan: Plan, new: &NewRun, options: &Options, observer: Observer) 
     let other_board = devices::match_board(&mut plan, &chosen.devices, new.any_board)?;
     other_board.iter().for_each(|note| observer(Notice::Note(note)));
 
-    let guard = GuardedDevices::acquire(&options.root, &chosen.devices, &plan.policy, &options.stop, observer)?;
+    let devices = chosen.devices.clone();
+    supervise(&plan, &devices, Invocation::New, options, observer, |guard, observer| {
+        prepare(&plan, chosen, other_board, guard, new, options, observer)
+    })
+}
+
+/// Admits the plan's steps, and makes the run directory. `other_board` is a note that the plan is for another board.
+fn prepare(
+    plan: &Plan,
+    chosen: Chosen,
+    other_board: Option<String>,
+    guard: &GuardedDevices,
+    new: &NewRun,
+    options: &Options,
+    observer: Observer,
+) -> Result<Prepared, Error> {
     let mut findings = Vec::new();
     findings.extend(
         chosen
@@ -44,13 +62,14 @@ pub fn run(mut plan: Plan, new: &NewRun, options: &Options, observer: Observer) 
     findings.extend(other_board.map(|note| Finding::new("other_board", Severity::Note, note)));
 
     let mut rooms = BTreeMap::new();
-    let free = free_on_each(&plan, &chosen.devices, &guard, options)?;
+    let free = free_on_each(plan, &chosen.devices, guard, options)?;
+    let estimator = Estimator::new(plan);
     for entry in &plan.entries {
         let in_memory = scratch_in_memory(entry, &new.out);
+        let services = entry.points.iter().map(|point| estimator.services_bytes(&point.with)).max().unwrap_or(0);
         let room_on = |device: usize| {
-            let footprints: Vec<_> =
-                entry.under.iter().map(|name| free[device].footprint(loads(&plan, name), in_memory)).collect();
-            free[device].room(&footprints)
+            let free = free[device].beside_services(services);
+            free.room(&Vec::from_iter(entry.under.iter().map(|name| free.footprint(loads(plan, name), in_memory))))
         };
         let room = |&own: &usize| {
             let used =
@@ -72,7 +91,7 @@ pub fn run(mut plan: Plan, new: &NewRun, options: &Options, observer: Observer) 
         ended: None,
         // Small enough that a script which reads JSON numbers as doubles gets it exactly.
         seed: plan.policy.seed.unwrap_or_else(|| fastrand::u64(..1 << 53)),
-        steps: plan::schedule(&plan).into_iter().map(pending).collect(),
+        steps: plan::schedule(plan).into_iter().map(pending).collect(),
         plan: plan.clone(),
         devices: chosen.devices,
         rooms,
@@ -95,8 +114,7 @@ pub fn run(mut plan: Plan, new: &NewRun, options: &Options, observer: Observer) 
     for error in [store::write_json(&dir.path().join(record::ENV_FILE), &env), dir.link_as_latest()] {
         error.unwrap_or_else(|error| observer(Notice::Warning(&error.to_string())));
     }
-    let prepared = Prepared { journal: Journal::new(dir, manifest), devices: guard, telemetry, findings };
-    Ok(supervise(&plan, prepared, options, observer))
+    Ok(Prepared { journal: Journal::new(dir, manifest), telemetry, findings })
 }
 
 /// The loads of a condition; none for `idle`.
@@ -138,6 +156,14 @@ pub fn admit_steps(manifest: &Manifest, free: &[FreeMemory], out: &Utf8Path) -> 
         else {
             continue;
         };
+        let with = entry.points.get(cell.point).map_or(&[][..], |point| &point.with);
+        let services = Needs { host_bytes: estimator.services_bytes(with), ..Needs::default() };
+        let names = || with.iter().map(|service| service.id.as_str()).collect::<Vec<_>>().join(" with ");
+        if services.host_bytes > 0 {
+            let refusal = |why| Error::Refused(format!("the service {} does not fit: {why}", names()));
+            free[state.ran_on].admit(&services, &Needs::default()).map_err(refusal)?;
+        }
+        let free: Vec<_> = free.iter().map(|free| free.beside_services(services.host_bytes)).collect();
         let probe = estimator.probe(&state.step, &room_of(manifest, state));
         let footprint =
             free[state.ran_on].footprint(loads(&manifest.plan, &cell.condition), scratch_in_memory(entry, out));
@@ -152,7 +178,8 @@ pub fn admit_steps(manifest: &Manifest, free: &[FreeMemory], out: &Utf8Path) -> 
             sys::disk::check_writable(scratch).map_err(|error| Error::Invalid(unusable(error)))?;
             fits = fits.and_then(|()| admission::admit_disk(scratch, bytes));
         }
-        fits.map_err(|why| Error::Refused(format!("{} does not fit: {why}", state.step.id)))?;
+        let beside = if services.host_bytes > 0 { format!(" beside the service {}", names()) } else { String::new() };
+        fits.map_err(|why| Error::Refused(format!("{} does not fit{beside}: {why}", state.step.id)))?;
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Walks the schedule, and decides which steps run and which are skipped.
 //!
-//! A cell is one measurement with the steps around it, such as starting and stopping its loads. Cells run one at a
-//! time, so measurements never overlap.
+//! A cell is one measurement with the steps around it, such as starting and stopping its loads. A service's start is a
+//! cell too, and so is its stop. Cells run one at a time, so measurements never overlap.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -12,7 +12,7 @@ use super::event_loop::EventLoop;
 use super::journal::StepOutcome;
 use super::steps::{self, CellContext};
 use super::{Notice, Options, StopReason, device_sets, duration, scratch, start};
-use crate::base::model::{OnFailure, Plan, StepKind, StepStatus, WhenBusy};
+use crate::base::model::{Entry, OnFailure, Plan, StepKind, StepStatus, WhenBusy};
 use crate::base::units::format_seconds;
 use crate::plan::Estimator;
 use crate::results::record::{StepCause, StepState};
@@ -70,12 +70,12 @@ impl<'a> StepWalker<'a> {
     }
 
     fn run_cell(&mut self, run: &mut EventLoop, indices: Range<usize>) {
-        let is_probe = |state: &&StepState| state.step.kind == StepKind::Probe;
-        let Some(probe) = run.recorder.manifest().steps[indices.clone()].iter().find(is_probe) else { return };
-        let is_measured = probe.status.is_some();
-        let Some(mut cell) = self.context(run, probe) else { return };
+        let states = &run.recorder.manifest().steps[indices.clone()];
+        let main = states.iter().find(|state| state.step.kind.measures()).unwrap_or(&states[0]);
+        let must_prepare = main.step.kind.measures() && main.status.is_none();
+        let Some(mut cell) = self.context(run, main) else { return };
         run.tick(None, Duration::ZERO);
-        let mut skip = if is_measured { None } else { self.prepare(run, &mut cell).err() };
+        let mut skip = if must_prepare { self.prepare(run, &mut cell, indices.start).err() } else { None };
         for index in indices {
             let state = &run.recorder.manifest().steps[index];
             let kind = state.step.kind;
@@ -83,7 +83,9 @@ impl<'a> StepWalker<'a> {
                 _ if run.is_stopping() => break,
                 (Some(_), _) => {}
                 (None, Some(skip)) if !steps::has_cleanup_to_do(kind, run) => {
-                    run.recorder.skip_step(index, skip.clone())
+                    // Where the measurement fails for want of its service, the steps around it are only skipped.
+                    let status = if kind.measures() { skip.status } else { StepStatus::Skipped };
+                    run.recorder.skip_step(index, StepOutcome { status, ..skip.clone() })
                 }
                 (None, _) => {
                     let timeout = duration(self.estimator.timeout_s(&state.step, &cell.room));
@@ -117,12 +119,21 @@ impl<'a> StepWalker<'a> {
 
     /// Checks that the cell can run now, and makes its scratch folder. The error is its steps' outcome. A GPU that
     /// stays busy or a full disk stops the whole run instead.
-    fn prepare(&mut self, run: &mut EventLoop, cell: &mut CellContext) -> Result<(), StepOutcome> {
+    fn prepare(&mut self, run: &mut EventLoop, cell: &mut CellContext, first: usize) -> Result<(), StepOutcome> {
         if let Some(step) = &self.stopped_at {
             return Err(StepOutcome::skipped(format!("{step} failed, and on-failure is stop")));
         }
         if let Some(earlier) = cell.entry.after.iter().find(|earlier| self.failed_entries.contains(*earlier)) {
             return Err(StepOutcome::skipped(format!("it comes after {earlier}, which failed")));
+        }
+        if cell.entry.is_service() && !self.has_work_for(&run.recorder.manifest().steps, first) {
+            return Err(StepOutcome::skipped("none of its entries can run"));
+        }
+        if let Some(why) = run.services.blame(&cell.point().with) {
+            return Err(StepOutcome {
+                cause: Some(StepCause::ServiceDown),
+                ..StepOutcome::new(StepStatus::Error, why)
+            });
         }
         if let Some(why) = run.devices.stuck_reason(&cell.device_indices) {
             return Err(StepOutcome::skipped(why));
@@ -144,6 +155,14 @@ impl<'a> StepWalker<'a> {
             made.map_err(|error| StepOutcome::skipped(format!("cannot make the scratch folder {folder}: {error}")))?;
         }
         Ok(())
+    }
+
+    /// Whether a step that runs with the service which is started at `start` is neither done nor after a failed entry.
+    fn has_work_for(&self, steps: &[StepState], start: usize) -> bool {
+        let can_run = |entry: &Entry| entry.after.iter().all(|earlier| !self.failed_entries.contains(earlier));
+        let is_left = |state: &&StepState| state.status.is_none() && state.step.kind == StepKind::Probe;
+        let mut left = steps[start..steps::stop_of(steps, start)].iter().filter(is_left);
+        left.any(|state| self.estimator.entry(&state.step).is_some_and(can_run))
     }
 
     /// Waits until the other processes on `device` are idle. If they stay busy the run stops, since each later cell

@@ -60,13 +60,17 @@ impl Watchdog {
         }
     }
 
-    /// A clause with the figures, if the host's available memory is under the floor.
     pub fn memory_shortage(&self) -> Option<String> {
-        let memory = host::memory::read(&self.root).ok()?;
-        let (available, floor) = (memory.available_bytes, memory.floor_bytes(self.memory_floor));
-        (available < floor).then(|| {
-            let (available, floor) = (format_bytes(available), format_bytes(floor));
-            format!("available memory fell to {available}, under the memory floor of {floor}")
-        })
+        memory_shortage(&self.root, self.memory_floor)
     }
+}
+
+/// A clause with the figures, if the host's available memory is under the floor.
+pub fn memory_shortage(root: &Root, floor: Option<Amount>) -> Option<String> {
+    let memory = host::memory::read(root).ok()?;
+    let (available, floor) = (memory.available_bytes, memory.floor_bytes(floor));
+    (available < floor).then(|| {
+        let (available, floor) = (format_bytes(available), format_bytes(floor));
+        format!("available memory fell to {available}, under the memory floor of {floor}")
+    })
 }

@@ -6,6 +6,7 @@ mod drop_caches;
 mod keeper;
 mod occupancy;
 mod protocol;
+mod service;
 
 use std::ffi::CStr;
 use std::fs::{self, File};
@@ -23,6 +24,7 @@ pub use drop_caches::FEATURE as DROP_CACHES_FEATURE;
 pub use keeper::STOP_LIMIT;
 pub use occupancy::{DriverOccupancy, OccupancyQuery};
 pub use protocol::{Message, ProcessExit, Task};
+pub use service::{RemoteService, STOP_LINE, ServiceTask};
 
 /// The hidden subcommands that lead to [`keep`] and [`work`].
 pub const KEEPER_COMMAND: &str = "__keeper";
@@ -137,6 +139,12 @@ pub fn work() -> io::Result<()> {
             set_oom_score(1000);
             let Err(error) = load::run(&task, &mut |report| supervisor.send(&Message::LoadReport(report)));
             supervisor.send(&Message::Failed(format!("{error:#}")));
+        }
+        Task::Service(task) => {
+            set_oom_score(PROBE_OOM_SCORE);
+            if let Err(why) = service::run(&task, &mut |message| supervisor.send(&message)) {
+                supervisor.send(&Message::Failed(why));
+            }
         }
         Task::Discover(backend) => supervisor.send(&match backend::discover(backend) {
             Ok(discovery) => Message::Discovered(discovery),

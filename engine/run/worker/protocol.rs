@@ -6,7 +6,7 @@ use std::fmt;
 use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
-use super::{DriverOccupancy, OccupancyQuery};
+use super::{DriverOccupancy, OccupancyQuery, ServiceTask};
 use crate::base::model::{Backend, DeviceInfo, Discovery, Job};
 use crate::measure::backend;
 use crate::results::record::Event;
@@ -20,6 +20,7 @@ pub enum Task {
     LoadKernels(Box<DeviceInfo>),
     QueryOccupancy(Box<OccupancyQuery>),
     Load(Box<load::LoadTask>),
+    Service(Box<ServiceTask>),
     Discover(Backend),
     /// A program and its arguments. The worker replaces itself with it.
     Tool(Vec<String>),
@@ -39,6 +40,7 @@ pub enum Message {
         event: Event,
     },
     LoadReport(load::LoadReport),
+    ServiceReady,
     Discovered(Discovery),
     KernelsLoaded(Vec<backend::Result<()>>),
     Occupancy(Vec<backend::Result<DriverOccupancy>>),

@@ -51,7 +51,7 @@ impl ToolArgs for Check {
         Ok(match plan_file::check(&plan_file::locate(self.path.as_ref())?, &set, &RegularFiles) {
             Err(faults) => Page::new(self.offset, self.limit).of("diagnostics", &faults.0, &json!({"ok": false})),
             Ok(Checked { plan, steps, estimated_s }) => {
-                let entries: Vec<_> = plan.entries.iter().map(|entry| &entry.id).collect();
+                let entries: Vec<_> = plan.probes().map(|entry| &entry.id).collect();
                 json!({"ok": true, "diagnostics": [], "entries": entries, "steps": steps, "estimated_s": estimated_s})
             }
         })

@@ -43,6 +43,8 @@ pub struct Comparison {
     /// The baselines that lie far from the others in some result, and are left out of that result's level.
     pub odd: Vec<OddBaseline>,
     pub warnings: Vec<String>,
+    /// The versions and files of the user's programs.
+    pub programs: Vec<OnHosts>,
     pub environment: Vec<OnHosts>,
     pub plan: Vec<OnHosts>,
     /// The runs that set some result's level. Without them a later comparison could give another verdict.
@@ -100,7 +102,7 @@ pub fn compare(
     }
     let rows: Vec<Compared> = rows.into_iter().map(|(_, row, _)| row).collect();
 
-    let (mut environment, mut plan) = (Vec::new(), Vec::new());
+    let (mut programs, mut environment, mut plan) = (Vec::new(), Vec::new(), Vec::new());
     for (host, runs) in hosts.iter().enumerate() {
         let healthy = runs.earlier.iter().enumerate().filter(|(at, _)| !used.already_worse.contains(&(host, *at)));
         let mut recent: Vec<&Member> = healthy.rev().take(RECENT_RUNS).map(|(_, run)| *run).collect();
@@ -110,6 +112,8 @@ pub fn compare(
         let here = |difference| (difference, runs.host.clone());
         environment
             .extend(environment::differences(&earlier, &environment::facts(&new.summary, None)).into_iter().map(here));
+        let summaries: Vec<_> = recent.iter().map(|run| &run.summary).collect();
+        programs.extend(super::program_changes::changes(&summaries, &new.summary).into_iter().map(here));
         plan.extend(plan_changes(last, new).into_iter().map(here));
     }
 
@@ -138,6 +142,7 @@ pub fn compare(
         added: unique(added),
         odd: used.odd.into_values().collect(),
         warnings: warnings.filter(|_| !baselines.is_empty()).collect(),
+        programs: on_hosts(programs),
         environment: on_hosts(environment),
         plan: on_hosts(plan),
         references: used.references,

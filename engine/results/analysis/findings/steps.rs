@@ -4,7 +4,7 @@ use super::super::outline::{Outline, RecordedStep};
 use super::super::results::Group;
 use super::clause;
 use crate::base::lists::{grouped, some_of};
-use crate::base::model::{Finding, Severity, StepStatus, Verdict};
+use crate::base::model::{Finding, Severity, StepStatus, Verdict, split_output};
 use crate::base::units::counted;
 use crate::results::record::RunStatus;
 
@@ -12,11 +12,17 @@ fn ids(steps: &[&RecordedStep]) -> String {
     some_of(&steps.iter().map(|step| step.id.clone()).collect::<Vec<_>>(), ", ")
 }
 
+/// A reason as `: its sentence`, to stand inside a message, and the output that it quotes, to follow the message.
+fn quoted(reason: Option<&str>) -> (String, String) {
+    let Some((sentence, output)) = reason.map(split_output) else { return Default::default() };
+    (format!(": {}", clause(sentence)), if output.is_empty() { String::new() } else { format!("\n{output}") })
+}
+
 pub fn wrong_answers(outline: &Outline, groups: &[Group]) -> Vec<Finding> {
     let wrong = groups.iter().map(|group| &group.result).filter(|result| result.verdict == Verdict::Wrong);
     let wrong = wrong.map(|result| {
-        let why = result.reason.as_deref().map(|why| format!(": {}", clause(why))).unwrap_or_default();
-        ((&result.entry, result.spec.wrong_answer_advice), format!("{}{why}", result.title()))
+        let (why, output) = quoted(result.reason.as_deref());
+        ((&result.entry, result.spec.wrong_answer_advice), (format!("{}{why}", result.title()), output))
     });
     let unnamed = outline.steps.iter().filter(|step| {
         (step.status == Some(StepStatus::VerifyFailed) || step.recorded.failed_check.is_some())
@@ -24,10 +30,13 @@ pub fn wrong_answers(outline: &Outline, groups: &[Group]) -> Vec<Finding> {
     });
     let unnamed = unnamed.map(|step| {
         let why = step.recorded.failed_check.clone().or_else(|| step.why()).unwrap_or("a check failed".into());
-        ((&step.entry, step.spec.wrong_answer_advice), format!("step {}: {}", step.id, clause(&why)))
+        let (why, output) = quoted(Some(&why));
+        ((&step.entry, step.spec.wrong_answer_advice), (format!("step {}{why}", step.id), output))
     });
-    let finding = |((_, advice), what): (_, Vec<String>)| {
-        let message = format!("Wrong answer from {}. No number is given for that work. {advice}", some_of(&what, "; "));
+    let finding = |((_, advice), answers): (_, Vec<(String, String)>)| {
+        let (what, outputs): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
+        let (what, output) = (some_of(&what, "; "), &outputs[0]);
+        let message = format!("Wrong answer from {what}. No number is given for that work. {advice}{output}");
         Finding::new("wrong_answer", Severity::Fail, message)
     };
     grouped(wrong.chain(unnamed)).into_iter().map(finding).collect()
@@ -49,9 +58,9 @@ pub fn failures(outline: &Outline) -> Vec<Finding> {
         Some(((&step.entry, kind, severity, what, next), step))
     });
     let finding = |((_, kind, severity, what, next), steps): (_, Vec<&RecordedStep>)| {
-        let why = steps[0].why().map(|why| format!(": {}", clause(&why))).unwrap_or_default();
+        let (why, output) = quoted(steps[0].why().as_deref());
         let noun = if steps.len() == 1 { "Step" } else { "Steps" };
-        Finding::new(kind, severity, format!("{noun} {} {what}{why}.{next}", ids(&steps)))
+        Finding::new(kind, severity, format!("{noun} {} {what}{why}.{next}{output}", ids(&steps)))
     };
     grouped(ended_badly).into_iter().map(finding).chain(unfinished(outline)).collect()
 }

@@ -18,6 +18,7 @@ const LAUNCH_NS: u64 = 100_000_000;
 
 fn registry() -> Registry {
     let spec = ProbeSpec {
+        defined_by: crate::probes::command::PROBE.spec.defined_by,
         metrics: vec![
             MetricSpec::higher("rate", "GB/s", "").headline().role(MetricRole::MemoryRead),
             MetricSpec::higher("transfer", "GB/s", ""),

@@ -28,7 +28,7 @@ pub struct Queued {
 
 /// Runs one of Slurm's commands, and gives its stdout.
 pub fn stdout_of(command: &mut Command) -> Result<String, Error> {
-    launch::stdout_of(command, "Slurm's commands, as a login node has them")
+    Ok(launch::stdout_of(command, "Slurm's commands, as a login node has them")?)
 }
 
 /// A Slurm command without the user's environment variables for it, such as `SQUEUE_PARTITION`, which would hide jobs

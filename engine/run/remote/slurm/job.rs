@@ -10,6 +10,7 @@ use super::super::protocol::{self, Message, RUN_FILES};
 use super::super::tracker::HostTracker;
 use super::state::{JobState, NodeWait};
 use crate::results::record::HostStatus;
+use crate::run::ssh::{Greeting, wire};
 
 /// The start script knows these two by name.
 pub const REQUEST_FILE: &str = "order.json";
@@ -41,17 +42,17 @@ impl Job {
             return;
         };
         let mut unterminated = 0;
-        while let Some((line, bytes)) = protocol::read_line(&mut log) {
+        while let Some((line, bytes)) = wire::read_line(&mut log) {
             unterminated += bytes;
             if !line.ends_with('\n') {
                 continue;
             }
             self.read_bytes += std::mem::take(&mut unterminated);
-            match Message::parse(&line) {
-                Some(Message::Reached) => self.reached = true,
-                Some(Message::Ready) => self.ready = true,
-                Some(Message::Ended(outcome)) => self.reported = Some(outcome),
-                None if !line.trim().is_empty() => {
+            match (wire::parse(&line), wire::parse(&line)) {
+                (Some(Greeting::Reached), _) => self.reached = true,
+                (Some(Greeting::Ready), _) => self.ready = true,
+                (_, Some(Message::Ended(outcome))) => self.reported = Some(outcome),
+                (None, None) if !line.trim().is_empty() => {
                     self.recent.push(line.trim());
                     if self.ready {
                         tracker.relay_output(self.index, line.trim());

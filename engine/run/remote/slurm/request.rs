@@ -1,7 +1,7 @@
 //! What a job asks of Slurm: one whole node, and the GPUs and the time that its plan needs.
 
 use super::cluster::Node;
-use crate::base::model::{Backend, DeviceSelector, Entry, Plan, Room, Settings, Step, StepKind, WhenBusy};
+use crate::base::model::{Backend, DeviceSelector, Entry, Plan, Room, Settings, Step, WhenBusy};
 use crate::plan::{self, Estimator};
 use crate::run::runner::Error;
 
@@ -50,7 +50,7 @@ impl Request {
         let estimator = Estimator::new(plan);
         // Nothing is known of a user's program but its timeout.
         let allowance = |step: &Step| match estimator.entry(step) {
-            Some(entry) if !entry.spec.time_is_known && step.kind == StepKind::Probe => {
+            Some(entry) if !entry.spec.time_is_known && step.kind.measures() => {
                 estimator.timeout_s(step, &Room::NOMINAL)
             }
             _ => 3.0 * estimator.step(step, &Room::NOMINAL).seconds + 5.0,
@@ -59,7 +59,8 @@ impl Request {
         let policy = &plan.policy;
         let wait_s =
             if matches!(policy.when_busy, WhenBusy::Wait | WhenBusy::Quiet) { policy.wait_limit_s } else { 0.0 };
-        let seconds = work_s.min(policy.deadline_s.unwrap_or(f64::MAX)) + wait_s + MARGIN_S;
+        let hooks_s: f64 = plan.setup.iter().chain(&plan.teardown).map(|hook| hook.timeout_s).sum();
+        let seconds = work_s.min(policy.deadline_s.unwrap_or(f64::MAX)) + wait_s + hooks_s + MARGIN_S;
         Self { gpus, minutes: (seconds / 60.0).ceil() as u64 }
     }
 

@@ -10,7 +10,11 @@ use crate::run::runner::event_loop::EventLoop;
 pub fn claim(run: &mut EventLoop, cell: &CellContext, kind: StepKind) -> Option<CpuClaim> {
     let works = match kind {
         StepKind::LoadWarmup | StepKind::Probe => true,
-        StepKind::DropCaches | StepKind::LoadStop | StepKind::Settle => false,
+        StepKind::DropCaches
+        | StepKind::LoadStop
+        | StepKind::Settle
+        | StepKind::ServiceStart
+        | StepKind::ServiceStop => false,
     };
     if !works || run.devices.watched()[cell.device_indices[0]].is_gpu() {
         return None;

@@ -19,7 +19,8 @@ const FILL_S_PER_BYTE: f64 = 1e-8;
 
 /// How long a load has to reach its target.
 fn ramp_s(task: &LoadTask) -> f64 {
-    match task.load.kind {
+    match &task.load.kind {
+        LoadKind::Endpoint { params } => RAMP_S + params.number("request_timeout").unwrap_or_default(),
         LoadKind::Cpu { .. } | LoadKind::Command { .. } => RAMP_S,
         LoadKind::Mem { .. } => RAMP_S + task.fill_bytes as f64 * FILL_S_PER_BYTE,
         LoadKind::Gpu { .. } | LoadKind::Io { .. } => SLOW_RAMP_S,

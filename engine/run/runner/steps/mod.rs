@@ -6,16 +6,19 @@ mod cpu_sharing;
 mod drop_caches;
 mod loads;
 mod probe;
+mod services;
 mod settle;
 
 use std::time::Duration;
 
 use camino::Utf8PathBuf;
 
+pub use self::services::{kill_all as kill_services, stop_of};
 use super::admission::LoadFootprint;
+use super::current_step::CurrentStep;
 use super::event_loop::EventLoop;
 use super::{Notice, Options, scratch, start};
-use crate::base::model::{Cell, DeviceInfo, Entry, Load, Needs, Plan, Room, StepKind};
+use crate::base::model::{Cell, DeviceInfo, Entry, Load, Needs, Plan, Point, Room, ServicePoint, StepKind, StepStatus};
 
 /// What the steps of one cell share.
 pub struct CellContext<'a> {
@@ -39,6 +42,15 @@ impl<'a> CellContext<'a> {
         start::loads(self.plan, &self.cell.condition)
     }
 
+    pub fn point(&self) -> &'a Point {
+        &self.entry.points[self.cell.point]
+    }
+
+    /// For a cell of a service's entry.
+    fn service_point(&self) -> ServicePoint {
+        ServicePoint { id: self.entry.id.clone(), label: self.point().label.clone() }
+    }
+
     /// Whether the page cache may be emptied. Another process on the GPU, such as a model server, depends on it.
     fn may_evict(&self, run: &EventLoop) -> bool {
         self.options.force || run.devices.residents().is_empty()
@@ -58,7 +70,12 @@ pub fn run_step(run: &mut EventLoop, index: usize, cell: &CellContext, timeout: 
         StepKind::Probe => probe::probe(run, cell, timeout),
         StepKind::LoadStop => loads::stop(run),
         StepKind::Settle => settle::settle(run, cell),
+        StepKind::ServiceStart => services::start(run, cell, timeout),
+        StepKind::ServiceStop => services::stop(run, cell),
     };
+    if outcome.status == StepStatus::Error || run.recorder.current.as_ref().is_some_and(CurrentStep::is_aborted) {
+        services::wait_for_a_death(run);
+    }
     cpu_sharing::release(run, cpu_claim);
     run.check_other_processes();
     run.flush_telemetry();
@@ -77,7 +94,9 @@ pub fn clean_up(run: &mut EventLoop, cell: &CellContext) {
 pub fn is_prerequisite(kind: StepKind) -> bool {
     match kind {
         StepKind::DropCaches | StepKind::LoadWarmup => true,
-        StepKind::Probe | StepKind::LoadStop | StepKind::Settle => false,
+        StepKind::Probe | StepKind::LoadStop | StepKind::Settle | StepKind::ServiceStart | StepKind::ServiceStop => {
+            false
+        }
     }
 }
 
@@ -85,22 +104,25 @@ pub fn is_prerequisite(kind: StepKind) -> bool {
 pub fn has_cleanup_to_do(kind: StepKind, run: &EventLoop) -> bool {
     match kind {
         StepKind::LoadStop => !run.loads.is_empty(),
-        StepKind::DropCaches | StepKind::LoadWarmup | StepKind::Probe | StepKind::Settle => false,
+        StepKind::ServiceStop => true,
+        StepKind::DropCaches | StepKind::LoadWarmup | StepKind::Probe | StepKind::Settle | StepKind::ServiceStart => {
+            false
+        }
     }
 }
 
 /// Whether the step's start is synced to disk first, so that the run can name the step if the host goes down in it.
 pub fn syncs_its_start(kind: StepKind) -> bool {
     match kind {
-        StepKind::DropCaches | StepKind::LoadWarmup | StepKind::Probe => true,
-        StepKind::LoadStop | StepKind::Settle => false,
+        StepKind::DropCaches | StepKind::LoadWarmup | StepKind::Probe | StepKind::ServiceStart => true,
+        StepKind::LoadStop | StepKind::Settle | StepKind::ServiceStop => false,
     }
 }
 
 /// Whether the step may be why the host went down during it, so that `resume` leaves it out unless told to retry.
 pub fn may_crash_host(kind: StepKind) -> bool {
     match kind {
-        StepKind::LoadWarmup | StepKind::Probe => true,
-        StepKind::DropCaches | StepKind::LoadStop | StepKind::Settle => false,
+        StepKind::LoadWarmup | StepKind::Probe | StepKind::ServiceStart => true,
+        StepKind::DropCaches | StepKind::LoadStop | StepKind::Settle | StepKind::ServiceStop => false,
     }
 }

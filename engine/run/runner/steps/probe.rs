@@ -24,7 +24,7 @@ fn rank(outcome: &StepOutcome) -> u8 {
 
 pub fn probe(run: &mut EventLoop, cell: &CellContext, timeout: Duration) -> StepOutcome {
     let began = Instant::now();
-    let parts = (cell.entry.spec.parts)(&cell.entry.points[cell.cell.point].params, cell.device.backend);
+    let parts = (cell.entry.spec.parts)(&cell.point().params, cell.device.backend);
     let whole = parts.is_empty().then_some(None);
     let mut worst: Option<StepOutcome> = None;
     for part in parts.into_iter().map(Some).chain(whole) {
@@ -54,11 +54,12 @@ pub fn probe(run: &mut EventLoop, cell: &CellContext, timeout: Duration) -> Step
 }
 
 fn job(run: &EventLoop, cell: &CellContext, part: Option<String>) -> Job {
-    let (point, devices) = (&cell.entry.points[cell.cell.point], &run.recorder.manifest().devices);
+    let (point, devices) = (cell.point(), &run.recorder.manifest().devices);
     Job {
         probe: cell.entry.spec.name.clone(),
         params: point.params.clone(),
         work: point.work.clone(),
+        track: point.track.clone(),
         device: cell.device.clone(),
         peers: cell.device_indices[1..].iter().map(|index| devices[*index].clone()).collect(),
         seed: cell.seed,

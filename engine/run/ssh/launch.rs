@@ -6,8 +6,6 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use crate::run::runner::Error;
-
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The hidden subcommand that [`SCRIPT`] ends in.
@@ -41,18 +39,25 @@ pub fn tool(name: &str) -> Command {
     command
 }
 
-/// Runs a tool and gives its stdout. The error is `Unavailable` if it cannot be started, in which case the user is told
-/// to install `package`, and `Invalid` if it fails.
-pub fn stdout_of(command: &mut Command, package: &str) -> Result<String, Error> {
+#[derive(Debug, thiserror::Error)]
+pub enum ToolError {
+    #[error("{0}")]
+    NotStarted(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// Runs a tool and gives its stdout. If it cannot be started, the user is told to install `package`.
+pub fn stdout_of(command: &mut Command, package: &str) -> Result<String, ToolError> {
     let name = command.get_program().to_string_lossy().into_owned();
     let output = command
         .output()
-        .map_err(|error| Error::Unavailable(format!("cannot run {name}: {error}; this needs {package}")))?;
+        .map_err(|error| ToolError::NotStarted(format!("cannot run {name}: {error}; this needs {package}")))?;
     if output.status.success() {
         return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
     }
     let stderr = String::from_utf8_lossy(&output.stderr).lines().collect::<Vec<_>>().join("; ");
-    Err(Error::Invalid(match stderr.trim() {
+    Err(ToolError::Failed(match stderr.trim() {
         "" => format!("{name} ended with {}", output.status),
         stderr if stderr.starts_with(&name) => stderr.to_owned(),
         stderr => format!("{name}: {stderr}"),

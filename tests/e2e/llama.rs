@@ -1,0 +1,154 @@
+//! The real llama.cpp, with a small model of random weights.
+
+use std::process::Command;
+
+use regex::Regex;
+use serde_json::json;
+
+use crate::lan::{PATH, on_own_network};
+use crate::sandbox::{Ran, Sandbox, tools};
+
+const WORDS: u64 = 1000;
+/// `<unk>`, `<s>`, `</s>` and the 256 bytes, which come before the words.
+const SPECIAL: u64 = 259;
+const WIDTH: u64 = 512;
+const LAYERS: u64 = 4;
+
+fn text(text: &str) -> Vec<u8> {
+    [&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat()
+}
+
+/// A llama model in GGUF. It only ever picks whole words, so its output is valid UTF-8.
+fn model() -> Vec<u8> {
+    let (u32_type, i32_type, f32_type, text_type, list_type) = (4u32, 5u32, 6u32, 8u32, 9u32);
+    let key = |name: &str, kind: u32, value: &[u8]| [&text(name), &kind.to_le_bytes()[..], value].concat();
+    let count = |name: &str, value: u64| key(name, u32_type, &(value as u32).to_le_bytes());
+    let list = |name: &str, kind: u32, item: &dyn Fn(u64) -> Vec<u8>| {
+        let items: Vec<u8> = (0..SPECIAL + WORDS).flat_map(item).collect();
+        key(name, list_type, &[&kind.to_le_bytes()[..], &(SPECIAL + WORDS).to_le_bytes(), &items].concat())
+    };
+    let token = |id: u64| match id {
+        0..3 => (["<unk>", "<s>", "</s>"][id as usize].to_owned(), if id == 0 { 2i32 } else { 3 }),
+        3..SPECIAL => (format!("<0x{:02X}>", id - 3), 6),
+        _ => (format!("▁w{id}"), 1),
+    };
+    let keys = [
+        key("general.architecture", text_type, &text("llama")),
+        count("llama.context_length", 8192),
+        count("llama.embedding_length", WIDTH),
+        count("llama.block_count", LAYERS),
+        count("llama.feed_forward_length", WIDTH),
+        count("llama.attention.head_count", 8),
+        key("llama.attention.layer_norm_rms_epsilon", f32_type, &1e-5f32.to_le_bytes()),
+        key("tokenizer.ggml.model", text_type, &text("llama")),
+        list("tokenizer.ggml.tokens", text_type, &|id| text(&token(id).0)),
+        list("tokenizer.ggml.scores", f32_type, &|_| vec![0; 4]),
+        list("tokenizer.ggml.token_type", i32_type, &|id| token(id).1.to_le_bytes().to_vec()),
+    ];
+
+    // Each tensor's name, its rows, and how many of the first of those are zero. Every row is of `WIDTH` floats.
+    let mut tensors = vec![
+        ("token_embd".to_owned(), SPECIAL + WORDS, 0),
+        ("output".into(), SPECIAL + WORDS, SPECIAL),
+        ("output_norm".into(), 1, 0),
+    ];
+    for (layer, part) in (0..LAYERS).flat_map(|layer| {
+        ["attn_norm", "attn_q", "attn_k", "attn_v", "attn_output", "ffn_norm", "ffn_gate", "ffn_up", "ffn_down"]
+            .map(|part| (layer, part))
+    }) {
+        tensors.push((format!("blk.{layer}.{part}"), if part.ends_with("norm") { 1 } else { WIDTH }, 0));
+    }
+    let mut rng = fastrand::Rng::with_seed(1);
+    let noise: Vec<u8> = (0..1 << 16).flat_map(|_| (rng.f32() * 0.4 - 0.2).to_le_bytes()).collect();
+    let counts = [tensors.len() as u64, keys.len() as u64].map(u64::to_le_bytes).concat();
+    let (mut file, mut data) = ([b"GGUF", &3u32.to_le_bytes()[..], &counts, &keys.concat()].concat(), Vec::new());
+    for (name, rows, zero_rows) in tensors {
+        let shape = [WIDTH, rows].map(u64::to_le_bytes).concat();
+        file.extend(
+            [
+                &text(&format!("{name}.weight")),
+                &2u32.to_le_bytes()[..],
+                &shape,
+                &[0; 4],
+                &(data.len() as u64).to_le_bytes(),
+            ]
+            .concat(),
+        );
+        data.resize(data.len() + (4 * WIDTH * zero_rows) as usize, 0);
+        (zero_rows..rows).for_each(|_| data.extend_from_slice(&noise[4 * rng.usize(..60_000)..][..4 * WIDTH as usize]));
+    }
+    file.resize(file.len().next_multiple_of(32), 0);
+    [file, data].concat()
+}
+
+/// echolock with llama.cpp in its PATH, and `model.gguf` in its folder. llama.cpp gets one thread: its threads spin while
+/// they wait for one another, which is very slow beside other tests.
+fn with_llama(sandbox: &Sandbox, line: &str) -> Ran {
+    sandbox.write("model.gguf", model());
+    let real = tools().join("llama/bin");
+    assert!(real.is_dir(), "llama.cpp is not installed: run tests/setup, with micromamba");
+    for name in ["llama-bench", "llama-server"] {
+        sandbox.program(&format!("bin/{name}"), &format!("exec '{}/{name}' -t 1 \"$@\"", real.display()));
+    }
+    let mut command: Command = sandbox.command(&line.split_whitespace().collect::<Vec<_>>());
+    Ran::of(command.env("PATH", format!("{}:{PATH}", sandbox.path("bin").display())))
+}
+
+#[test]
+fn the_decode_rate_agrees_with_the_server_s_own_timings() {
+    on_own_network(|| {
+        // Its clock starts at the first token, so that one is not counted.
+        let timings = Regex::new(r"  eval time = +([0-9.]+) ms / +400 tokens").unwrap();
+        for api in ["chat", "completions"] {
+            let body = format!(
+                r#"service "llama" {{
+                    run "llama-server" "-m" "model.gguf" "--port" "8080" "-c" "2048"
+                    ready http="http://127.0.0.1:8080/health"
+                }}
+                probe "endpoint" {{ with "llama"; params url="http://127.0.0.1:8080" prompt-tokens=256 output-tokens=400 api="{api}"; }}"#
+            );
+            let sandbox = Sandbox::with_plan("", &body);
+            with_llama(&sandbox, "plan plan.kdl").exits(0).says("Passed");
+            let log = sandbox.records("output").pop().unwrap()["text"].as_str().unwrap().to_owned();
+            let mut own: Vec<_> = timings.captures_iter(&log).map(|it| 399e3 / it[1].parse::<f64>().unwrap()).collect();
+            own.sort_by(f64::total_cmp);
+            assert_eq!(own.len(), 3, "{log}");
+            let measured = sandbox.medians("decode")[0];
+            eprintln!("{api}: {measured} tok/s, and {} by the server's timings", own[1]);
+            assert!((measured / own[1] - 1.0).abs() < 0.03, "{measured} against {own:?}");
+            assert!(!sandbox.summary()["findings"].to_string().contains("prompt_length"));
+        }
+    });
+}
+
+#[test]
+fn the_plan_for_llama_cpp_runs_and_records_what_ran() {
+    on_own_network(|| {
+        let sandbox = Sandbox::new();
+        let small = "--set short=96 --set long=128 --set output=8 --set context=1024 --set memory=100MiB";
+        with_llama(&sandbox, &format!("plan llama-cpp --backend cpu {small}")).exits(0);
+        for case in [json!({"depth": 0}), json!({"depth": 128}), json!({"prompt_tokens": 128, "concurrency": 4})] {
+            assert!(sandbox.result("decode", case.clone())["median"].is_number());
+            assert!(sandbox.result("prefill", case)["median"].is_number());
+        }
+        let report = sandbox.read("runs/latest/report.md");
+        assert!(report.contains("llama.cpp build ") && report.contains("model.gguf"), "{report}");
+    });
+}
+
+#[test]
+fn llama_bench_is_read_in_each_of_its_formats() {
+    let body = r#"probe "command" {
+        run "llama-bench" "-m" "${model}" "-p" "8,16" "-n" "4" "-pg" "4,4" "-d" "0,8" "-r" "1" "-o" "${format}"
+        sweep "format" "md" "json" "jsonl"
+        read "llama-bench"
+    }
+    var "model" "model.gguf""#;
+    let sandbox = Sandbox::with_plan("", body);
+    with_llama(&sandbox, "plan plan.kdl").exits(0);
+    assert_eq!(["prefill", "decode", "prefill_and_decode"].map(|metric| sandbox.medians(metric).len()), [12, 6, 6]);
+    for format in ["md", "json", "jsonl"] {
+        assert_eq!(sandbox.result("prefill", json!({"format": format, "depth": 8, "n_prompt": 16}))["unit"], "tok/s");
+    }
+    with_llama(&sandbox, "plan plan.kdl --set model=none.gguf").exits(1).says("failed to load model");
+}
