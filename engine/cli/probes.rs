@@ -78,6 +78,7 @@ fn kind(of: &Kind) -> String {
         Kind::DeviceSets => "sets of devices, each such as 0,1".into(),
         Kind::Text => "text".into(),
         Kind::Any => "a number or text".into(),
+        Kind::Variable => "a variable's name".into(),
         Kind::Url => "a URL".into(),
         Kind::Path => "a path".into(),
         Kind::Choice(choices) => choices.join(" | "),

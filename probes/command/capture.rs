@@ -152,6 +152,7 @@ mod tests {
             (r"BW=(\S+)", "MiB/s", "BW=2048KiB/s", "2"),
             (r"(?P<rate>\d+) of (?P<all>\d+)", "", "3 of 4", "3 several_groups"),
             (r"(\d+(\.\d+)?) (ms|s)", "ms", "1.5 s", "1500"),
+            (r"gpu 1:([0-9.]+) ms", "ms", "gpu 1:4.5 ms", "4.5"),
             (r"a=(\d+)|b=(\d+)", "", "b=2", "2"),
             (r"time ([0-9.]+)", "", "time 2 ms", "2 unit_missing"),
         ] {

@@ -13,6 +13,8 @@ pub(super) struct Documents {
     pub all: Vec<Json>,
     /// Why the longest text that began like JSON was none.
     pub error: Option<String>,
+    /// The lines that begin like an object, and are not JSON.
+    pub damaged_lines: Vec<String>,
 }
 
 /// A document begins a line. One of several lines must begin at the margin, so that the inner parts of a damaged
@@ -36,7 +38,10 @@ pub(super) fn documents(text: &str) -> Documents {
                 Some(Err(error)) => {
                     let read: usize =
                         rest.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
-                    used = used.max(read);
+                    // An object that is cut off at the end of its line may seem to go on into the next.
+                    let is_record = line.starts_with("{\"");
+                    found.damaged_lines.extend(is_record.then(|| line.trim_end().to_owned()));
+                    used = if is_record { used } else { used.max(read) };
                     if read > longest || line.starts_with('{') && found.error.is_none() {
                         (found.error, longest) = (Some(error.to_string()), read);
                     }
@@ -61,6 +66,11 @@ pub(super) fn add_values(values: &mut Values, pointer: &str, documents: &Documen
         values.add(Case::new(), value);
     }
     let stream = values.metric.stream;
+    let key = format!("\"{}\"", pointer.split('/').nth(1).unwrap_or_default());
+    if let Some(line) = documents.damaged_lines.iter().rfind(|line| line.contains(&key)).filter(|_| !values.is_empty())
+    {
+        return Err(damaged(line));
+    }
     match (documents.all.last(), &documents.error) {
         _ if !values.is_empty() => Ok(()),
         (_, Some(error)) => Err(format!("its {stream} is not valid JSON: {error}")),
@@ -73,6 +83,10 @@ pub(super) fn add_values(values: &mut Values, pointer: &str, documents: &Documen
             Err(format!("its JSON has nothing at {pointer}: {parent} is {}", contents(found)))
         }
     }
+}
+
+pub(super) fn damaged(line: &str) -> String {
+    format!("a line of its output is not valid JSON, so a result may be lost: {line:.80}")
 }
 
 fn contents(json: &Json) -> String {

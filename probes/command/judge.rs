@@ -13,6 +13,8 @@ use crate::results::record::Event;
 
 pub(super) struct Finished<'a> {
     pub command: &'a Command,
+    /// The values of the entry's swept keys.
+    pub swept: &'a Case,
     pub status: ExitStatus,
     pub seconds: f64,
     pub stdout: Capture<'a>,
@@ -128,6 +130,13 @@ impl<'a> Finished<'a> {
             let (own, warnings) = values.and_then(Values::finish).map_err(|why| format!("{}: {why}", metric.name))?;
             warnings.into_iter().for_each(|warning| emit(Event::Finding(warning)));
             results.extend(own);
+        }
+        // Under the swept key's name, the results of different points would be taken for repeats of one.
+        for case in results.iter_mut().map(|result| &mut result.case) {
+            for (key, swept) in self.swept {
+                let other = case.remove(key).filter(|printed| printed != swept);
+                case.extend(other.map(|printed| (format!("printed_{key}"), printed)));
+            }
         }
         Ok(results)
     }

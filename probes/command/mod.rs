@@ -100,7 +100,7 @@ fn run(job: &Job, emit: &mut dyn FnMut(Event)) -> Result<StepStatus, String> {
 
 fn execute<'a>(
     command: &'a Command,
-    job: &Job,
+    job: &'a Job,
     [mut stdout, mut stderr]: [Capture<'a>; 2],
 ) -> io::Result<Finished<'a>> {
     let mut program = command.program.command(&[
@@ -125,7 +125,7 @@ fn execute<'a>(
         }
         io::Result::Ok((status?, seconds))
     })?;
-    Ok(Finished { command, status, seconds, stdout, stderr })
+    Ok(Finished { command, swept: &job.params.0, status, seconds, stdout, stderr })
 }
 
 fn read_all(pipe: impl Read + AsFd, ended: &AtomicBool, capture: &mut Capture) -> io::Result<()> {

@@ -59,6 +59,9 @@ fn read(
         Some(printed) if !printed.is_empty() => printed,
         _ => &rest,
     };
+    // What the pattern spells out before the number, as in `gpu 1:([0-9.]+)`, is no earlier part of a time.
+    let lead = text.get(whole.start..group.start).filter(|lead| !lead.is_empty());
+    let before = if lead.is_some_and(|lead| pattern.contains(lead)) { "" } else { before };
     let fixed_by = if whole.end > group.end && unit_group.is_none() { pattern } else { "" };
     unit::convert(Printed { number, before, after, fixed_by }, unit)
 }

@@ -46,6 +46,11 @@ struct Term {
 struct Patterns {
     /// The word after a number, with the spaces before it.
     word: Regex,
+    /// A unit in brackets: `12 (ms)`.
+    bracketed: Regex,
+    /// A unit in several words: `k ops/s`, `requests per minute`.
+    spaced_multiplier: Regex,
+    spelt_per: Regex,
     /// What follows a word that labels the next number, as in `5 min 3 max 7`.
     label: Regex,
     /// A further part of a time, as in `1m30.5s`.
@@ -56,7 +61,11 @@ struct Patterns {
 
 static PATTERNS: LazyLock<Option<Patterns>> = LazyLock::new(|| {
     Some(Patterns {
-        word: Regex::new(r"^([ \t\u{a0}\u{202f}]*)(\p{Alphabetic}+(?:/\p{Alphabetic}+)?)").ok()?,
+        word: Regex::new(r"^([ \t\u{a0}\u{202f}]*)(\p{Alphabetic}+(?:/\p{Alphabetic}+)?|/\p{Alphabetic}+)").ok()?,
+        bracketed: Regex::new(r"^ *[(\[](\p{Alphabetic}+(?:/\p{Alphabetic}+)?)[)\]]").ok()?,
+        spaced_multiplier: Regex::new(r"^ *(?:[kKMG]|(?i:thousand|million|billion)) \p{Alphabetic}+/\p{Alphabetic}+")
+            .ok()?,
+        spelt_per: Regex::new(r"^( *(?:\p{Alphabetic}+ ){0,2})per (?i:(s|sec|second|min|minute|hour))\b").ok()?,
         label: Regex::new(r"^(?:[=_0-9]|: *[0-9]| +=)").ok()?,
         later_part: Regex::new(r"^ ?([0-9]+(?:\.[0-9]+)?) ?(\p{Alphabetic}+)").ok()?,
         earlier_part: Regex::new(r"(?:^|[^\w.])[0-9hm:]*[1-9][0-9hm:]*(?:[hm]| ?min ?|[hm] |:)$").ok()?,
@@ -64,9 +73,11 @@ static PATTERNS: LazyLock<Option<Patterns>> = LazyLock::new(|| {
 });
 
 fn multiplier(prefix: &str) -> Option<f64> {
+    let prefix = if prefix.len() > 2 { prefix.to_lowercase() } else { prefix.to_owned() };
     let power = |prefixes: &[&str]| prefixes.iter().position(|known| *known == prefix).map(|at| at as i32 + 1);
-    let decimal = power(&["k", "M", "G", "T", "P"]).or(power(&["K"])).or(power(&["thousand", "million", "billion"]));
-    let binary = power(&["Ki", "Mi", "Gi", "Ti", "Pi"]).or(power(&["ki"]));
+    let words = power(&["thousand", "million", "billion"]).or(power(&["kilo", "mega", "giga", "tera"]));
+    let decimal = power(&["k", "M", "G", "T", "P"]).or(power(&["K"])).or(words);
+    let binary = power(&["Ki", "Mi", "Gi", "Ti", "Pi"]).or(power(&["ki"])).or(power(&["kibi", "mebi", "gibi", "tebi"]));
     decimal.map(|power| 1000f64.powi(power)).or(binary.map(|power| 1024f64.powi(power)))
 }
 
@@ -74,12 +85,14 @@ fn seconds(word: &str) -> Option<f64> {
     let word = word.to_lowercase();
     let word = if word.chars().count() > 2 { word.trim_end_matches('s') } else { &word };
     Some(match word {
+        "ps" | "picosecond" => 1e-12,
         "ns" | "nsec" | "nanosecond" => 1e-9,
         "us" | "µs" | "μs" | "usec" | "µsec" | "microsecond" => 1e-6,
         "ms" | "msec" | "millisecond" => 1e-3,
         "s" | "sec" | "second" => 1.0,
         "min" | "minute" => 60.0,
         "h" | "hr" | "hour" => 3600.0,
+        "day" => 86_400.0,
         _ => return None,
     })
 }
@@ -88,12 +101,15 @@ fn known_term(word: &str) -> Option<Term> {
     if let Some(scale) = seconds(word) {
         return Some(Term { scale, base: Base::Seconds });
     }
-    let is_bits = |suffix: &str| suffix.starts_with("bit") || ["Kb", "Mb", "Gb", "Tb"].contains(&word) || word == "b";
+    // `gb` and `mb` are more often bytes than bits.
+    let is_bits = |suffix: &str| {
+        suffix.starts_with("bit") || word == "b" || word.ends_with('b') && word.starts_with(char::is_uppercase)
+    };
     let bases = [
         (&["bytes", "byte", "bits", "bit", "b"][..], Base::Bytes),
-        (&["hz"], Base::Hertz),
-        (&["w"], Base::Watts),
-        (&["j"], Base::Joules),
+        (&["hertz", "hz"], Base::Hertz),
+        (&["watts", "watt", "w"], Base::Watts),
+        (&["joules", "joule", "j"], Base::Joules),
         (&["flops", "flop", "ops", "op"], Base::Operations),
     ];
     bases.into_iter().find_map(|(suffixes, base)| {
@@ -103,7 +119,7 @@ fn known_term(word: &str) -> Option<Term> {
             "" => 1.0,
             "m" if matches!(base, Base::Watts | Base::Joules) => 1e-3,
             _ => multiplier(&(prefix.get(..1)?.to_uppercase() + &prefix[1..].to_lowercase()))
-                .filter(|_| prefix.len() == 1 || prefix.len() == 2 && base == Base::Bytes)?,
+                .filter(|_| matches!(prefix.len(), 1 | 4) || prefix.len() == 2 && base == Base::Bytes)?,
         };
         Some(Term { scale: if base == Base::Bytes && is_bits(suffix) { scale / 8.0 } else { scale }, base })
     })
@@ -120,7 +136,11 @@ fn term(word: &str) -> Term {
     };
     known_term(word).unwrap_or_else(|| {
         let (scale, rest) = multiplier(word).map(|scale| (scale, "")).or_else(prefixed).unwrap_or((1.0, word));
-        Term { scale, base: Base::Other(rest.to_lowercase()) }
+        let own = known_term(rest).filter(|_| word.contains(' '));
+        own.map_or(Term { scale, base: Base::Other(rest.to_lowercase()) }, |own| Term {
+            scale: scale * own.scale,
+            ..own
+        })
     })
 }
 
@@ -135,10 +155,50 @@ fn terms(unit: &str) -> (Term, Option<Term>) {
     })
 }
 
+/// The ratio of two units that differ only in a prefix before the same name: `Mrays/s` and `rays/s`, `mV` and `V`.
+fn prefix_ratio(printed: &str, wanted: &str) -> Option<f64> {
+    let readings = |unit: &str| {
+        let name = unit.split('/').next().unwrap_or(unit).trim();
+        let split = name.split_at_checked(1).filter(|(_, rest)| !rest.is_empty()).and_then(|(prefix, rest)| {
+            let milli = (prefix == "m" && rest.starts_with(char::is_uppercase)).then_some(1e-3);
+            Some((multiplier(prefix).or(milli)?, rest.trim().to_lowercase()))
+        });
+        [
+            Some((1.0, name.to_lowercase())).filter(|_| split.is_none() || !name[1..].starts_with(char::is_uppercase)),
+            split,
+        ]
+    };
+    let (from, to) = (readings(printed), readings(wanted));
+    let pairs = from.iter().flatten().flat_map(|from| to.iter().flatten().map(move |to| (from, to)));
+    pairs.into_iter().find(|(from, to)| from.1 == to.1).map(|(from, to)| from.0 / to.0)
+}
+
+/// `after` with its unit as one word, where that is in brackets or spelt with `per`.
+fn joined(after: &str, patterns: &Patterns) -> String {
+    let unbracketed = patterns.bracketed.replace(after, |found: &regex::Captures| match terms(&found[1]).0.base {
+        Base::Other(_) => found[0].to_owned(),
+        _ => format!(" {}", &found[1]),
+    });
+    let per = |found: &regex::Captures| {
+        let words: Vec<_> = found[1].split_whitespace().collect();
+        let amount =
+            if words.len() == 2 && multiplier(words[0]).is_none() { words[0].to_owned() } else { words.join(" ") };
+        format!(" {amount}/{}", &found[2])
+    };
+    patterns.spelt_per.replace(&unbracketed, per).into_owned()
+}
+
 /// How many of `wanted` one `printed` is. `None` where they may measure different things.
 fn ratio(printed: &str, wanted: &str, attached: bool) -> Option<f64> {
+    // All in lower case, `gb/s` may be bits or bytes, and is taken for the other's spelling.
+    if (printed.to_lowercase() == wanted || wanted.to_lowercase() == printed) && terms(wanted).0.base == Base::Bytes {
+        return Some(1.0);
+    }
     let ((from, from_per), (to, to_per)) = (terms(printed), terms(wanted));
     let amount = match (&from.base, &to.base) {
+        (Base::Other(_), Base::Other(_)) if let Some(ratio) = prefix_ratio(printed, wanted) => ratio,
+        // A rate of whatever the metric counts: `120/min`.
+        _ if printed.starts_with('/') => 1.0,
         (Base::Other(alone), base) if alone.is_empty() => match base {
             Base::Seconds => from.scale,
             // `512M` is binary to some programs and decimal to others.
@@ -176,15 +236,22 @@ pub(super) fn convert(printed: Printed, unit: &str) -> Result<Converted, String>
             "{number} is only part of a longer time: have the program print seconds, or take all of it"
         ));
     }
-    let Some((whole, [gap, word])) = patterns.word.captures(after).map(|found| found.extract()) else {
+    let after = &joined(after, patterns);
+    let Some((_, [gap, word])) = patterns.word.captures(after).map(|found| found.extract()) else {
         return plain(number);
     };
-    let rest = &after[whole.len()..];
-    if let Some(total) = sum_of_parts(number, word, rest, patterns).filter(|_| is_time) {
+    let word = patterns.spaced_multiplier.find(after).map_or(word, |found| &found.as_str()[gap.len()..]);
+    let rest = &after[gap.len() + word.len()..];
+    if let Some(total) =
+        sum_of_parts(number, word, rest, patterns).filter(|_| is_time && (gap.is_empty() || seconds(word) != Some(1.0)))
+    {
         return plain(scaled(total, 1.0 / terms(unit).0.scale));
     }
     let is_own = |text: &str| !unit.is_empty() && text.starts_with(unit) && unit.len() >= word.len();
-    let labels_next = patterns.label.is_match(rest) || (word == "min" && starts_with_number(rest));
+    // In `5 min 3 max 7` and `42 M 4096 N 4096` the word names the next number. In `12 ms: 5 runs` it does not.
+    let is_unit = word != "min" && word.len() > 1 && known_term(word).is_some_and(|it| it.base == terms(unit).0.base);
+    let is_name = word == "min" || multiplier(word).is_some();
+    let labels_next = !is_unit && (patterns.label.is_match(rest) || is_name && starts_with_number(rest));
     if is_own(&after[gap.len()..]) || (!gap.is_empty() && labels_next) || (!gap.is_empty() && word == "m" && !is_time) {
         return plain(number);
     }
@@ -215,7 +282,7 @@ fn starts_with_colon_and_digit(text: &str) -> bool {
 /// The seconds of a time in several parts, such as `1h2m3.5s`, of which `number` and `word` are the first.
 fn sum_of_parts(number: f64, word: &str, mut rest: &str, patterns: &Patterns) -> Option<f64> {
     let scale_of = |word| seconds(if word == "m" { "min" } else { word });
-    let mut scale = scale_of(word).filter(|scale| *scale >= 60.0)?;
+    let mut scale = scale_of(word).filter(|scale| *scale >= 1.0)?;
     let (mut total, mut parts) = (number * scale, 1);
     while let Some((whole, [number, word])) = patterns.later_part.captures(rest).map(|found| found.extract()) {
         let Some(smaller) = scale_of(word).filter(|next| *next < scale) else { break };
@@ -267,6 +334,27 @@ mod tests {
             ("[3]x", "x", 3.0),
             ("[300] K", "K", 300.0),
             ("[7]\nms", "s", 7.0),
+            ("[5] Mrays/s", "rays/s", 5e6),
+            ("[5] Gelem/s", "Melem/s", 5000.0),
+            ("[5] Keys/s", "keys/s", 5.0),
+            ("[5] mV", "V", 0.005),
+            ("[5] Million", "rows", 5e6),
+            ("[120]/min", "req/s", 2.0),
+            ("[120] requests per minute", "req/s", 2.0),
+            ("[6] k ops/min", "ops/s", 100.0),
+            ("[12] (ms)", "s", 0.012),
+            ("[12] (best)", "s", 12.0),
+            ("[12] ms: 5 runs", "s", 0.012),
+            ("[2] days", "h", 48.0),
+            ("[1]s 500ms", "s", 1.5),
+            ("[12] gigabytes", "MB", 12_000.0),
+            ("[5] ps", "ns", 0.005),
+            ("[8] Gib/s", "GiB/s", 1.0),
+            ("[42] M 4096 N 4096", "TFLOPS", 42.0),
+            ("[94] Gb/s", "gb/s", 94.0),
+            ("[94] gb/s", "Gb/s", 94.0),
+            ("[94] Mb/s", "mb/s", 94.0),
+            ("[42] W", "watts", 42.0),
         ] {
             assert_eq!(read(output, unit, ""), Ok(Converted { value, undeclared: None }), "{output}");
         }

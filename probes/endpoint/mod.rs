@@ -68,6 +68,11 @@ fn run(job: &Job, emit: &mut dyn FnMut(Event)) -> Result<StepStatus, String> {
 
     versions(&client, &replies).for_each(|version| emit(Event::Version(version)));
     wrong_length(&replies, count("prompt_tokens")).into_iter().for_each(|finding| emit(Event::Finding(finding)));
+    if replies.iter().any(rates::has_unseen_tokens) {
+        let message = "The server counted tokens that it streamed no text for, so decode may be too high, and ttft too \
+                       long. They may be hidden reasoning, or special tokens past the answer's end: lower output-tokens.";
+        emit(Event::Finding(Finding::new("tokens_without_text", Severity::Warn, message)));
+    }
     for (name, value) in rates::of(&replies) {
         let (unit, tags) = (SPEC.metric(name).map_or("", |metric| &metric.unit), job.tags());
         emit(match value {

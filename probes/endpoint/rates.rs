@@ -6,10 +6,11 @@ use crate::measure::endpoint::{Chunk, Reply};
 /// Chunks that follow one another within this time were read together, and count as one arrival.
 const SAME_ARRIVAL_NS: u64 = 100_000;
 
-/// An answer was held back and then sent at once if its chunks came this close on average, and in this small a share
-/// of the request's time.
-const HELD_BACK_GAP_NS: f64 = 250_000.0;
+/// An answer was held back and then sent at once if its chunks came in this small a share of the request's time, and
+/// this close on average. The wider gap holds where they came faster than the prompt was read, which no decoding does.
 const HELD_BACK_SHARE: f64 = 0.1;
+const HELD_BACK_GAP_NS: f64 = 250_000.0;
+const WIDER_GAP_NS: f64 = 1_000_000.0;
 
 const NOT_STREAMED: &str = "an answer arrived all at once: the server or a proxy buffers the stream";
 const NO_TEXT: &str = "an answer held no text, so its tokens have no times";
@@ -66,8 +67,10 @@ fn streamed_tokens(reply: &Reply) -> u64 {
 fn text_span_ns(reply: &Reply) -> Result<(u64, u64), &'static str> {
     let (first, last) = reply.chunks.first().zip(reply.chunks.last()).ok_or(NO_TEXT)?;
     let span_ns = (last.at_ns - first.at_ns) as f64;
-    let held_back = span_ns < HELD_BACK_GAP_NS * reply.chunks.len() as f64
-        && span_ns < HELD_BACK_SHARE * (last.at_ns - reply.sent_ns) as f64;
+    let (gap_ns, wait_ns) = (span_ns / reply.chunks.len() as f64, (first.at_ns - reply.sent_ns) as f64);
+    let beats_prefill = streamed_tokens(reply) as f64 * wait_ns > reply.prompt_tokens as f64 * span_ns;
+    let is_close = gap_ns < if beats_prefill { WIDER_GAP_NS } else { HELD_BACK_GAP_NS };
+    let held_back = is_close && span_ns < HELD_BACK_SHARE * (wait_ns + span_ns);
     if held_back && streamed_tokens(reply) > 1 { Err(NOT_STREAMED) } else { Ok((first.at_ns, last.at_ns)) }
 }
 
@@ -96,7 +99,18 @@ fn decode(reply: &Reply) -> Figure {
     // Each chunk holds a token at least, unless there are more chunks than tokens.
     let least = first.len() as f64 * (tokens / chunks).min(1.0);
     let first_tokens = (tokens * bytes(first) / bytes(&reply.chunks)).clamp(least, least + (tokens - chunks).max(0.0));
-    Ok((tokens - first_tokens) / seconds(first_ns, last_ns))
+    // Special tokens have no text. A pause before the answer's end shows that the last ones were such.
+    let usual_gap_s = seconds(first_ns, last_ns) / (chunks - 1.0);
+    let end_ns =
+        reply.finished_ns.filter(|end| chunks < tokens && seconds(last_ns, *end.max(&last_ns)) > 2.0 * usual_gap_s);
+    Ok((tokens - first_tokens) / seconds(first_ns, end_ns.unwrap_or(last_ns)))
+}
+
+/// Whether tokens without text seem to have come before the first text, which would make `decode` too high.
+pub fn has_unseen_tokens(reply: &Reply) -> bool {
+    let (tokens, bytes) = (streamed_tokens(reply), reply.chunks.iter().map(|chunk| chunk.bytes as u64).sum::<u64>());
+    let own = reply.own_decode_ms.filter(|_| (reply.chunks.len() as u64) < tokens).map(|ms| tokens as f64 / ms * 1e3);
+    decode(reply).is_ok_and(|rate| bytes < tokens || own.is_some_and(|own| rate > 1.1 * own))
 }
 
 #[cfg(test)]
@@ -128,15 +142,28 @@ mod tests {
         let read_late = reply((0..32).map(|n| (100.0 + 5.0 * f64::from(n.max(9)), 1)));
         let mut hidden = by_four.clone();
         (hidden.output_tokens, hidden.hidden_tokens) = (1032, 1000);
+        let silent_end = Reply {
+            output_tokens: 128,
+            finished_ns: Some(735_000_000),
+            ..reply((0..32).map(|n| (100.0 + 5.0 * f64::from(n), 1)))
+        };
         for reply in [by_four, speculative, read_late, hidden] {
+            assert!(!has_unseen_tokens(&reply));
             assert_eq!(figures(&[reply])[2], Ok(200.0));
         }
+        assert!(figures(std::slice::from_ref(&silent_end))[2].is_ok_and(|rate| (195.0..=200.0).contains(&rate)));
+        let silent_start = Reply { finished_ns: None, own_decode_ms: Some(635.0), ..silent_end };
+        assert!(
+            has_unseen_tokens(&silent_start)
+                && has_unseen_tokens(&Reply { output_tokens: 129, own_decode_ms: None, ..silent_start })
+        );
     }
 
     #[test]
     fn a_buffered_answer_has_only_a_throughput() {
         let at_once = reply((0..100).map(|n| (1000.0 + 0.06 * f64::from(n), 1)));
-        for reply in [at_once, reply([(1000.0, 100)])] {
+        let draining = reply((0..128).map(|n| (640.0 + 0.4 * f64::from(n), 1)));
+        for reply in [at_once, draining, reply([(1000.0, 100)])] {
             let figures = figures(&[reply]);
             assert!(figures[3].is_ok() && figures.iter().filter(|it| **it == Err(NOT_STREAMED)).count() == 5);
         }

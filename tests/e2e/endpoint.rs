@@ -107,6 +107,10 @@ fn a_key_reaches_the_server_and_no_file_of_the_run() {
     let sandbox = plan_for(&server, "key-env=\"MY_KEY\" output-tokens=8");
     sandbox.run("plan plan.kdl").exits(1).says("MY_KEY, which key-env names, is not set");
     Ran::of(sandbox.command(&["plan", "plan.kdl"]).env("MY_KEY", KEY)).exits(0);
+    let in_plan = plan_for(&server, "key-env=\"MY_KEY\" output-tokens=8");
+    in_plan.write("plan.kdl", in_plan.read("plan.kdl") + &format!("\nprobe \"command\" {{ run \"true\" \"{KEY}\"; }}"));
+    Ran::of(in_plan.command(&["plan", "plan.kdl"]).env("MY_KEY", KEY)).exits(0).says("stands in the plan's own text");
+    in_plan.tool(&format!("grep -r {KEY} runs --exclude manifest.json")).exits(1);
     plan_for(&server, "").run("plan plan.kdl").exits(1).says("give its key with key-file or key-env");
 }
 

@@ -132,3 +132,14 @@ fn compare_names_the_build_and_the_file_that_changed_beside_a_regression() {
     assert_eq!((&program["run"], program["files"].as_array().unwrap().len()), (&json!(["./bench"]), 2));
     assert!(sandbox.records("output")[0]["text"].as_str().unwrap().contains("avg_ts"));
 }
+
+#[test]
+fn a_damaged_line_a_printed_key_that_is_swept_and_a_missing_tracked_file_are_not_passed_over() {
+    let damaged = printing("{\"a\":1}\n{\"a\":2,\"b\":NaN}\n", r#"metric "a" json="/a""#);
+    damaged.run("plan plan.kdl").exits(1).says("not valid JSON");
+    let keys = r#"sweep "size" 10 20; track "typo"; metric "a" pattern="size (?P<size>\\d+): (?P<value>\\d+)""#;
+    let sandbox = printing("size 10: 5", keys);
+    sandbox.run("plan plan.kdl").exits(0).says("typo could not be read");
+    assert_eq!(sandbox.result("a", json!({"size": 10}))["case"], json!({"size": 10}));
+    assert_eq!(sandbox.result("a", json!({"size": 20}))["case"], json!({"size": 20, "printed_size": 10}));
+}

@@ -23,7 +23,7 @@ const PARAMS: [ParamSpec; 10] = [
     param("ignore_eos", Kind::Flag, Some("true"), "Asks the server not to end an answer early. Some refuse this field"),
     param("request_timeout", Kind::Duration, Some("10m"), "The time limit of one request"),
     param("key_file", Kind::Path, None, "A file that holds the API key"),
-    param("key_env", Kind::Text, None, "The name of an environment variable that holds the API key"),
+    param("key_env", Kind::Variable, None, "The name of an environment variable that holds the API key"),
 ];
 
 impl ProbeSpec {
@@ -38,8 +38,9 @@ pub fn read_url(text: &str) -> Result<String, String> {
     let form = || format!("{text:?} is not a URL: write it as in \"http://127.0.0.1:8080/v1\"");
     let uri: Uri = text.trim().parse().map_err(|_| form())?;
     let authority = uri.authority().filter(|_| matches!(uri.scheme_str(), Some("http" | "https"))).ok_or_else(form)?;
-    if authority.as_str().contains('@') {
-        Err("a URL is stored with each run, so it may hold no user or password: use key-file or key-env".into())
+    let is_secret = |pair: &str| ["key=", "token=", "secret=", "password="].iter().any(|name| pair.contains(name));
+    if authority.as_str().contains('@') || uri.query().is_some_and(|query| is_secret(&query.to_lowercase())) {
+        Err("a URL is stored with each run, so it may hold no password or key: use key-file or key-env".into())
     } else if authority.host().is_empty() || authority.port().is_none() && authority.host() != authority.as_str() {
         Err(form())
     } else {
@@ -60,5 +61,6 @@ mod tests {
             assert!(read_url(bad).unwrap_err().contains("is not a URL"), "{bad}");
         }
         assert!(!read_url("http://me:secret@host/v1").unwrap_err().contains("secret"));
+        assert!(read_url("http://host/v1?api_key=abc").is_err());
     }
 }

@@ -26,6 +26,8 @@ pub enum Kind {
     Path,
     /// With `http://` or `https://`.
     Url,
+    /// The name of an environment variable.
+    Variable,
     Choice(&'static [&'static str]),
     /// Sets of devices that work at once, such as `0; 0,1`. A step uses them all; without any, every device.
     DeviceSets,
@@ -78,6 +80,13 @@ impl Kind {
             },
             Self::Bytes | Self::Size => positive(units::parse_bytes(text).map_err(|error| error.0)? as f64),
             Self::Url => super::read_url(text).map(Value::from),
+            Self::Variable if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
+                Ok(text.into())
+            }
+            // The text is not quoted, as it may be the secret that the variable should hold.
+            Self::Variable => {
+                Err("give the name of an environment variable, such as API_KEY, and not its value".into())
+            }
             Self::Any => Ok(Value::untyped(text)),
             Self::Text | Self::Path => Ok(given.to_string().into()),
             Self::Choice(choices) => {

@@ -5,7 +5,10 @@ use std::io::Read;
 
 use crate::base::model::Params;
 
-const MAX_BYTES: u64 = 16 << 10;
+const MAX_BYTES: u64 = 4 << 10;
+
+/// The shortest start or end of a key that is hidden by itself.
+const LEAST_PART: usize = 8;
 
 /// It has no `Debug` and no `Display`, so that it cannot be printed by mistake.
 #[derive(PartialEq)]
@@ -16,9 +19,23 @@ impl Key {
         format!("Bearer {}", self.0)
     }
 
+    /// Whether `text` holds it. A short key, such as `none`, is in many a text by chance.
+    pub fn is_in(&self, text: &str) -> bool {
+        self.0.len() >= LEAST_PART && text.contains(&self.0)
+    }
+
+    /// Also as JSON may escape it, and what is left of it where a long line was cut.
     pub fn hide_in(&self, text: &mut String) {
-        if text.contains(&self.0) {
-            *text = text.replace(&self.0, "[key]");
+        let (key, least) = (self.0.as_str(), LEAST_PART.min(self.0.len()));
+        let mut hide = |part: &str| {
+            if text.contains(part) {
+                *text = text.replace(part, "[key]");
+            }
+        };
+        hide(&key.replace('/', "\\/"));
+        for length in (least..=key.len()).rev() {
+            hide(&key[..length]);
+            hide(&key[key.len() - length..]);
         }
     }
 }
@@ -46,5 +63,17 @@ pub fn read_key(params: &Params) -> Result<Option<Key>, String> {
             Ok(Some(Key(key.into())))
         }
         _ => Err(format!("{place} should hold only the key, as one word in ASCII")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_hidden_when_it_is_escaped_or_cut() {
+        let mut text = r"sk-12/34567890, sk-12\/34567890, …2/34567890, sk-12/345".to_owned();
+        Key("sk-12/34567890".into()).hide_in(&mut text);
+        assert_eq!(text, "[key], [key], …[key], [key]");
     }
 }

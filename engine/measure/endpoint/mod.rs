@@ -150,6 +150,10 @@ impl Client {
                 format!("a request to {url} took longer than the request-timeout of {}", format_seconds(self.timeout_s))
             }
             ureq::Error::BodyExceedsLimit(_) => format!("{url} sent far more than it was asked for"),
+            error if error.to_string().contains("certificate") => format!(
+                "the certificate of {url} is not trusted ({error}); name its authority's in SSL_CERT_FILE. A self-signed \
+                 one must have CA:FALSE"
+            ),
             ureq::Error::Io(error) => format!("the connection to {url} failed: {error}"),
             error => format!("a request to {url} failed: {}", self.quoted(&error.to_string())),
         }

@@ -21,6 +21,10 @@ pub struct Reply {
     pub output_tokens: u64,
     pub hidden_tokens: u64,
     pub finish_reason: String,
+    /// When that came.
+    pub finished_ns: Option<u64>,
+    /// How long llama-server says that it decoded.
+    pub own_decode_ms: Option<f64>,
     /// llama-server and vLLM name their version in it.
     pub fingerprint: Option<String>,
 }
@@ -63,7 +67,7 @@ impl ReplyReader {
         if self.is_done {
             return Ok(false);
         }
-        let mut chunk: Json = serde_json::from_slice(text)
+        let chunk: Json = serde_json::from_slice(text)
             .map_err(|_| format!("sent a chunk that is not JSON: {}", String::from_utf8_lossy(text)))?;
         if !chunk["error"].is_null() || chunk["object"] == "error" {
             return Err(format!("reported an error: {}", error_text(text)));
@@ -77,14 +81,17 @@ impl ReplyReader {
         self.has_reasoning |= reasoning > 0;
         reply.chunks.extend((bytes > 0).then_some(Chunk { at_ns, bytes }));
         if let Some(reason) = choice["finish_reason"].as_str() {
-            reply.finish_reason = reason.to_owned();
+            (reply.finish_reason, reply.finished_ns) = (reason.to_owned(), reply.finished_ns.or(Some(at_ns)));
         }
+        reply.own_decode_ms = chunk["timings"]["predicted_ms"].as_f64().or(reply.own_decode_ms);
         reply.fingerprint =
             reply.fingerprint.take().or_else(|| chunk["system_fingerprint"].as_str().map(str::to_owned));
         reply.ended_ns = at_ns;
-        // Ollama gives earlier chunks a usage of zero, and other servers can give them a running one.
-        if chunk["usage"].is_object() {
-            self.usage = chunk["usage"].take();
+        // Ollama gives other chunks a usage of zero, and some servers give each a running one.
+        if let Some(usage) =
+            [&chunk["usage"], &choice["usage"]].into_iter().find(|it| it["prompt_tokens"].as_u64() > Some(0))
+        {
+            self.usage = usage.clone();
         }
         Ok(bytes > 0)
     }
@@ -100,7 +107,7 @@ impl ReplyReader {
             _ => {}
         }
         let count = |at: &str| self.usage.pointer(at).and_then(Json::as_u64);
-        let Some(counts) = count("/prompt_tokens").filter(|count| *count > 0).zip(count("/completion_tokens")) else {
+        let Some(counts) = count("/prompt_tokens").zip(count("/completion_tokens")) else {
             return Err(
                 "sent no usage, so its tokens cannot be counted: it must support stream_options.include_usage".into()
             );

@@ -210,3 +210,43 @@ proptest! {
         }
     }
 }
+
+/// Entries that each name any of three services, of which one is swept, and that come after any of the earlier entries.
+fn with_services(entries: &[(u8, u8)]) -> Plan {
+    let service = |name: &str, more: &str| format!("service \"{name}\" {{ run \"x\" {more}; ready log=\"up\"; }}\n");
+    let mut text = service("s0", "") + &service("s1", "") + &service("s2", "\"${n}\"; sweep \"n\" 1 2");
+    for (index, (with, after)) in entries.iter().enumerate() {
+        let list = |key: &str, prefix: &str, bits: u8, count: usize| {
+            let names: String =
+                (0..count).filter(|bit| bits >> bit & 1 == 1).map(|bit| format!(" \"{prefix}{bit}\"")).collect();
+            if names.is_empty() { names } else { format!("{key}{names}; ") }
+        };
+        let keys = list("with", "s", *with, 3) + &list("after", "e", *after, index);
+        text += &format!("probe \"memory\" id=\"e{index}\" {{ {keys}under \"idle\" \"cpu50\"; }}\n");
+    }
+    kdl(&text)
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 96, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn each_step_runs_with_just_its_own_services(entries in prop::collection::vec((0..8u8, any::<u8>()), 1..7)) {
+        let plan = with_services(&entries);
+        let (steps, estimator) = (schedule(&plan), Estimator::new(&plan));
+        let (mut running, mut done) = (std::collections::BTreeSet::new(), HashSet::new());
+        for step in &steps {
+            prop_assert!(step.after.iter().all(|id| done.contains(id)) && done.insert(&step.id));
+            let point = estimator.point(step).unwrap();
+            let own = (&step.cell.entry, &point.label);
+            match step.kind {
+                StepKind::ServiceStart => prop_assert!(running.iter().all(|(id, _)| *id != own.0) && running.insert(own)),
+                StepKind::ServiceStop => prop_assert!(running.remove(&own)),
+                _ => prop_assert!(point.with.iter().map(|it| (&it.id, &it.label)).eq(running.iter().copied())),
+            }
+        }
+        prop_assert!(running.is_empty());
+        let counted: u64 = plan.probes().map(|entry| graph::steps_per_point(entry, &plan.conditions) * entry.points.len() as u64).sum();
+        prop_assert_eq!(counted, steps.iter().filter(|step| !estimator.entry(step).unwrap().is_service()).count() as u64);
+    }
+}

@@ -14,6 +14,8 @@ use crate::measure::endpoint::{Client, calibrate};
 /// The server has stalled once it has sent nothing for this long, beyond twice its longest pause so far.
 const STALL_NS: u64 = 3_000_000_000;
 
+const TRIAL_TOKENS: u64 = 32;
+
 #[derive(Default)]
 struct Counters {
     chunks: AtomicU64,
@@ -34,6 +36,10 @@ pub fn start(params: &Params, threads: &LoadThreads) -> anyhow::Result<Requests>
     let client = Arc::new(Client::new(params).map_err(|why| anyhow!(why))?);
     let prompts = calibrate(&client, count("prompt_tokens")).map_err(|why| anyhow!(why))?;
     let (streams, tokens, counters) = (count("concurrency"), count("output_tokens"), Arc::<Counters>::default());
+    // A short answer shows how many tokens a chunk holds, long before the first whole one ends.
+    let trial = client.ask("Write a long story.", tokens.min(TRIAL_TOKENS), || ()).map_err(|why| anyhow!(why))?;
+    counters.ended_chunks.store(trial.chunks.len() as u64, Relaxed);
+    counters.ended_tokens.store(trial.output_tokens, Relaxed);
     counters.last_chunk_ns.store(now_ns(), Relaxed);
     for _ in 0..streams {
         let (client, counters) = (client.clone(), counters.clone());

@@ -57,7 +57,9 @@ pub fn tear_down(plan: &Plan, observer: Observer) -> Vec<Event> {
 /// With `stop`, a signal to echolock or its death ends the program.
 fn run(hook: &Hook, stop: Option<&Stop>, plan: &Plan, events: &mut Vec<Event>) -> Result<(), String> {
     let (own, name) = (&hook.program, hook.program.name());
-    events.push(program::command_event(own));
+    let (secrets, mut started) = (Secrets::of(plan), program::command_event(own));
+    secrets.hide_in_event(&mut started);
+    events.push(started);
     let no_file = |error: io::Error| format!("cannot keep the output of {name:?} in a temporary file: {error}");
     let output = tempfile::tempfile().map_err(no_file)?;
     let mut command = own.command(&[]);
@@ -72,6 +74,7 @@ fn run(hook: &Hook, stop: Option<&Stop>, plan: &Plan, events: &mut Vec<Event>) -
     let mut end = vec![0; size.min(OUTPUT_BYTES) as usize];
     output.read_exact_at(&mut end, size - size.min(OUTPUT_BYTES)).map_err(no_file)?;
     let (mut text, mut excerpt) = (plain_text(&end), Excerpt::default());
+    // The program may just have written the key's file.
     Secrets::of(plan).hide_in_text(&mut text);
     excerpt.push(&text);
     events.extend(excerpt.event(OutputStream::Stdout));

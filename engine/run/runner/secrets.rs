@@ -1,6 +1,6 @@
 //! Keeps the plan's API keys out of the run directory. A server or a script may print its key, or its environment.
 
-use crate::base::model::{LoadKind, Plan};
+use crate::base::model::{Finding, LoadKind, Plan, Severity};
 use crate::measure::endpoint::{Key, read_key};
 use crate::results::record::Event;
 use crate::run::worker::Message;
@@ -22,6 +22,14 @@ impl Secrets {
         Self(keys)
     }
 
+    /// A warning if the plan itself holds one of the keys, as it does after `--api-key "${key}"`.
+    pub fn in_plan(&self, plan: &Plan) -> Option<Finding> {
+        let stored = serde_json::to_string(&Some(plan).filter(|_| !self.0.is_empty())?).ok()?;
+        let message = "An API key stands in the plan's own text, which manifest.json holds. Give the program its key by a \
+                       file, or by a variable that it inherits.";
+        self.0.iter().any(|key| key.is_in(&stored)).then(|| Finding::new("key_in_plan", Severity::Warn, message))
+    }
+
     pub fn hide_in_text(&self, text: &mut String) {
         self.0.iter().for_each(|key| key.hide_in(text));
     }
@@ -34,6 +42,8 @@ impl Secrets {
             | Event::Check { detail: text, .. }
             | Event::Unmeasured { reason: text, .. } => self.hide_in_text(text),
             Event::Finding(finding) => self.hide_in_text(&mut finding.message),
+            Event::Version(version) => self.hide_in_text(&mut version.version),
+            Event::Command { run, .. } => run.iter_mut().for_each(|word| self.hide_in_text(word)),
             _ => {}
         }
     }

@@ -7,6 +7,7 @@ use super::event_loop::EventLoop;
 use super::guard::{GuardedDevices, Locking};
 use super::journal::Journal;
 use super::recorder::Recorder;
+use super::secrets::Secrets;
 use super::telemetry::Telemetry;
 use super::walker::StepWalker;
 use super::watchdog::Watchdog;
@@ -88,7 +89,11 @@ fn run_steps(
     not_watched.dedup();
     let mut recorder = Recorder::new(plan, journal, observer);
     setup_events.into_iter().for_each(|event| recorder.record_now(event));
-    findings.into_iter().chain(devices.findings()).for_each(|finding| recorder.record_finding(finding));
+    findings
+        .into_iter()
+        .chain(devices.findings())
+        .chain(Secrets::of(plan).in_plan(plan))
+        .for_each(|finding| recorder.record_finding(finding));
     recorder.announce_start();
 
     let mut run = EventLoop::new(recorder, devices, telemetry, Watchdog::new(&plan.policy, options));

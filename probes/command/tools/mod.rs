@@ -3,7 +3,6 @@
 mod rows;
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
 use indexmap::IndexMap;
 use regex::Regex;
@@ -11,8 +10,8 @@ use serde::{Deserialize, Deserializer};
 use strum::VariantArray;
 
 use self::rows::{Row, Source};
-use super::pattern;
 use super::values::{MAX_CASES, Measured};
+use super::{json, pattern};
 use crate::base::lists::grouped;
 use crate::base::model::{Better, Case, Defined, Kind, MetricSpec, Tool, Value, output_pattern};
 use crate::results::record::ToolVersion;
@@ -137,6 +136,9 @@ impl Definition {
     }
 
     pub fn results(&self, stdout: &str) -> Result<Vec<Measured>, String> {
+        if let Some(line) = json::documents(stdout).damaged_lines.first() {
+            return Err(json::damaged(line));
+        }
         for source in &self.rows {
             let mut found = Vec::new();
             for row in source.rows(stdout) {
@@ -223,11 +225,12 @@ fn line_of<'a>(patterns: &[Pattern], output: &'a str) -> Option<&'a str> {
 
 /// The version that a program printed: as a known tool does, or else in a line such as `NAME version 1.2`.
 pub fn version(program_name: &str, output: &str) -> Option<ToolVersion> {
-    static USUAL: LazyLock<Option<Regex>> =
-        LazyLock::new(|| output_pattern(r"(?i)^\W*(?:[\w.+-]+,? )?version[:=]? +v?([0-9][\w.+-]*\w|[0-9])").ok());
     let usual = || {
         let tool = program_name.rsplit('/').next()?.to_owned();
-        Some(ToolVersion { tool, version: USUAL.as_ref()?.captures(output)?[1].to_owned() })
+        // Another name before it, as in `CUDA version 12.4`, is another program's.
+        let own = regex::escape(tool.split('.').next()?);
+        let pattern = format!(r"(?i)^\W*(?:(?:{own}\S* )?version[:=]? +v?|{own} v)([0-9][\w.+-]*\w|[0-9])");
+        Some(ToolVersion { version: output_pattern(&pattern).ok()?.captures(output)?[1].to_owned(), tool })
     };
     Tool::VARIANTS.iter().find_map(|tool| definition(*tool).version_in(output)).or_else(usual)
 }

@@ -16,6 +16,8 @@ pub(super) type Row = BTreeMap<String, String>;
 pub(super) struct Source {
     /// A JSON Pointer to a row, or to a list of rows. Nested fields are named by their path: `read/iops`.
     json: Option<String>,
+    /// Only the last JSON document counts.
+    last_document: bool,
     /// A Markdown table, whose headings name the fields.
     table: bool,
     /// Each match of one of these is a row, and its named groups are the fields.
@@ -31,7 +33,7 @@ pub(super) struct Source {
 impl Source {
     pub fn rows(&self, output: &str) -> impl Iterator<Item = Row> {
         let rows = match &self.json {
-            Some(pointer) => from_json(pointer, output),
+            Some(pointer) => from_json(pointer, self.last_document, output),
             None if self.table => from_table(output),
             None => self.matching_lines(output),
         };
@@ -72,9 +74,12 @@ fn matches(Pattern(pattern): &Pattern, text: &str) -> impl Iterator<Item = (usiz
     })
 }
 
-fn from_json(pointer: &str, output: &str) -> Vec<Row> {
+fn from_json(pointer: &str, only_last: bool, output: &str) -> Vec<Row> {
     let documents = json::documents(output).all;
-    let found = documents.iter().filter_map(|document| document.pointer(pointer));
+    let found = documents
+        .iter()
+        .skip(if only_last { documents.len().saturating_sub(1) } else { 0 })
+        .filter_map(|document| document.pointer(pointer));
     let objects = found.flat_map(|found| found.as_array().map_or(std::slice::from_ref(found), Vec::as_slice));
     let row = |object| {
         let mut row = Row::new();

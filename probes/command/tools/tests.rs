@@ -74,6 +74,7 @@ fn a_version_is_found_where_a_program_prints_one() {
         ("", "b9222-3c585b3", Some("llama.cpp build 9222 (3c585b3)")),
         ("", "vllm-0.14.1-abcdef", Some("vLLM 0.14.1")),
         ("./bin/bench", "bench version 1.2.3\n", Some("bench 1.2.3")),
+        ("./bench.sh", "CUDA version 12.4\nbench v2.1.0", Some("bench.sh 2.1.0")),
         ("./bench", "12 tokens/s", None),
     ] {
         assert_eq!(version(program, output).map(|it| format!("{} {}", it.tool, it.version)).as_deref(), expected);

@@ -47,6 +47,7 @@ pub fn find(
     found.extend(features(outline).iter().filter_map(without_effect));
     found.extend(device::other_processes(groups, telemetry));
     found.extend(device::not_a_gpu(outline));
+    found.extend(steps::untracked_files(outline));
     found.extend(steps::losses(outline, damaged));
     let failed = found.iter().any(|finding| finding.severity == Severity::Fail);
     found.extend(steps::whole_run(outline, groups, failed));

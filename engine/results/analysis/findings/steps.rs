@@ -3,7 +3,7 @@
 use super::super::outline::{Outline, RecordedStep};
 use super::super::results::Group;
 use super::clause;
-use crate::base::lists::{grouped, some_of};
+use crate::base::lists::{grouped, some_of, unique};
 use crate::base::model::{Finding, Severity, StepStatus, Verdict, split_output};
 use crate::base::units::counted;
 use crate::results::record::RunStatus;
@@ -84,6 +84,18 @@ fn unfinished(outline: &Outline) -> Option<Finding> {
     };
     let message = format!("The run is incomplete: {}. {next}", parts.join(", and "));
     (!parts.is_empty()).then(|| Finding::new(Finding::INCOMPLETE, Severity::Fail, message))
+}
+
+/// A file that cannot be identified, as after a typo, would otherwise never be seen to change.
+pub fn untracked_files(outline: &Outline) -> Vec<Finding> {
+    let files = outline.steps.iter().filter_map(|step| step.recorded.program.as_ref()).flat_map(|it| &it.files);
+    let unread =
+        unique(files.filter(|file| !file.is_program).filter_map(|file| Some((&file.path, file.error.as_ref()?))));
+    let finding = |(path, why)| {
+        let message = format!("The tracked file {path} could not be read: {why}. Correct its path in track.");
+        Finding::new("tracked_file_unread", Severity::Warn, message)
+    };
+    unread.into_iter().map(finding).collect()
 }
 
 pub fn losses(outline: &Outline, damaged: u64) -> Vec<Finding> {
