@@ -41,7 +41,7 @@ impl Display {
                 self.say(&format!("{why}device: {} (backend {})", printable(&device.name), device.backend));
             }
             Notice::Note(text) => self.say(&format!("note: {}", printable(text))),
-            Notice::Warning(text) => self.say(&format!("warning: {}", printable(text))),
+            Notice::Warning(text) => self.say(&format!("warning: {}", printable_lines(text))),
             Notice::Started { dir, progress } => {
                 let steps = counted(progress.steps - progress.steps_done, "step");
                 self.say(&format!("{steps}, about {}, into {}", time_left(progress), printable(dir.as_str())));

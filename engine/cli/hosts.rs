@@ -43,15 +43,16 @@ impl HostArgs {
     /// In a run on this machine, gives `--ssh-config` to the services that run on other hosts.
     pub fn configure_services(&self, plan: &mut Plan) -> Result<(), Failure> {
         let Some(config) = self.ssh_config.as_ref().filter(|_| self.ssh.is_none()) else { return Ok(()) };
-        let (config, mut is_used) = (camino::absolute_utf8(config).or_exit(Exit::Usage)?, false);
+        if plan.services().next().is_none() {
+            return Err(Exit::Usage.because("--ssh-config needs --ssh, or a plan with a service"));
+        }
+        let config = camino::absolute_utf8(config).or_exit(Exit::Usage)?;
         for point in plan.entries.iter_mut().flat_map(|entry| &mut entry.points) {
-            if let Work::Service(service) = &mut point.work
-                && service.host.is_some()
-            {
-                (service.ssh_config, is_used) = (Some(config.clone()), true);
+            if let Work::Service(service) = &mut point.work {
+                service.ssh_config = Some(config.clone());
             }
         }
-        if is_used { Ok(()) } else { Err(Exit::Usage.because("--ssh-config needs --ssh, or a service with a host")) }
+        Ok(())
     }
 
     /// `None` for a run on this machine.

@@ -16,7 +16,8 @@ pub fn baseline(plan: &mut Plan, summary: &Summary, margin_pct: f64) {
     for result in &summary.results {
         by_entry.entry(&result.entry).or_default().entry((&result.metric, &result.condition)).or_default().push(result);
     }
-    for entry in &mut plan.entries {
+    // A time to ready gets no limit from a run, so a service keeps its own.
+    for entry in plan.entries.iter_mut().filter(|entry| !entry.is_service()) {
         let spec = &entry.spec;
         let mut expect: Vec<_> = entry.expect.iter().filter(|expect| expect.of.is_some()).cloned().collect();
         let sweeps = swept_values(entry);

@@ -24,6 +24,13 @@ struct Node {
     step: Step,
 }
 
+/// The steps of one entry that run with one set of services.
+struct Span {
+    set: usize,
+    first: NodeIndex,
+    last: NodeIndex,
+}
+
 fn chain(entry: &Entry, condition: Option<&Condition>) -> impl Iterator<Item = StepKind> {
     let loaded = condition.is_some_and(|condition| !condition.loads.is_empty());
     let kinds = [
@@ -110,25 +117,32 @@ fn graph(plan: &Plan, sets: &ServiceSets) -> DiGraph<Node, ()> {
         };
         let mut ranked: Vec<_> = cells(entry).into_iter().map(rank).collect();
         ranked.sort_unstable_by_key(|(set, rank, ..)| (*set, *rank));
-        let mut span: Option<(NodeIndex, NodeIndex)> = None;
+        let mut spans: Vec<Span> = Vec::new();
         for (set, rank, id, cell) in ranked {
             for kind in chain(entry, plan.conditions.get(&cell.condition)) {
                 let id = if kind == StepKind::Probe { id.clone() } else { format!("{id}/{kind}") };
                 let step = Step { id, kind, after: Vec::new(), cell: cell.clone() };
                 let node = graph.add_node(Node { set, rank, step });
-                if let Some((_, previous)) = span {
-                    graph.add_edge(previous, node, ());
+                if let Some(previous) = spans.last() {
+                    graph.add_edge(previous.last, node, ());
                 }
-                span = Some((span.map_or(node, |(first, _)| first), node));
+                match spans.last_mut().filter(|span| span.set == set) {
+                    Some(span) => span.last = node,
+                    None => spans.push(Span { set, first: node, last: node }),
+                }
             }
         }
-        ends.extend(span.map(|span| (entry.id.as_str(), span)));
+        ends.insert(entry.id.as_str(), spans);
     }
     for entry in plan.probes() {
-        for earlier in entry.after.iter().rev() {
-            if let Some(((_, last), (first, _))) = ends.get(earlier.as_str()).zip(ends.get(entry.id.as_str())) {
-                graph.add_edge(*last, *first, ());
-            }
+        for earlier in entry.after.iter().rev().filter_map(|earlier| ends.get(earlier.as_str())) {
+            let own = &ends[entry.id.as_str()];
+            // Two entries that share a service's sweep keep their order at each of its values, so it starts once for each.
+            let pairs: Vec<_> = match earlier.iter().map(|span| span.set).eq(own.iter().map(|span| span.set)) {
+                true => earlier.iter().zip(own).collect(),
+                false => earlier.last().zip(own.first()).into_iter().collect(),
+            };
+            pairs.into_iter().for_each(|(before, after)| _ = graph.add_edge(before.last, after.first, ()));
         }
     }
     graph

@@ -1,6 +1,7 @@
 //! Finds the programs that a plan names and this machine lacks, without running anything.
 
 use std::collections::{HashMap, HashSet};
+use std::fmt;
 
 use crate::base::model::{Entry, Hook, Plan, Program};
 use crate::measure::program;
@@ -14,6 +15,16 @@ pub struct MissingProgram {
     pub advice: &'static str,
     /// An earlier step runs a program of the user's, which may build this one.
     pub may_be_made: bool,
+}
+
+impl fmt::Display for MissingProgram {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, user, advice, may_be_made } = self;
+        match may_be_made {
+            true => write!(f, "{user} runs {name}, which this machine lacks unless an earlier step makes it"),
+            false => write!(f, "{user} runs {name}, which this machine lacks; {advice}"),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -96,11 +107,7 @@ pub fn warnings(plan: &Plan) -> Vec<String> {
         of_hooks("teardown", &plan.teardown),
         of_hooks("notify", notify.as_slice()),
     ];
-    let warning = |MissingProgram { name, user, advice, may_be_made }| match may_be_made {
-        true => format!("{user} runs {name}, which this machine lacks unless an earlier step makes it"),
-        false => format!("{user} runs {name}, which this machine lacks; {advice}"),
-    };
-    all.into_iter().flatten().map(warning).collect()
+    all.iter().flatten().map(ToString::to_string).collect()
 }
 
 /// Fails, with a message that names them all, if any of `missing` cannot be made by an earlier step.

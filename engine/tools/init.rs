@@ -72,7 +72,7 @@ impl Draft {
             .with_context(|| format!("{path} holds no plan: name a run directory that has its manifest.json"))?;
         let warned = summary.findings.iter().filter(|finding| finding.severity == Severity::Warn);
         let mut warnings: Vec<_> = warned.map(|finding| printable(&finding.message)).collect();
-        if plan.entries.iter().any(|entry| entry.settings.repeats < ENOUGH_REPEATS) {
+        if plan.probes().any(|entry| entry.settings.repeats < ENOUGH_REPEATS) {
             warnings.push(format!("with under {ENOUGH_REPEATS} repeats, the limits allow for little of the noise"));
         }
         plan::baseline(&mut plan, summary, margin_pct);

@@ -105,3 +105,20 @@ fn a_missing_program_is_found_before_the_first_step_unless_an_earlier_one_may_ma
     let by_setup = hook("setup", "cp /bin/true made", "") + "probe \"command\" { run \"./made\"; }";
     Sandbox::with_plan("", &by_setup).run("plan plan.kdl").exits(0);
 }
+
+#[test]
+fn sigkill_ends_a_setup_and_resume_runs_a_teardown_that_was_cut_short_or_failed() {
+    let sandbox = around("touch held; sleep 600; true", "true", "true");
+    sandbox.start_held("plan plan.kdl").signal(Signal::KILL);
+    until("no process is left", || sandbox.processes().is_empty());
+
+    let sandbox = around("true", "true", &format!("{HELD}; test -e cured"));
+    drop(sandbox.start_held("plan plan.kdl"));
+    sandbox.write("release", "");
+    sandbox.run("report runs/latest").says("The teardown has not run");
+    sandbox.run("resume runs/latest").exits(1).says("The teardown failed");
+    sandbox.write("cured", "");
+    sandbox.run("resume runs/latest").exits(0);
+    sandbox.run("resume runs/latest").exits(0).says("no step is left");
+    assert_eq!(sandbox.ran(), "setup a teardown setup teardown setup teardown");
+}

@@ -59,8 +59,10 @@ fn it_starts_again_only_for_a_sweep_of_its_own_arguments() {
     assert_eq!(sandbox.ran(), "start1 a a b stop start2 a a b stop");
     assert!(sandbox.result("ready", json!({"n": 2}))["median"].is_number());
     assert_eq!(sandbox.result("wall_time", json!({"n": 2, "m": 1}))["entry"], "a");
-    sandbox.run("init --from runs/latest again.toml").exits(0);
-    assert_eq!(step_ids(&sandbox, "again.toml").matches("service-start").count(), 2);
+    for file in ["again.kdl", "again.toml"] {
+        sandbox.run(&format!("init --from runs/latest {file}")).exits(0);
+        assert_eq!(step_ids(&sandbox, file).matches("service-start").count(), 2);
+    }
 
     let of_entry = service(STAYS, "") + &entry("s", "true", &format!("{WITH}; repeats 2; sweep \"n\" 1 2"));
     assert_eq!(
@@ -78,6 +80,11 @@ fn after_restarts_it_only_where_it_must() {
     assert_eq!(ids(&avoidable), "b/r1 s/service-start a/r1 c/r1 s/service-stop");
     let forced = [service(STAYS, ""), entry("a", "true", WITH), after("b", "a", ""), after("c", "b", WITH)];
     assert_eq!(ids(&forced), "s/service-start a/r1 s/service-stop b/r1 s/r2/service-start c/r1 s/r2/service-stop");
+    let swept = [service(STAYS, "sweep \"n\" 1 2"), after("c", "a", WITH), entry("a", "true", WITH)];
+    assert_eq!(
+        ids(&swept),
+        "s/n=1/service-start a/n=1/r1 c/n=1/r1 s/n=1/service-stop s/n=2/service-start a/n=2/r1 c/n=2/r1 s/n=2/service-stop"
+    );
 }
 
 #[test]
@@ -231,4 +238,20 @@ fn toml_means_the_same_and_diff_marks_what_will_run() {
         sandbox.write("c.kdl", kdl.replace(old, new));
         sandbox.run("check c.kdl").exits(2).says(why);
     }
+}
+
+#[test]
+fn a_server_behind_a_script_gets_one_sigterm_and_time_to_clean_up() {
+    let own = "service \"s\" { run \"sh\" \"-c\" \"python3 server.py; true\"; ready log=\"up\"; }\n".to_owned();
+    let server = "import signal, time\nterms = []\nnote = lambda text: print(text, file=open('ran', 'a'), flush=True)\n\
+                  signal.signal(signal.SIGTERM, lambda *_: terms.append(note('term')))\nprint('up')\n\
+                  while not terms: time.sleep(0.01)\ntime.sleep(2.5)\nnote('clean')";
+    let sandbox = Sandbox::with_plan("", &(own + &entry("a", HELD, WITH)));
+    sandbox.write("server.py", server);
+    let run = sandbox.start_held("plan plan.kdl");
+    run.signal(Signal::TERM);
+    run.finish().exits(143);
+    sandbox.write("release", "");
+    sandbox.run("resume runs/latest").exits(0);
+    assert_eq!(sandbox.ran(), "a term a term clean");
 }

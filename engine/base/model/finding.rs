@@ -25,6 +25,7 @@ impl Finding {
     // Any probe may name a kind of its own. These are the kinds that other code looks for.
     pub const CLOCK_STUCK_LOW: &str = "clock_stuck_low";
     pub const INCOMPLETE: &str = "incomplete";
+    pub const TEARDOWN_FAILED: &str = "teardown_failed";
     pub const RECORDS_MISSING: &str = "records_missing";
     /// A gate has failed the run.
     pub const REGRESSION: &str = "regression";

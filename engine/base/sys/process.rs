@@ -2,10 +2,8 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 
-use rustix::process::{Pid, Signal, set_parent_process_death_signal};
+use rustix::process::Pid;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Process {
@@ -43,14 +41,6 @@ fn parse_stat(stat: &str) -> Option<(i32, Process)> {
     let (name, fields) = rest.rsplit_once(") ")?;
     let parent = fields.split(' ').nth(1)?.parse().ok()?;
     Some((parent, Process { pid: Pid::from_raw(pid.parse().ok()?)?, name: name.to_owned() }))
-}
-
-/// Has the kernel send the program of `command` SIGTERM when the thread that starts it ends.
-#[allow(unsafe_code)]
-pub fn end_with_this_process(command: &mut Command) {
-    let ask = || Ok(set_parent_process_death_signal(Some(Signal::TERM))?);
-    // SAFETY: between fork and exec the closure makes one system call, and neither allocates nor takes a lock.
-    unsafe { command.pre_exec(ask) };
 }
 
 /// Whether this process ignores `signal`, as `nohup` arranges for SIGHUP.

@@ -30,7 +30,7 @@ fn cells(entry: &Entry) -> Vec<String> {
 
 fn outline(entry: &Entry) -> String {
     if entry.is_service() {
-        return format!("service, started in {}", counted(entry.points.len(), "way"));
+        return format!("service with {} of arguments", counted(entry.points.len(), "set"));
     }
     let points = if entry.points.len() > 1 { format!(" at {} points", entry.points.len()) } else { String::new() };
     format!("{}{points} under {}, repeats {}", entry.spec.name, list(&entry.under), entry.settings.repeats)

@@ -89,7 +89,7 @@ fn kdl_node(node: &Node, key: &Key, indent: &str, page: &mut Page) {
             .iter()
             .for_each(|pair| page.line(format!("{line} {}{}", quoted(&pair.name, false), kdl_values(pair)))),
         Some(table) => {
-            let has_block = ["defaults", "condition", "probe"].contains(&key.name);
+            let has_block = ["defaults", "condition", "service", "probe"].contains(&key.name);
             let in_block = |field: &Node| {
                 let is_head = table.positional.contains(&field.name.as_str()) || field.name == "id";
                 !is_head && (has_block || ["run", "dir", "env"].contains(&field.name.as_str()))

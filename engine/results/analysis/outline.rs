@@ -25,6 +25,7 @@ pub struct Outline {
     pub outside_steps: StepRecords,
     pub kernel_log: KernelLogState,
     pub not_watched: Vec<String>,
+    pub teardown_pending: bool,
     pub gate: Option<GateRecord>,
     /// What the run's directory should hold, and does not.
     pub lost: Vec<String>,
@@ -93,6 +94,7 @@ impl Outline {
             outside_steps: StepRecords::default(),
             kernel_log: manifest.kernel_log,
             not_watched: manifest.not_watched,
+            teardown_pending: manifest.teardown_pending,
             gate: None,
             lost: Vec::new(),
         }

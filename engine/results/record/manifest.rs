@@ -29,6 +29,9 @@ pub struct Manifest {
     pub kernel_log: KernelLogState,
     /// What else could not be watched, each with its reason.
     pub not_watched: Vec<String>,
+    /// The plan has a teardown, which has not run to a good end since the run last began or was resumed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub teardown_pending: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
-use std::process::Child;
+use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,6 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use super::secrets::Secrets;
 use super::{Error, Notice, Observer, Stop, duration};
 use crate::base::model::{Finding, Hook, OutputStream, Plan, Severity};
-use crate::base::sys;
 use crate::base::units::format_seconds;
 use crate::measure::program::{self, Excerpt, plain_text};
 use crate::results::record::Event;
@@ -48,7 +47,7 @@ pub fn tear_down(plan: &Plan, observer: Observer) -> Vec<Event> {
         if let Err(why) = run(hook, None, plan, &mut events) {
             let message = format!("The teardown failed, so what the setup changed may not be undone: {why}");
             observer(Notice::Warning(&message));
-            events.push(Event::Finding(Finding::new("teardown_failed", Severity::Fail, message)));
+            events.push(Event::Finding(Finding::new(Finding::TEARDOWN_FAILED, Severity::Fail, message)));
         }
     }
     events
@@ -64,11 +63,12 @@ fn run(hook: &Hook, stop: Option<&Stop>, plan: &Plan, events: &mut Vec<Event>) -
     let output = tempfile::tempfile().map_err(no_file)?;
     let mut command = own.command(&[]);
     command.stdout(output.try_clone().map_err(no_file)?).stderr(output.try_clone().map_err(no_file)?).process_group(0);
-    if stop.is_some() {
-        sys::process::end_with_this_process(&mut command);
-    }
     let mut child = command.spawn().map_err(|error| program::cannot_start(own, &error))?;
+    let watcher = stop.and_then(|_| end_if_echolock_dies(&child).ok());
     let failure = wait(&mut child, hook.timeout_s, stop).err();
+    if let Some(mut watcher) = watcher {
+        let _ = watcher.kill().and_then(|()| watcher.wait());
+    }
 
     let size = output.metadata().map_err(no_file)?.len();
     let mut end = vec![0; size.min(OUTPUT_BYTES) as usize];
@@ -79,6 +79,14 @@ fn run(hook: &Hook, stop: Option<&Stop>, plan: &Plan, events: &mut Vec<Event>) -
     excerpt.push(&text);
     events.extend(excerpt.event(OutputStream::Stdout));
     failure.map_or(Ok(()), |what| Err(format!("{name:?} {what}{}", Excerpt::quote(&[("output", &excerpt)]))))
+}
+
+/// Starts a shell that ends the process group of `child` if its stdin closes, as it does when echolock is killed.
+fn end_if_echolock_dies(child: &Child) -> io::Result<Child> {
+    let script = "read -r line; kill -TERM -$0 && sleep 1.5 && kill -KILL -$0";
+    let mut watcher = Command::new("sh");
+    watcher.args(["-c", script, &child.id().to_string()]).process_group(0);
+    watcher.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
 }
 
 fn wait(child: &mut Child, timeout_s: f64, stop: Option<&Stop>) -> Result<(), String> {

@@ -51,7 +51,7 @@ pub fn resume(path: &Utf8Path, how: Resume, options: &Options, observer: Observe
     for state in manifest.steps.iter().filter(|state| is_left_out(state)) {
         observer(Notice::Warning(&format!("{} is left out: {HOST_WENT_DOWN}", state.step.id)));
     }
-    if manifest.steps.iter().all(|state| state.status.is_some()) && cut_short.is_none() {
+    if manifest.steps.iter().all(|state| state.status.is_some()) && cut_short.is_none() && !manifest.teardown_pending {
         observer(Notice::Note("no step is left to run"));
         return Ok(supervisor::conclude(&mut Journal::new(dir, manifest), None));
     }
@@ -76,6 +76,7 @@ pub fn resume(path: &Utf8Path, how: Resume, options: &Options, observer: Observe
             manifest.boots.push(boot);
         }
         (manifest.status, manifest.ended) = (RunStatus::Running, None);
+        manifest.teardown_pending = !plan.teardown.is_empty();
         dir.write_manifest(&manifest)?;
         let mut journal = Journal::new(dir, manifest);
         if let Some((step, outcome)) = cut_short {

@@ -2,13 +2,13 @@
 
 use std::io;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, kill_process};
 
 use super::child::Child;
 use super::worker_status::WorkerStatus;
 use crate::base::model::ServicePoint;
 use crate::results::record::Event;
-use crate::run::worker::{Message, ServiceTask, Task};
+use crate::run::worker::{Message, STOP_SIGNAL, ServiceTask, Task};
 
 #[derive(Default)]
 pub struct RunningServices(Vec<RunningService>);
@@ -16,7 +16,7 @@ pub struct RunningServices(Vec<RunningService>);
 pub struct RunningService {
     pub point: ServicePoint,
     name: String,
-    is_local: bool,
+    pub is_local: bool,
     pub child: Child,
     pid: Option<Pid>,
     status: WorkerStatus,
@@ -109,7 +109,7 @@ impl RunningService {
     pub fn ask_to_stop(&mut self) {
         self.exit_expected = true;
         match self.pid.filter(|_| self.is_ready && self.failure.is_none() && !self.child.has_ended()) {
-            Some(worker) => _ = kill_process(worker, Signal::TERM),
+            Some(worker) => _ = kill_process(worker, STOP_SIGNAL),
             None => self.kill(),
         }
     }

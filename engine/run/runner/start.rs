@@ -98,6 +98,7 @@ fn prepare(
         boots: vec![journal::boot(&options.root)],
         kernel_log: KernelLogState::default(),
         not_watched: Vec::new(),
+        teardown_pending: !plan.teardown.is_empty(),
     };
     admit_steps(&manifest, &free, &new.out)?;
     let env = host::env::read(&options.root, &manifest.devices);

@@ -53,7 +53,9 @@ pub fn supervise(
     }
     let ready = hooks::set_up(plan, &options.stop, observer).and_then(|events| {
         if invocation == Invocation::New {
-            missing_programs::refuse(missing_programs::of_steps(plan)).map_err(Error::Invalid)?;
+            let missing = missing_programs::of_steps(plan);
+            missing_programs::refuse(missing.clone()).map_err(Error::Invalid)?;
+            missing.iter().for_each(|missing| observer(Notice::Note(&missing.to_string())));
         }
         guard.take(Locking::Hold, &options.stop, observer)?;
         if !measures_only_residents(plan) {
@@ -102,9 +104,9 @@ fn run_steps(
     run.stop_telemetry();
 
     let recorder = &mut run.recorder;
-    hooks::tear_down(plan, &mut |notice| recorder.notify(notice))
-        .into_iter()
-        .for_each(|event| recorder.record_now(event));
+    let events = hooks::tear_down(plan, &mut |notice| recorder.notify(notice));
+    recorder.journal.manifest.teardown_pending = events.iter().any(|event| matches!(event, Event::Finding(_)));
+    events.into_iter().for_each(|event| recorder.record_now(event));
     for warning in scratch::clear_all(recorder.journal.path(), recorder.manifest()) {
         recorder.notify(Notice::Warning(&warning));
     }

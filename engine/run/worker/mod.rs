@@ -24,7 +24,7 @@ pub use drop_caches::FEATURE as DROP_CACHES_FEATURE;
 pub use keeper::STOP_LIMIT;
 pub use occupancy::{DriverOccupancy, OccupancyQuery};
 pub use protocol::{Message, ProcessExit, Task};
-pub use service::{RemoteService, STOP_LINE, ServiceTask};
+pub use service::{RemoteService, STOP_LINE, STOP_SIGNAL, ServiceTask};
 
 /// The hidden subcommands that lead to [`keep`] and [`work`].
 pub const KEEPER_COMMAND: &str = "__keeper";

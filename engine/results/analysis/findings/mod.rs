@@ -39,6 +39,7 @@ pub fn find(
         let stops = found.iter_mut().filter(|finding| Finding::EARLY_STOPS.contains(&finding.kind.as_str()));
         stops.for_each(|finding| finding.severity = Severity::Note);
     }
+    steps::settle_teardown(outline, &mut found);
     found.extend(device::stuck_clocks(outline, groups, telemetry));
     found.extend(throttling::find(outline, groups));
     found.extend(shapes::find(outline, groups, telemetry));

@@ -86,6 +86,17 @@ fn unfinished(outline: &Outline) -> Option<Finding> {
     (!parts.is_empty()).then(|| Finding::new(Finding::INCOMPLETE, Severity::Fail, message))
 }
 
+/// A teardown's failure is over once a later one has run well. One that never ran left no record, and gets its finding here.
+pub fn settle_teardown(outline: &Outline, found: &mut Vec<Finding>) {
+    let is_failure = |finding: &Finding| finding.kind == Finding::TEARDOWN_FAILED;
+    if !outline.teardown_pending {
+        found.retain(|finding| !is_failure(finding));
+    } else if !outline.live && !found.iter().any(is_failure) {
+        let message = "The teardown has not run, so what the setup changed is not undone. \"echolock resume\" runs it.";
+        found.push(Finding::new(Finding::TEARDOWN_FAILED, Severity::Fail, message));
+    }
+}
+
 /// A file that cannot be identified, as after a typo, would otherwise never be seen to change.
 pub fn untracked_files(outline: &Outline) -> Vec<Finding> {
     let files = outline.steps.iter().filter_map(|step| step.recorded.program.as_ref()).flat_map(|it| &it.files);

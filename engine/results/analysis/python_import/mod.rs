@@ -67,6 +67,7 @@ pub fn import(dir: &Utf8Path, registry: &Registry) -> Result<Option<(Outline, St
             ..KernelLogState::default()
         },
         not_watched: Vec::new(),
+        teardown_pending: false,
         gate: None,
         lost: Vec::new(),
         boots: vec![(start_ns, 0.0)],

@@ -18,6 +18,10 @@ const START_MARGIN: Duration = LOGIN_LIMIT.saturating_add(Duration::from_secs(12
 /// From SIGTERM to the keeper's shorter way. Longer than the 10 s that Docker gives a container.
 const STOP_GRACE: Duration = Duration::from_secs(15);
 
+/// The same in a run that is stopping. A local service then has only the keeper's way, but the keeper of a remote one
+/// would only close the connection, and the teardown might begin before the service has ended.
+const REMOTE_HASTY_GRACE: Duration = Duration::from_secs(2);
+
 /// A client notices that its server has died a moment before the server's worker does.
 const DEATH_NOTICE: Duration = Duration::from_millis(700);
 
@@ -70,10 +74,10 @@ pub fn stop(run: &mut EventLoop, cell: &CellContext) -> StepOutcome {
 
 /// Ends the services of a run that stops early.
 pub fn kill_all(run: &mut EventLoop) {
-    run.services.iter_mut().for_each(|service| service.kill());
+    run.services.local().for_each(|service| service.kill());
     let points: Vec<_> = run.services.iter_mut().map(|service| service.point.clone()).collect();
     for point in points {
-        end(run, &point, Duration::ZERO);
+        end(run, &point, STOP_GRACE);
         record_events(run, &point);
     }
 }
@@ -93,11 +97,14 @@ pub fn wait_for_a_death(run: &mut EventLoop) {
 /// Returns once nothing is left of the service. It has `grace` to end by itself.
 fn end(run: &mut EventLoop, point: &ServicePoint, grace: Duration) {
     let began = Instant::now();
-    if let Some(service) = run.services.get(point).filter(|_| !grace.is_zero()) {
+    let is_remote = run.services.get(point).is_some_and(|service| !service.is_local);
+    let hasty = if is_remote { grace.min(REMOTE_HASTY_GRACE) } else { Duration::ZERO };
+    let allowed = |run: &EventLoop| if run.is_stopping() { hasty } else { grace };
+    if let (false, Some(service)) = (allowed(run).is_zero(), run.services.get(point)) {
         service.ask_to_stop();
     }
     loop {
-        let is_overdue = began.elapsed() >= grace || run.is_stopping();
+        let is_overdue = began.elapsed() >= allowed(run);
         match run.services.get(point).filter(|service| !service.child.has_ended()) {
             Some(service) if is_overdue => service.kill(),
             Some(_) => {}

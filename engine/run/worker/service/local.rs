@@ -7,13 +7,13 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Instant;
 
-use rustix::process::{Signal, kill_process};
+use rustix::process::{Signal, getpid, getppid, kill_process};
 
 use super::output::{self, Output};
-use super::{Message, POLL, ServiceTask, ready};
+use super::{Message, POLL, ServiceTask, StopSignals, ready};
 use crate::base::model::{Case, OutputStream, READY_METRIC, Readiness, Service, output_pattern};
 use crate::base::sys::now_ns;
-use crate::base::sys::process::descendants;
+use crate::base::sys::process::descendants_of;
 use crate::base::units::format_seconds;
 use crate::measure::harness::measure_record;
 use crate::measure::program::{self, Excerpt};
@@ -24,7 +24,7 @@ fn event(event: Event) -> Message {
     Message::Event { t_ns: now_ns(), event }
 }
 
-pub fn run(task: &ServiceTask, must_stop: &AtomicBool, send: &mut dyn FnMut(Message)) -> Result<(), String> {
+pub fn run(task: &ServiceTask, stop: &StopSignals, send: &mut dyn FnMut(Message)) -> Result<(), String> {
     let Service { program, ready: check, .. } = &task.service;
     send(event(program::command_event(program)));
     if ready::ask(check).is_ok() {
@@ -43,7 +43,7 @@ pub fn run(task: &ServiceTask, must_stop: &AtomicBool, send: &mut dyn FnMut(Mess
     let mut running = Running { task, child, began, output: &output, is_ready: false };
     let ended = thread::scope(|scope| {
         scope.spawn(|| output.read(stream, &has_ended));
-        let ended = running.watch(&ready_at, must_stop, send);
+        let ended = running.watch(&ready_at, stop, send);
         has_ended.store(true, SeqCst);
         ended
     });
@@ -83,13 +83,11 @@ struct Running<'a> {
 }
 
 impl Running<'_> {
-    fn watch(&mut self, ready_at: &Receiver<Instant>, must_stop: &AtomicBool, send: &mut dyn FnMut(Message)) -> End {
+    fn watch(&mut self, ready_at: &Receiver<Instant>, stop: &StopSignals, send: &mut dyn FnMut(Message)) -> End {
         loop {
             let ready_at = ready_at.recv_timeout(POLL);
-            if must_stop.load(SeqCst) {
-                // As a service manager does: a wrapper script seldom passes a signal on.
-                descendants().iter().for_each(|process| _ = kill_process(process.pid, Signal::TERM));
-                let _ = self.child.wait();
+            if stop.is_stopping() {
+                self.stop(stop.is_asked());
                 return End::Stopped;
             }
             match (self.child.try_wait().transpose(), ready_at) {
@@ -109,6 +107,18 @@ impl Running<'_> {
                 _ if self.began.elapsed().as_secs_f64() > self.task.service.within_s => return End::NotReady,
                 _ => {}
             }
+        }
+    }
+
+    /// Signals all of its processes and waits for all, as a wrapper script seldom passes a signal on or waits. The
+    /// supervisor bounds the wait.
+    fn stop(&mut self, must_signal: bool) {
+        // A process that has lost its parent descends from the keeper, and no longer from this worker.
+        let others = || getppid().map(descendants_of).into_iter().flatten().filter(|process| process.pid != getpid());
+        others().filter(|_| must_signal).for_each(|process| _ = kill_process(process.pid, Signal::TERM));
+        let _ = self.child.wait();
+        while others().next().is_some() {
+            thread::sleep(POLL);
         }
     }
 

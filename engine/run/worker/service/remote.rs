@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
-use super::{Message, POLL, ServiceTask};
+use super::{Message, POLL, ServiceTask, StopSignals};
 use crate::base::sys::now_ns;
 use crate::measure::program::{Excerpt, plain_text, read_until_ended};
 use crate::run::ssh::{self, LOGIN_LIMIT, wire};
@@ -35,12 +35,7 @@ enum Update {
     Message(Message),
 }
 
-pub fn run(
-    task: &ServiceTask,
-    host: &str,
-    must_stop: &AtomicBool,
-    send: &mut dyn FnMut(Message),
-) -> Result<(), String> {
+pub fn run(task: &ServiceTask, host: &str, stop: &StopSignals, send: &mut dyn FnMut(Message)) -> Result<(), String> {
     let not_started = |why: String| format!("could not be started on {host}: {why}");
     let request = RemoteService { task: task.clone(), home: std::env::home_dir().and_then(|it| it.try_into().ok()) };
     let request = serde_json::to_string(&request).map_err(|error| not_started(error.to_string()))?;
@@ -65,7 +60,7 @@ pub fn run(
             Ok(Update::Message(Message::Exited(exit))) => {
                 let left =
                     (!exit.survivors.is_empty()).then(|| format!("on {host} left {}", exit.survivors.join(", ")));
-                let unasked = (!must_stop.load(SeqCst)).then(|| format!("on {host} was lost: its worker {exit}"));
+                let unasked = (!stop.is_stopping()).then(|| format!("on {host} was lost: its worker {exit}"));
                 return failure.or(left).or(unasked).map_or(Ok(()), Err);
             }
             Ok(Update::Message(Message::Started { .. })) | Err(RecvTimeoutError::Timeout) => {}
@@ -75,7 +70,7 @@ pub fn run(
         if !is_reached && began.elapsed() > LOGIN_LIMIT {
             return Err(not_started("the login did not finish".into()));
         }
-        let is_new_stop = must_stop.load(SeqCst) && !has_asked;
+        let is_new_stop = stop.is_asked() && !has_asked;
         if next_line.is_some_and(|at| at <= Instant::now() || is_new_stop) {
             let _ = writeln!(&*input, "{}", if is_new_stop { STOP_LINE } else { "" });
             (next_line, has_asked) = (Some(Instant::now() + HEARTBEAT), has_asked || is_new_stop);
@@ -83,10 +78,10 @@ pub fn run(
     }
     let _ = ssh.wait();
     has_ended.store(true, SeqCst);
-    let said = Excerpt::quote(&[("ssh's stderr", &errors.join().unwrap_or_default())]);
+    let said = Excerpt::quote(&[("ssh output", &errors.join().unwrap_or_default())]);
     match failure {
         Some(why) => Err(why),
-        None if must_stop.load(SeqCst) => Ok(()),
+        None if stop.is_stopping() => Ok(()),
         None if next_line.is_some() => Err(format!("was lost with the connection to {host}{said}")),
         None => Err(format!("could not be started on {host}{said}")),
     }
