@@ -30,8 +30,11 @@ fn sixty_four_streams_of_200_tokens_a_second_are_measured_within_two_percent() {
     let timed = || served.iter().filter(|request| request.tokens == 800);
     let span = timed().map(|it| it.ended).max().unwrap() - timed().map(|it| it.began).min().unwrap();
     assert_eq!(timed().count(), 64);
-    assert_within(0.02, sandbox.medians("decode")[0], 200.0);
-    assert_within(0.02, sandbox.medians("throughput")[0], 64.0 * 800.0 / span.as_secs_f64());
+    let ([decode, throughput], sent) =
+        (["decode", "throughput"].map(|it| sandbox.medians(it)[0]), 64.0 * 800.0 / span.as_secs_f64());
+    eprintln!("decode {decode} tok/s; throughput {throughput} tok/s, and {sent} by the mock's own clock");
+    assert_within(0.02, decode, 200.0);
+    assert_within(0.02, throughput, sent);
 }
 
 #[test]
