@@ -3,6 +3,7 @@
 pub mod assets;
 pub mod boards;
 pub mod lists;
+pub mod llm;
 pub mod model;
 pub mod stats;
 pub mod sys;
