@@ -3,6 +3,7 @@
 pub mod clock;
 pub mod command;
 pub mod concurrency;
+pub mod decode;
 pub mod endpoint;
 pub mod file_page;
 pub mod link;
@@ -32,6 +33,7 @@ pub static PROBES: &[&Probe] = &[
     &sync::PROBE,
     &clock::PROBE,
     &mma::PROBE,
+    &decode::PROBE,
     &link::PROBE,
     &concurrency::PROBE,
     &soak::PROBE,

@@ -13,7 +13,7 @@ type Line = [u32; LINE_WORDS];
 
 /// Runs `body`, compiled for AVX2 where an x86 CPU has it. On Arm, NEON is the baseline.
 #[inline(always)]
-fn widest<T>(body: impl FnOnce() -> T) -> T {
+pub fn widest<T>(body: impl FnOnce() -> T) -> T {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
         #[target_feature(enable = "avx2")]

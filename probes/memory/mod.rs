@@ -3,7 +3,7 @@
 pub mod array;
 mod compression;
 mod contention;
-mod cpu;
+pub mod cpu;
 pub mod kernels;
 pub mod pass;
 pub mod pattern;

@@ -107,6 +107,9 @@ pub struct Launch {
     pub block: [u32; 3],
     /// Dynamic shared memory for each block.
     pub shared_bytes: u32,
+    /// Whether its blocks wait for each other, and so must all run at once. Only CUDA can promise that: it refuses the
+    /// launch if they cannot.
+    pub is_cooperative: bool,
     args: Vec<Arg>,
     /// Which of `args` is the amount of work, if any is.
     work_arg: Option<usize>,
@@ -115,7 +118,7 @@ pub struct Launch {
 impl Launch {
     /// A launch with no arguments yet. The methods that follow each add some, in the kernel's order.
     pub fn new(kernel: &Kernel, grid: Grid, block: [u32; 3]) -> Self {
-        Self { kernel: kernel.clone(), grid, block, shared_bytes: 0, args: Vec::new(), work_arg: None }
+        Self { kernel: kernel.clone(), grid, block, shared_bytes: 0, is_cooperative: false, args: Vec::new(), work_arg: None }
     }
 
     /// [`Self::new`] in one dimension.

@@ -10,6 +10,8 @@ pub enum Conversion {
     Bytes(u64),
     /// A rate, from the operations that one launch does.
     Operations(f64),
+    /// A rate in a unit of its own, such as tok/s, from the things that one launch does.
+    PerSecond(f64),
     /// The time of each of this many things that one launch does in a row.
     TimeOfEach(f64),
     /// The value that the launch measured itself: see [`Checked::Reports`].
@@ -27,7 +29,7 @@ impl Conversion {
     /// None for a reported value that is no time, such as a clock or an occupancy.
     pub(super) fn scale(self, unit: &str) -> Option<Scale> {
         match self {
-            Self::Bytes(_) | Self::Operations(_) => Some(Scale::Rate),
+            Self::Bytes(_) | Self::Operations(_) | Self::PerSecond(_) => Some(Scale::Rate),
             Self::TimeOfEach(_) | Self::Reported => units::convert(1.0, "ns", unit).map(|_| Scale::Time),
         }
     }
@@ -35,7 +37,7 @@ impl Conversion {
     pub(super) fn work(self) -> Option<f64> {
         match self {
             Self::Bytes(bytes) => Some(bytes as f64),
-            Self::Operations(count) | Self::TimeOfEach(count) => Some(count),
+            Self::Operations(count) | Self::PerSecond(count) | Self::TimeOfEach(count) => Some(count),
             Self::Reported => None,
         }
     }
@@ -50,6 +52,7 @@ impl Conversion {
             _ if elapsed_ns < 0.0 => return Err("its timestamps are reversed".into()),
             (Self::Bytes(bytes), _) => units::convert(bytes as f64 / elapsed_ns, "GB/s", unit),
             (Self::Operations(count), _) => units::convert(count / elapsed_ns, "GOPS", unit),
+            (Self::PerSecond(count), _) => Some(count * 1e9 / elapsed_ns),
             (Self::TimeOfEach(count), _) => units::convert(elapsed_ns / count, "ns", unit),
         };
         value

@@ -59,7 +59,10 @@ impl Cuda {
         // SAFETY: during the call the driver copies each parameter from its slot, and `params` outlives that. Whoever
         // makes a launch gives it the parameters that its kernel declares, and buffers that the kernel stays inside.
         check(&launch.kernel.name, unsafe {
-            sys::cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, pointers, null_mut())
+            match launch.is_cooperative {
+                true => sys::cuLaunchCooperativeKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, pointers),
+                false => sys::cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, pointers, null_mut()),
+            }
         })
     }
 }
