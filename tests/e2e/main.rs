@@ -36,6 +36,7 @@ mod machines;
 mod memory;
 mod mma;
 mod mock_server;
+mod model_files;
 mod notify;
 mod output;
 mod profile;

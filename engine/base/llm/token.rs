@@ -13,7 +13,8 @@ pub struct Matrix {
     /// The outputs of its product. Like `columns` and `bytes`, it is one expert's where there are experts.
     pub rows: u64,
     pub columns: u64,
-    /// How it is stored: a ggml type such as `Q4_K` or `BF16`, or else `FP8`, `NVFP4`, `MXFP4`, `AWQ` or `GPTQ`.
+    /// How it is stored: a ggml type such as `Q4_K` or `BF16`, or else `FP8`, `NVFP4`, `MXFP4`, `AWQ`, `GPTQ`,
+    /// packed integers from `INT1` to `INT8`, or a type of safetensors.
     pub encoding: String,
     /// With its scales and zero points.
     pub bytes: u64,
