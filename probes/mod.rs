@@ -5,6 +5,7 @@ pub mod command;
 pub mod concurrency;
 pub mod decode;
 pub mod endpoint;
+pub mod file_load;
 pub mod file_page;
 pub mod link;
 pub mod load;
@@ -30,6 +31,7 @@ pub static PROBES: &[&Probe] = &[
     &memory::PROBE,
     &pointer_chase::PROBE,
     &file_page::PROBE,
+    &file_load::PROBE,
     &sync::PROBE,
     &clock::PROBE,
     &mma::PROBE,

@@ -1,6 +1,6 @@
 //! A device's reads of a mapped file, while it is in the page cache and after it has been evicted.
 
-mod kernel;
+pub mod kernel;
 mod phases;
 mod read;
 pub mod scratch;

@@ -11,10 +11,11 @@ use serde_json::json;
 use crate::sandbox::{Ran, Sandbox};
 
 /// Each probe with small sizes. A budget of 1 ns gives a series the fewest launches that it may have.
-const PROBES: [(&str, &str); 10] = [
+const PROBES: [(&str, &str); 11] = [
     ("memory", "--size 272KiB --seconds 1ns"),
     ("pointer_chase", "--sizes 48KiB --tlb-size 1MiB --seconds 1ns"),
     ("file_page", "--size 320KiB --seconds 1ns"),
+    ("file_load", "--size 400001B --window 256KiB --piece 64KiB --threads 2 --loads 1"),
     ("sync", "--kernels 50us --nodes 10 --seconds 1ns"),
     ("clock", "--size 1MiB --seconds 1ns"),
     ("mma", "--seconds 1ns --burst 1ns"),
@@ -77,7 +78,7 @@ fn outline(log: &str) -> String {
             "cuMemAlloc_v2" => "device memory".to_owned(),
             "cuMemHostAlloc" => "pinned memory".to_owned(),
             "cuMemCreate" => "compressible memory".to_owned(),
-            "cuMemHostRegister_v2" => "registered file".to_owned(),
+            "cuMemHostRegister_v2" => format!("registered {}", words[1]),
             "cuMemcpyAsync" => format!("copy from {} to {}", memory(3), memory(1)),
             _ => continue,
         };

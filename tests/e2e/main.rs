@@ -11,6 +11,7 @@ mod drivers;
 mod endpoint;
 mod faults;
 mod field_reports;
+mod file_load;
 mod findings;
 mod fleet;
 mod formats;

@@ -50,7 +50,7 @@ impl Op {
     /// Whether it is a copy that the host must carry through a staging buffer.
     pub(super) fn is_staged(&self) -> bool {
         let (Self::Copy { from, to } | Self::ConcurrentCopy { from, to }) = self else { return false };
-        from.memory() == Memory::Staged || to.memory() == Memory::Staged
+        matches!(from.memory(), Memory::Staged | Memory::File) || to.memory() == Memory::Staged
     }
 
     pub(super) fn is_concurrent(&self) -> bool {

@@ -18,6 +18,8 @@ pub enum Memory {
     Compressible,
     /// Host memory that the driver has locked.
     Pinned,
+    /// Ordinary host memory, in huge pages where the kernel grants them, that the driver has then locked.
+    Registered,
     /// Ordinary host memory, for kernels to read in place.
     Pageable,
     /// Ordinary host memory of which the driver knows nothing, so that it can only be copied, through staging.

@@ -8,6 +8,7 @@ mod cpu;
 mod cuda;
 mod discover;
 mod fault;
+mod file_source;
 mod kernel;
 mod launch;
 pub mod ptxas;

@@ -100,7 +100,7 @@ impl Device for Cpu {
 
     fn alloc(&self, memory: Memory, bytes: u64) -> Result<Buffer> {
         match memory {
-            Memory::Device => Buffer::of_pages(memory, bytes),
+            Memory::Device | Memory::Registered => Buffer::of_pages(memory, bytes),
             _ => Err(no_gpu()),
         }
     }

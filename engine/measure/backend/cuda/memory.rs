@@ -9,7 +9,7 @@ use cudarc::driver::sys::{self, CUdeviceptr, CUresult};
 use memmap2::MmapRaw;
 
 use super::{Cuda, check, describe};
-use crate::measure::backend::buffer::{map_file_pages, no_memory, not_allocated};
+use crate::measure::backend::buffer::{map_file_pages, map_pages, no_memory, not_allocated};
 use crate::measure::backend::{Buffer, Error, FileMapping, Memory, Result, Slice};
 
 /// `CU_MEM_ALLOCATION_COMP_GENERIC`.
@@ -85,11 +85,27 @@ impl Cuda {
                     Ok(Buffer::on_host(memory, bytes, address.cast(), self.own(address as u64, Kind::Pinned)))
                 }
             }
+            Memory::Registered => self.register(memory, bytes, map_pages(bytes)?, 0, "cannot lock the host's pages"),
             Memory::Pageable if !self.declares("pageable_memory_access") => Err(Error::Unsupported(
                 "the device cannot reach pageable memory (CUDA's pageableMemoryAccess is 0)".into(),
             )),
             Memory::Pageable | Memory::Staged => Buffer::of_pages(memory, bytes),
             Memory::File | Memory::LockedFile => Err(not_allocated()),
+        }
+    }
+
+    /// Locks `pages`, and maps them for the device. `lacking` says what it means if the driver refuses.
+    fn register(&self, memory: Memory, bytes: u64, pages: MmapRaw, flags: u32, lacking: &str) -> Result<Buffer> {
+        let (on_host, mut address) = (pages.as_mut_ptr(), 0);
+        // SAFETY: the context is bound. The allocation owns the pages, and unregisters them before they are unmapped.
+        unsafe {
+            sys::cuMemHostRegister_v2(on_host.cast(), pages.len(), sys::CU_MEMHOSTREGISTER_DEVICEMAP | flags)
+                .result()
+                .map_err(|error| Error::Unsupported(format!("the device {lacking}: {}", describe(error.0))))?;
+            let found = sys::cuMemHostGetDevicePointer_v2(&mut address, on_host.cast(), 0);
+            let allocation = self.own(address, Kind::Registered(pages));
+            check("cuMemHostGetDevicePointer", found)?;
+            Ok(Buffer::on_host(memory, bytes, on_host, allocation))
         }
     }
 
@@ -134,20 +150,8 @@ impl FileMapping for Cuda {
         if self.declares("pageable_memory_access") {
             return Buffer::of_file(file, offset, bytes);
         }
-        let pages = map_file_pages(file, offset, bytes)?;
-        let (on_host, mut address) = (pages.as_mut_ptr(), 0);
         // Linux lets a driver lock a shared mapping of a file only for reading.
-        let flags = sys::CU_MEMHOSTREGISTER_DEVICEMAP | sys::CU_MEMHOSTREGISTER_READ_ONLY;
-        // SAFETY: the context is bound. The allocation owns the pages, and unregisters them before they are unmapped.
-        unsafe {
-            sys::cuMemHostRegister_v2(on_host.cast(), pages.len(), flags).result().map_err(|error| {
-                let cause = describe(error.0);
-                Error::Unsupported(format!("the device cannot reach pageable memory, nor register a file: {cause}"))
-            })?;
-            let found = sys::cuMemHostGetDevicePointer_v2(&mut address, on_host.cast(), 0);
-            let allocation = self.own(address, Kind::Registered(pages));
-            check("cuMemHostGetDevicePointer", found)?;
-            Ok(Buffer::on_host(Memory::LockedFile, bytes, on_host, allocation))
-        }
+        let (pages, flags) = (map_file_pages(file, offset, bytes)?, sys::CU_MEMHOSTREGISTER_READ_ONLY);
+        self.register(Memory::LockedFile, bytes, pages, flags, "cannot reach pageable memory, nor register a file")
     }
 }

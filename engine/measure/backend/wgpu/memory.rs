@@ -64,7 +64,7 @@ impl Wgpu {
             }
             Memory::Compressible => Err(Error::Unsupported("Vulkan cannot ask for a compressible buffer".into())),
             Memory::Pinned => self.host_buffer(memory, bytes, None),
-            Memory::Pageable => {
+            Memory::Pageable | Memory::Registered => {
                 let pages = map_pages(bytes.next_multiple_of(self.import_alignment()?))?;
                 self.host_buffer(memory, bytes, Some(Arc::new(pages)))
             }

@@ -34,10 +34,10 @@ impl Wgpu {
 }
 
 impl Stager<'_> {
-    /// One of the two slices is staged memory.
+    /// One of the two slices is staged memory, or the first is a mapped file.
     pub(super) fn copy(&self, from: &Slice, to: &Slice) -> Result<()> {
         match from.memory() {
-            Memory::Staged => self.upload(bytemuck::cast_slice(&from.words()?), to),
+            Memory::Staged | Memory::File => self.upload(bytemuck::cast_slice(&from.words()?), to),
             _ => self.download(from, &mut to.words_mut()?),
         }
     }
