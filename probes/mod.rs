@@ -1,5 +1,6 @@
 //! The probes, one to a folder, and the list of them.
 
+mod ceiling;
 pub mod clock;
 pub mod command;
 pub mod concurrency;

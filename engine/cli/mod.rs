@@ -23,6 +23,7 @@ mod kmsg;
 mod lab;
 mod machine;
 mod mcp;
+mod model;
 mod nightly;
 mod occupancy;
 mod output;
@@ -92,6 +93,8 @@ enum Command {
     History(history::Args),
     /// Name the odd ones out among hosts
     Fleet(fleet::Args),
+    /// Say how fast a language model can run here, and how far an engine is from that
+    Model(Box<model::Args>),
     /// Prove that each oracle rejects wrong work on this device
     Selftest(selftest::Args),
     /// Load every kernel on the device, or check them for an architecture
@@ -147,6 +150,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Prune(args) => prune::run(args),
         Command::History(args) => history::run(args),
         Command::Fleet(args) => fleet::run(args),
+        Command::Model(args) => model::run(*args),
         Command::Selftest(args) => selftest::run(args),
         Command::Build(args) => build::run(args),
         Command::Devices(args) => devices::run(args),

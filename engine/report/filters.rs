@@ -250,6 +250,10 @@ pub fn add(env: &mut Environment, runs: &[Arc<Run>], plots: &Arc<Mutex<Plots>>) 
     env.add_filter("roofline_plot", move |state: &State, value: &Value| {
         place(state, plot::rooflines(&results(state, value)?))
     });
+    let place = placer();
+    env.add_filter("ceiling_plot", move |state: &State, value: &Value| {
+        place(state, plot::ceilings(&results(state, value)?))
+    });
     let (place, runs) = (placer(), runs.to_vec());
     env.add_filter("timeline_plot", move |state: &State, value: &Value| {
         let label = defined(value)?.get_attr("label")?;

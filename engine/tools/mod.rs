@@ -8,6 +8,7 @@ pub mod init;
 pub mod inspect;
 pub mod lab;
 pub mod mcp;
+pub mod model;
 pub mod occupancy;
 pub mod occupancy_check;
 pub mod profile;

@@ -3,6 +3,7 @@
 mod capture;
 mod json;
 mod judge;
+pub mod llama_bench;
 mod number;
 mod pattern;
 mod tools;
@@ -19,9 +20,9 @@ use std::thread;
 use self::capture::Capture;
 use self::judge::Finished;
 pub use self::tools::version;
-use super::{Probe, Run};
+use super::{Probe, Run, ceiling};
 use crate::base::model::{
-    Backend, Command, Defined, Job, Kind, Locator, MetricSpec, Needs, OutputStream, ProbeSpec, StepStatus, Work,
+    Backend, Command, Defined, Job, Kind, Locator, MetricSpec, Needs, OutputStream, ProbeSpec, StepStatus, Tool, Work,
     WorkKind, case_groups, output_pattern,
 };
 use crate::base::sys::{cpus, now_ns};
@@ -90,7 +91,14 @@ fn run(job: &Job, emit: &mut dyn FnMut(Event)) -> Result<StepStatus, String> {
         .flatten()
         .for_each(&mut *emit);
 
-    let status = finished.judge(&job.tags(), emit);
+    let mut decodes = Vec::new();
+    let status = finished.judge(&job.tags(), &mut |event| {
+        decodes.extend(ceiling::decode_result(&event));
+        emit(event);
+    });
+    let is_wanted = |_: &&str| job.model.is_some() && command.read == Some(Tool::LlamaBench);
+    let tests = finished.stdout.whole().ok().filter(is_wanted).and_then(|output| llama_bench::tests(output).ok());
+    ceiling::record(job, &decodes, &tests.unwrap_or_default(), emit);
     if status != StepStatus::Ok && !finished.stderr.excerpt.tail().is_empty() {
         // The worker's stderr is the run's log. If that is closed, the step's message still has the last lines.
         writeln!(io::stderr(), "{}", finished.stderr.excerpt.tail()).ok();

@@ -29,7 +29,8 @@ pub fn subjects(params: &Params) -> Result<Vec<Subject>, String> {
     }
     for shape in shapes {
         let formats = if formats.is_empty() { vec![shape.format] } else { formats.clone() };
-        let subject = |format| Subject { shape: shape.name.into(), token: shape.token(format), format: format.to_string() };
+        let subject =
+            |format| Subject { shape: shape.name.into(), token: shape.token(format), format: format.to_string() };
         subjects.extend(formats.into_iter().map(subject));
     }
     Ok(subjects)
@@ -37,7 +38,8 @@ pub fn subjects(params: &Params) -> Result<Vec<Subject>, String> {
 
 pub fn needs(params: &Params, room: &Room) -> Needs {
     let seconds = params.number("seconds").unwrap_or_default();
-    let mut needs = Needs { seconds: 1.0 + 2.0 * seconds, device_bytes: Sizes::new(params, room).device, ..Needs::default() };
+    let mut needs =
+        Needs { seconds: 1.0 + 2.0 * seconds, device_bytes: Sizes::new(params, room).device, ..Needs::default() };
     for subject in subjects(params).unwrap_or_default() {
         for depth in depths(params) {
             let chain = Chain::new(&subject.token, depth, Limits { buffer_bytes: u64::MAX, outputs: u64::MAX });

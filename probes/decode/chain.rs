@@ -161,7 +161,17 @@ impl Chain {
             }
             let (buffer, columns) = (self.buffer_bytes.len() - 1, columns as usize);
             let (offset, input, output) = (self.buffer_bytes[buffer], input.clone(), self.outputs);
-            self.products.push(Product { format, columns, rows, experts, buffer, offset, input, output, is_routed: false });
+            self.products.push(Product {
+                format,
+                columns,
+                rows,
+                experts,
+                buffer,
+                offset,
+                input,
+                output,
+                is_routed: false,
+            });
             self.buffer_bytes[buffer] += bytes;
             self.outputs += rows * experts.used as usize;
         }

@@ -100,7 +100,9 @@ impl Lane<'_> {
     #[inline(always)]
     fn nibbles(&self, value: impl Fn(i16) -> i16) -> Shorts {
         let (low, high) = (&self.x[0], &self.x[1]);
-        from_fn(|at| value(i16::from(self.quants[at]) & 15) * low[at] + value(i16::from(self.quants[at]) >> 4) * high[at])
+        from_fn(|at| {
+            value(i16::from(self.quants[at]) & 15) * low[at] + value(i16::from(self.quants[at]) >> 4) * high[at]
+        })
     }
 }
 

@@ -137,7 +137,8 @@ fn run(harness: &Harness) -> Result<()> {
                 let (tokens, bytes) = measure(harness, &subject.token, depth, &case, seconds)?;
                 let bandwidth = tokens.median * bytes as f64 / 1e9;
                 harness.derive("bandwidth", &case, bandwidth, &[&tokens])?;
-                read.iter().try_for_each(|read| harness.derive("share", &case, bandwidth / read.median, &[&tokens, read]))
+                read.iter()
+                    .try_for_each(|read| harness.derive("share", &case, bandwidth / read.median, &[&tokens, read]))
             });
         }
     }

@@ -10,8 +10,13 @@ use crate::base::model::DeviceInfo;
 use crate::measure::backend::{Device, Kernel, Launch, Memory, Op, Role};
 use crate::measure::harness::{Result, Stop};
 
-pub static KERNEL: LazyLock<Kernel> =
-    LazyLock::new(|| match std::env::var("X_PTX") { Ok(path) => Kernel::of_ptx("decode_chain", vec![crate::measure::backend::Ptx { name: "x".into(), text: std::fs::read_to_string(path).unwrap().into() }]), _ => Kernel::of_ptx("decode_chain", vec![crate::ptx!("decode_sm80"), crate::ptx!("decode_sm75")]) });
+pub static KERNEL: LazyLock<Kernel> = LazyLock::new(|| match std::env::var("X_PTX") {
+    Ok(path) => Kernel::of_ptx(
+        "decode_chain",
+        vec![crate::measure::backend::Ptx { name: "x".into(), text: std::fs::read_to_string(path).unwrap().into() }],
+    ),
+    _ => Kernel::of_ptx("decode_chain", vec![crate::ptx!("decode_sm80"), crate::ptx!("decode_sm75")]),
+});
 
 // These are the kernel's.
 const MAX_PRODUCTS: usize = 256;
@@ -22,7 +27,9 @@ const TABLE_WORDS: usize = 12;
 
 /// The tiles that each warp holds.
 fn slots(device: &DeviceInfo) -> u32 {
-    if let Ok(x) = std::env::var("X_SLOTS") { return x.parse().unwrap(); }
+    if let Ok(x) = std::env::var("X_SLOTS") {
+        return x.parse().unwrap();
+    }
     if device.sm >= Some(80) { 4 } else { 1 }
 }
 
@@ -60,7 +67,8 @@ pub fn candidates(device: &dyn Device, loaded: &Rc<Loaded>) -> Result<Vec<(Strin
     let (slot_bytes, input_bytes) = (most(|it| it.format.padded_bytes(TILE_LANES)), most(|it| it.columns));
     let shared = info.limits.get("shared_bytes_per_block_optin").and_then(|bytes| bytes.as_u64()).unwrap_or(48 << 10);
     let warp_bytes = slots(info) * slot_bytes;
-    let most_warps = ((shared as u32).saturating_sub(STATIC_SHARED_BYTES + input_bytes) / warp_bytes).min(std::env::var("X_WARPS").map_or(MAX_WARPS, |x| x.parse().unwrap()));
+    let most_warps = ((shared as u32).saturating_sub(STATIC_SHARED_BYTES + input_bytes) / warp_bytes)
+        .min(std::env::var("X_WARPS").map_or(MAX_WARPS, |x| x.parse().unwrap()));
     if most_warps == 0 {
         return Err(Stop::Unsupported(format!("rows of {input_bytes} weights do not fit in a block's shared memory")));
     }
@@ -79,11 +87,13 @@ pub fn candidates(device: &dyn Device, loaded: &Rc<Loaded>) -> Result<Vec<(Strin
                 .with_buffers([(Role::Output, &loaded.outputs), (Role::Report, &loaded.activations)])
                 .with_work(*count)
                 .with_scalars([vectors(slot_bytes)]);
-            (launch.shared_bytes, launch.is_cooperative) = (warps * warp_bytes + input_bytes, std::env::var("X_PLAIN").is_err());
+            (launch.shared_bytes, launch.is_cooperative) =
+                (warps * warp_bytes + input_bytes, std::env::var("X_PLAIN").is_err());
             launch
         };
         let launches: Vec<_> = parts.iter().map(launch).collect();
-        let with_nonce = move |nonce: u32| launches.iter().map(|it| Op::Launch(it.clone().with_scalars([nonce]))).collect();
+        let with_nonce =
+            move |nonce: u32| launches.iter().map(|it| Op::Launch(it.clone().with_scalars([nonce]))).collect();
         (format!("{warps} warps"), Replay { loaded: loaded.clone(), launches: Box::new(with_nonce) })
     };
     let mut warps = vec![most_warps, (3 * most_warps).div_ceil(4), most_warps.div_ceil(2)];

@@ -109,8 +109,10 @@ impl Trial for Replay {
                 || loaded.expected_and_found(index, &outputs, nonce),
             )
         };
-        let (expected, found): (Vec<_>, Vec<_>) =
-            (0..products.len()).into_par_iter().map(|index| sides(index).into_iter().unzip::<_, _, Vec<_>, Vec<_>>()).unzip();
+        let (expected, found): (Vec<_>, Vec<_>) = (0..products.len())
+            .into_par_iter()
+            .map(|index| sides(index).into_iter().unzip::<_, _, Vec<_>, Vec<_>>())
+            .unzip();
         let proof = compare(expected, found, |mismatch| {
             let Product { format, rows, columns, .. } = products[mismatch.index];
             format!(

@@ -93,7 +93,13 @@ impl Shape {
             reads.push(Read::Products(vec![matrix(hidden, queries, None)]));
             reads.extend(experts.map(|of| {
                 let (rows, encoding) = (u64::from(of.all), "F16".into());
-                Read::Products(vec![Matrix { rows, columns: hidden, encoding, bytes: 4 * rows * hidden, experts: None }])
+                Read::Products(vec![Matrix {
+                    rows,
+                    columns: hidden,
+                    encoding,
+                    bytes: 4 * rows * hidden,
+                    experts: None,
+                }])
             }));
             reads.push(Read::Products(vec![matrix(2 * feed_forward, hidden, experts)]));
             reads.push(Read::Products(vec![matrix(hidden, feed_forward, experts)]));

@@ -15,7 +15,8 @@ use crate::measure::backend::{Kernel, KernelSource, Launch, Op, Role, Shader, Wg
 /// One for each format, in order.
 pub static KERNELS: LazyLock<Vec<Kernel>> = LazyLock::new(|| {
     let kernel = |format: &Format| {
-        let text = std::env::var("X_WGSL").map_or(include_str!("../../shaders/decode.wgsl").into(), |path| std::fs::read_to_string(path).unwrap());
+        let text = std::env::var("X_WGSL")
+            .map_or(include_str!("../../shaders/decode.wgsl").into(), |path| std::fs::read_to_string(path).unwrap());
         let wgsl = Wgsl::built_in(&[&text], "multiply");
         let constants = [("format", *format as usize), ("lane_bytes", format.lane_bytes())];
         let constants = constants.map(|(name, value)| (name.to_owned(), value as f64)).into();

@@ -20,7 +20,10 @@ const E2M1: [i32; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12
 /// Each signed byte as an f16, and as a bf16.
 static FLOATS: LazyLock<[[[u8; 2]; 256]; 2]> = LazyLock::new(|| {
     let value = |byte: usize| f32::from(byte as i8);
-    [from_fn(|byte| f16::from_f32(value(byte)).to_le_bytes()), from_fn(|byte| bf16::from_f32(value(byte)).to_le_bytes())]
+    [
+        from_fn(|byte| f16::from_f32(value(byte)).to_le_bytes()),
+        from_fn(|byte| bf16::from_f32(value(byte)).to_le_bytes()),
+    ]
 });
 
 #[inline(always)]

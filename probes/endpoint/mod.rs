@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Barrier, LazyLock};
 use std::thread;
 
-use super::{Probe, Run, command};
+use super::{Probe, Run, ceiling, command};
 use crate::base::model::{
     Backend, Finding, Job, Kind, MetricSpec, Needs, ParamSpec, ProbeSpec, Severity, StepStatus, Verdict,
 };
@@ -73,16 +73,20 @@ fn run(job: &Job, emit: &mut dyn FnMut(Event)) -> Result<StepStatus, String> {
                        long. They may be hidden reasoning, or special tokens past the answer's end: lower output-tokens.";
         emit(Event::Finding(Finding::new("tokens_without_text", Severity::Warn, message)));
     }
+    let mut decodes = Vec::new();
     for (name, value) in rates::of(&replies) {
         let (unit, tags) = (SPEC.metric(name).map_or("", |metric| &metric.unit), job.tags());
-        emit(match value {
+        let event = match value {
             Ok(value) => Event::Measure(measure_record(name, unit, tags, Some(value), None)),
             Err(reason) => {
                 let (name, unit, reason) = (name.into(), unit.into(), reason.into());
                 Event::Unmeasured { name, unit, tags, verdict: Verdict::Unsupported, reason }
             }
-        });
+        };
+        decodes.extend(ceiling::decode_result(&event));
+        emit(event);
     }
+    ceiling::record(job, &decodes, &[], emit);
     if client.is_local() {
         let ((start_ns, end_ns), work) = (rates::span_ns(&replies), rates::output_tokens(&replies));
         emit(Event::Work { name: ENERGY.into(), tags: job.tags(), work, start_ns, end_ns });

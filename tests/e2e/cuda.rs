@@ -38,7 +38,7 @@ pub fn with_stand_in() -> Sandbox {
 }
 
 /// Runs a command on GPUs that no other test has, and leaves the driver's calls in `calls.log`.
-fn on(sandbox: &Sandbox, cards: &str, settings: &str, line: &str) -> Ran {
+pub fn on(sandbox: &Sandbox, cards: &str, settings: &str, line: &str) -> Ran {
     static RUNS: AtomicU32 = AtomicU32::new(0);
     let serial = (std::process::id() << 8) + RUNS.fetch_add(1, Ordering::Relaxed);
     sandbox.write("calls.log", "");

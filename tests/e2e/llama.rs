@@ -125,10 +125,11 @@ fn the_decode_rate_agrees_with_the_server_s_own_timings() {
 fn the_plan_for_llama_cpp_runs_and_records_what_ran() {
     on_own_network(|| {
         let sandbox = Sandbox::new();
-        let small = "--set short=96 --set long=128 --set output=8 --set context=1024 --set memory=100MiB";
+        let small = "--set short=96 --set long=128 --set output=8 --set context=1024 --set memory=100MiB \
+                     --set bandwidth=1TB/s";
         with_llama(&sandbox, &format!("plan llama-cpp --backend cpu {small}")).exits(0);
         for case in [json!({"depth": 0}), json!({"depth": 128}), json!({"prompt_tokens": 128, "concurrency": 4})] {
-            assert!(sandbox.result("decode", case.clone())["median"].is_number());
+            assert!(sandbox.result("decode", case.clone())["share_of_declared"].is_number());
             assert!(sandbox.result("prefill", case)["median"].is_number());
         }
         let report = sandbox.read("runs/latest/report.md");
@@ -140,15 +141,22 @@ fn the_plan_for_llama_cpp_runs_and_records_what_ran() {
 fn llama_bench_is_read_in_each_of_its_formats() {
     let body = r#"probe "command" {
         run "llama-bench" "-m" "${model}" "-p" "8,16" "-n" "4" "-pg" "4,4" "-d" "0,8" "-r" "1" "-o" "${format}"
-        sweep "format" "md" "json" "jsonl"
+        sweep "format" "md" "json" "jsonl" "csv"
         read "llama-bench"
     }
     var "model" "model.gguf""#;
     let sandbox = Sandbox::with_plan("", body);
     with_llama(&sandbox, "plan plan.kdl").exits(0);
-    assert_eq!(["prefill", "decode", "prefill_and_decode"].map(|metric| sandbox.medians(metric).len()), [12, 6, 6]);
-    for format in ["md", "json", "jsonl"] {
+    assert_eq!(["prefill", "decode", "prefill_and_decode"].map(|metric| sandbox.medians(metric).len()), [16, 8, 8]);
+    for format in ["md", "json", "jsonl", "csv"] {
         assert_eq!(sandbox.result("prefill", json!({"format": format, "depth": 8, "n_prompt": 16}))["unit"], "tok/s");
+    }
+    for (index, output) in sandbox.records("output").iter().filter(|it| it["stream"] == "stdout").enumerate() {
+        sandbox.write(&index.to_string(), output["text"].as_str().unwrap());
+        sandbox
+            .run(&format!("model model.gguf --bandwidth 1TB/s --against {index}"))
+            .exits(0)
+            .says("The engine decodes");
     }
     with_llama(&sandbox, "plan plan.kdl --set model=none.gguf").exits(1).says("failed to load model");
 }

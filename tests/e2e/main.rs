@@ -37,6 +37,7 @@ mod machines;
 mod memory;
 mod mma;
 mod mock_server;
+mod model;
 mod model_files;
 mod notify;
 mod output;

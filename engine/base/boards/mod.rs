@@ -8,6 +8,12 @@ pub use table::BOARDS;
 
 #[derive(Debug)]
 pub struct Board {
+    /// What `--board` takes. The first is the one that is shown.
+    pub names: &'static [&'static str],
+    /// Of its largest configuration.
+    pub memory_bytes: u64,
+    /// Whether the host shares that memory.
+    pub is_unified: bool,
     /// The built-in plan for it.
     pub plan: Option<&'static str>,
     /// The memory's peak in GB/s, from the maker. It overrides what the driver's attributes imply.
@@ -44,6 +50,22 @@ impl Board {
             .iter()
             .find(|typical| typical.probe == probe && typical.metric == metric && typical.select.iter().all(holds))
     }
+
+    /// How fast its memory has been read, in GB/s.
+    pub fn measured_bandwidth(&self) -> Option<&'static Typical> {
+        self.typical("memory", "read", &Case::new())
+    }
+
+    /// Its dense bf16 rate in TFLOPS, with whichever instruction.
+    pub fn measured_matrix_rate(&self) -> Option<&'static Typical> {
+        self.typical.iter().find(|typical| typical.probe == "mma" && typical.select.contains(&("format", "bf16")))
+    }
+}
+
+/// By one of its names, in any letter case and with any separators.
+pub fn named(name: &str) -> Option<&'static Board> {
+    let bare = |name: &str| name.to_lowercase().replace(['-', '_', ' '], "");
+    BOARDS.iter().find(|board| board.names.iter().any(|own| bare(own) == bare(name)))
 }
 
 pub fn lookup(device: &DeviceInfo) -> Option<&'static Board> {

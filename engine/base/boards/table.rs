@@ -35,6 +35,9 @@ const H100_PEERS: &str = "nvbandwidth on one H100, driver 580";
 pub static BOARDS: &[Board] = &[
     // NVIDIA GB10 (DGX Spark)
     Board {
+        names: &["gb10", "dgx-spark", "spark"],
+        memory_bytes: 128 * GIB,
+        is_unified: true,
         is: |name, _| name.contains("gb10") && !name.contains("gb100"),
         plan: Some("gb10-nightly"),
         bandwidth: Figure { value: 273.0, source: "NVIDIA DGX Spark specification" },
@@ -58,6 +61,9 @@ pub static BOARDS: &[Board] = &[
     },
     // NVIDIA Jetson AGX Orin
     Board {
+        names: &["jetson-orin", "agx-orin", "orin"],
+        memory_bytes: 64 * GIB,
+        is_unified: true,
         // Every module calls itself Orin. The NX and the Nano have at most 16 GB, and half the bus.
         is: |name, device| name.contains("orin") && device.memory_bytes.is_some_and(|bytes| bytes > 20 * GIB),
         plan: Some("jetson-orin"),
@@ -70,6 +76,9 @@ pub static BOARDS: &[Board] = &[
     },
     // NVIDIA Jetson AGX Thor
     Board {
+        names: &["jetson-thor", "agx-thor", "thor"],
+        memory_bytes: 128 * GIB,
+        is_unified: true,
         is: |name, _| name.split_whitespace().any(|word| word == "thor"),
         plan: None,
         bandwidth: Figure { value: 273.0, source: "NVIDIA Jetson AGX Thor specification" },
@@ -81,6 +90,9 @@ pub static BOARDS: &[Board] = &[
     },
     // NVIDIA GeForce RTX 5090
     Board {
+        names: &["rtx5090", "5090"],
+        memory_bytes: 32 * GIB,
+        is_unified: false,
         is: |name, _| name.ends_with("rtx 5090"),
         plan: Some("rtx5090"),
         bandwidth: Figure { value: 1792.0, source: "NVIDIA GeForce RTX 5090 specification" },
@@ -92,6 +104,9 @@ pub static BOARDS: &[Board] = &[
     },
     // AMD Ryzen AI Max (Strix Halo)
     Board {
+        names: &["strix-halo"],
+        memory_bytes: 128 * GIB,
+        is_unified: true,
         is: |name, _| ["8060s", "8050s", "gfx1151", "strix_halo"].iter().any(|part| name.contains(part)),
         plan: Some("strix-halo"),
         bandwidth: Figure { value: 256.0, source: "AMD Ryzen AI Max specification: 256-bit LPDDR5X-8000" },
@@ -103,6 +118,9 @@ pub static BOARDS: &[Board] = &[
     },
     // NVIDIA H100 SXM 80GB
     Board {
+        names: &["h100"],
+        memory_bytes: 80 * GIB,
+        is_unified: false,
         is: |name, _| name.contains("h100 80gb hbm3"),
         plan: Some("h100"),
         bandwidth: Figure { value: 3352.0, source: "NVIDIA H100 SXM specification" },

@@ -23,7 +23,7 @@ pub(super) fn read<T: DeserializeOwned>(source: &dyn Source, name: &str) -> Resu
 }
 
 /// UTF-8, or the UTF-16 that PowerShell writes, without a byte order mark.
-pub(super) fn decode(bytes: &[u8]) -> String {
+pub fn decode(bytes: &[u8]) -> String {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>())
     };

@@ -27,6 +27,7 @@ pub use choose::{Pick, read};
 pub use error::Error;
 pub use ggml::CacheType;
 pub use hf::Quant;
+pub use json::decode as decode_text;
 pub use local::{open, open_as};
 pub use memory::{ContextBound, LargestContext, Resident};
 pub use model::{Format, Model, Unknown};

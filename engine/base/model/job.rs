@@ -6,7 +6,7 @@ use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 use strum::{VariantArray, VariantNames};
 
-use super::{Case, DeviceInfo, Params, Room, Work};
+use super::{Case, DeviceInfo, Params, Room, ServedModel, Work};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Job {
@@ -16,6 +16,8 @@ pub struct Job {
     pub work: Work,
     /// Files whose identity is recorded once the probe has ended.
     pub track: Vec<Utf8PathBuf>,
+    /// The model that the entry's engine runs.
+    pub model: Option<ServedModel>,
     pub device: DeviceInfo,
     /// The other devices that its sets name, for a probe that uses several at once.
     pub peers: Vec<DeviceInfo>,

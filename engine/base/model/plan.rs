@@ -8,7 +8,8 @@ use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Backend, Case, DeviceInfo, DeviceSelector, Needs, Params, ProbeSpec, Program, Room, ServicePoint, Work, WorkKind,
+    Backend, Case, DeviceInfo, DeviceSelector, Needs, Params, ProbeSpec, Program, Room, ServedModel, ServicePoint,
+    Work, WorkKind,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -175,6 +176,11 @@ impl Entry {
         self.spec.work == WorkKind::Service
     }
 
+    /// Whether it belongs beside a server that already holds the GPU: it measures that, or the bandwidth for its ceiling.
+    pub fn suits_resident_server(&self) -> bool {
+        self.spec.measures_server || self.id.starts_with(super::MODEL_BANDWIDTH)
+    }
+
     /// What one step at this point takes, without the loads beside it.
     pub fn needs(&self, point: &Point, room: &Room) -> Needs {
         let needs = (self.spec.needs)(&point.params, room);
@@ -216,6 +222,8 @@ pub struct Point {
     /// Files whose identity each step records.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub track: Vec<Utf8PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<ServedModel>,
     /// The services that run beside it, sorted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub with: Vec<ServicePoint>,

@@ -8,7 +8,8 @@ mod text;
 pub use format::{exact_bytes, format_bytes, format_seconds};
 pub use number::{format_number, format_quantity};
 pub use parse::{
-    UnitError, convert, is_known, parse_age, parse_byte_count, parse_bytes, parse_in, parse_percent, parse_seconds,
+    UnitError, convert, is_known, parse_age, parse_byte_count, parse_bytes, parse_in, parse_percent, parse_positive,
+    parse_seconds,
 };
 pub use text::{counted, printable};
 

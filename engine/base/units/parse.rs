@@ -115,6 +115,12 @@ fn is_bits(unit: &str) -> bool {
     ["Kb", "Mb", "Gb", "Tb"].contains(&unit.trim_end_matches("/s"))
 }
 
+/// [`parse_in`] for a quantity that must be more than zero.
+pub fn parse_positive(text: &str, unit: &str) -> Result<f64, String> {
+    let value = parse_in(text, unit).map_err(|error| error.0)?;
+    if value > 0.0 { Ok(value) } else { Err(format!("\"{text}\" must be more than zero")) }
+}
+
 /// The quantity in `text`, expressed in `unit`. A unit that we do not know matches only itself.
 pub fn parse_in(text: &str, unit: &str) -> Result<f64, UnitError> {
     let (number, given) = split(text)?;

@@ -118,7 +118,15 @@ pub struct Launch {
 impl Launch {
     /// A launch with no arguments yet. The methods that follow each add some, in the kernel's order.
     pub fn new(kernel: &Kernel, grid: Grid, block: [u32; 3]) -> Self {
-        Self { kernel: kernel.clone(), grid, block, shared_bytes: 0, is_cooperative: false, args: Vec::new(), work_arg: None }
+        Self {
+            kernel: kernel.clone(),
+            grid,
+            block,
+            shared_bytes: 0,
+            is_cooperative: false,
+            args: Vec::new(),
+            work_arg: None,
+        }
     }
 
     /// [`Self::new`] in one dimension.

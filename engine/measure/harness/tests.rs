@@ -47,6 +47,7 @@ fn events_of(probe: impl FnOnce(&Harness)) -> Vec<Event> {
         params: Params::default(),
         work: Default::default(),
         track: Vec::new(),
+        model: None,
         device,
         peers: Vec::new(),
         seed: 1,

@@ -102,10 +102,14 @@ impl Changes {
     }
 
     fn params(&mut self, old: &Point, new: &Point, spec: &ProbeSpec) {
-        let Point { label: _, swept, params, work: _, track, with } = new;
+        let Point { label: _, swept, params, work: _, track, model, with } = new;
         let ids = [&old.with, with].map(|with| with.iter().map(|it| it.id.clone()).collect::<Vec<_>>());
         self.value("with", &ids[0], &ids[1], |ids| list(ids));
         self.value("track", &old.track, track, |paths| list(paths));
+        let models = [old.model.as_ref(), model.as_ref()];
+        self.marked("model", models.map(|it| Some(&it?.path)), ToString::to_string, None);
+        self.marked("model-cache", models.map(|it| it?.cache.as_ref()), String::clone, None);
+        self.marked("model-bandwidth", models.map(|it| it?.bandwidth_gb_s.as_ref()), |it| format!("{it} GB/s"), None);
         for (key, sides) in paired(&old.params.0, &params.0).into_iter().filter(|(key, _)| !swept.contains_key(*key)) {
             let show = |value: &Value| format::value(spec.kind_of(key), value);
             let sides = [sides[0].filter(|_| !old.swept.contains_key(key)), sides[1]];

@@ -9,8 +9,8 @@ use super::limits::Scope;
 use super::points::{METRICS, Space};
 use super::reader::{self, Reader};
 use super::services::Services;
-use super::settings;
 use super::work::WorkNodes;
+use super::{served, settings};
 use crate::base::model::{Entry, IDLE, Kind, ProbeSpec, Registry, Settings};
 use crate::plan::diagnostic::{At, Code};
 use crate::plan::tree::{Node, snake};
@@ -61,6 +61,7 @@ impl Entries<'_> {
         if self.reader.problems.is_empty() {
             keep_only(&mut entries, &self.options.only, self.reader);
         }
+        served::add_bandwidth_entries(&mut entries, registry, self.conditions, self.reader);
         entries.extend(services.into_entries(&entries, self.conditions, &mut self.patterns, self.reader));
         entries
     }
@@ -162,10 +163,14 @@ impl Entries<'_> {
             // What cannot be read has been reported, so this point is never run.
             point.work = work.read(&mut self.patterns, reader).unwrap_or_default();
             point.track = reader.paths(&tracked);
+            point.model = served::read(layers, reader);
             point.with = services.at(with, point, &mut self.patterns, reader);
         });
         resolved.spec = resolved.spec.for_work(&resolved.points.first()?.work);
-        let scope = Scope { spec: &resolved.spec, space: &space, under: &resolved.under, settings: &written };
+        served::check(&resolved, layers, self.reader);
+        let has_model = resolved.points.iter().any(|point| point.model.is_some());
+        let scope =
+            Scope { spec: &resolved.spec, space: &space, under: &resolved.under, settings: &written, has_model };
         resolved.declared = scope.declared(layers, self.reader);
         resolved.expect = scope.expect(layers, self.conditions, self.reader);
         if !self.options.devices.is_empty() {

@@ -6,7 +6,7 @@ use super::conditions::Conditions;
 use super::points::Space;
 use super::reader::Reader;
 use crate::base::model::{
-    Bound, Case, Declared, DeviceSelector, Expectation, Kind, MetricSpec, ProbeSpec, Settings, Value,
+    Bound, Case, DECODE, Declared, DeviceSelector, Expectation, Kind, MetricSpec, ProbeSpec, Settings, Value,
 };
 use crate::base::units;
 use crate::plan::diagnostic::Code;
@@ -19,6 +19,8 @@ pub(super) struct Scope<'a> {
     pub space: &'a Space<'a>,
     pub under: &'a [String],
     pub settings: &'a Settings,
+    /// If so, `decode` has that model's ceiling as its declared figure.
+    pub has_model: bool,
 }
 
 impl Scope<'_> {
@@ -82,7 +84,9 @@ impl Scope<'_> {
         let MetricSpec { name: metric, unit, .. } = self.metric(node, reader)?;
         let relative = node.get("of").is_some();
         // No driver or data sheet declares a figure for a user's program, or for a ratio.
-        let has_base = declares || (self.spec.opens_device && !["", "x", "×", "ratio"].contains(&unit.as_str()));
+        let has_base = declares
+            || (self.has_model && metric == DECODE)
+            || (self.spec.opens_device && !["", "x", "×", "ratio"].contains(&unit.as_str()));
         let bound = |text: &str| match text.trim().ends_with('%') && (relative || unit != "%") {
             true if relative || has_base => quantity(text, "%").map(Bound::Percent),
             true => Err(format!("\"{text}\" is a percentage of nothing: add declared or of=, or give a quantity")),

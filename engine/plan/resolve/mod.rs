@@ -10,6 +10,7 @@ mod points;
 mod reader;
 mod references;
 mod reports;
+mod served;
 mod services;
 mod settings;
 mod work;

@@ -135,7 +135,7 @@ impl<'a> Services<'a> {
                 ..super::DEFAULT_SETTINGS
             });
             let under = vec![IDLE.to_owned()];
-            let expect = Scope { spec: &spec, space: &space, under: &under, settings: &settings };
+            let expect = Scope { spec: &spec, space: &space, under: &under, settings: &settings, has_model: false };
             let expect = expect.expect(&[node], conditions, reader);
             if user.is_some() {
                 conditions.find(IDLE, node.at, reader);
@@ -159,7 +159,7 @@ fn read_point(name: &str, node: &Node, user: &Point, patterns: &mut Patterns, re
     swept.retain(|key, _| is_used(key) || key == "size" && is_used("gib"));
     reader.vars.swept_used.extend(used_before);
     let (label, params) = (point_label(&ProbeSpec::default(), &swept), Params(swept.clone()));
-    Some(Point { label, swept, params, work: Work::Service(Box::new(service?)), track, with: Vec::new() })
+    Some(Point { label, swept, params, work: Work::Service(Box::new(service?)), track, ..Point::default() })
 }
 
 fn service(name: &str, node: &Node, patterns: &mut Patterns, reader: &mut Reader) -> Option<Service> {

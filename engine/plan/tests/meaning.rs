@@ -202,3 +202,15 @@ fn an_entry_whose_if_is_empty_or_false_is_left_out_and_not_waited_for() {
         assert_eq!((plan.entries.len(), plan.entries[entries - 1].after.len()), (entries, entries - 1), "{value:?}");
     }
 }
+
+#[test]
+fn a_model_and_the_entry_that_it_adds_are_written_back() {
+    let body = r#"probe "command" id="a" { run "x"; read "llama-bench"; model "${m}.gguf"; sweep "m" "one" "two"; }
+        probe "command" id="b" { run "x"; read "llama-bench"; model "m"; model-cache "Q8_0"; model-bandwidth "1.5 TB/s"; }"#;
+    let plan = valid(&[("/plans/p.kdl", body)]);
+    assert_eq!(Vec::from_iter(plan.entries.iter().map(|entry| entry.id.as_str())), ["model-bandwidth", "a", "b"]);
+    assert_eq!(plan.entries[1].points[1].model.as_ref().unwrap().path, "/plans/two.gguf");
+    for (name, is_toml) in [("/plans/p.kdl", false), ("/plans/p.toml", true)] {
+        assert_eq!(valid(&[(name, write(&plan, is_toml, "/plans".into()))]), plan);
+    }
+}

@@ -193,7 +193,14 @@ fn fixed(point: &Point, spec: &ProbeSpec, folder: &Utf8Path) -> Node {
         Work::Command(own) => command(own, folder),
     };
     let track = Node::literal("track", point.track.iter().map(|file| path(file, folder)));
-    table("", work.into_iter().chain([table("params", given.map(param)), track]))
+    let model = point.model.iter().flat_map(|model| {
+        [
+            Node::literal("model", [path(&model.path, folder)]),
+            Node::literal("model-cache", &model.cache),
+            Node::literal("model-bandwidth", model.bandwidth_gb_s.map(|rate| format!("{rate} GB/s"))),
+        ]
+    });
+    table("", work.into_iter().chain([table("params", given.map(param)), track]).chain(model))
 }
 
 fn kind(spec: &ProbeSpec, param: &str) -> Option<Kind> {

@@ -1,6 +1,7 @@
 //! Plots, as SVG with no background and in mid-tones, so that one file reads on a light page and on a dark one.
 
 mod axis;
+mod ceiling;
 mod chart;
 mod fleet;
 mod history;
@@ -8,6 +9,7 @@ mod results;
 mod roofline;
 mod timeline;
 
+pub use ceiling::ceilings;
 pub use fleet::spread;
 pub use history::trends;
 pub use results::{LineStyle, launches, lines};

@@ -29,7 +29,7 @@ fn split<'a, K: std::hash::Hash + Eq + Clone>(
 }
 
 /// Names a result by what tells it from the others, leaving out the case key `except`.
-fn namer<'a>(results: &[&'a Shown], except: &str) -> impl Fn(&Shown) -> String + use<'a> {
+pub(super) fn namer<'a>(results: &[&'a Shown], except: &str) -> impl Fn(&Shown) -> String + use<'a> {
     type Part<'a> = Box<dyn Fn(&Shown) -> String + 'a>;
     let mut parts: Vec<Part> =
         vec![Box::new(|it| run_label(it.run_index)), Box::new(|it| it.entry.clone()), Box::new(|it| it.metric.clone())];

@@ -17,6 +17,8 @@ mod results;
 
 mod figures;
 
+mod ceilings;
+
 mod expect;
 mod findings;
 
@@ -42,6 +44,7 @@ pub mod history;
 #[cfg(test)]
 mod tests;
 
+pub use ceilings::is_bandwidth;
 pub use figures::default_clock_mhz;
 pub use read::{current_summary, read};
 pub use series::LaunchValue;

@@ -143,6 +143,7 @@ fn blank(outline: &Outline, step: &RecordedStep, metric: &str, unit: &str, case:
         share_of_declared: None,
         typical: None,
         flags: Vec::new(),
+        ceiling: None,
     }
 }
 

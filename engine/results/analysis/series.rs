@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::base::model::{Case, Finding, Verdict};
 use crate::base::stats::shape::{Drift, Modes};
-use crate::results::record::{Event, Feature, ProgramSummary, SeriesStats, Source};
+use crate::results::record::{Event, Feature, ProgramSummary, SeriesStats, Source, TokenReads};
 
 /// The least gap between two modes, and the least drift, that a series keeps. Both are shares of its value.
 pub const MIN_MODE_GAP: f64 = 0.08;
@@ -24,6 +24,8 @@ pub struct LaunchValue {
 pub struct StepRecords {
     pub series: Vec<Series>,
     pub declared: Vec<DeclaredFigure>,
+    /// Each with the tags of the `decode` result that it is for.
+    pub token_reads: Vec<(Case, TokenReads)>,
     pub features: Vec<Feature>,
     pub findings: Vec<(Source, Finding)>,
     pub notes: Vec<String>,
@@ -78,6 +80,7 @@ impl StepRecords {
             Event::Declared { key, value, source, tags } => {
                 self.declared.extend(value.as_f64().map(|value| DeclaredFigure { metric: key, tags, value, source }));
             }
+            Event::TokenReads { tags, reads } => self.token_reads.push((tags, reads)),
             Event::Check { name, pass: false, detail } => {
                 self.failed_check.get_or_insert(format!("{name}: {detail}"));
             }

@@ -5,7 +5,7 @@ use camino::Utf8PathBuf;
 use super::outline::{self, Outline};
 use super::series::LaunchValue;
 use super::telemetry::{self, SensorValues};
-use super::{expect, figures, findings, kernel, probe_stream, programs, results};
+use super::{ceilings, expect, figures, findings, kernel, probe_stream, programs, results};
 use crate::base::model::{Finding, Plan, Severity, StepStatus};
 use crate::base::stats;
 use crate::results::record::{self, About, RunStatus, StepCounts, StepOutcome, Summary, UnderLoad};
@@ -55,7 +55,8 @@ pub fn summarise(mut outline: Outline, streams: Streams) -> Result<Run, store::E
     let kernel = kernel::read(streams.kernel, &outline)?;
     let (mut groups, disagreements) = results::gather(&outline);
     figures::attach(&outline, &mut groups);
-    let mut found = expect::judge(&outline, &mut groups);
+    let mut found = ceilings::attach(&outline, &mut groups);
+    found.extend(expect::judge(&outline, &mut groups));
     found.extend(disagreements.iter().map(findings::levels_disagree));
     found.extend(findings::find(&outline, &mut groups, &telemetry, &kernel, damaged));
 

@@ -77,6 +77,12 @@ pub enum Event {
         start_ns: u64,
         end_ns: u64,
     },
+    /// What the entry's model reads for the `decode` result whose case has these `tags`.
+    TokenReads {
+        tags: Case,
+        #[serde(flatten)]
+        reads: TokenReads,
+    },
     Check {
         name: String,
         pass: bool,
@@ -144,6 +150,18 @@ pub enum Event {
     /// A type from a later version.
     #[serde(other)]
     Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TokenReads {
+    /// Tokens in the context.
+    pub depth: u64,
+    /// The least that one step reads, which gives each of `streams` a token.
+    pub bytes: u64,
+    pub streams: u64,
+    pub cache_type: String,
+    /// Of the whole model.
+    pub tensor_bytes: u64,
 }
 
 /// With `rep`, one launch, stamped with the time at which it ended. Without, the median of its series.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{GateRecord, KernelLogState, ProgramSummary, RunStatus};
+use super::{GateRecord, KernelLogState, ProgramSummary, RunStatus, TokenReads};
 use crate::base::model::{
     Better, Case, CaseRole, DeviceInfo, Finding, MetricRole, Params, ProbeSpec, Severity, StepStatus, Verdict,
 };
@@ -152,6 +152,19 @@ pub struct RunResult {
     pub typical: Option<Typical>,
     #[serde(default)]
     pub flags: Vec<Flag>,
+    /// Of `decode`, in an entry that names its `model`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ceiling: Option<Ceiling>,
+}
+
+/// The most tokens a second that the memory allows. Where no bandwidth is known, the last three are null.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Ceiling {
+    #[serde(flatten)]
+    pub reads: TokenReads,
+    pub bandwidth_gb_s: Option<f64>,
+    pub bandwidth_source: Option<String>,
+    pub tokens_per_s: Option<f64>,
 }
 
 /// A reason to read more of a result than its median.

@@ -23,6 +23,7 @@ impl Homes<'_> {
             for point in &mut entry.points {
                 point.work.program_mut().into_iter().for_each(|program| self.move_program(program));
                 point.track.iter_mut().for_each(|path| self.move_path(path));
+                point.model.iter_mut().for_each(|model| self.move_path(&mut model.path));
                 self.move_params(&entry.spec, &mut point.params);
             }
         }

@@ -43,7 +43,7 @@ impl CurrentStep {
         Self {
             index,
             kind: step.kind,
-            measures_resident: entry.spec.measures_server && with.is_empty(),
+            measures_resident: entry.suits_resident_server() && with.is_empty(),
             with,
             probe: entry.spec.name.clone(),
             devices: devices.to_vec(),

@@ -116,6 +116,7 @@ impl<'a> Selftest<'a> {
                     params: params.clone(),
                     work: Work::BuiltIn,
                     track: Vec::new(),
+                    model: None,
                     device: self.device.clone(),
                     peers: Vec::new(),
                     seed: fastrand::u64(..),

@@ -74,7 +74,7 @@ pub fn supervise(
 
 /// Whether every entry measures a server that is already up. That server holds the GPU, and is no reason to refuse.
 pub fn measures_only_residents(plan: &Plan) -> bool {
-    plan.entries.iter().all(|entry| entry.spec.measures_server)
+    plan.entries.iter().all(|entry| entry.suits_resident_server())
 }
 
 fn run_steps(

@@ -136,6 +136,11 @@ impl Definition {
     }
 
     pub fn results(&self, stdout: &str) -> Result<Vec<Measured>, String> {
+        Ok(self.results_with_rows(stdout)?.into_iter().map(|(result, _)| result).collect())
+    }
+
+    /// Each result, and all the fields of the row that it is from.
+    pub fn results_with_rows(&self, stdout: &str) -> Result<Vec<(Measured, Row)>, String> {
         if let Some(line) = json::documents(stdout).damaged_lines.first() {
             return Err(json::damaged(line));
         }
@@ -143,7 +148,7 @@ impl Definition {
             let mut found = Vec::new();
             for row in source.rows(stdout) {
                 for rule in self.result.iter().filter(|rule| rule.applies_to(&row)) {
-                    found.push((&rule.metric, self.measured(rule, &row)?));
+                    found.push((&rule.metric, (self.measured(rule, &row)?, row.clone())));
                 }
                 if found.len() > MAX_CASES {
                     return Err("its output has more than the limit of 10,000 results".into());
@@ -178,19 +183,21 @@ impl Definition {
     }
 
     /// Leaves each of one metric's results with the case keys that it needs.
-    fn tell_apart(&self, mut results: Vec<Measured>) -> Vec<Measured> {
-        let mut alike = results[0].case.clone();
+    fn tell_apart(&self, mut results: Vec<(Measured, Row)>) -> Vec<(Measured, Row)> {
+        let mut alike = results[0].0.case.clone();
         alike.retain(|name, value| {
             !self.case.get(name).is_some_and(|key| key.always)
-                && results.iter().all(|it| it.case.get(name) == Some(value))
+                && results.iter().all(|(it, _)| it.case.get(name) == Some(value))
         });
-        results.iter_mut().for_each(|result| result.case.retain(|name, _| !alike.contains_key(name)));
-        let same_case = grouped(results.into_iter().map(|result| (result.case.clone(), result)));
-        let numbered = |(_, mut same): (Case, Vec<Measured>)| {
+        results.iter_mut().for_each(|(result, _)| result.case.retain(|name, _| !alike.contains_key(name)));
+        let same_case = grouped(results.into_iter().map(|result| (result.0.case.clone(), result)));
+        let numbered = |(_, mut same): (Case, Vec<(Measured, Row)>)| {
             if self.last_row_counts {
                 same.drain(..same.len() - 1);
             } else if same.len() > 1 {
-                same.iter_mut().zip(1u64..).for_each(|(it, number)| _ = it.case.insert(ROW_KEY.into(), number.into()));
+                same.iter_mut()
+                    .zip(1u64..)
+                    .for_each(|(it, number)| _ = it.0.case.insert(ROW_KEY.into(), number.into()));
             }
             same
         };

@@ -1,4 +1,4 @@
-//! Turns a tool's output into rows of named fields, from JSON, a Markdown table or lines of text.
+//! Turns a tool's output into rows of named fields, from JSON, CSV, a Markdown table or lines of text.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use crate::probes::command::json;
 
 pub(super) type Row = BTreeMap<String, String>;
 
-/// One way in which a tool prints its results: by `json`, as a `table`, or in `lines`.
+/// One way in which a tool prints its results: by `json`, as `csv` or a `table`, or in `lines`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Source {
@@ -18,6 +18,8 @@ pub(super) struct Source {
     json: Option<String>,
     /// Only the last JSON document counts.
     last_document: bool,
+    /// CSV, whose heading is the line that has this field.
+    csv: Option<String>,
     /// A Markdown table, whose headings name the fields.
     table: bool,
     /// Each match of one of these is a row, and its named groups are the fields.
@@ -32,10 +34,11 @@ pub(super) struct Source {
 
 impl Source {
     pub fn rows(&self, output: &str) -> impl Iterator<Item = Row> {
-        let rows = match &self.json {
-            Some(pointer) => from_json(pointer, self.last_document, output),
-            None if self.table => from_table(output),
-            None => self.matching_lines(output),
+        let rows = match (&self.json, &self.csv) {
+            (Some(pointer), _) => from_json(pointer, self.last_document, output),
+            (_, Some(field)) => from_csv(field, output),
+            _ if self.table => from_table(output),
+            _ => self.matching_lines(output),
         };
         rows.into_iter().map(|row| {
             let mut named = self.defaults.clone();
@@ -99,6 +102,28 @@ fn flatten(prefix: &str, object: &Json, row: &mut Row) {
             Json::Array(_) | Json::Null => {}
         }
     }
+}
+
+/// A spreadsheet may have saved it with semicolons. Lines of another length, such as log lines, are passed over.
+fn from_csv(field: &str, output: &str) -> Vec<Row> {
+    let cells = |line: &str, delimiter: u8| {
+        let mut format = csv::ReaderBuilder::new();
+        let mut reader =
+            format.has_headers(false).delimiter(delimiter).trim(csv::Trim::All).from_reader(line.as_bytes());
+        reader.deserialize::<Vec<String>>().flatten().next().unwrap_or_default()
+    };
+    let (mut heading, mut rows) = (None, Vec::new());
+    for line in output.lines() {
+        let as_heading =
+            |delimiter| Some((cells(line, delimiter), delimiter)).filter(|it| it.0.iter().any(|it| it == field));
+        if line.contains(field) {
+            heading = b",;".iter().copied().find_map(as_heading).or(heading);
+        } else if let Some((names, delimiter)) = &heading {
+            let cells = cells(line, *delimiter);
+            rows.extend((cells.len() == names.len()).then(|| names.iter().cloned().zip(cells).collect()));
+        }
+    }
+    rows
 }
 
 fn from_table(output: &str) -> Vec<Row> {

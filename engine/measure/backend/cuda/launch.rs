@@ -60,8 +60,12 @@ impl Cuda {
         // makes a launch gives it the parameters that its kernel declares, and buffers that the kernel stays inside.
         check(&launch.kernel.name, unsafe {
             match launch.is_cooperative {
-                true => sys::cuLaunchCooperativeKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, pointers),
-                false => sys::cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, pointers, null_mut()),
+                true => {
+                    sys::cuLaunchCooperativeKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, pointers)
+                }
+                false => {
+                    sys::cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, pointers, null_mut())
+                }
             }
         })
     }

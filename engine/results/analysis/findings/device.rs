@@ -96,6 +96,8 @@ pub fn above_declared(groups: &[Group]) -> Vec<Finding> {
         let slack = match result.unit.as_str() {
             // A default clock is no limit, and a data sheet's matrix rate assumes a clock that the device may pass.
             "MHz" => return None,
+            // `ceilings` has a note of its own for these.
+            _ if result.ceiling.as_ref().is_some_and(|it| it.tokens_per_s == result.declared) => return None,
             unit if figures::is_compute(unit) => 1.10,
             _ => 1.005,
         };

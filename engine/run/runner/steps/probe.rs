@@ -60,6 +60,7 @@ fn job(run: &EventLoop, cell: &CellContext, part: Option<String>) -> Job {
         params: point.params.clone(),
         work: point.work.clone(),
         track: point.track.clone(),
+        model: point.model.clone(),
         device: cell.device.clone(),
         peers: cell.device_indices[1..].iter().map(|index| devices[*index].clone()).collect(),
         seed: cell.seed,
