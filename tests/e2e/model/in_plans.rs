@@ -115,3 +115,17 @@ fn check_refuses_a_model_that_would_do_nothing_and_diff_shows_a_change() {
     sandbox.write("new.kdl", bench("model-cache \"q8_0\"").replace(FILE, "new.gguf"));
     sandbox.run("diff old.kdl new.kdl").says("new.gguf").says("model-cache");
 }
+
+#[test]
+fn the_added_entry_runs_beside_a_server_that_holds_the_gpu() {
+    let server = MockServer::start(STEADY);
+    let params = format!("params url=\"{}\" output-tokens=8 requests=1", server.url);
+    let sandbox = plan(&format!("probe \"endpoint\" {{ {params}; model \"{FILE}\"; }}"));
+    sandbox.set_gpu(0, true, 40);
+    // With so little above the floor, the array that fits stays in the cache.
+    sandbox.set_available_gib(12.025);
+    sandbox.run("plan plan.kdl --sysroot machine").exits(0).says("no read of this device's memory left the cache");
+    assert_eq!(sandbox.result("read", json!({}))["entry"], "model-bandwidth");
+    let decode = sandbox.result("decode", json!({}));
+    assert!(decode["shared"] == false && decode["declared"].is_null() && decode["ceiling"]["depth"] == 512, "{decode}");
+}
