@@ -53,6 +53,10 @@ impl Op {
         matches!(from.memory(), Memory::Staged | Memory::File) || to.memory() == Memory::Staged
     }
 
+    pub(super) fn launch(&self) -> Option<&Launch> {
+        if let Self::Launch(launch) = self { Some(launch) } else { None }
+    }
+
     pub(super) fn is_concurrent(&self) -> bool {
         matches!(self, Self::ConcurrentCopy { .. })
     }

@@ -110,8 +110,7 @@ impl Cuda {
 
     /// Does what a kernel's first launch would, so that it is not timed.
     fn prepare_launches(&self, ops: &[Op]) -> Result<()> {
-        ops.iter()
-            .try_for_each(|op| if let Op::Launch(launch) = op { self.function_for(launch).map(drop) } else { Ok(()) })
+        ops.iter().filter_map(Op::launch).try_for_each(|launch| self.function_for(launch).map(drop))
     }
 
     fn issue(&self, op: &Op) -> Result<()> {

@@ -104,9 +104,10 @@ impl Wgpu {
     }
 
     fn encode(&self, encoder: &mut wgpu::CommandEncoder, ops: &[Op]) -> Result<()> {
-        for op in ops {
-            match op {
-                Op::Launch(launch) => self.dispatch(encoder, &[launch])?,
+        // Launches that follow each other share a pass, since the gap between two passes is longer than a barrier.
+        for run in ops.chunk_by(|a, b| a.launch().and(b.launch()).is_some()) {
+            match &run[0] {
+                Op::Launch(_) => self.dispatch(encoder, &Vec::from_iter(run.iter().filter_map(Op::launch)))?,
                 Op::Copy { from, to } | Op::ConcurrentCopy { from, to } => {
                     encoder.copy_buffer_to_buffer(raw(from)?, from.offset(), raw(to)?, to.offset(), from.bytes());
                 }
