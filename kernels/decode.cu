@@ -19,13 +19,13 @@ constexpr unsigned MAX_PRODUCTS = 256, MAX_GROUPS = 256;
 // A thread that has asked this often for its input, which takes seconds, stops waiting. The oracle then rejects the token.
 constexpr unsigned MAX_POLLS = 1 << 22;
 
-// As the host writes it. Offsets and lengths are in 16-byte vectors, and `output` is in groups of four rows.
+// As probes/decode/table.rs writes it. Offsets and lengths are in 16-byte vectors, and `output` is in groups of four rows.
 struct __align__(16) Product {
     unsigned format, lane_bytes, lanes, groups;
     unsigned weights, expert_vectors, expert_choices, output;
-    // `column_vectors` is zero where the product before it has taken the same input.
-    unsigned input, input_vectors, column_vectors, steps_before;
-    unsigned is_routed, ends_step, unused[2];
+    unsigned input, input_vectors, column_vectors, is_routed;
+    // It takes no input if the product before it has taken the same.
+    unsigned step, takes_input, ends_step, unused;
 };
 
 // This block's share of a product: what a warp needs to find a tile.
@@ -41,7 +41,7 @@ struct __align__(16) Share {
 // And what the block needs before and after it.
 struct __align__(16) Ends {
     unsigned input, output;
-    unsigned short input_vectors, column_vectors, steps_before;
+    unsigned short input_vectors, column_vectors, step;
     unsigned char format, ends_step;
 };
 
@@ -140,7 +140,7 @@ __device__ __forceinline__ void take_input(const uint4* input, const Ends& ends,
     const uint4 *first = from(at), *second = from(min(at + threads, ends.column_vectors - 1u));
     asm volatile("" : "+l"(first), "+l"(second));
     if (threadIdx.x == threads - 1) {
-        while (load_now(finished) < ends.steps_before * gridDim.x && ++polls < MAX_POLLS) {}
+        while (load_now(finished) < ends.step * gridDim.x && ++polls < MAX_POLLS) {}
     }
     synchronise(threads);
     while (at < ends.column_vectors) {
@@ -187,7 +187,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1)
                       (0x7fffffffu + group_tiles) / group_tiles, (unsigned short)p.lanes, (unsigned char)p.lane_bytes,
                       (unsigned char)p.is_routed};
         all_ends[at] = {p.input, p.output + first, (unsigned short)min(p.input_vectors, p.column_vectors),
-                        (unsigned short)p.column_vectors, (unsigned short)p.steps_before, (unsigned char)p.format,
+                        (unsigned short)(p.takes_input * p.column_vectors), (unsigned short)p.step, (unsigned char)p.format,
                         (unsigned char)p.ends_step};
     }
     __syncthreads();

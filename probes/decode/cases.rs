@@ -1,52 +1,106 @@
 //! The tokens that the parameters ask for, and the time and memory that replaying them takes.
 
-use super::chain::{Chain, Limits};
+use camino::Utf8Path;
+
+use super::chain::Chain;
 use super::format::Format;
 use super::replay::UPLOAD_BYTES;
 use super::shapes::SHAPES;
-use crate::base::llm::Token;
+use crate::base::lists::grouped;
+use crate::base::llm::{self, Matrix, Read, Token};
 use crate::base::model::{Needs, Params, Room};
+use crate::base::units::printable;
 use crate::probes::memory::sizes::Sizes;
 
 /// One model in one format.
 pub struct Subject {
     pub shape: String,
+    /// That of most of the bytes that a token reads.
     pub format: String,
     pub token: Token,
+    /// Where the replay differs from the real model.
+    pub differences: Vec<String>,
 }
 
 pub fn depths(params: &Params) -> Vec<u64> {
     params.list("depths").iter().filter_map(|depth| depth.as_u64()).collect()
 }
 
+fn matrices(token: &Token) -> impl Iterator<Item = &Matrix> {
+    token.reads.iter().flat_map(|read| if let Read::Products(matrices) = read { &matrices[..] } else { &[] })
+}
+
+fn requantised(mut token: Token, format: Format) -> Token {
+    for read in &mut token.reads {
+        let Read::Products(matrices) = read else { continue };
+        matrices.iter_mut().for_each(|it| *it = format.matrix(it.rows, it.columns, it.experts));
+    }
+    token
+}
+
+/// The types that have no kernel, each with those that stand in for it, and any recurrent state.
+fn differences(token: &Token) -> Vec<String> {
+    let foreign = matrices(token).filter(|matrix| matrix.encoding.parse::<Format>().is_err());
+    let stand_ins = grouped(foreign.map(|matrix| ((&matrix.encoding, Format::nearest(matrix).to_string()), ())));
+    let stand_in = |((own, nearest), _)| format!("{own} has no kernel, and is replayed as the same bytes of {nearest}");
+    let has_state = token.reads.iter().any(|read| matches!(read, Read::State { .. }));
+    let state = has_state.then(|| "its recurrent state is read twice, and not written".to_owned());
+    stand_ins.into_iter().map(stand_in).chain(state).collect()
+}
+
+fn of_file(path: &Utf8Path, formats: &[Format]) -> Result<Vec<Subject>, String> {
+    let model = llm::open(path).map_err(|error| error.to_string())?;
+    let token = model.token();
+    let bytes = |matrix: &Matrix| matrix.bytes * matrix.experts.map_or(1, |of| of.used.into());
+    let encodings = grouped(matrices(&token).map(|matrix| (&matrix.encoding, bytes(matrix))));
+    let most = encodings.into_iter().max_by_key(|(_, bytes)| bytes.iter().sum::<u64>());
+    let (own, _) = most.ok_or_else(|| format!("{path} has no matrix that a token reads: see \"echolock model\""))?;
+    // Every folder has files of these names.
+    let name = path.iter().rev().find(|name| *name != "config.json" && !name.starts_with("model"));
+    let shape = printable(name.or(path.file_name()).unwrap_or(&model.architecture).trim_end_matches(".gguf"));
+    let subject = |format: String, token: Token| {
+        let unknown = model.unknown.iter().map(|unknown| format!("{} is not understood", unknown.what));
+        Subject {
+            shape: shape.clone(),
+            format,
+            differences: differences(&token).into_iter().chain(unknown).collect(),
+            token,
+        }
+    };
+    Ok(match formats {
+        [] => vec![subject(own.parse::<Format>().map_or(own.clone(), |format| format.to_string()), token.clone())],
+        _ => formats.iter().map(|format| subject(format.to_string(), requantised(token.clone(), *format))).collect(),
+    })
+}
+
 pub fn subjects(params: &Params) -> Result<Vec<Subject>, String> {
     let names = |key| params.list(key).iter().filter_map(|name| name.as_str());
     let formats: Vec<Format> = names("formats").filter_map(|name| name.parse().ok()).collect();
     let mut shapes: Vec<_> = names("shapes").filter_map(|name| SHAPES.iter().find(|it| it.name == name)).collect();
-    let mut subjects = Vec::new();
-    if shapes.is_empty() {
+    let mut subjects = params.text("model").map_or(Ok(Vec::new()), |path| of_file(path.as_ref(), &formats))?;
+    if shapes.is_empty() && subjects.is_empty() {
         shapes.push(&SHAPES[0]);
     }
     for shape in shapes {
-        let formats = if formats.is_empty() { vec![shape.format] } else { formats.clone() };
-        let subject =
-            |format| Subject { shape: shape.name.into(), token: shape.token(format), format: format.to_string() };
-        subjects.extend(formats.into_iter().map(subject));
+        for format in if formats.is_empty() { std::slice::from_ref(&shape.format) } else { &formats } {
+            let (token, differences) = (shape.token(*format), Vec::new());
+            subjects.push(Subject { shape: shape.name.into(), format: format.to_string(), token, differences });
+        }
     }
     Ok(subjects)
 }
 
+/// A model that cannot be read counts for nothing, and its step then says why.
 pub fn needs(params: &Params, room: &Room) -> Needs {
-    let seconds = params.number("seconds").unwrap_or_default();
-    let mut needs =
-        Needs { seconds: 1.0 + 2.0 * seconds, device_bytes: Sizes::new(params, room).device, ..Needs::default() };
+    let (seconds, read_bytes) = (params.number("seconds").unwrap_or_default(), Sizes::new(params, room).device);
+    // What slow hardware manages, in bytes a second: making weights, and reading them.
+    let (making, reading) = (2e9, if room.host_only { 10e9 } else { 100e9 });
+    let mut needs = Needs { seconds: 1.0 + 2.0 * seconds, device_bytes: read_bytes, ..Needs::default() };
     for subject in subjects(params).unwrap_or_default() {
         for depth in depths(params) {
-            let chain = Chain::new(&subject.token, depth, Limits { buffer_bytes: u64::MAX, outputs: u64::MAX });
-            // What slow hardware manages, in bytes a second: making the weights, and then reading them ten times.
-            let pace = if room.host_only { 10e9 } else { 100e9 };
-            needs.seconds += 1.7 * seconds + chain.held_bytes() as f64 / 2e9 + 10.0 * chain.bytes() as f64 / pace;
-            needs.device_bytes = needs.device_bytes.max(chain.held_bytes());
+            let (held, read) = Chain::sizes(&subject.token, depth);
+            needs.seconds += 1.7 * seconds + held as f64 / making + 20.0 * read as f64 / reading;
+            needs.device_bytes = needs.device_bytes.max(held);
         }
     }
     Needs { host_bytes: 2 * UPLOAD_BYTES, ..needs }

@@ -44,6 +44,8 @@ pub struct Product {
     pub buffer: usize,
     /// In that buffer.
     pub offset: u64,
+    /// How many steps come before its own.
+    pub step: u32,
     pub input: Range<usize>,
     /// The place of its first row in the outputs.
     pub output: usize,
@@ -128,7 +130,7 @@ impl Chain {
     pub fn new(token: &Token, depth: u64, limits: Limits) -> Self {
         let holds_all_experts = token.bytes(0) < LEAST_UNCACHED_BYTES;
         let (mut chain, mut input, mut had_experts) = (Self::default(), 0..0, false);
-        for read in token.reads.iter().filter(|read| read.bytes(depth) > 0) {
+        for (step, read) in (0..).zip(token.reads.iter().filter(|read| read.bytes(depth) > 0)) {
             let halves = |columns| vec![Part::new(Format::F16, columns, read.bytes(depth), NO_EXPERTS)];
             let parts = match read {
                 Read::Products(matrices) => joined(matrices, holds_all_experts),
@@ -136,7 +138,7 @@ impl Chain {
                 Read::State { .. } => halves(STATE_COLUMNS),
             };
             let (first_product, first_output) = (chain.products.len(), chain.outputs);
-            parts.iter().for_each(|part| chain.add(part, &input, limits));
+            parts.iter().for_each(|part| chain.add(part, step, &input, limits));
             let of_experts = chain.products[first_product..].iter_mut().find(|product| product.experts.all > 1);
             let has_experts = of_experts.map(|product| product.is_routed = !had_experts).is_some();
             (input, had_experts) = (first_output..chain.outputs, has_experts);
@@ -147,7 +149,7 @@ impl Chain {
         chain
     }
 
-    fn add(&mut self, part: &Part, input: &Range<usize>, limits: Limits) {
+    fn add(&mut self, part: &Part, step: u32, input: &Range<usize>, limits: Limits) {
         let Part { format, columns, experts, .. } = *part;
         let group_bytes = format.padded_bytes(columns as usize / format.lane_columns()) as u64;
         let fitting = limits.buffer_bytes / (group_bytes * u64::from(experts.all)) * GROUP_ROWS as u64;
@@ -168,6 +170,7 @@ impl Chain {
                 experts,
                 buffer,
                 offset,
+                step,
                 input,
                 output,
                 is_routed: false,
@@ -183,9 +186,10 @@ impl Chain {
         self.products.iter().map(bytes).sum()
     }
 
-    /// All that it takes on the device.
-    pub fn held_bytes(&self) -> u64 {
-        self.buffer_bytes.iter().sum::<u64>() + 5 * self.outputs as u64 + FIRST_INPUTS as u64
+    /// What a token's chain takes on a device, and what it reads. It is quick even where that is far too much.
+    pub fn sizes(token: &Token, depth: u64) -> (u64, u64) {
+        let chain = Self::new(token, depth, Limits { buffer_bytes: u64::MAX / 8, outputs: u64::MAX });
+        (chain.buffer_bytes.iter().sum::<u64>() + (5 * chain.outputs + FIRST_INPUTS) as u64, chain.bytes())
     }
 }
 

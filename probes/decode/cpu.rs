@@ -19,7 +19,8 @@ type Sums = [i32; 8];
 
 /// Takes the arguments that `stepwise::launch` gives.
 pub fn multiply(launch: &Launch) -> Result<()> {
-    let [groups, format, lanes, start, input, input_vectors, output, nonce] = launch.words()?.map(|word| word as usize);
+    let [groups, format, _, lanes, start, input, input_vectors, output, nonce] =
+        launch.words()?.map(|word| word as usize);
     let format = Format::VARIANTS[format];
     let (weights, mut outputs) = (launch.buffer(0)?.words()?, launch.buffer(2)?.words_mut()?);
     let mut activations = launch.buffer(3)?.words_mut()?;

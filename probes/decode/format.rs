@@ -10,7 +10,7 @@
 
 use strum::VariantArray;
 
-use crate::base::llm::Matrix;
+use crate::base::llm::{Experts, Matrix};
 
 pub const GROUP_ROWS: usize = 4;
 pub const TILE_LANES: usize = 32;
@@ -76,6 +76,11 @@ impl Format {
     /// The size of a tile, or of a whole group, of this many lanes.
     pub const fn padded_bytes(self, lanes: usize) -> usize {
         (lanes * self.lane_bytes()).next_multiple_of(VECTOR_BYTES)
+    }
+
+    pub fn matrix(self, rows: u64, columns: u64, experts: Option<Experts>) -> Matrix {
+        let bytes = (rows as f64 * columns as f64 * self.bytes_per_weight()) as u64;
+        Matrix { rows, columns, encoding: self.to_string(), bytes, experts }
     }
 
     /// The format that replays a matrix: its own, or else the one whose work is most like it.

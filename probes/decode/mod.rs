@@ -8,6 +8,10 @@ mod persistent;
 mod replay;
 mod shapes;
 mod stepwise;
+mod table;
+mod tasks;
+#[cfg(test)]
+mod tests;
 mod weights;
 
 use std::rc::Rc;
@@ -22,9 +26,9 @@ use super::memory::pass::Pass;
 use super::memory::sizes::{Sizes, level};
 use super::{Probe, Run};
 use crate::base::llm::Token;
-use crate::base::model::{Backend, Case, Kind, MetricSpec, ParamSpec, ProbeSpec};
+use crate::base::model::{Backend, Case, Kind, MetricSpec, ParamSpec, ProbeSpec, Severity};
 use crate::measure::backend::{Kernel, Memory};
-use crate::measure::harness::{Conversion, Harness, Measured, Result, Series, Stop, tags};
+use crate::measure::harness::{Conversion, Harness, Measured, Result, Series, Stop, WarmUp, tags};
 
 pub static PROBE: Probe = Probe {
     spec: &SPEC,
@@ -117,10 +121,17 @@ fn measure(harness: &Harness, token: &Token, depth: u64, case: &Case, seconds: f
     let outputs = if is_persistent { persistent::most_outputs(info) } else { u32::MAX.into() };
     let chain = Chain::new(token, depth, Limits { buffer_bytes: device.max_buffer_bytes(), outputs });
     let (bytes, loaded) = (chain.bytes(), Rc::new(Loaded::new(harness, chain)?));
-    let candidates = match is_persistent {
+    let mut candidates = match is_persistent {
         true => persistent::candidates(device, &loaded)?,
         false => stepwise::candidates(info, &loaded),
     };
+    if !is_persistent && device.lets_blocks_wait() {
+        candidates.extend(tasks::candidates(device, &loaded)?);
+    }
+    if let [(_, first), _, ..] = &candidates[..] {
+        // The clock may have fallen while the host made the weights, and the search must not see it rise.
+        harness.warm_up(first, WarmUp::UntilSteady(seconds / 5.0))?;
+    }
     let replay = harness.fastest(&format!("tokens ({})", SPEC.show_case(case)), seconds / 2.0, candidates)?;
     Ok((harness.measure(&Series::new("tokens", case, Conversion::PerSecond(1.0), seconds), &replay)?, bytes))
 }
@@ -130,6 +141,10 @@ fn run(harness: &Harness) -> Result<()> {
     let subjects = cases::subjects(params).map_err(Stop::Failed)?;
     let read = plain_read(harness, seconds);
     for subject in &subjects {
+        if !subject.differences.is_empty() {
+            let message = format!("decode is not quite {}: {}.", subject.shape, subject.differences.join("; "));
+            harness.finding("decode_differs", Severity::Note, message);
+        }
         for depth in cases::depths(params) {
             let (shape, format) = (subject.shape.as_str().into(), subject.format.as_str().into());
             let case = tags([("shape", shape), ("format", format), ("depth", depth.into())]);

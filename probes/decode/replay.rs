@@ -28,6 +28,8 @@ pub struct Loaded {
 /// One way to launch a loaded chain. `launches` gives the work of the token of a nonce.
 pub struct Replay {
     pub loaded: Rc<Loaded>,
+    /// Those by which the launches wait for each other, which start from zero.
+    pub counters: Option<Slice>,
     pub launches: Box<dyn Fn(u32) -> Vec<Op>>,
 }
 
@@ -93,10 +95,11 @@ impl Loaded {
 impl Trial for Replay {
     fn batch(&self, nonce: u32) -> Result<Batch> {
         let Loaded { chain, outputs, activations, .. } = &*self.loaded;
-        let before = vec![
+        let mut before = vec![
             Op::Fill { to: outputs.clone(), word: nonce },
             Op::Fill { to: activations.part(0, chain.outputs as u64), word: 0 },
         ];
+        before.extend(self.counters.clone().map(|to| Op::Fill { to, word: 0 }));
         Ok(Batch { before, timed: (self.launches)(nonce), after: Vec::new() })
     }
 

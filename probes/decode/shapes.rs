@@ -1,7 +1,7 @@
 //! Built-in models, by the dimensions in their published config.json.
 
 use super::format::Format;
-use crate::base::llm::{Experts, Matrix, Read, Token};
+use crate::base::llm::{Experts, Read, Token};
 
 pub const NAMES: [&str; 5] = ["llama-3.2-1b", "llama-3.1-8b", "qwen2.5-7b", "gpt-oss-20b", "tiny"];
 
@@ -76,14 +76,12 @@ pub static SHAPES: [Shape; 5] = [
 ];
 
 impl Shape {
-    /// With every matrix in `format` but for the routers, which are f32. In MXFP4 a model with experts has only those in
+    /// With every matrix in `format` but for the routers, which are f16. In MXFP4 a model with experts has only those in
     /// it, and the rest in Q8_0, as gpt-oss's GGUF files do.
     pub fn token(&self, format: Format) -> Token {
         let matrix = |rows: u64, columns: u64, experts: Option<Experts>| {
             let is_q8 = format == Format::Mxfp4 && self.experts.is_some() && experts.is_none();
-            let format = if is_q8 { Format::Q8_0 } else { format };
-            let bytes = ((rows * columns) as f64 * format.bytes_per_weight()) as u64;
-            Matrix { rows, columns, encoding: format.to_string(), bytes, experts }
+            if is_q8 { Format::Q8_0 } else { format }.matrix(rows, columns, experts)
         };
         let Self { hidden, queries, keys, feed_forward, experts, .. } = *self;
         let mut reads = Vec::new();
@@ -91,16 +89,7 @@ impl Shape {
             reads.push(Read::Products(vec![matrix(queries + 2 * keys, hidden, None)]));
             reads.push(Read::Cache { bytes_per_position: 4 * keys, window: self.window.filter(|_| layer % 2 == 0) });
             reads.push(Read::Products(vec![matrix(hidden, queries, None)]));
-            reads.extend(experts.map(|of| {
-                let (rows, encoding) = (u64::from(of.all), "F16".into());
-                Read::Products(vec![Matrix {
-                    rows,
-                    columns: hidden,
-                    encoding,
-                    bytes: 4 * rows * hidden,
-                    experts: None,
-                }])
-            }));
+            reads.extend(experts.map(|of| Read::Products(vec![Format::F16.matrix(of.all.into(), hidden, None)])));
             reads.push(Read::Products(vec![matrix(2 * feed_forward, hidden, experts)]));
             reads.push(Read::Products(vec![matrix(hidden, feed_forward, experts)]));
         }

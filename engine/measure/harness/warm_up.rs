@@ -36,6 +36,7 @@ impl Harness<'_> {
             WarmUp::For(seconds) => self.launch_until(trial, |_, spent_s| spent_s >= seconds),
             WarmUp::UntilSteady(seconds) => {
                 let mut pacer = Pacer::new(Budget::Whole(seconds), now_ns());
+                pacer.known_clock_mhz = self.busy_clock_mhz.get();
                 self.launch_until(trial, |elapsed_ns, _| {
                     matches!(pacer.push(now_ns(), elapsed_ns, || self.meter.sm_clock_mhz()), Pace::Done(_))
                 })
