@@ -1,7 +1,7 @@
 """What the `gguf` package makes of GGUF files, as JSON.
 
 gguf_bytes.py read FILE…        for each file, its tensors' bytes and those that a token reads
-gguf_bytes.py write FILE ORDER  writes a llama with one layer for each ggml type, LITTLE- or BIG-endian; gives their bytes
+gguf_bytes.py write FILE ORDER  writes a LITTLE- or BIG-endian llama with a layer for each ggml type; gives their bytes
 """
 
 import json

@@ -53,18 +53,28 @@ CASES: dict[str, dict[str, Any]] = {
     "llama4_text": dict(interleave_moe_layer_step=2),
     "glm4_moe": dict(head_dim=128, attention_bias=True),
     "glm4_moe_lite": {},
-    "deepseek_v3": {},
+    "deepseek_v2": dict(FEW_LAYERS, num_experts_per_tok=6, first_k_dense_replace=1, q_lora_rank=None),
+    "deepseek_v3": FEW_LAYERS,
     "qwen3_next": {},
     "qwen3_5": {},
-    "kimi_linear": {},
-    "mamba": {},
+    "qwen3_5_moe": dict(text_config=FEW_LAYERS),
+    "kimi_linear": dict(num_hidden_layers=5),
+    "mamba": FEW_LAYERS,
     "mamba2": {},
     "jamba": {},
     "nemotron_h": {},
     "falcon_h1": {},
     "granitemoehybrid": dict(FEW_LAYERS, layer_types=["mamba", "attention", "mamba", "mamba"]),
     "lfm2": dict(FEW_LAYERS, full_attn_idxs=[2]),
+    "ministral": dict(FEW_LAYERS, head_dim=128),
+    "qwen3_vl": dict(text_config=FEW_LAYERS),
+    "qwen3_vl_moe": dict(text_config=FEW_LAYERS),
+    "qwen2_vl": dict(text_config=FEW_LAYERS),
+    "mistral3": {},
 }
+CASES |= dict.fromkeys(["ministral3", "gemma", "granite", "smollm3", "olmo2", "olmo3", "glm4", "cohere"], FEW_LAYERS)
+CASES |= dict.fromkeys(["granitemoe", "olmoe", "phimoe", "ernie4_5_moe", "minimax_m2", "seed_oss"], FEW_LAYERS)
+CASES |= dict.fromkeys(["phi", "gpt_neox", "falcon", "starcoder2", "exaone4", "apertus"], FEW_LAYERS)
 
 LOOKUPS = (torch.ops.aten.embedding.default, torch.ops.aten.index.Tensor, torch.ops.aten.index_select.default)
 
@@ -81,7 +91,11 @@ class Touched(TorchDispatchMode):  # type: ignore[misc]
         self.elements: Counter[int] = Counter()
 
     def __torch_dispatch__(
-        self, operator: torch._ops.OpOverload, _: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+        self,
+        operator: torch._ops.OpOverload,
+        _: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
     ) -> object:
         result = operator(*args, **(kwargs or {}))
         if operator in LOOKUPS:
@@ -164,7 +178,9 @@ def measure(model_type: str, changes: dict[str, Any]) -> dict[str, object]:
     # Layers that share a cache update none, so theirs are counted where they attend.
     shares = getattr(text, "num_kv_shared_layers", 0) > 0
     if shares:
-        attend = counting(code.eager_attention_forward, lambda _, *args: attended.extend(it.numel() for it in args[2:4]))
+        attend = counting(
+            code.eager_attention_forward, lambda _, *args: attended.extend(it.numel() for it in args[2:4])
+        )
         vars(code).update(eager_attention_forward=attend)
     with Touched() as touched:
         run(model, 1, cache)
@@ -177,8 +193,11 @@ def measure(model_type: str, changes: dict[str, Any]) -> dict[str, object]:
             elements = elements * text.num_experts_per_tok // text.num_local_experts
         weights_read += elements * tensor.element_size()
 
-    with FlopCounterMode(display=False) as flops:
-        run(model, 1, transformers.DynamicCache(config=text))
+    # A recurrent layer pads its first token to a whole chunk, so there the second token is counted.
+    cache, flops_depth = transformers.DynamicCache(config=text), int(state > 0)
+    for _ in range(flops_depth + 1):
+        with FlopCounterMode(display=False) as flops:
+            run(model, 1, cache)
     keys = json.loads(config.to_json_string(use_diff=True))
     return {
         "model_type": model_type,
@@ -189,7 +208,8 @@ def measure(model_type: str, changes: dict[str, Any]) -> dict[str, object]:
         "cache_bytes": cache_bytes,
         "cache_read_bytes": cache_read,
         "state_elements": state,
-        "first_token_flops": flops.get_total_flops() - 2 * model.get_output_embeddings().weight.numel(),
+        "flops_depth": flops_depth,
+        "flops": flops.get_total_flops() - 2 * model.get_output_embeddings().weight.numel(),
         "config": keys,
         "tensors": list(listed(revert_weight_conversion(model, tensors))),
     }

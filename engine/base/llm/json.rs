@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 
 use super::Error;
-use super::source::Source;
+use super::source::{Source, read_existing};
 
 /// An index of a trillion parameters in small experts takes 40 MB.
 const MAX_FILE: u64 = 100 << 20;
@@ -12,11 +12,13 @@ const MAX_FILE: u64 = 100 << 20;
 pub(super) fn read<T: DeserializeOwned>(source: &dyn Source, name: &str) -> Result<Option<T>, Error> {
     let damaged = |cause: String| Error::Damaged { file: source.locate(name), cause };
     let Some(mut chunk) = source.read(name, 0, 1 << 20)? else { return Ok(None) };
-    let have = chunk.bytes.len() as u64;
     if chunk.file_size > MAX_FILE {
         return Err(damaged(format!("it has {} bytes, too many for a model's JSON", chunk.file_size)));
-    } else if have < chunk.file_size {
-        chunk.bytes.extend(source.read(name, have, chunk.file_size - have)?.map(|rest| rest.bytes).unwrap_or_default());
+    } else if (chunk.bytes.len() as u64) < chunk.file_size {
+        chunk = read_existing(source, name, 0, chunk.file_size)?;
+    }
+    if let Ok(plain) = serde_json::from_slice(&chunk.bytes) {
+        return Ok(Some(plain));
     }
     let text = without_python_numbers(&decode(&chunk.bytes));
     serde_json::from_str(&text).map_err(|error| damaged(format!("its JSON cannot be read: {error}")))

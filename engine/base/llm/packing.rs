@@ -44,12 +44,12 @@ pub(super) fn unpack(parts: &[(&str, &Tensor)], packing: &Packing) -> Unpacked {
             "U8" | "F8_E8M0" => Some((widened(8, 4)?, "MXFP4")),
             _ => None,
         }),
-        ("weight_packed", "I32") | (_, "U32") => packing.bits.and_then(|bits| {
+        ("weight_packed", "I32") => packing.bits.and_then(|bits| {
             let name =
                 ["INT1", "INT2", "INT3", "INT4", "INT5", "INT6", "INT7", "INT8"].get(bits.checked_sub(1)? as usize);
             Some((widened(32, bits)?, *name?))
         }),
-        (_, "I16" | "I32" | "U16") => None,
+        (_, "I16" | "I32" | "U16" | "U32") => None,
         (_, "F8_E4M3" | "F8_E5M2") if parts.len() > 1 => Some((values.shape.clone(), "FP8")),
         (_, stored) => Some((values.shape.clone(), stored)),
     };

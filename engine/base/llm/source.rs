@@ -6,9 +6,6 @@ use std::path::PathBuf;
 
 use super::Error;
 
-/// How many shards are read at once. It hides a network's latency.
-const READERS: usize = 8;
-
 /// Part of a file.
 pub struct Chunk {
     /// Fewer than were asked for only at the end of the file.
@@ -26,6 +23,11 @@ pub trait Source: Sync {
 
     /// The file as a user would name it. The empty name is the folder itself.
     fn locate(&self, name: &str) -> String;
+
+    /// How many shards to read at once. More hide a network's latency, and take more memory.
+    fn readers(&self) -> usize {
+        1
+    }
 }
 
 /// As [`Source::read`], for a file that must be there.
@@ -51,7 +53,7 @@ pub(super) fn read_shards<T: Send>(
     };
     let read_some = |some: &[String]| some.iter().map(read_one).collect::<Result<Vec<T>, Error>>();
     std::thread::scope(|scope| {
-        let shares = names.chunks(names.len().div_ceil(READERS).max(1));
+        let shares = names.chunks(names.len().div_ceil(source.readers()).max(1));
         let readers: Vec<_> = shares.map(|share| scope.spawn(move || read_some(share))).collect();
         let mut all = Vec::new();
         for reader in readers {

@@ -125,7 +125,8 @@ pub(super) struct Place<'a> {
 
 /// Whether `word` is one of the words of `list`.
 pub(super) fn among(word: &str, list: &str) -> bool {
-    list.split_ascii_whitespace().any(|listed| listed == word)
+    // The first test is only for speed: a checkpoint may have 300,000 tensors.
+    list.contains(word) && list.split_ascii_whitespace().any(|listed| listed == word)
 }
 
 /// The role of the first row that lists `module`.

@@ -36,16 +36,16 @@ struct Module<'a> {
 }
 
 pub(super) fn gather<'a>(
-    tensors: &'a [Tensor],
+    tensors: impl Iterator<Item = &'a Tensor> + Clone,
     place: impl Fn(&'a str) -> Place<'a>,
     packing: &Packing,
 ) -> Result<Vec<Weight>, Fault> {
-    let mut names: Vec<_> = tensors.iter().map(|tensor| &tensor.name).collect();
+    let mut names: Vec<_> = tensors.clone().map(|tensor| &tensor.name).collect();
     names.sort_unstable();
     if let Some(pair) = names.windows(2).find(|pair| pair[0] == pair[1]) {
         damaged!("it has two tensors named `{}`", pair[0]);
     }
-    if tensors.iter().fold(0u64, |sum, it| sum.saturating_add(it.bytes.max(it.elements()))) > MAX_SIZE {
+    if tensors.clone().fold(0u64, |sum, it| sum.saturating_add(it.bytes.max(it.elements()))) > MAX_SIZE {
         damaged!("its tensors add up to more than a petabyte");
     }
     let mut modules = IndexMap::new();

@@ -22,6 +22,7 @@ use crate::measure::http;
 const USUAL_ENDPOINT: &str = "https://huggingface.co";
 const REQUEST_LIMIT: Duration = Duration::from_secs(60);
 const MAX_REDIRECTS: usize = 5;
+const SHARDS_AT_ONCE: usize = 8;
 const MAX_LISTING: u64 = 32 << 20;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
@@ -170,6 +171,10 @@ impl Source for Repository {
         self.get(&format!("{}/resolve/{revision}/{file}", self.address.repository), Some(&range))
             .and_then(|response| response.map(|response| chunk(response, offset, length)).transpose())
             .map_err(|cause| Error::Unreadable { file: self.locate(name), cause })
+    }
+
+    fn readers(&self) -> usize {
+        SHARDS_AT_ONCE
     }
 
     fn locate(&self, name: &str) -> String {

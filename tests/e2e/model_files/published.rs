@@ -1,4 +1,4 @@
-//! GGUFs with the shapes of published models. llama.cpp loads each of them.
+//! GGUFs with the shapes of published models, or of transformers' defaults. llama.cpp loads each of them.
 
 use super::gguf::{F32, Gguf, MXFP4, Q8_0, Type, string};
 
@@ -223,6 +223,7 @@ pub fn qwen3_next_80b() -> Gguf {
     })
 }
 
+/// llama.cpp build 9222 takes its number of heads from `attention.head_count`.
 pub fn mamba2_7b() -> Gguf {
     let mut parts = Parts::new("mamba2", Q8_0, [64, 4096, 32768, 1 << 20], false);
     parts.ssm_keys([4, 8192, 128, 8, 128]).file.counts(&[("attention.head_count", 128)]);

@@ -32,7 +32,7 @@ pub fn read(source: &dyn Source, name: &str) -> Result<Model, Fault> {
     }
     let mut keys = Keys::new(&header, architecture);
     let (count, draft) = keys.layer_counts()?;
-    let mut weights = gather(&header.tensors, names::place, &Packing::default())?;
+    let mut weights = gather(header.tensors.iter(), names::place, &Packing::default())?;
     for weight in &mut weights {
         if weight.layer.is_some_and(|layer| (count..count + draft).contains(&layer)) {
             weight.role = DRAFT;

@@ -48,11 +48,14 @@ impl Config {
         let Some(architecture) = model_type(&keys) else {
             unsupported!("it has no `model_type`, so it is not a config.json of transformers");
         };
+        // transformers goes by the outer one of these, if there is one.
+        let tied = keys.remove_entry("tie_word_embeddings");
         for name in NESTED {
             if let Some(Value::Object(nested)) = keys.remove(name) {
                 keys.extend(nested.into_iter().filter(|(key, value)| !value.is_null() || key == "sliding_window"));
             }
         }
+        keys.extend(tied);
         let family = model_type(&keys).unwrap_or_default().trim_end_matches("_text").to_owned();
         if family == "gemma3" {
             GEMMA3_DEFAULTS.into_iter().for_each(|(key, value)| _ = keys.entry(key).or_insert(value.into()));
@@ -129,7 +132,10 @@ impl Config {
     /// The bits of a packed weight, as each quantiser writes them.
     pub fn packed_bits(&self) -> Option<u64> {
         let scheme = self.get("quantization_config")?;
-        let of_group = || scheme["config_groups"].as_object()?.values().next()?["weights"]["num_bits"].as_u64();
-        scheme["bits"].as_u64().or(scheme["w_bit"].as_u64()).or_else(of_group).filter(|bits| (1..=8).contains(bits))
+        let of_groups = || {
+            let mut bits = scheme["config_groups"].as_object()?.values().map(|it| it["weights"]["num_bits"].as_u64());
+            bits.next()?.filter(|first| bits.all(|other| other == Some(*first)))
+        };
+        scheme["bits"].as_u64().or(scheme["w_bit"].as_u64()).or_else(of_groups).filter(|bits| (1..=8).contains(bits))
     }
 }

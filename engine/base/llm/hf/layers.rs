@@ -51,18 +51,19 @@ pub fn layers(
         if state.is_none() || state == Some(0) && kind == Some("linear_attention") {
             name("the recurrent state", "its size is not known, so it is not counted");
         }
-        let mut attention = if kind == Some("linear_attention") { None } else { attention(config, own)? };
-        if let Some(attention) = &mut attention {
-            attention.window = window(config, index, kind).unwrap_or_else(|what| {
-                name(&what, "which positions it reads is not known, so the whole cache is counted");
-                None
-            });
-        }
-        if index >= own_caches {
+        let windowed = window(config, index, kind);
+        let window = windowed.clone().unwrap_or(None);
+        let attention = if index >= own_caches {
             // It reads the cache of the last layer of its kind that has one.
             let mut earlier = layers.iter().rev().filter_map(|layer| layer.attention.as_ref());
-            let window = window(config, index, kind).ok().flatten();
-            attention = earlier.find(|it| it.window == window).map(|it| Attention { borrowed: true, ..it.clone() });
+            earlier.find(|it| it.window == window).map(|it| Attention { borrowed: true, ..it.clone() })
+        } else if kind == Some("linear_attention") {
+            None
+        } else {
+            attention(config, own)?.map(|attention| Attention { window, ..attention })
+        };
+        if let (Some(_), Err(what)) = (&attention, windowed) {
+            name(&what, "which positions it reads is not known, so the whole cache is counted");
         }
         let experts_used = config.of_layer("num_experts_per_tok", index)?;
         layers.push(Layer { attention, state: state.unwrap_or(0), experts_used });

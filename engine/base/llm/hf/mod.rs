@@ -1,18 +1,17 @@
 //! Models as transformers saves them: safetensors with a config.json, or that config alone.
 
 mod config;
+mod index;
 mod layers;
 mod names;
 mod quant;
 mod safetensors;
 mod shapes;
-
-use std::collections::{BTreeMap, BTreeSet};
+mod storage;
 
 use config::Config;
 pub use quant::Quant;
-use quant::Storage;
-use serde::Deserialize;
+use storage::Storage;
 
 use super::error::{Error, Fault, unsupported};
 use super::json;
@@ -25,13 +24,12 @@ use super::weight::{Weight, gather};
 pub const CONFIG: &str = "config.json";
 pub const INDEX_SUFFIX: &str = ".safetensors.index.json";
 
-/// The families whose counts have been compared with what transformers reads.
-const KNOWN_FAMILIES: &str = "llama qwen2 qwen3 mistral phi3 gpt2 gemma2 gemma3 gemma3n gemma4 cohere2 qwen2_5_vl mixtral qwen2_moe qwen3_moe gpt_oss llama4 glm4_moe glm4_moe_lite deepseek_v3 qwen3_next qwen3_5 kimi_linear mamba mamba2 jamba nemotron_h falcon_h1 granitemoehybrid lfm2";
-
-#[derive(Deserialize)]
-struct Index {
-    weight_map: BTreeMap<String, String>,
-}
+/// The families whose counts have been compared with what transformers reads. Kimi K2 has DeepSeek-V3's layers.
+const KNOWN_FAMILIES: &str = "apertus cohere cohere2 deepseek_v2 deepseek_v3 ernie4_5_moe exaone4 falcon falcon_h1 gemma \
+    gemma2 gemma3 gemma3n gemma4 glm4 glm4_moe glm4_moe_lite gpt2 gpt_neox gpt_oss granite granitemoe granitemoehybrid \
+    jamba kimi_k2 kimi_linear lfm2 llama llama4 mamba mamba2 minimax_m2 ministral ministral3 mistral mixtral \
+    nemotron_h olmo2 olmo3 olmoe phi phi3 phimoe qwen2 qwen2_5_vl qwen2_moe qwen2_vl qwen3 qwen3_5 qwen3_5_moe \
+    qwen3_moe qwen3_next qwen3_vl qwen3_vl_moe seed_oss smollm3 starcoder2";
 
 /// The name of `file` in the folder of `name`.
 fn beside(name: &str, file: &str) -> String {
@@ -40,8 +38,8 @@ fn beside(name: &str, file: &str) -> String {
 
 /// The files that an index names, if there is one.
 fn indexed(source: &dyn Source, index: &str) -> Result<Option<Vec<String>>, Error> {
-    let files = |read: Index| read.weight_map.into_values().collect::<BTreeSet<_>>();
-    Ok(json::read(source, index)?.map(|read| files(read).iter().map(|file| beside(index, file)).collect()))
+    let read = json::read::<index::Index>(source, index)?;
+    Ok(read.map(|read| read.files.iter().map(|file| beside(index, file)).collect()))
 }
 
 fn config(source: &dyn Source, name: &str) -> Result<Option<Config>, Error> {
@@ -61,12 +59,11 @@ pub fn read_index(source: &dyn Source, name: &str) -> Result<Model, Fault> {
 
 fn read_files(source: &dyn Source, given: &str, files: &[String]) -> Result<Model, Fault> {
     let read = |name: &str| safetensors::read(source, name).map_err(|fault| fault.of(source.locate(name)));
-    let tensors: Vec<_> = read_shards(source, files, read)?.into_iter().flatten().collect();
+    let shards = read_shards(source, files, read)?;
     let Some(config) = config(source, &beside(given, CONFIG))? else {
         unsupported!("there is no {CONFIG} beside it, and safetensors do not describe the model. Put it there");
     };
-    let mut weights = gather(&tensors, names::place, &Packing { bits: config.packed_bits() })?;
-    drop(tensors);
+    let mut weights = gather(shards.iter().flatten(), names::place, &Packing { bits: config.packed_bits() })?;
     orient(&mut weights, config.optional("hidden_size")?);
     let files = files.iter().map(|name| source.locate(name)).collect();
     describe(&config, weights, Format::Safetensors, files)?.finish()
@@ -74,7 +71,7 @@ fn read_files(source: &dyn Source, given: &str, files: &[String]) -> Result<Mode
 
 pub fn read_config(source: &dyn Source, name: &str, quant: Option<&Quant>) -> Result<Model, Fault> {
     let Some(config) = config(source, name)? else { unsupported!("there is no such file") };
-    let mut weights = gather(&shapes::tensors(&config)?, names::place, &Packing::default())?;
+    let mut weights = gather(shapes::tensors(&config)?.iter(), names::place, &Packing::default())?;
     let storage = Storage::new(&config, quant)?;
     weights.iter_mut().for_each(|weight| storage.apply(weight));
     let mut model = describe(&config, weights, Format::Config, vec![source.locate(name)])?;

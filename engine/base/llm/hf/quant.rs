@@ -1,16 +1,13 @@
-//! How a model that is given by its config alone is stored: as the user chose, or else as the config says.
+//! The ways in which a matrix can be stored, and the bytes that each takes.
 
 use std::fmt;
 use std::str::FromStr;
 
-use regex::Regex;
 use serde_json::Value;
 
 use super::super::error::{Fault, unsupported};
 use super::super::ggml::GgmlType;
-use super::super::tensor::{Role, Stage, among};
-use super::super::weight::Weight;
-use super::config::Config;
+use super::super::tensor::among;
 
 /// The inputs that share a scale in AWQ and GPTQ, unless a config says otherwise.
 const USUAL_GROUP: u64 = 128;
@@ -18,10 +15,10 @@ const USUAL_GROUP: u64 = 128;
 /// A way to store a model's matrices. It is parsed from `fp8`, `nvfp4`, `mxfp4`, `awq`, `gptq` or a ggml type such as
 /// `q4_k` or `bf16`, in upper or lower case.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Quant(Scheme);
+pub struct Quant(pub(super) Scheme);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Scheme {
+pub(super) enum Scheme {
     /// Every tensor in one type that is not quantised.
     Plain(GgmlType),
     /// As `llama-quantize --pure` does it: every matrix but the routers, which stay in f32 with the vectors.
@@ -85,7 +82,7 @@ impl fmt::Display for Quant {
 }
 
 impl Scheme {
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Plain(kind) | Self::Ggml(kind) => kind.name,
             Self::Fp8 { .. } => "FP8",
@@ -97,7 +94,7 @@ impl Scheme {
     }
 
     /// The scheme that a `quantization_config` describes.
-    fn declared(given: &Value, bits: Option<u64>) -> Result<Self, Fault> {
+    pub fn declared(given: &Value, bits: Option<u64>) -> Result<Self, Fault> {
         let method = given["quant_method"].as_str().unwrap_or_default();
         // GPTQ writes -1 for one group a row.
         let group =
@@ -119,7 +116,7 @@ impl Scheme {
     }
 
     /// The type and the bytes of one matrix, with its scales.
-    fn matrix(self, rows: u64, columns: u64) -> (&'static str, u64) {
+    pub fn matrix(self, rows: u64, columns: u64) -> (&'static str, u64) {
         let packed = |bits: u64| (rows * columns * bits).div_ceil(8);
         // An f16 scale and a packed zero point for each group.
         let grouped = |bits, group| packed(bits) + (rows * columns.div_ceil(group) * (16 + bits)).div_ceil(8);
@@ -140,7 +137,7 @@ impl Scheme {
     }
 }
 
-fn ggml(name: &str) -> GgmlType {
+pub fn ggml(name: &str) -> GgmlType {
     GgmlType::named(name).expect("a ggml type")
 }
 
@@ -154,74 +151,4 @@ fn fallback(kind: GgmlType, columns: u64) -> GgmlType {
         name if name.starts_with("IQ") => "IQ4_NL",
         _ => "Q4_0",
     })
-}
-
-/// Gives each weight its type and its bytes.
-pub struct Storage {
-    scheme: Scheme,
-    /// The model's own type.
-    plain: GgmlType,
-    /// The modules that the scheme leaves in that type.
-    skipped: Vec<Regex>,
-}
-
-impl Storage {
-    pub fn new(config: &Config, chosen: Option<&Quant>) -> Result<Self, Fault> {
-        let plain = match config.get("dtype").and_then(Value::as_str).map(str::parse) {
-            Some(Ok(Quant(Scheme::Plain(kind)))) => Some(kind),
-            _ => None,
-        };
-        let (scheme, mut skipped) = match (chosen, config.get("quantization_config"), plain) {
-            (Some(chosen), ..) => (chosen.0, Vec::new()),
-            (None, Some(given), _) => (Scheme::declared(given, config.packed_bits())?, skipped_modules(given)),
-            (None, None, Some(plain)) => (Scheme::Plain(plain), Vec::new()),
-            (None, None, None) => {
-                unsupported!("it does not say how its weights are stored. Choose a quantisation, such as bf16")
-            }
-        };
-        // gpt-oss is published with only its experts in MXFP4.
-        if config.family == "gpt_oss" && scheme == Scheme::Mxfp4 {
-            skipped.extend(Regex::new("self_attn"));
-        }
-        let plain = match scheme {
-            Scheme::Plain(kind) => kind,
-            Scheme::Ggml(_) => ggml("F32"),
-            _ => plain.filter(|kind| kind.block_bytes == 2).unwrap_or(ggml("BF16")),
-        };
-        Ok(Self { scheme, plain, skipped })
-    }
-
-    pub fn name(&self) -> &'static str {
-        self.scheme.name()
-    }
-
-    /// `weight` comes with one byte for each element.
-    pub fn apply(&self, weight: &mut Weight) {
-        let path = format!("model.layers.{}.{}", weight.layer.unwrap_or(0), weight.module);
-        let quantised = match (weight.role, self.scheme) {
-            (Role::Product(Stage::Router), _) => false,
-            (Role::Embedding | Role::Head, Scheme::Ggml(_)) => true,
-            (Role::Product(_), _) => !self.skipped.iter().any(|skipped| skipped.is_match(&path)),
-            _ => false,
-        };
-        let scheme = if quantised { self.scheme } else { Scheme::Plain(self.plain) };
-        let (encoding, bytes) = scheme.matrix(weight.rows, weight.columns);
-        weight.encoding = encoding;
-        weight.bias_bytes *= self.plain.block_bytes;
-        weight.bytes = bytes * weight.experts.unwrap_or(1) + weight.bias_bytes;
-    }
-}
-
-/// Quantisers list them as names, as globs, or as regular expressions after `re:`.
-fn skipped_modules(given: &Value) -> Vec<Regex> {
-    let lists =
-        ["modules_to_not_convert", "ignore", "ignored_layers", "exclude_modules"].map(|key| given[key].as_array());
-    let pattern = |entry: &str| match entry.strip_prefix("re:") {
-        Some(pattern) => format!("^(?:{pattern})"),
-        None => {
-            format!(r"(?:^|\.){}(?:\.|$)", regex::escape(&entry.replace("language_model.", "")).replace(r"\*", ".*"))
-        }
-    };
-    let entries = lists.into_iter().flatten().flatten().filter_map(Value::as_str);
-    entries.filter_map(|entry| Regex::new(&pattern(entry)).ok()).collect()
 }

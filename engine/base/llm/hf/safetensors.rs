@@ -90,7 +90,8 @@ pub fn read(source: &dyn Source, name: &str) -> Result<Vec<Tensor>, Fault> {
         Err(error) => damaged!("the header's JSON cannot be read: {error}"),
     };
     let offsets: Vec<_> = entries.iter().map(|(_, entry)| entry.data_offsets[0]).collect();
-    let tensors = entries.into_iter().map(|(name, entry)| tensor(name, entry)).collect::<Result<Vec<_>, _>>()?;
+    let mut tensors = entries.into_iter().map(|(name, entry)| tensor(name, entry)).collect::<Result<Vec<_>, _>>()?;
+    tensors.shrink_to_fit();
     check_layout(&tensors, &offsets, data_start, source.locate(name), chunk.file_size)?;
     Ok(tensors)
 }

@@ -55,15 +55,25 @@ impl Shapes<'_> {
         among(&self.config.family, families)
     }
 
+    /// A module's whole name, as its family spells it. A config may list it as one that is not quantised.
+    fn path(&self, module: &str) -> String {
+        let module = match self.config.family.as_str() {
+            "llama4" => module.replace("mlp.", "feed_forward.").replace("shared_experts", "shared_expert"),
+            "mixtral" => module.replace("mlp.", "block_sparse_moe."),
+            _ => module.into(),
+        };
+        format!("{}{module}", self.prefix)
+    }
+
     fn add(&mut self, module: &str, shape: &[u64]) {
-        self.tensors.push((format!("{}{module}.weight", self.prefix), shape.into()));
+        self.tensors.push((self.path(module) + ".weight", shape.into()));
     }
 
     /// A matrix, or a stack of them, and its bias if it has one.
     fn linear(&mut self, module: &str, shape: &[u64], bias: bool) {
         self.add(module, shape);
         if bias {
-            self.tensors.push((format!("{}{module}.bias", self.prefix), shape[..shape.len() - 1].into()));
+            self.tensors.push((self.path(module) + ".bias", shape[..shape.len() - 1].into()));
         }
     }
 
@@ -134,8 +144,11 @@ impl Shapes<'_> {
         let (heads, width) = (config.required("linear_num_value_heads")?, config.required("linear_value_head_dim")?);
         let keys = config.required("linear_num_key_heads")? * config.required("linear_key_head_dim")?;
         let values = heads * width;
-        self.add("linear_attn.in_proj_qkvz", &[2 * (keys + values), hidden]);
-        self.add("linear_attn.in_proj_ba", &[2 * heads, hidden]);
+        let inputs: &[_] = match self.is("qwen3_next") {
+            true => &[("qkvz", 2 * (keys + values)), ("ba", 2 * heads)],
+            false => &[("qkv", 2 * keys + values), ("z", values), ("b", heads), ("a", heads)],
+        };
+        inputs.iter().for_each(|(name, rows)| self.add(&format!("linear_attn.in_proj_{name}"), &[*rows, hidden]));
         self.add("linear_attn.conv1d", &[2 * keys + values, 1, config.required("linear_conv_kernel_dim")?]);
         self.add("linear_attn.A_log", &[heads]);
         self.add("linear_attn.dt_bias", &[heads]);

@@ -5,15 +5,13 @@ use serde_json::json;
 use super::model_files::gguf::{BF16, F32, Q8_0};
 use super::model_files::{published, safetensors};
 use super::{at, counted, gguf_oracles, open_gguf, open_safetensors};
-use crate::base::llm::{CacheType, ContextBound, LargestContext, Model, Read};
+use crate::base::llm::{CacheType, ContextBound, Experts, LargestContext, Model, Read};
 
 /// The reads in short: `rows×columns`, with `+` between matrices that are joined.
 fn chain(model: &Model) -> Vec<String> {
     let short = |read: &Read| match read {
         Read::Products(matrices) => {
-            let experts = |it: Option<crate::base::llm::Experts>| {
-                it.map_or(String::new(), |it| format!("{}/{} ", it.used, it.all))
-            };
+            let experts = |it: Option<Experts>| it.map_or(String::new(), |it| format!("{}/{} ", it.used, it.all));
             matrices
                 .iter()
                 .map(|it| format!("{}{}×{}", experts(it.experts), it.rows, it.columns))

@@ -85,6 +85,8 @@ fn an_absurd_safetensors_header_or_config_is_refused_with_its_cause() {
     refused(open_safetensors(&config, &tensors), "claims 100000 layers");
 }
 
+const PARTS: [&str; 8] = ["weight", "qweight", "qzeros", "scales", "weight_packed", "weight_scale", "blocks", "bias"];
+
 fn extreme() -> impl Strategy<Value = u64> {
     prop_oneof![0..70u64, (0..64u32).prop_map(|bit| 1 << bit), Just(u64::MAX), any::<u64>()]
 }
@@ -126,7 +128,7 @@ proptest! {
     fn any_shapes_and_types_in_safetensors_never_panic(
         changes in prop::collection::vec((
             any::<usize>(),
-            prop::sample::select(vec!["weight", "qweight", "qzeros", "scales", "weight_packed", "weight_scale", "blocks", "bias"]),
+            prop::sample::select(&PARTS[..]),
             prop::sample::select(vec!["U8", "I32", "U32", "F8_E4M3", "BF16"]),
             prop::collection::vec(prop_oneof![0..3u64, Just(512), Just(4096)], 0..5),
         ), 1..12),

@@ -2,7 +2,7 @@
 
 use crate::base::llm::{CacheType, Chunk, Error, Model, Pick, Source, read};
 
-/// A folder with one model file, whose header is followed by zeros, and a config.json.
+/// A folder with one model file, of which only the header can be read, and a config.json.
 pub struct InMemory<'a> {
     pub header: &'a [u8],
     pub file_size: u64,
@@ -20,11 +20,8 @@ impl Source for InMemory<'_> {
             "config.json" => (self.config, self.config.len() as u64),
             _ => return Ok(None),
         };
-        let mut bytes = vec![0; length.min(file_size.saturating_sub(offset)) as usize];
-        let written = start.get(offset as usize..).unwrap_or_default();
-        let common = written.len().min(bytes.len());
-        bytes[..common].copy_from_slice(&written[..common]);
-        Ok(Some(Chunk { bytes, file_size }))
+        let end = offset.saturating_add(length).min(file_size).min(start.len() as u64);
+        Ok(Some(Chunk { bytes: start.get(offset as usize..end as usize).unwrap_or_default().into(), file_size }))
     }
 
     fn locate(&self, name: &str) -> String {

@@ -40,7 +40,8 @@ fn version_2_and_a_real_tokenizer_change_nothing() {
 fn ollama_s_manifest_leads_to_its_blob() {
     let folder = tempdir().unwrap();
     let blob = published::small().write(folder.path().join("blobs/sha256-ab12"));
-    let layer = |kind: &str, digest: &str| json!({"mediaType": format!("application/vnd.ollama.image.{kind}"), "digest": digest, "size": 7});
+    let media = |kind: &str| format!("application/vnd.ollama.image.{kind}");
+    let layer = |kind, digest: &str| json!({"mediaType": media(kind), "digest": digest, "size": 7});
     let manifest = folder.path().join("manifests/registry.ollama.ai/library/small/latest");
     let layers = json!({"layers": [layer("projector", "sha256:00"), layer("model", "sha256:ab12")]});
     write_sparse(&manifest, layers.to_string().as_bytes(), 0);

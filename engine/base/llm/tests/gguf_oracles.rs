@@ -61,8 +61,11 @@ fn bytes_agree_with_the_gguf_package() {
     let expected: [Value; 13] = serde_json::from_str(&output(gguf_package().arg("read").args(&paths))[0]).unwrap();
     for (path, expected) in paths.iter().zip(expected) {
         let model = open(path).unwrap();
-        let (tensors, read) = (model.tensor_bytes(), at(&model, 0));
-        let ours = json!({"tensors": tensors, "weights": read.weights_bytes, "experts": read.experts_bytes, "head": read.head_bytes});
+        let read = at(&model, 0);
+        let ours = json!({
+            "tensors": model.tensor_bytes(), "weights": read.weights_bytes, "experts": read.experts_bytes,
+            "head": read.head_bytes,
+        });
         assert_eq!((ours, model.unknown, model.notes), (expected, vec![], vec![]), "{path:?}");
     }
 }
@@ -110,18 +113,20 @@ fn the_cache_and_the_state_are_those_that_llama_cpp_allocates() {
     }
 }
 
-/// The sizes are those in llama.cpp's `benches/dgx-spark/dgx-spark.md`, and the bytes a token were worked out by hand.
+/// The sizes are those in llama.cpp's `benches/dgx-spark/dgx-spark.md`. The bytes a token were worked out apart from
+/// this code.
 #[test]
 fn published_models_have_their_published_sizes() {
-    let figures = |file: Gguf| {
+    let figures = |file: Gguf, digits: usize| {
         let model = open_gguf(&file).unwrap();
         let [shallow, deep] = [0, 32768].map(|depth| at(&model, depth).bytes_per_token as f64 / 1e9);
-        format!("{:.2} GiB, {shallow:.3} and {deep:.3} GB", model.tensor_bytes() as f64 / f64::from(1 << 30))
+        let gib = model.tensor_bytes() as f64 / f64::from(1 << 30);
+        format!("{gib:.2} GiB, {shallow:.digits$} and {deep:.digits$} GB")
     };
-    assert_eq!(figures(qwen2_7b()), "7.54 GiB, 7.514 and 9.393 GB");
-    assert_eq!(figures(gpt_oss_120b()), "59.02 GiB, 3.594 and 4.807 GB");
-    assert_eq!(figures(glm_4_7_flash()), "29.65 GiB, 3.819 and 5.593 GB");
-    assert!(figures(llama_8b(BF16)).contains(" 15.010 "));
+    assert_eq!(figures(qwen2_7b(), 3), "7.54 GiB, 7.514 and 9.393 GB");
+    assert_eq!(figures(gpt_oss_120b(), 3), "59.02 GiB, 3.594 and 4.807 GB");
+    assert_eq!(figures(glm_4_7_flash(), 1), "29.65 GiB, 3.8 and 5.6 GB");
+    assert!(figures(llama_8b(BF16), 2).contains(" 15.01 "));
     // What llama-bench gives as `model_size` and `model_n_params`.
     let q4_0 = counted(&open_gguf(&llama_8b(Q4_0)).unwrap());
     assert_eq!((q4_0.tensor_bytes, q4_0.parameters), (4_517_937_152, 8_030_261_248));

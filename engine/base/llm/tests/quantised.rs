@@ -109,6 +109,8 @@ fn gpt_oss_has_only_its_experts_in_mxfp4() {
     let kept = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens", "lm_head"];
     let declared = with(&case.config, json!({"quant_method": "mxfp4", "modules_to_not_convert": kept}));
     let model = open_safetensors(&declared, &tensors).unwrap();
+    // The `total_size` in the published index.
+    assert_eq!(model.tensor_bytes(), 65_248_815_744);
     let up = matrices(&model).into_iter().find(|matrix| matrix.rows == 5760).unwrap();
     assert_eq!((up.columns, &*up.encoding, up.bytes), (2880, "MXFP4", 5760 * 90 * 17));
     for alone in [open_config(&declared, None), open_config(&case.config, Some("mxfp4"))] {

@@ -18,7 +18,9 @@ pub struct Case {
     cache_bytes: u64,
     cache_read_bytes: u64,
     state_elements: u64,
-    first_token_flops: f64,
+    flops_depth: u64,
+    /// Of one token, without the head.
+    flops: f64,
     pub config: Value,
     /// A name with `#` for its numbers, the type, the shape, and each `#`'s numbers.
     tensors: Vec<(String, String, Vec<u64>, Vec<Numbers>)>,
@@ -69,14 +71,15 @@ impl Case {
             "{name}"
         );
         assert_eq!(model.resident(self.depth, 1, CacheType::default()).cache_bytes, self.cache_bytes, "{name}");
-        let flops = model.flops_per_prompt_token(0, 1);
-        match name.as_str() {
-            // transformers multiplies by all its experts, so its FLOPs are no oracle.
-            "llama4_text" => assert!(flops < self.first_token_flops),
-            // A recurrence's own arithmetic is not counted, and transformers pads one token to a whole chunk for it.
-            _ if self.state_elements > 0 => assert!(flops <= self.first_token_flops, "{name}"),
-            _ => assert!((flops / self.first_token_flops - 1.0).abs() < 1e-3, "{name}: {flops}"),
-        }
+        let share = model.flops_per_prompt_token(self.flops_depth, 1) / self.flops;
+        let expected = match name.as_str() {
+            // transformers multiplies by all 16 of its experts, where one is used.
+            "llama4_text" => 0.24..0.26,
+            // We leave out a recurrence's own arithmetic, and Kimi's MLA expands the first token's latent again.
+            _ if self.state_elements > 0 => 0.97..1.001,
+            _ => 0.999..1.001,
+        };
+        assert!(expected.contains(&share), "{name}: {share}");
     }
 
     fn weights_read_are_off_by(&self, model: &Model) -> u64 {
@@ -87,7 +90,7 @@ impl Case {
 
 #[test]
 fn safetensors_agree_to_the_byte() {
-    assert_eq!(cases().count(), 30);
+    assert_eq!(cases().count(), 57);
     for case in cases() {
         let (name, model) = (&case.model_type, open_safetensors(&case.config, &case.tensors()).unwrap());
         let summary = counted(&model);
@@ -115,7 +118,8 @@ fn a_config_alone_agrees_or_is_refused() {
         case.check_cache_and_flops(&model);
     }
     let expected = "gpt2 gemma3n_text gemma4_text cohere2 kimi_linear mamba mamba2 jamba nemotron_h falcon_h1 \
-                    granitemoehybrid lfm2";
+                    granitemoehybrid lfm2 cohere granitemoe olmoe phimoe ernie4_5_moe minimax_m2 seed_oss phi \
+                    gpt_neox falcon starcoder2 exaone4 apertus";
     assert_eq!(refused.join(" "), expected);
 }
 
