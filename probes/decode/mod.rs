@@ -120,7 +120,7 @@ fn measure(harness: &Harness, token: &Token, depth: u64, case: &Case, seconds: f
     let is_persistent = persistent::KERNEL.is_written_in(device.language());
     let outputs = if is_persistent { persistent::most_outputs(info) } else { u32::MAX.into() };
     let chain = Chain::new(token, depth, Limits { buffer_bytes: device.max_buffer_bytes(), outputs });
-    let (bytes, loaded) = (chain.bytes(), Rc::new(Loaded::new(harness, chain)?));
+    let (bytes, loaded) = (chain.bytes(), Rc::new(Loaded::new(device, harness.nonces(), chain)?));
     let mut candidates = match is_persistent {
         true => persistent::candidates(device, &loaded)?,
         false => stepwise::candidates(info, &loaded),

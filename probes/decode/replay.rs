@@ -8,7 +8,7 @@ use super::chain::{Chain, FIRST_INPUTS, Product, activation};
 use super::format::GROUP_ROWS;
 use super::weights::{generate, row_key};
 use crate::measure::backend::{Batch, Device, Memory, Op, Slice};
-use crate::measure::harness::{Checked, Harness, Result, Trial, compare};
+use crate::measure::harness::{Checked, Nonces, Result, Trial, compare};
 use crate::probes::memory::cpu::widest;
 use crate::probes::memory::pattern::mix;
 
@@ -33,8 +33,8 @@ pub struct Replay {
     pub launches: Box<dyn Fn(u32) -> Vec<Op>>,
 }
 
-fn upload(harness: &Harness, product: &Product, to: &Slice, staged: &mut Vec<u8>) -> Result<Vec<u32>> {
-    let (group_bytes, seed) = (product.group_bytes() as u64, u64::from(harness.nonce()) << 32);
+fn upload(device: &dyn Device, product: &Product, seed: u32, to: &Slice, staged: &mut Vec<u8>) -> Result<Vec<u32>> {
+    let (group_bytes, seed) = (product.group_bytes() as u64, u64::from(seed) << 32);
     let (piece_bytes, mut sums) = (UPLOAD_BYTES / group_bytes * group_bytes, vec![0u32; product.columns]);
     for offset in (0..to.bytes()).step_by(piece_bytes as usize) {
         let bytes = piece_bytes.min(to.bytes() - offset);
@@ -42,25 +42,25 @@ fn upload(harness: &Harness, product: &Product, to: &Slice, staged: &mut Vec<u8>
         let piece = &mut staged[..bytes as usize];
         let added = generate(product, (offset / group_bytes) as usize * GROUP_ROWS, seed, piece);
         sums.iter_mut().zip(added).for_each(|(sum, added)| *sum = sum.wrapping_add(added));
-        harness.device().write(&to.part(offset, bytes), piece)?;
+        device.write(&to.part(offset, bytes), piece)?;
     }
     Ok(sums)
 }
 
 impl Loaded {
-    pub fn new(harness: &Harness, chain: Chain) -> Result<Self> {
-        let alloc = |bytes: u64| Ok(harness.device().alloc(Memory::Device, bytes)?.whole());
+    pub fn new(device: &dyn Device, nonces: &Nonces, chain: Chain) -> Result<Self> {
+        let alloc = |bytes: u64| Ok(device.alloc(Memory::Device, bytes)?.whole());
         let weights = chain.buffer_bytes.iter().copied().map(alloc).collect::<Result<Vec<_>>>()?;
-        let (rows, seed, mut staged) = (chain.outputs as u64, harness.nonce(), Vec::new());
+        let (rows, seed, mut staged) = (chain.outputs as u64, nonces.next(), Vec::new());
         let (outputs, activations) = (alloc(4 * rows)?, alloc(rows + FIRST_INPUTS as u64)?);
         let first_input: Vec<_> = (0..FIRST_INPUTS as u32).map(|place| activation(mix(place), seed)).collect();
-        harness.device().write(&activations.part(rows, FIRST_INPUTS as u64), &first_input)?;
+        device.write(&activations.part(rows, FIRST_INPUTS as u64), &first_input)?;
         let mut keyed_sums = Vec::new();
         for product in &chain.products {
             let bytes = product.expert_bytes();
             let experts = (0..product.experts.all.into())
                 .map(|expert: u64| weights[product.buffer].part(product.offset + expert * bytes, bytes));
-            keyed_sums.push(experts.map(|to| upload(harness, product, &to, &mut staged)).collect::<Result<_>>()?);
+            keyed_sums.push(experts.map(|to| upload(device, product, nonces.next(), &to, &mut staged)).collect::<Result<_>>()?);
         }
         Ok(Self { chain, weights, outputs, activations, first_input, keyed_sums })
     }

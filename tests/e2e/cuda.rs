@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::sandbox::{Ran, Sandbox};
 
 /// Each probe with small sizes. A budget of 1 ns gives a series the fewest launches that it may have.
-const PROBES: [(&str, &str); 11] = [
+const PROBES: [(&str, &str); 12] = [
     ("memory", "--size 272KiB --seconds 1ns"),
     ("pointer_chase", "--sizes 48KiB --tlb-size 1MiB --seconds 1ns"),
     ("file_page", "--size 320KiB --seconds 1ns"),
@@ -19,6 +19,7 @@ const PROBES: [(&str, &str); 11] = [
     ("sync", "--kernels 50us --nodes 10 --seconds 1ns"),
     ("clock", "--size 1MiB --seconds 1ns"),
     ("mma", "--seconds 1ns --burst 1ns"),
+    ("decode", "--shapes tiny --depths 48 --size 64KiB --seconds 1ns"),
     ("link", "--slab 5004B --size 16KiB --seconds 1ns"),
     ("concurrency", "--size 272KiB --work memory,matrix,copy --seconds 1ns"),
     ("soak", "--size 192KiB --duration 20ms"),
@@ -70,7 +71,7 @@ fn outline(log: &str) -> String {
             "cuLaunchKernel" => {
                 let [blocks, threads] =
                     ["grid=", "block="].map(|key| value(key).unwrap().strip_suffix(",1,1").unwrap());
-                assert_eq!(value("shared="), Some("0"));
+                assert_eq!(value("shared=") == Some("0"), words[1] != "decode_chain");
                 let geometry = [threads, blocks].map(|count| count.parse::<u32>().unwrap());
                 launches.entry((words[1], words[2])).or_default().insert(geometry);
                 continue;

@@ -6,6 +6,7 @@ mod command;
 mod compare;
 mod concurrency;
 mod cuda;
+mod decode;
 mod diffs;
 mod drivers;
 mod endpoint;
