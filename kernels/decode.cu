@@ -13,13 +13,11 @@
 
 // The sizes of the parts of shared memory, as in probes/decode/persistent.rs.
 constexpr unsigned MAX_PRODUCTS = 256, MAX_GROUPS = 256;
-#ifndef MAX_THREADS
-#define MAX_THREADS 640
-#endif
+constexpr unsigned MAX_THREADS = 32 * (16 + FETCHERS);
 // A thread that has asked this often for its input, which takes seconds, stops waiting. The oracle then rejects the token.
 constexpr unsigned MAX_POLLS = 1 << 22;
 
-// As probes/decode/table.rs writes it. Offsets and lengths are in 16-byte vectors, and `output` is in groups of four rows.
+// As probes/decode/persistent.rs writes it. Offsets and lengths are in 16-byte vectors, and `output` is in groups of four rows.
 struct __align__(16) Product {
     unsigned format, lane_bytes, lanes, groups;
     unsigned weights, expert_vectors, expert_choices, output;

@@ -3,9 +3,7 @@
 #pragma once
 
 // The warps that fetch. Each takes every FETCHERS-th tile.
-#ifndef FETCHERS
-#define FETCHERS 4
-#endif
+constexpr unsigned FETCHERS = 4;
 constexpr unsigned MAX_SLOTS = 96;
 
 struct Barriers {

@@ -1,25 +1,28 @@
 // One lane's part of a matrix-vector product, in each format. probes/decode/chain.rs defines the product, and
-// probes/decode/format.rs the tiles. The part that follows this one sets `shape`, and defines `activation_vector`.
+// probes/decode/format.rs the tiles.
 
-// Offsets and lengths are in 16-byte vectors.
-struct Shape {
+// Offsets and lengths are in 16-byte vectors, and `output` is in groups of four rows.
+struct Args {
+    groups: u32,
+    // For the CPU's kernel. A pipeline has its own.
     format: u32,
-    lane_bytes: u32,
     lanes: u32,
+    weights: u32,
     input: u32,
     input_vectors: u32,
+    output: u32,
+    nonce: u32,
 }
 
-override threads: u32;
-// A bit for each format that the pipeline must know. The code of the others is left out, and so takes no registers.
-override formats: u32;
-var<private> shape: Shape;
+override format: u32;
+override lane_bytes: u32;
+var<immediate> args: Args;
 
 @group(0) @binding(0) var<storage, read> weights: array<vec4<u32>>;
 @group(0) @binding(1) var<storage, read> fields: array<vec2<u32>>;
 @group(0) @binding(2) var<storage, read_write> outputs: array<vec4<i32>>;
 @group(0) @binding(3) var<storage, read_write> activations: array<vec4<u32>>;
-@group(0) @binding(4) var<storage, read_write> activation_words: array<atomic<u32>>;
+@group(0) @binding(4) var<storage, read_write> activation_words: array<u32>;
 
 const ONES = vec4(0x01010101u);
 const NIBBLES = vec4(0x0f0f0f0fu);
@@ -35,20 +38,10 @@ struct Lane {
     rows: array<vec4<u32>, 4>,
 }
 
-fn is(format: u32) -> bool {
-    return formats == (1u << format) || (((formats >> format) & 1u) == 1u && shape.format == format);
-}
-
-fn group_vectors() -> u32 {
-    return (shape.lanes * shape.lane_bytes + 15u) / 16u;
-}
-
+// The input repeats if it is shorter than a row. Floats divide faster than integers, and are exact at these sizes.
 fn input(at: u32) -> vec4<u32> {
-    var wrapped = at;
-    if at >= shape.input_vectors {
-        wrapped = at % shape.input_vectors;
-    }
-    return activation_vector(shape.input + wrapped);
+    let repeats = u32((f32(at) + 0.5) / f32(args.input_vectors));
+    return activations[args.input + at - repeats * args.input_vectors];
 }
 
 fn dot16(w: vec4<u32>, x: vec4<u32>) -> i32 {
@@ -64,7 +57,7 @@ fn whole_halves(words: vec2<u32>) -> vec4<i32> {
 }
 
 fn widen(words: vec2<u32>) -> vec4<f32> {
-    if is(0u) {
+    if format == 0u {
         return vec4(unpack2x16float(words.x), unpack2x16float(words.y));
     }
     return bitcast<vec4<f32>>(vec4(words.x << 16u, words.x & 0xffff0000u, words.y << 16u, words.y & 0xffff0000u));
@@ -166,28 +159,17 @@ fn mxfp4(it: Lane) -> vec4<i32> {
 // The four sums of one lane of the group that begins at `start`.
 fn sums_of(start: u32, place: u32) -> vec4<i32> {
     let lane = place % 32u;
-    let lanes = min(32u, shape.lanes - (place - lane));
-    let tile = start + place / 32u * 2u * shape.lane_bytes;
+    let lanes = min(32u, args.lanes - (place - lane));
+    let tile = start + place / 32u * 2u * lane_bytes;
     let at = tile + lane;
     let rows = array(weights[at], weights[at + lanes], weights[at + 2u * lanes], weights[at + 3u * lanes]);
     let it = Lane(tile + 4u * lanes, lanes, lane, place, rows);
-    if is(0u) || is(1u) {
-        return floats(it);
-    } else if is(2u) {
-        return q8_0(it);
-    } else if is(3u) {
-        return q4_0(it);
-    } else if is(4u) {
-        return q4_k(it);
-    } else if is(5u) {
-        return q6_k(it);
-    } else if is(6u) {
-        return mxfp4(it);
+    switch format {
+        case 0u, 1u: { return floats(it); }
+        case 2u: { return q8_0(it); }
+        case 3u: { return q4_0(it); }
+        case 4u: { return q4_k(it); }
+        case 5u: { return q6_k(it); }
+        default: { return mxfp4(it); }
     }
-    return vec4(0);
-}
-
-fn send(group: u32, sums: vec4<i32>, nonce: u32) {
-    atomicStore(&activation_words[group], pack4xU8(((vec4<u32>(sums) + nonce) * 0x9e3779b9u) >> vec4(24u)) | ONES.x);
-    outputs[group] = sums;
 }

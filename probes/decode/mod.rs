@@ -3,13 +3,12 @@
 mod cases;
 mod chain;
 mod cpu;
+mod cpu_dot;
 mod format;
 mod persistent;
 mod replay;
 mod shapes;
 mod stepwise;
-mod table;
-mod tasks;
 #[cfg(test)]
 mod tests;
 mod weights;
@@ -115,19 +114,17 @@ fn plain_read(harness: &Harness, seconds: f64) -> Option<Measured> {
 }
 
 /// Gives the tokens a second, and the bytes of one.
-fn measure(harness: &Harness, token: &Token, depth: u64, case: &Case, seconds: f64) -> Result<(Measured, u64)> {
+fn measure(harness: &Harness, token: &Token, depth: u64, case: &Case, busy_bytes: u64) -> Result<(Measured, u64)> {
+    let seconds = harness.params().number("seconds").unwrap_or_default();
     let (device, info) = (harness.device(), harness.info());
     let is_persistent = persistent::KERNEL.is_written_in(device.language());
     let outputs = if is_persistent { persistent::most_outputs(info) } else { u32::MAX.into() };
     let chain = Chain::new(token, depth, Limits { buffer_bytes: device.max_buffer_bytes(), outputs });
     let (bytes, loaded) = (chain.bytes(), Rc::new(Loaded::new(device, harness.nonces(), chain)?));
-    let mut candidates = match is_persistent {
+    let candidates = match is_persistent {
         true => persistent::candidates(device, &loaded)?,
-        false => stepwise::candidates(info, &loaded),
+        false => stepwise::candidates(info, &loaded, busy_bytes),
     };
-    if !is_persistent && device.lets_blocks_wait() {
-        candidates.extend(tasks::candidates(device, &loaded)?);
-    }
     if let [(_, first), _, ..] = &candidates[..] {
         // The clock may have fallen while the host made the weights, and the search must not see it rise.
         harness.warm_up(first, WarmUp::UntilSteady(seconds / 5.0))?;
@@ -140,6 +137,7 @@ fn run(harness: &Harness) -> Result<()> {
     let (params, seconds) = (harness.params(), harness.params().number("seconds").unwrap_or_default());
     let subjects = cases::subjects(params).map_err(Stop::Failed)?;
     let read = plain_read(harness, seconds);
+    let busy_bytes = read.as_ref().map_or(0, |read| (read.median * stepwise::LEAST_BUSY_NS) as u64);
     for subject in &subjects {
         if !subject.differences.is_empty() {
             let message = format!("decode is not quite {}: {}.", subject.shape, subject.differences.join("; "));
@@ -149,7 +147,7 @@ fn run(harness: &Harness) -> Result<()> {
             let (shape, format) = (subject.shape.as_str().into(), subject.format.as_str().into());
             let case = tags([("shape", shape), ("format", format), ("depth", depth.into())]);
             harness.case(&["tokens"], &case, || {
-                let (tokens, bytes) = measure(harness, &subject.token, depth, &case, seconds)?;
+                let (tokens, bytes) = measure(harness, &subject.token, depth, &case, busy_bytes)?;
                 let bandwidth = tokens.median * bytes as f64 / 1e9;
                 harness.derive("bandwidth", &case, bandwidth, &[&tokens])?;
                 read.iter()

@@ -25,11 +25,12 @@ pub struct Loaded {
     keyed_sums: Vec<Vec<Vec<u32>>>,
 }
 
-/// One way to launch a loaded chain. `launches` gives the work of the token of a nonce.
+/// One way to launch a loaded chain.
 pub struct Replay {
     pub loaded: Rc<Loaded>,
-    /// Those by which the launches wait for each other, which start from zero.
-    pub counters: Option<Slice>,
+    /// Untimed work that comes before each token.
+    pub before: Vec<Op>,
+    /// Gives the work of the token of a nonce.
     pub launches: Box<dyn Fn(u32) -> Vec<Op>>,
 }
 
@@ -60,7 +61,9 @@ impl Loaded {
             let bytes = product.expert_bytes();
             let experts = (0..product.experts.all.into())
                 .map(|expert: u64| weights[product.buffer].part(product.offset + expert * bytes, bytes));
-            keyed_sums.push(experts.map(|to| upload(device, product, nonces.next(), &to, &mut staged)).collect::<Result<_>>()?);
+            keyed_sums.push(
+                experts.map(|to| upload(device, product, nonces.next(), &to, &mut staged)).collect::<Result<_>>()?,
+            );
         }
         Ok(Self { chain, weights, outputs, activations, first_input, keyed_sums })
     }
@@ -95,11 +98,9 @@ impl Loaded {
 impl Trial for Replay {
     fn batch(&self, nonce: u32) -> Result<Batch> {
         let Loaded { chain, outputs, activations, .. } = &*self.loaded;
-        let mut before = vec![
-            Op::Fill { to: outputs.clone(), word: nonce },
-            Op::Fill { to: activations.part(0, chain.outputs as u64), word: 0 },
-        ];
-        before.extend(self.counters.clone().map(|to| Op::Fill { to, word: 0 }));
+        let mut before = self.before.clone();
+        before.push(Op::Fill { to: outputs.clone(), word: nonce });
+        before.push(Op::Fill { to: activations.part(0, chain.outputs as u64), word: 0 });
         Ok(Batch { before, timed: (self.launches)(nonce), after: Vec::new() })
     }
 

@@ -1,3 +1,5 @@
+//! The chain against real models, and the oracle against the kernels.
+
 use proptest::prelude::*;
 use strum::VariantArray;
 
@@ -5,7 +7,7 @@ use super::chain::{Chain, Limits, Product};
 use super::format::Format;
 use super::replay::{Loaded, Replay};
 use super::shapes::{SHAPES, Shape};
-use super::{stepwise, tasks};
+use super::stepwise;
 use crate::base::llm::{Experts, Matrix, Read, Token};
 use crate::base::model::Backend;
 use crate::measure::backend::{self, Device, Op};
@@ -33,7 +35,7 @@ fn mixed(device: &dyn Device) -> std::rc::Rc<Loaded> {
 }
 
 fn stepwise(device: &dyn Device) -> Replay {
-    stepwise::candidates(device.info(), &mixed(device)).remove(0).1
+    stepwise::candidates(device.info(), &mixed(device), 0).remove(0).1
 }
 
 /// The figures are those of the models' GGUF files, less their vectors.
@@ -70,15 +72,6 @@ fn every_launch_gives_the_oracles_answer_for_mixed_formats() {
         let replay = stepwise(&*device);
         (1..4).for_each(|nonce| assert!(replay.attempt(&*device, nonce).unwrap().checked.proof().is_some()));
     }
-}
-
-/// With one workgroup, since lavapipe does not let one wait for another.
-#[test]
-fn the_shader_of_tasks_gives_the_oracles_answer() {
-    let device = open(Backend::Wgpu);
-    let (loaded, geometry) = (mixed(&*device), tasks::Geometry { workgroups: 1, threads: 64, task_bytes: 3000 });
-    let replay = tasks::replay(&*device, &loaded, &tasks::kernel(&loaded), geometry).unwrap();
-    assert!(replay.attempt(&*device, 1).unwrap().checked.proof().is_some());
 }
 
 #[test]

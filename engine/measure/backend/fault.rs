@@ -114,10 +114,6 @@ impl Device for Faulty {
         self.inner.places_blocks_evenly()
     }
 
-    fn lets_blocks_wait(&self) -> bool {
-        self.inner.lets_blocks_wait()
-    }
-
     fn max_buffer_bytes(&self) -> u64 {
         self.inner.max_buffer_bytes()
     }

@@ -59,11 +59,6 @@ pub trait Device {
     /// unit a like share of the work.
     fn places_blocks_evenly(&self) -> bool;
 
-    /// Whether a block that has started is known to go on running while others spin, waiting for it.
-    fn lets_blocks_wait(&self) -> bool {
-        false
-    }
-
     /// The most that one buffer holds: a power of two. Larger arrays are split.
     fn max_buffer_bytes(&self) -> u64;
 

@@ -165,10 +165,6 @@ impl Device for Cuda {
         true
     }
 
-    fn lets_blocks_wait(&self) -> bool {
-        true
-    }
-
     fn max_buffer_bytes(&self) -> u64 {
         // Kernels count 16-byte vectors in 32 bits.
         1 << 35

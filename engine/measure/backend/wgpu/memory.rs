@@ -13,7 +13,7 @@ use crate::measure::backend::{Buffer, Error, FileMapping, Memory, Result, Slice}
 
 const USAGE: wgpu::BufferUsages =
     wgpu::BufferUsages::STORAGE.union(wgpu::BufferUsages::COPY_SRC).union(wgpu::BufferUsages::COPY_DST);
-pub(super) const NVIDIA: u32 = 0x10de;
+const NVIDIA: u32 = 0x10de;
 const HOST_POINTER: vk::ExternalMemoryHandleTypeFlags = vk::ExternalMemoryHandleTypeFlags::HOST_ALLOCATION_EXT;
 
 struct Allocation {

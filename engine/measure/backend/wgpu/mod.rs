@@ -192,11 +192,6 @@ impl Device for Wgpu {
         false
     }
 
-    /// Vulkan does not promise it. lavapipe, for one, cuts a loop off after 65,535 turns.
-    fn lets_blocks_wait(&self) -> bool {
-        self.device.adapter_info().vendor == memory::NVIDIA
-    }
-
     fn max_buffer_bytes(&self) -> u64 {
         let limits = self.device.limits();
         1 << limits.max_buffer_size.min(limits.max_storage_buffer_binding_size).ilog2()

@@ -1,24 +1,7 @@
 // One matrix-vector product of a token, with a workgroup for each group of four rows. Follows decode_formats.wgsl.
 
-struct Args {
-    groups: u32,
-    format: u32,
-    lane_bytes: u32,
-    lanes: u32,
-    weights: u32,
-    input: u32,
-    input_vectors: u32,
-    // In groups.
-    output: u32,
-    nonce: u32,
-}
-
-var<immediate> args: Args;
+override threads: u32;
 var<workgroup> totals: array<atomic<i32>, 4>;
-
-fn activation_vector(at: u32) -> vec4<u32> {
-    return activations[at];
-}
 
 @compute @workgroup_size(threads)
 fn multiply(
@@ -31,10 +14,10 @@ fn multiply(
     if group >= args.groups {
         return;
     }
-    shape = Shape(args.format, args.lane_bytes, args.lanes, args.input, args.input_vectors);
+    let start = args.weights + group * ((args.lanes * lane_bytes + 15u) / 16u);
     var sums = vec4(0);
     for (var place = thread; place < args.lanes; place += threads) {
-        sums += sums_of(args.weights + group * group_vectors(), place);
+        sums += sums_of(start, place);
     }
     sums = subgroupAdd(sums);
     if in_subgroup < 4u {
@@ -43,6 +26,8 @@ fn multiply(
     workgroupBarrier();
     if thread == 0u {
         let y = vec4(atomicLoad(&totals[0]), atomicLoad(&totals[1]), atomicLoad(&totals[2]), atomicLoad(&totals[3]));
-        send(args.output + group, y, args.nonce);
+        outputs[args.output + group] = y;
+        let bytes = ((vec4<u32>(y) + args.nonce) * 0x9e3779b9u) >> vec4(24u);
+        activation_words[args.output + group] = pack4xU8(bytes) | ONES.x;
     }
 }
