@@ -104,24 +104,32 @@ fn flatten(prefix: &str, object: &Json, row: &mut Row) {
     }
 }
 
+/// The cells of the record that `text` starts with, and its length. A quoted cell may hold line breaks.
+fn first_record(text: &str, delimiter: u8) -> (Vec<String>, usize) {
+    let mut format = csv::ReaderBuilder::new();
+    let mut reader = format.has_headers(false).delimiter(delimiter).trim(csv::Trim::All).from_reader(text.as_bytes());
+    let cells = reader.deserialize().next().and_then(Result::ok).unwrap_or_default();
+    (cells, reader.position().byte() as usize)
+}
+
 /// A spreadsheet may have saved it with semicolons. Lines of another length, such as log lines, are passed over.
 fn from_csv(field: &str, output: &str) -> Vec<Row> {
-    let cells = |line: &str, delimiter: u8| {
-        let mut format = csv::ReaderBuilder::new();
-        let mut reader =
-            format.has_headers(false).delimiter(delimiter).trim(csv::Trim::All).from_reader(line.as_bytes());
-        reader.deserialize::<Vec<String>>().flatten().next().unwrap_or_default()
-    };
-    let (mut heading, mut rows) = (None, Vec::new());
-    for line in output.lines() {
-        let as_heading =
-            |delimiter| Some((cells(line, delimiter), delimiter)).filter(|it| it.0.iter().any(|it| it == field));
+    let (mut heading, mut rows, mut rest) = (None::<(Vec<String>, u8)>, Vec::new(), output);
+    while let Some(line) = rest.split_inclusive('\n').next() {
+        let as_heading = |delimiter| {
+            Some((first_record(line, delimiter).0, delimiter)).filter(|it| it.0.iter().any(|it| it == field))
+        };
+        let mut length = line.len();
         if line.contains(field) {
             heading = b",;".iter().copied().find_map(as_heading).or(heading);
-        } else if let Some((names, delimiter)) = &heading {
-            let cells = cells(line, *delimiter);
-            rows.extend((cells.len() == names.len()).then(|| names.iter().cloned().zip(cells).collect()));
+        } else if let Some((names, delimiter)) = heading.as_ref().filter(|_| !line.trim().is_empty()) {
+            let (cells, record_length) = first_record(rest, *delimiter);
+            if cells.len() == names.len() {
+                rows.push(names.iter().cloned().zip(cells).collect());
+                length = record_length;
+            }
         }
+        rest = &rest[length..];
     }
     rows
 }

@@ -68,6 +68,14 @@ fn vllm_bench_fails_if_any_request_did() {
 }
 
 #[test]
+fn a_csv_cell_may_hold_a_line_break_and_a_log_line_a_quote() {
+    let rows = ["\"two\r\nlines\",0,128,0,30.5", "loading,\"model", "", "\"one\",0,128,4096,20.5"];
+    let output = format!("cpu_info,n_prompt,n_gen,n_depth,avg_ts\r\n{}\r\n", rows.join("\r\n"));
+    let rates = definition(Tool::LlamaBench).results(&output).unwrap();
+    assert_eq!(rates.iter().map(|rate| rate.value).collect::<Vec<_>>(), [30.5, 20.5]);
+}
+
+#[test]
 fn a_version_is_found_where_a_program_prints_one() {
     for (program, output, expected) in [
         ("llama-bench", "build: 3c585b3 (9222)", Some("llama.cpp build 9222 (3c585b3)")),
