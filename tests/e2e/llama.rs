@@ -6,6 +6,8 @@ use regex::Regex;
 use serde_json::json;
 
 use crate::lan::{PATH, on_own_network};
+use crate::model_files::gguf::{F32, array, string};
+use crate::model_files::published;
 use crate::sandbox::{Ran, Sandbox, tools};
 
 const WORDS: u64 = 1000;
@@ -14,71 +16,35 @@ const SPECIAL: u64 = 259;
 const WIDTH: u64 = 512;
 const LAYERS: u64 = 4;
 
-fn text(text: &str) -> Vec<u8> {
-    [&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat()
-}
-
 /// A llama model in GGUF. It only ever picks whole words, so its output is valid UTF-8.
 fn model() -> Vec<u8> {
-    let (u32_type, i32_type, f32_type, text_type, list_type) = (4u32, 5u32, 6u32, 8u32, 9u32);
-    let key = |name: &str, kind: u32, value: &[u8]| [&text(name), &kind.to_le_bytes()[..], value].concat();
-    let count = |name: &str, value: u64| key(name, u32_type, &(value as u32).to_le_bytes());
-    let list = |name: &str, kind: u32, item: &dyn Fn(u64) -> Vec<u8>| {
-        let items: Vec<u8> = (0..SPECIAL + WORDS).flat_map(item).collect();
-        key(name, list_type, &[&kind.to_le_bytes()[..], &(SPECIAL + WORDS).to_le_bytes(), &items].concat())
+    let (i32_type, f32_type, text_type, list_type) = (5, 6, 8, 9);
+    let list = |kind, item: &dyn Fn(u64) -> Vec<u8>| {
+        array(kind, SPECIAL + WORDS, &(0..SPECIAL + WORDS).flat_map(item).collect::<Vec<_>>())
     };
     let token = |id: u64| match id {
         0..3 => (["<unk>", "<s>", "</s>"][id as usize].to_owned(), if id == 0 { 2i32 } else { 3 }),
         3..SPECIAL => (format!("<0x{:02X}>", id - 3), 6),
         _ => (format!("▁w{id}"), 1),
     };
-    let keys = [
-        key("general.architecture", text_type, &text("llama")),
-        count("llama.context_length", 8192),
-        count("llama.embedding_length", WIDTH),
-        count("llama.block_count", LAYERS),
-        count("llama.feed_forward_length", WIDTH),
-        count("llama.attention.head_count", 8),
-        key("llama.attention.layer_norm_rms_epsilon", f32_type, &1e-5f32.to_le_bytes()),
-        key("tokenizer.ggml.model", text_type, &text("llama")),
-        list("tokenizer.ggml.tokens", text_type, &|id| text(&token(id).0)),
-        list("tokenizer.ggml.scores", f32_type, &|_| vec![0; 4]),
-        list("tokenizer.ggml.token_type", i32_type, &|id| token(id).1.to_le_bytes().to_vec()),
-    ];
+    let mut model = published::llama(F32, [LAYERS, WIDTH, SPECIAL + WORDS, 8192], [8, 8], WIDTH);
+    model.raw("tokenizer.ggml.model", text_type, string("llama"));
+    model.raw("tokenizer.ggml.tokens", list_type, list(text_type, &|id| string(&token(id).0)));
+    model.raw("tokenizer.ggml.scores", list_type, list(f32_type, &|_| vec![0; 4]));
+    model.raw("tokenizer.ggml.token_type", list_type, list(i32_type, &|id| token(id).1.to_le_bytes().to_vec()));
 
-    // Each tensor's name, its rows, and how many of the first of those are zero. Every row is of `WIDTH` floats.
-    let mut tensors = vec![
-        ("token_embd".to_owned(), SPECIAL + WORDS, 0),
-        ("output".into(), SPECIAL + WORDS, SPECIAL),
-        ("output_norm".into(), 1, 0),
-    ];
-    for (layer, part) in (0..LAYERS).flat_map(|layer| {
-        ["attn_norm", "attn_q", "attn_k", "attn_v", "attn_output", "ffn_norm", "ffn_gate", "ffn_up", "ffn_down"]
-            .map(|part| (layer, part))
-    }) {
-        tensors.push((format!("blk.{layer}.{part}"), if part.ends_with("norm") { 1 } else { WIDTH }, 0));
-    }
     let mut rng = fastrand::Rng::with_seed(1);
     let noise: Vec<u8> = (0..1 << 16).flat_map(|_| (rng.f32() * 0.4 - 0.2).to_le_bytes()).collect();
-    let counts = [tensors.len() as u64, keys.len() as u64].map(u64::to_le_bytes).concat();
-    let (mut file, mut data) = ([b"GGUF", &3u32.to_le_bytes()[..], &counts, &keys.concat()].concat(), Vec::new());
-    for (name, rows, zero_rows) in tensors {
-        let shape = [WIDTH, rows].map(u64::to_le_bytes).concat();
-        file.extend(
-            [
-                &text(&format!("{name}.weight")),
-                &2u32.to_le_bytes()[..],
-                &shape,
-                &[0; 4],
-                &(data.len() as u64).to_le_bytes(),
-            ]
-            .concat(),
-        );
-        data.resize(data.len() + (4 * WIDTH * zero_rows) as usize, 0);
-        (zero_rows..rows).for_each(|_| data.extend_from_slice(&noise[4 * rng.usize(..60_000)..][..4 * WIDTH as usize]));
+    let (mut file, row_bytes) = (model.header().0, 4 * WIDTH as usize);
+    for (name, shape, _) in &model.tensors {
+        // Every row is of `WIDTH` floats. The head's rows for the special tokens are zero.
+        let zero_rows = if name == "output.weight" { SPECIAL } else { 0 };
+        file.resize(file.len() + row_bytes * zero_rows as usize, 0);
+        for _ in zero_rows..shape.iter().product::<u64>() / WIDTH {
+            file.extend_from_slice(&noise[4 * rng.usize(..60_000)..][..row_bytes]);
+        }
     }
-    file.resize(file.len().next_multiple_of(32), 0);
-    [file, data].concat()
+    file
 }
 
 /// echolock with llama.cpp in its PATH, and `model.gguf` in its folder. llama.cpp gets one thread: its threads spin while

@@ -4,8 +4,8 @@ mod against;
 mod command;
 mod in_plans;
 
-use std::fs::File;
-
+use crate::model_files::gguf::Q4_0;
+use crate::model_files::published;
 use crate::sandbox::Sandbox;
 
 const BENCH: &str = include_str!("../../fixtures/output/llama-bench-h200.jsonl");
@@ -30,49 +30,9 @@ fn assert_near(found: &serde_json::Value, expected: f64) {
 
 /// Writes [`FILE`], with a hole for its weights. `more` are further matrices.
 fn write_model(sandbox: &Sandbox, more: &[&str]) {
-    let text = |text: &str| [&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat();
-    let counts = [
-        ("context_length", 131_072u32),
-        ("embedding_length", 4096),
-        ("block_count", 32),
-        ("attention.head_count", 32),
-        ("attention.head_count_kv", 8),
-    ];
-    let mut keys = vec![[text("general.architecture"), 8u32.to_le_bytes().into(), text("llama")].concat()];
-    keys.extend(
-        counts.map(|(key, count)| [text(&format!("llama.{key}")), [4, count].map(u32::to_le_bytes).concat()].concat()),
-    );
-    let mut tensors = vec![("token_embd".to_owned(), [4096, 128_256]), ("output".into(), [4096, 128_256])];
-    tensors.extend(more.iter().map(|name| (name.to_string(), [4096, 64])).chain([("output_norm".into(), [4096, 1])]));
-    let layer = [
-        ("attn_norm", [4096, 1]),
-        ("attn_q", [4096, 4096]),
-        ("attn_k", [4096, 1024]),
-        ("attn_v", [4096, 1024]),
-        ("attn_output", [4096, 4096]),
-        ("ffn_norm", [4096, 1]),
-        ("ffn_gate", [4096, 14_336]),
-        ("ffn_up", [4096, 14_336]),
-        ("ffn_down", [14_336, 4096u64]),
-    ];
-    tensors.extend((0..32).flat_map(|index| layer.map(|(name, shape)| (format!("blk.{index}.{name}"), shape))));
-    let sizes = [tensors.len() as u64, keys.len() as u64].map(u64::to_le_bytes).concat();
-    let (mut header, mut offset) = ([b"GGUF", &3u32.to_le_bytes()[..], &sizes, &keys.concat()].concat(), 0u64);
-    for (name, [columns, rows]) in tensors {
-        // Vectors are F32, and matrices Q4_0, which has 18 bytes for 32 values.
-        let (shape, kind, bytes) = if rows == 1 {
-            (vec![columns], 0u32, 4 * columns)
-        } else {
-            (vec![columns, rows], 2, columns * rows / 32 * 18)
-        };
-        header.extend(text(&format!("{name}.weight")));
-        header.extend((shape.len() as u32).to_le_bytes());
-        header
-            .extend(shape.into_iter().flat_map(u64::to_le_bytes).chain(kind.to_le_bytes()).chain(offset.to_le_bytes()));
-        offset += bytes;
-    }
-    let file = File::options().write(true).open(sandbox.write(FILE, &header)).unwrap();
-    file.set_len(header.len().next_multiple_of(32) as u64 + offset).unwrap();
+    let mut model = published::llama_8b(Q4_0);
+    more.iter().for_each(|name| _ = model.tensor(&format!("{name}.weight"), &[64, 4096], Q4_0));
+    model.write(sandbox.path(FILE));
 }
 
 /// Adds the model, and llama-bench's output for it and for another in `bench.jsonl`.
