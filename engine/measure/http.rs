@@ -1,4 +1,5 @@
-//! The one HTTP client. It calls just the URL that it is given: it follows no redirect, and uses no proxy.
+//! The one HTTP client. It calls just the URL that it is given: it follows no redirect, and takes no proxy from the
+//! environment.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,5 +1,7 @@
 //! The name of a model on the hub: `hf:OWNER/REPO`, with `@REVISION`, and `/FILE` or `:QUANT`.
 
+use std::path::Path;
+
 use crate::base::llm::Pick;
 
 pub const PREFIX: &str = "hf:";
@@ -40,9 +42,42 @@ impl Address {
     }
 }
 
+/// What to write for a path that does not exist, and looks like a name on the hub or in Ollama.
+pub fn advice(path: &str) -> Option<String> {
+    let first = path.split('/').next().filter(|first| !first.is_empty() && !Path::new(first).exists())?;
+    if let Some((_, page)) = path.split_once("huggingface.co/").or(path.split_once("hf.co/")) {
+        let page = page.split('?').next()?.replacen("/blob/", "@", 1).replacen("/resolve/", "@", 1);
+        return Some(format!("For the model hub, write {PREFIX}{}", page.replacen("/tree/", "@", 1)));
+    }
+    match (Address::parse(path), path.split_once(':')) {
+        (Some(Address { pick: Pick::Only | Pick::Tag(_), .. }), _)
+            if !path.ends_with(".gguf") && !path.ends_with(".json") =>
+        {
+            Some(format!("For the model hub, write {PREFIX}{path}"))
+        }
+        (None, Some((name, tag))) if first == path => {
+            Some(format!("Ollama keeps it as ~/.ollama/models/manifests/registry.ollama.ai/library/{name}/{tag}"))
+        }
+        _ => None,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_name_from_elsewhere_is_told_its_form_here() {
+        for (path, form) in [
+            ("Qwen/Qwen3-8B", "write hf:Qwen/Qwen3-8B"),
+            ("hf.co/o/r:Q8_0", "write hf:o/r:Q8_0"),
+            ("https://huggingface.co/o/r/resolve/main/m.gguf?download=true", "write hf:o/r@main/m.gguf"),
+            ("qwen3:8b", "library/qwen3/8b"),
+        ] {
+            assert!(advice(path).is_some_and(|advice| advice.ends_with(form)), "{path}");
+        }
+        assert!(["gone", "gone/m.gguf", "/gone/m", "./gone", "a/b/c"].iter().all(|path| advice(path).is_none()));
+    }
 
     #[test]
     fn an_address_gives_its_revision_and_its_file() {

@@ -4,6 +4,7 @@
 //! address that a redirect gave, since those are signed.
 
 mod address;
+mod proxy;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use address::{Address, PREFIX};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use proxy::Environment;
 use serde::Deserialize;
 use ureq::http::{HeaderValue, Response, Uri};
 use ureq::{Agent, Body};
@@ -26,25 +28,31 @@ const SHARDS_AT_ONCE: usize = 8;
 const MAX_LISTING: u64 = 32 << 20;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-/// Opens a model as a user names it: `hf:…` on the hub that `HF_ENDPOINT` and `HF_TOKEN` give, and anything else as a
+/// Opens a model as a user names it: `hf:…` on the hub that the environment gives, and anything else as a
 /// path on this machine, without the network.
 pub fn open(model: &str, quant: Option<&Quant>) -> Result<Model, Error> {
-    let Some(address) = model.strip_prefix(PREFIX) else { return llm::open_as(model, quant) };
+    let Some(address) = model.strip_prefix(PREFIX) else {
+        let misnamed =
+            |advice| Error::Unreadable { file: model.into(), cause: format!("there is no such file. {advice}") };
+        return llm::open_as(model, quant).map_err(|error| address::advice(model).map_or(error, misnamed));
+    };
     let variable =
-        |name| std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
-    let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| USUAL_ENDPOINT.into());
-    open_at(&endpoint, variable("HF_TOKEN").as_deref(), address, quant)
+        |name: &str| std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
+    open_in(&variable, address, quant)
 }
 
-fn open_at(endpoint: &str, token: Option<&str>, address: &str, quant: Option<&Quant>) -> Result<Model, Error> {
+fn open_in(environment: Environment, address: &str, quant: Option<&Quant>) -> Result<Model, Error> {
+    let endpoint = environment("HF_ENDPOINT").unwrap_or_else(|| USUAL_ENDPOINT.into());
     let refuse = |cause: &str| Error::Unreadable { file: format!("{PREFIX}{address}"), cause: cause.into() };
     let address = Address::parse(address)
         .ok_or_else(|| refuse("write hf:OWNER/REPO, and then perhaps @REVISION, and /FILE or :QUANT"))?;
-    let origin = origin(endpoint).ok_or_else(|| refuse("HF_ENDPOINT is not an http:// or https:// address"))?;
-    let authorization = token.map(|token| HeaderValue::from_str(&format!("Bearer {token}"))).transpose();
+    let origin = origin(&endpoint).ok_or_else(|| refuse("HF_ENDPOINT is not an http:// or https:// address"))?;
+    let authorization =
+        environment("HF_TOKEN").map(|token| HeaderValue::from_str(&format!("Bearer {token}"))).transpose();
     let authorization = authorization.map_err(|_| refuse("HF_TOKEN has characters that no token has"))?;
     let endpoint = endpoint.trim_end_matches('/').into();
-    let repository = Repository { agent: http::agent(REQUEST_LIMIT), endpoint, origin, authorization, address };
+    let repository =
+        Repository { agent: http::agent(REQUEST_LIMIT), endpoint, origin, authorization, address, environment };
     llm::read(&repository, &repository.address.pick, quant)
 }
 
@@ -76,12 +84,13 @@ fn escape(word: &str) -> String {
     utf8_percent_encode(word, ESCAPED).to_string()
 }
 
-struct Repository {
+struct Repository<'a> {
     agent: Agent,
     endpoint: String,
     origin: String,
     authorization: Option<HeaderValue>,
     address: Address,
+    environment: Environment<'a>,
 }
 
 #[derive(Deserialize)]
@@ -94,21 +103,25 @@ struct Sibling {
     rfilename: String,
 }
 
-impl Repository {
+impl Repository<'_> {
     /// The answer at the end of any redirects, or `None` for a 404. The error is the cause alone.
     fn get(&self, path: &str, range: Option<&str>) -> Result<Option<Response<Body>>, String> {
         let mut url = format!("{}/{path}", self.endpoint);
         for _ in 0..=MAX_REDIRECTS {
             let host = origin(&url).ok_or("the hub redirects to something that is no web address")?;
-            let mut request = self.agent.get(&url);
+            let (variable, proxy) = proxy::for_url(&url, self.environment)?.unzip();
+            let mut request = self.agent.get(&url).config().proxy(proxy).build();
             if let Some(range) = range {
                 request = request.header("Range", range);
             }
             if let Some(authorization) = self.authorization.as_ref().filter(|_| host == self.origin) {
                 request = request.header("Authorization", authorization);
             }
-            let response = request.call().map_err(|error| {
-                format!("{host} does not answer ({error}). echolock uses no proxy; HF_ENDPOINT names a mirror")
+            let response = request.call().map_err(|error| match variable {
+                Some(variable) => format!("{host} does not answer through the proxy in {variable} ({error})"),
+                None => {
+                    format!("{host} does not answer ({error}). HTTPS_PROXY names a proxy, and HF_ENDPOINT a mirror")
+                }
             })?;
             match (response.status().as_u16(), header(&response, "location")) {
                 (200 | 206 | 416, _) => return Ok(Some(response)),
@@ -151,7 +164,7 @@ fn chunk(response: Response<Body>, offset: u64, length: u64) -> Result<Chunk, St
     Ok(Chunk { file_size: file_size.or(ended).ok_or("the server does not give the file's size")?, bytes })
 }
 
-impl Source for Repository {
+impl Source for Repository<'_> {
     fn names(&self) -> Result<Vec<String>, Error> {
         let revision = self.address.revision.as_ref().map(|revision| format!("/revision/{}", escape(revision)));
         let path = format!("api/models/{}{}", self.address.repository, revision.unwrap_or_default());

@@ -9,10 +9,10 @@ use std::sync::{Arc, Mutex};
 use serde_json::json;
 use tempfile::tempdir;
 
-use super::{follow, open_at};
+use super::{follow, open_in};
 use crate::base::llm::tests::model_files::{published, safetensors};
 use crate::base::llm::tests::{counted, refused};
-use crate::base::llm::{Format, open};
+use crate::base::llm::{Error, Format, Model, Quant, open};
 
 #[derive(Debug, Clone)]
 struct Request {
@@ -55,6 +55,15 @@ impl Hub {
     fn requests(&self) -> Vec<Request> {
         self.requests.lock().unwrap().clone()
     }
+}
+
+fn open_with(variables: &[(&str, &str)], address: &str, quant: Option<&Quant>) -> Result<Model, Error> {
+    open_in(&|name| variables.iter().find(|it| it.0 == name).map(|it| it.1.into()), address, quant)
+}
+
+fn open_at(endpoint: &str, token: Option<&str>, address: &str, quant: Option<&Quant>) -> Result<Model, Error> {
+    let variables = [("HF_ENDPOINT", endpoint)].into_iter().chain(token.map(|token| ("HF_TOKEN", token)));
+    open_with(&Vec::from_iter(variables), address, quant)
 }
 
 fn read_request(stream: &TcpStream) -> Request {
@@ -126,6 +135,8 @@ fn one_of_several_ggufs_is_chosen_by_its_quantisation_or_its_name() {
     assert_eq!(open("o/r@refs/pr/3:Q8_0").unwrap().files.len(), 2);
     assert!(hub.requests().iter().any(|request| request.path == "/api/models/o/r/revision/refs%2Fpr%2F3"));
     assert!(hub.requests().last().unwrap().path.starts_with("/o/r/resolve/refs%2Fpr%2F3/Q8_0/"));
+    let chosen = open_at(&hub.url, None, "o/r", Some(&"q6_k".parse().unwrap()));
+    assert_eq!(chosen.unwrap().files, ["hf:o/r/m-Q6_K.gguf"]);
     refused(open("o/r:Q2_K"), "no GGUF in `Q2_K`, only Q8_0/");
     refused(open("o/r/none.gguf"), "hf:o/r/none.gguf: there is no such file");
     refused(open("o/other"), "no such repository");
@@ -156,6 +167,18 @@ fn a_refusal_says_what_to_try() {
     refused(open(Behaviour::Serve, Some("hf\nx")), "HF_TOKEN has characters");
     refused(open_at("mirror", None, "o/r", None), "HF_ENDPOINT is not");
     refused(open_at("mirror", None, "gpt2", None), "write hf:OWNER/REPO");
+}
+
+#[test]
+fn a_proxy_is_asked_for_a_tunnel_and_does_not_see_the_token() {
+    let folder = tempdir().unwrap();
+    let [hub, proxy] = [Behaviour::Serve, Behaviour::Status(407)].map(|it| Hub::start(folder.path(), it));
+    let host = hub.url.trim_start_matches("http://");
+    let endpoint = format!("https://{host}");
+    let variables = [("HF_ENDPOINT", &*endpoint), ("HF_TOKEN", "hf_x"), ("HTTPS_PROXY", &proxy.url)];
+    refused(open_with(&variables, "o/r", None), "does not answer through the proxy in HTTPS_PROXY");
+    let asked = &proxy.requests()[0];
+    assert_eq!((&*asked.path, &asked.authorization, hub.requests().len()), (host, &None, 0));
 }
 
 #[test]
