@@ -18,8 +18,14 @@ pub enum Pick {
     Tag(String),
 }
 
-/// With `quant`, only config.json is read, and its model is counted as if it were stored so.
+/// With `quant`, only config.json is read, and its model is counted as if it were stored so. A GGUF that is stored so
+/// already is read instead, since that is exact.
 pub fn read(source: &dyn Source, pick: &Pick, quant: Option<&Quant>) -> Result<Model, Error> {
+    if let (Pick::Only, Some(quant)) = (pick, quant)
+        && let Ok(name) = tagged_model(source, &quant.to_string())
+    {
+        return read(source, &Pick::File(name), None);
+    }
     let name = match pick {
         Pick::File(name) => Ok(name.clone()),
         Pick::Only if quant.is_some() => Ok(hf::CONFIG.into()),

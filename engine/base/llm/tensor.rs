@@ -1,5 +1,7 @@
 //! A tensor as a header lists it, and what its name says about how a token uses it.
 
+use std::collections::HashMap;
+
 use super::Error;
 use super::error::{Fault, damaged};
 
@@ -15,9 +17,20 @@ pub(super) struct Tensor {
     pub shape: Vec<u64>,
     pub encoding: &'static str,
     pub bytes: u64,
+    /// The numbers of further experts that have a tensor just like it: see [`fold_experts`].
+    pub twins: Vec<u64>,
 }
 
 impl Tensor {
+    pub fn new(name: String, shape: Vec<u64>, encoding: &'static str, bytes: u64) -> Self {
+        Self { name, shape, encoding, bytes, twins: Vec::new() }
+    }
+
+    /// How many tensors it stands for.
+    pub fn copies(&self) -> u64 {
+        1 + self.twins.len() as u64
+    }
+
     pub fn elements(&self) -> u64 {
         elements(&self.shape)
     }
@@ -25,6 +38,31 @@ impl Tensor {
     pub fn is_vector(&self) -> bool {
         self.shape.iter().filter(|&&length| length > 1).count() <= 1
     }
+}
+
+/// What comes before an expert's number in a name, the number, and what comes after it.
+pub(super) fn split_at_expert(name: &str) -> Option<(&str, u64, &str)> {
+    let (before, rest) = name.split_once(".experts.")?;
+    let (number, after) = rest.split_once('.')?;
+    Some((before, number.parse().ok()?, after))
+}
+
+/// Keeps one of the tensors that differ only in their expert's number, since a checkpoint may have 300,000 of them.
+pub(super) fn fold_experts(tensors: &[Tensor], place: impl Fn(&str) -> Place) -> Vec<Tensor> {
+    let (mut kept, mut indices) = (Vec::<Tensor>::new(), HashMap::<_, usize>::new());
+    for tensor in tensors {
+        if let Some((before, expert, after)) = split_at_expert(&tensor.name) {
+            let likeness = (before, after, &tensor.shape, tensor.encoding);
+            if let Some(&first) = indices.get(&likeness) {
+                kept[first].twins.push(expert);
+                continue;
+            } else if place(&tensor.name).expert == Some(expert) {
+                indices.insert(likeness, kept.len());
+            }
+        }
+        kept.push(tensor.clone());
+    }
+    kept
 }
 
 pub(super) fn elements(shape: &[u64]) -> u64 {
@@ -125,8 +163,7 @@ pub(super) struct Place<'a> {
 
 /// Whether `word` is one of the words of `list`.
 pub(super) fn among(word: &str, list: &str) -> bool {
-    // The first test is only for speed: a checkpoint may have 300,000 tensors.
-    list.contains(word) && list.split_ascii_whitespace().any(|listed| listed == word)
+    list.split_ascii_whitespace().any(|listed| listed == word)
 }
 
 /// The role of the first row that lists `module`.

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::error::{Fault, damaged};
 use super::packing::{Packing, Unpacked, unpack};
-use super::tensor::{MAX_SIZE, Place, Role, Stage, Tensor, elements};
+use super::tensor::{MAX_SIZE, Place, Role, Stage, Tensor, elements, split_at_expert};
 
 #[derive(Debug, Clone)]
 pub(super) struct Weight {
@@ -40,12 +40,9 @@ pub(super) fn gather<'a>(
     place: impl Fn(&'a str) -> Place<'a>,
     packing: &Packing,
 ) -> Result<Vec<Weight>, Fault> {
-    let mut names: Vec<_> = tensors.clone().map(|tensor| &tensor.name).collect();
-    names.sort_unstable();
-    if let Some(pair) = names.windows(2).find(|pair| pair[0] == pair[1]) {
-        damaged!("it has two tensors named `{}`", pair[0]);
-    }
-    if tensors.clone().fold(0u64, |sum, it| sum.saturating_add(it.bytes.max(it.elements()))) > MAX_SIZE {
+    check_names(tensors.clone())?;
+    let size = |tensor: &Tensor| tensor.bytes.max(tensor.elements()).saturating_mul(tensor.copies());
+    if tensors.clone().map(size).fold(0, u64::saturating_add) > MAX_SIZE {
         damaged!("its tensors add up to more than a petabyte");
     }
     let mut modules = IndexMap::new();
@@ -53,14 +50,33 @@ pub(super) fn gather<'a>(
         let Place { layer, module, part, expert, role } = place(&tensor.name);
         let new = || Module { role, parts: vec![], first_expert: expert, experts: vec![], bytes: 0, bias_bytes: 0 };
         let module = modules.entry((layer, module)).or_insert_with(new);
-        if expert == module.first_expert {
+        if expert == module.first_expert || module.first_expert.is_some_and(|first| tensor.twins.contains(&first)) {
             module.parts.push((part, tensor));
         }
-        module.experts.extend(expert);
-        module.bytes += tensor.bytes;
-        module.bias_bytes += if part == "bias" { tensor.bytes } else { 0 };
+        module.experts.extend(expert.iter().flat_map(|expert| tensor.twins.iter().chain([expert])));
+        let bytes = tensor.bytes * tensor.copies();
+        module.bytes += bytes;
+        module.bias_bytes += if part == "bias" { bytes } else { 0 };
     }
     Ok(modules.into_iter().map(|((layer, name), module)| weight(layer, name, module, packing)).collect())
+}
+
+/// Refuses two tensors of one name, also where they have been folded.
+fn check_names<'a>(tensors: impl Iterator<Item = &'a Tensor>) -> Result<(), Fault> {
+    let mut experts = IndexMap::<_, Vec<_>>::new();
+    for tensor in tensors {
+        let numbered = split_at_expert(&tensor.name).map(|(before, number, after)| ((before, Some(after)), number));
+        let (name, number) = numbered.unwrap_or(((&tensor.name, None), 0));
+        experts.entry(name).or_default().extend(tensor.twins.iter().copied().chain([number]));
+    }
+    for ((before, after), mut numbers) in experts {
+        numbers.sort_unstable();
+        if let Some(pair) = numbers.windows(2).find(|pair| pair[0] == pair[1]) {
+            let rest = after.map(|after| format!(".experts.{}.{after}", pair[0])).unwrap_or_default();
+            damaged!("it has two tensors named `{before}{rest}`");
+        }
+    }
+    Ok(())
 }
 
 fn weight(layer: Option<u64>, name: String, mut module: Module, packing: &Packing) -> Weight {

@@ -26,7 +26,7 @@ pub struct Ceilings {
     batches: Option<Vec<u64>>,
     /// The prompt's tokens for the ceiling of prefill. By default 512.
     prompt: Option<u64>,
-    /// Counts a config.json's model as stored so: a ggml type such as q4_k, or fp8, nvfp4, mxfp4, awq or gptq.
+    /// Counts a config.json's model as stored so: as llama.cpp's Q4_K_M or Q8_0, or in bf16, fp8, nvfp4, mxfp4, awq or gptq.
     quant: Option<String>,
     /// Of the attention cache, such as q8_0. By default f16.
     cache_type: Option<String>,

@@ -100,7 +100,8 @@ impl Header {
         if !columns.is_multiple_of(kind.block_values) {
             damaged!("tensor `{name}` has rows of {columns} values, which are not whole blocks of {}", kind.name);
         }
-        Ok(Tensor { bytes: kind.bytes(elements(&shape)), name, shape, encoding: kind.name })
+        let bytes = kind.bytes(elements(&shape));
+        Ok(Tensor::new(name, shape, kind.name, bytes))
     }
 }
 

@@ -20,6 +20,9 @@ const SYNONYMS: &[&[&str]] = &[
     &["num_experts_per_tok", "experts_per_token", "num_experts_per_token", "top_k_experts", "moe_k", "moe_topk"],
     &["max_position_embeddings", "n_positions", "max_seq_len", "model_max_length"],
     &["state_size", "mamba_d_state", "ssm_state_size", "linear_key_head_dim", "linear_head_dim"],
+    &["head_dim", "attention_head_dim"],
+    &["n_groups", "mamba_n_groups"],
+    &["conv_kernel", "mamba_d_conv"],
     &["dtype", "torch_dtype"],
     &["quantization_config", "quantization"],
 ];
@@ -65,6 +68,10 @@ impl Config {
             unsupported!("`{}` has an encoder and a decoder, and only decoders can be counted", config.architecture);
         }
         Ok(config)
+    }
+
+    pub fn set_quantisation(&mut self, scheme: Value) {
+        self.keys.insert("quantization_config".into(), scheme);
     }
 
     /// A key under any of its names. Null is the same as absent.

@@ -3,6 +3,7 @@
 mod config;
 mod index;
 mod layers;
+mod mix;
 mod names;
 mod quant;
 mod safetensors;
@@ -22,6 +23,8 @@ use super::tensor::{DRAFT, MAX_LAYERS, Role, Stage, among};
 use super::weight::{Weight, gather};
 
 pub const CONFIG: &str = "config.json";
+/// Where older versions of ModelOpt describe their quantisation, which they leave out of the config.
+const MODELOPT_CONFIG: &str = "hf_quant_config.json";
 pub const INDEX_SUFFIX: &str = ".safetensors.index.json";
 
 /// The families whose counts have been compared with what transformers reads. Kimi K2 has DeepSeek-V3's layers.
@@ -70,12 +73,17 @@ fn read_files(source: &dyn Source, given: &str, files: &[String]) -> Result<Mode
 }
 
 pub fn read_config(source: &dyn Source, name: &str, quant: Option<&Quant>) -> Result<Model, Fault> {
-    let Some(config) = config(source, name)? else { unsupported!("there is no such file") };
+    let Some(mut config) = config(source, name)? else { unsupported!("there is no such file") };
+    if quant.is_none() && config.get("quantization_config").is_none() {
+        let mut modelopt: serde_json::Map<_, _> =
+            json::read(source, &beside(name, MODELOPT_CONFIG))?.unwrap_or_default();
+        modelopt.remove("quantization").into_iter().for_each(|scheme| config.set_quantisation(scheme));
+    }
     let mut weights = gather(shapes::tensors(&config)?.iter(), names::place, &Packing::default())?;
     let storage = Storage::new(&config, quant)?;
-    weights.iter_mut().for_each(|weight| storage.apply(weight));
+    storage.apply(&config, &mut weights);
     let mut model = describe(&config, weights, Format::Config, vec![source.locate(name)])?;
-    model.notes.push(format!("The sizes are worked out from the config, in {}. A file may mix types.", storage.name()));
+    model.notes.push(storage.note(&config));
     let why = "a config alone does not give their size. They are never read, but take memory that is not counted";
     if config.get("vision_config").or(config.get("audio_config")).is_some() {
         model.unknown.push(Unknown::new("the vision and audio parts", why));

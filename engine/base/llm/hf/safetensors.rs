@@ -7,7 +7,7 @@ use serde::de::{self, Deserializer, IgnoredAny, MapAccess, Visitor};
 
 use super::super::error::{Fault, damaged, unsupported};
 use super::super::source::{Source, read_existing};
-use super::super::tensor::{Tensor, check_layout, check_shape, elements};
+use super::super::tensor::{Tensor, check_layout, check_shape, elements, fold_experts};
 
 /// The format's own limit.
 const MAX_HEADER: u64 = 100_000_000;
@@ -90,10 +90,9 @@ pub fn read(source: &dyn Source, name: &str) -> Result<Vec<Tensor>, Fault> {
         Err(error) => damaged!("the header's JSON cannot be read: {error}"),
     };
     let offsets: Vec<_> = entries.iter().map(|(_, entry)| entry.data_offsets[0]).collect();
-    let mut tensors = entries.into_iter().map(|(name, entry)| tensor(name, entry)).collect::<Result<Vec<_>, _>>()?;
-    tensors.shrink_to_fit();
+    let tensors = entries.into_iter().map(|(name, entry)| tensor(name, entry)).collect::<Result<Vec<_>, _>>()?;
     check_layout(&tensors, &offsets, data_start, source.locate(name), chunk.file_size)?;
-    Ok(tensors)
+    Ok(fold_experts(&tensors, super::names::place))
 }
 
 fn tensor(name: String, Entry { dtype, shape, data_offsets: [start, end] }: Entry) -> Result<Tensor, Fault> {
@@ -105,5 +104,5 @@ fn tensor(name: String, Entry { dtype, shape, data_offsets: [start, end] }: Entr
     if end.checked_sub(start) != Some(bytes) {
         damaged!("tensor `{name}` lies from byte {start} to {end}, and its shape {shape:?} in {dtype} takes {bytes}");
     }
-    Ok(Tensor { name, shape, encoding, bytes })
+    Ok(Tensor::new(name, shape, encoding, bytes))
 }

@@ -32,7 +32,7 @@ impl Storage {
             (None, Some(given), _) => (Scheme::declared(given, config.packed_bits())?, Skipped::listed_in(given)),
             (None, None, Some(plain)) => (Scheme::Plain(plain), Skipped::default()),
             (None, None, None) => {
-                unsupported!("it does not say how its weights are stored. Choose a quantisation, such as bf16")
+                unsupported!("it does not say how its weights are stored. Choose a quantisation, as in `--quant bf16`")
             }
         };
         // gpt-oss is published with only its experts in MXFP4.
@@ -41,26 +41,44 @@ impl Storage {
         }
         let plain = match scheme {
             Scheme::Plain(kind) => kind,
-            Scheme::Ggml(_) => ggml("F32"),
+            Scheme::Ggml(_) | Scheme::Mix(_) => ggml("F32"),
             _ => plain.filter(|kind| kind.block_bytes == 2).unwrap_or(ggml("BF16")),
         };
         Ok(Self { scheme, plain, skipped })
     }
 
-    pub fn name(&self) -> &'static str {
-        self.scheme.name()
+    /// A sentence on what the sizes rest on.
+    pub fn note(&self, config: &Config) -> String {
+        let how = match self.scheme {
+            Scheme::Mix(_) if config.family == "gpt_oss" => {
+                "as llama-quantize mixes it, and the experts in MXFP4. A published file may differ a little"
+            }
+            Scheme::Mix(_) => "as llama-quantize mixes it. A published file may differ a little",
+            Scheme::Ggml(_) => "and no other type. A published file mixes in larger types",
+            Scheme::Plain(_) => return format!("The sizes are worked out from the config, in {}.", self.plain.name),
+            _ => "and the embedding and head in 16 bits. A published model may keep more in 16 bits",
+        };
+        format!("The sizes are an estimate from the config, with the matrices in {} {how}.", self.scheme.name())
     }
 
-    /// `weight` comes with one byte for each element.
-    pub fn apply(&self, weight: &mut Weight) {
+    /// `weights` come with one byte for each element.
+    pub fn apply(&self, config: &Config, weights: &mut [Weight]) {
+        let schemes = match self.scheme {
+            Scheme::Mix(mix) => mix.types(config, weights).into_iter().map(Scheme::Ggml).collect(),
+            scheme => vec![scheme; weights.len()],
+        };
+        weights.iter_mut().zip(schemes).for_each(|(weight, scheme)| self.store(weight, scheme));
+    }
+
+    fn store(&self, weight: &mut Weight, scheme: Scheme) {
         let path = format!("model.layers.{}.{}", weight.layer.unwrap_or(0), weight.module);
-        let quantised = match (weight.role, self.scheme) {
+        let quantised = match (weight.role, scheme) {
             (Role::Product(Stage::Router), _) => false,
             (Role::Embedding | Role::Head, Scheme::Ggml(_)) => true,
             (Role::Product(_), _) => !self.skipped.has(&path),
             _ => false,
         };
-        let scheme = if quantised { self.scheme } else { Scheme::Plain(self.plain) };
+        let scheme = if quantised { scheme } else { Scheme::Plain(self.plain) };
         let (encoding, bytes) = scheme.matrix(weight.rows, weight.columns);
         weight.encoding = encoding;
         weight.bias_bytes *= self.plain.block_bytes;
@@ -80,7 +98,8 @@ impl Skipped {
         let lists = ["modules_to_not_convert", "ignore", "ignored_layers", "exclude_modules"].map(|key| &given[key]);
         let mut skipped = Self::default();
         for entry in lists.into_iter().filter_map(Value::as_array).flatten().filter_map(Value::as_str) {
-            let name = entry.replace("language_model.", "");
+            // AutoAWQ looks for an entry within a name, so `model.layers.0.` ends in a dot.
+            let name = entry.replace("language_model.", "").replace("backbone.", "model.").trim_matches('.').to_owned();
             if let Some(pattern) = entry.strip_prefix("re:") {
                 skipped.patterns.extend(Regex::new(&format!("^(?:{pattern})")));
             } else if name.contains('*') {

@@ -5,6 +5,7 @@ mod damage;
 mod exercise;
 mod files;
 mod gguf_oracles;
+mod mixes;
 #[path = "../../../../tests/e2e/model_files/mod.rs"]
 pub mod model_files;
 mod quantised;

@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::model_files::gguf::{Q4_0, Q4_K};
+use super::model_files::gguf::Q4_K;
 use super::model_files::published;
-use super::model_files::safetensors::{Tensor, small};
+use super::model_files::safetensors::{Tensor, small, write_folder};
 use super::transformers::case;
 use super::{at, counted, open_config, open_gguf, open_safetensors, refused};
-use crate::base::llm::{Matrix, Model, Quant, Read};
+use crate::base::llm::{Matrix, Model, Quant, Read, open};
 
 /// The parts that stand for a matrix of these rows and columns: name, type and shape.
 type Parts = fn(u64, u64) -> Vec<(&'static str, &'static str, Vec<u64>)>;
@@ -58,7 +58,8 @@ fn with(config: &Value, quantisation: Value) -> Value {
 fn each_packing_gives_the_shapes_that_it_stands_for() {
     let (config, tensors) = small();
     let plain = open_safetensors(&config, &tensors).unwrap();
-    let packed = json!({"quant_method": "compressed-tensors", "config_groups": {"g": {"weights": {"num_bits": 4}}}});
+    let packed = json!({"quant_method": "compressed-tensors", "format": "pack-quantized",
+        "config_groups": {"g": {"weights": {"num_bits": 4, "group_size": 128, "symmetric": true}}}});
     for (parts, encoding, declared) in [
         (AWQ, "AWQ", json!({"quant_method": "awq", "bits": 4, "group_size": 128})),
         (GPTQ, "GPTQ", json!({"quant_method": "gptq", "bits": 4, "group_size": 128})),
@@ -74,14 +75,38 @@ fn each_packing_gives_the_shapes_that_it_stands_for() {
         assert_eq!((&*matrices(&model)[0].encoding, &model.unknown[..]), (encoding, &[][..]));
         // Only the embedding is not read whole.
         assert_eq!(at(&model, 10).bytes_per_token, model.tensor_bytes() - 1023 * 512 * 2 + 10 * 1024);
-        if encoding == "INT4" {
-            refused(open_config(&declared, None), "cannot be sized from the config alone");
-            continue;
-        }
-        for alone in [open_config(&config, Some(encoding)), open_config(&declared, None)] {
+        let chosen = encoding.parse::<Quant>().ok().map(|_| open_config(&config, Some(encoding)));
+        for alone in chosen.into_iter().chain([open_config(&declared, None)]) {
             assert_eq!(counted(&alone.unwrap()).depths, counted(&model).depths, "{encoding}");
         }
     }
+}
+
+#[test]
+fn values_in_bytes_are_told_apart_by_their_scales() {
+    let (config, tensors) = small();
+    let parameters = counted(&open_safetensors(&config, &tensors).unwrap()).parameters;
+    let mxfp6: Parts =
+        |r, c| vec![("weight_packed", "U8", vec![r, c / 4 * 3]), ("weight_scale", "U8", vec![r, c / 32])];
+    let signed: Parts = |r, c| vec![("weight", "I8", vec![r, c / 2]), ("scale", "F8_E8M0", vec![r, c / 32])];
+    let modelopt: Parts = |r, c| vec![("weight", "U8", vec![r / 2, c]), ("weight_scale", "F32", vec![r, c / 128])];
+    for (parts, encoding) in [(mxfp6, "MXFP6"), (signed, "MXFP4"), (modelopt, "AWQ")] {
+        let model = open_safetensors(&config, &quantise(tensors.clone(), parts)).unwrap();
+        assert_eq!((counted(&model).parameters, &*matrices(&model)[0].encoding), (parameters, encoding));
+    }
+    let declared = with(&config, json!({"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION"}));
+    refused(open_config(&declared, None), "(`modelopt mixed_precision`) cannot be sized from the config alone");
+}
+
+#[test]
+fn modelopt_s_own_file_says_how_a_config_is_stored() {
+    let folder = tempfile::tempdir().unwrap();
+    let scheme = json!({"quantization": {"quant_algo": "NVFP4", "exclude_modules": ["model.layers.1."]}});
+    for (name, text) in [("config.json", small().0), ("hf_quant_config.json", scheme)] {
+        std::fs::write(folder.path().join(name), text.to_string()).unwrap();
+    }
+    let types: String = matrices(&open(folder.path()).unwrap()).iter().map(|it| &it.encoding[..1]).collect();
+    assert_eq!(types, "NNNNNNNBBBBBBBB");
 }
 
 #[test]
@@ -93,6 +118,19 @@ fn quantised_experts_are_shared_out_with_their_scales() {
     let model =
         open_safetensors(&case.config, &quantise(case.tensors().into_iter().map(renamed).collect(), NVFP4)).unwrap();
     assert_eq!(at(&model, 0).experts_bytes, 32 * 2 * 3 * (4096 * 14336 / 16 * 9 + 8));
+}
+
+#[test]
+fn experts_may_lie_in_any_shard_and_only_once() {
+    let (case, folder) = (case("mixtral"), tempfile::tempdir().unwrap());
+    let whole = counted(&open_safetensors(&case.config, &case.tensors()).unwrap());
+    let mut tensors = case.tensors();
+    fastrand::Rng::with_seed(1).shuffle(&mut tensors);
+    let scattered = counted(&open(write_folder(folder.path(), &case.config, &tensors, 5)).unwrap());
+    assert_eq!((scattered.parameters, scattered.depths), (whole.parameters, whole.depths));
+    let name = "model.layers.3.block_sparse_moe.experts.5.w2.weight";
+    tensors.push(tensors.iter().find(|tensor| tensor.0 == name).unwrap().clone());
+    refused(open(write_folder(folder.path(), &case.config, &tensors, 5)), &format!("two tensors named `{name}`"));
 }
 
 #[test]
@@ -139,8 +177,8 @@ fn an_unknown_packing_has_exact_bytes_and_is_named() {
 
 #[test]
 fn a_ggml_type_for_a_config_gives_the_bytes_of_that_gguf() {
-    let pairs = [("llama", "q4_0", published::llama_8b(Q4_0)), ("llama", "Q4_K", published::llama_8b(Q4_K))];
-    for (name, quant, file) in pairs.into_iter().chain([("glm4_moe_lite", "q8_0", published::glm_4_7_flash())]) {
+    let pairs = [("llama", "Q4_K", published::llama_8b(Q4_K)), ("glm4_moe_lite", "q8_0", published::glm_4_7_flash())];
+    for (name, quant, file) in pairs {
         let [alone, file] =
             [open_config(&case(name).config, Some(quant)), open_gguf(&file)].map(|it| counted(&it.unwrap()));
         assert_eq!((alone.tensor_bytes, alone.depths), (file.tensor_bytes, file.depths), "{name}");
@@ -148,7 +186,7 @@ fn a_ggml_type_for_a_config_gives_the_bytes_of_that_gguf() {
     // Rows of 2,880 are not whole blocks of 256.
     let encodings = counted(&open_config(&case("gpt_oss").config, Some("q4_k")).unwrap()).encodings;
     assert_eq!(encodings.iter().map(|share| share.name).collect::<Vec<_>>(), ["Q5_0", "Q4_K", "F32"]);
-    assert!("Q4_K_M".parse::<Quant>().unwrap_err().contains("Use `q4_k`"));
+    assert!("UD-Q4_K_XL".parse::<Quant>().unwrap_err().contains("`hf:OWNER/REPO:UD-Q4_K_XL`"));
     assert!("i32".parse::<Quant>().unwrap_err().contains("is not a quantisation"));
     assert_eq!("iq2_s".parse::<Quant>().unwrap().to_string(), "IQ2_S");
 }

@@ -117,8 +117,8 @@ fn a_config_alone_agrees_or_is_refused() {
         assert!(counted(&model).parameters == case.parameters || !model.unknown.is_empty(), "{name}");
         case.check_cache_and_flops(&model);
     }
-    let expected = "gpt2 gemma3n_text gemma4_text cohere2 kimi_linear mamba mamba2 jamba nemotron_h falcon_h1 \
-                    granitemoehybrid lfm2 cohere granitemoe olmoe phimoe ernie4_5_moe minimax_m2 seed_oss phi \
+    let expected = "gpt2 gemma3n_text gemma4_text cohere2 kimi_linear mamba mamba2 jamba falcon_h1 \
+                    granitemoehybrid lfm2 cohere granitemoe phimoe ernie4_5_moe phi \
                     gpt_neox falcon starcoder2 exaone4 apertus";
     assert_eq!(refused.join(" "), expected);
 }
@@ -133,6 +133,15 @@ fn a_config_from_before_layer_types_gives_the_same_windows() {
             open_config(&case.config, Some("bf16")).or_else(|_| open_safetensors(&case.config, &case.tensors()));
         case.check_cache_and_flops(&model.unwrap());
     }
+}
+
+#[test]
+fn nemotron_s_layers_may_be_a_pattern_of_letters() {
+    let mut case = case("nemotron_h");
+    let listed = counted(&open_config(&case.config, None).unwrap());
+    case.config["layers_block_type"].take();
+    case.config["hybrid_override_pattern"] = "ME*-".into();
+    assert_eq!(counted(&open_config(&case.config, None).unwrap()).depths, listed.depths);
 }
 
 #[test]

@@ -1,22 +1,24 @@
 //! The tensors that a config.json stands for, in the families whose layers are known. They are listed with the names of
 //! transformers and one byte for each element, so that they are then read as a checkpoint's are.
 
+mod nemotron;
+
 use super::super::error::{Fault, unsupported};
 use super::super::tensor::{Tensor, among, check_shape, elements};
 use super::config::Config;
 
 const FAMILIES: &str = "llama mistral ministral ministral3 mixtral qwen2 qwen2_vl qwen2_5_vl qwen2_moe qwen3 qwen3_vl \
     qwen3_moe qwen3_vl_moe qwen3_next qwen3_5 qwen3_5_moe gemma gemma2 gemma3 phi3 granite smollm3 olmo2 olmo3 glm4 \
-    glm4_moe glm4_moe_lite deepseek_v2 deepseek_v3 kimi_k2 gpt_oss llama4";
+    glm4_moe glm4_moe_lite deepseek_v2 deepseek_v3 kimi_k2 gpt_oss llama4 minimax_m2 nemotron_h olmoe seed_oss";
 
 /// The families in which each of these holds.
 const TIED_BY_DEFAULT: &str = "gemma gemma2 gemma3 smollm3";
 const FOUR_NORMS: &str = "gemma2 gemma3 glm4";
 const QKV_BIAS: &str = "qwen2 qwen2_vl qwen2_5_vl qwen2_moe";
-const NO_OUTPUT_BIAS: &str = "qwen2 qwen2_vl qwen2_5_vl qwen2_moe glm4 glm4_moe";
+const NO_OUTPUT_BIAS: &str = "qwen2 qwen2_vl qwen2_5_vl qwen2_moe glm4 glm4_moe seed_oss";
 const HEAD_NORMS: &str = "qwen3 qwen3_vl qwen3_moe qwen3_vl_moe qwen3_next qwen3_5 qwen3_5_moe gemma3";
 const DELTA_RULE: &str = "qwen3_next qwen3_5 qwen3_5_moe";
-const ROUTER_BIAS: &str = "gpt_oss deepseek_v3 kimi_k2 glm4_moe glm4_moe_lite";
+const ROUTER_BIAS: &str = "gpt_oss deepseek_v3 kimi_k2 glm4_moe glm4_moe_lite minimax_m2";
 
 struct Shapes<'a> {
     config: &'a Config,
@@ -41,11 +43,16 @@ pub fn tensors(config: &Config) -> Result<Vec<Tensor>, Fault> {
     if !config.flag("tie_word_embeddings").unwrap_or(shapes.is(TIED_BY_DEFAULT)) {
         shapes.add("lm_head", &[words, hidden]);
     }
-    let count = config.layer_count()?.map_or_else(|| config.required("num_hidden_layers"), Ok)?;
-    (0..count).try_for_each(|layer| shapes.layer(layer))?;
+    if shapes.is("nemotron_h") {
+        shapes.nemotron_layers()?;
+    } else {
+        let count = config.layer_count()?.map_or_else(|| config.required("num_hidden_layers"), Ok)?;
+        (0..count).try_for_each(|layer| shapes.layer(layer))?;
+    }
     let tensor = |(name, shape): (String, Vec<u64>)| {
         check_shape(&name, &shape)?;
-        Ok(Tensor { name, bytes: elements(&shape), shape, encoding: "I8" })
+        let bytes = elements(&shape);
+        Ok(Tensor::new(name, shape, "I8", bytes))
     };
     shapes.tensors.into_iter().map(tensor).collect()
 }
@@ -59,7 +66,8 @@ impl Shapes<'_> {
     fn path(&self, module: &str) -> String {
         let module = match self.config.family.as_str() {
             "llama4" => module.replace("mlp.", "feed_forward.").replace("shared_experts", "shared_expert"),
-            "mixtral" => module.replace("mlp.", "block_sparse_moe."),
+            "mixtral" | "minimax_m2" => module.replace("mlp.", "block_sparse_moe."),
+            "nemotron_h" => module.replace("mlp.", "mixer.").replace("self_attn.", "mixer."),
             _ => module.into(),
         };
         format!("{}{module}", self.prefix)
@@ -112,7 +120,7 @@ impl Shapes<'_> {
         self.linear("self_attn.o_proj", &[hidden, queries], bias && !self.is(NO_OUTPUT_BIAS));
         if self.is(HEAD_NORMS) || self.is("glm4_moe") && config.flag("use_qk_norm") == Some(true) {
             self.add("self_attn.qk_norms", &[2 * width]);
-        } else if self.is("olmo2 olmo3") {
+        } else if self.is("olmo2 olmo3 olmoe minimax_m2") {
             self.add("self_attn.qk_norms", &[queries + keys]);
         } else if self.is("gpt_oss") {
             self.add("self_attn.sinks", &[heads]);
