@@ -34,7 +34,7 @@ pub struct Args {
     /// The prompt's length for the ceiling of prefill
     #[arg(long, value_name = "TOKENS", value_parser = parse_tokens, default_value_t = USUAL_PROMPT_TOKENS)]
     prompt: u64,
-    /// Count a config.json's model as stored so: a ggml type such as q4_k, or fp8, nvfp4, mxfp4, awq or gptq
+    /// Count a config.json's model as stored so: as llama.cpp's Q4_K_M or Q8_0, or in bf16, fp8, nvfp4, mxfp4, awq or gptq
     #[arg(long, value_name = "TYPE")]
     quant: Option<Quant>,
     /// Of the attention cache, such as q8_0 or fp8; q8_0/q4_0 for keys and values apart
@@ -92,7 +92,19 @@ fn measure(args: &Args) -> Result<Hardware, Failure> {
     })
 }
 
+/// `32,768`, as the answer itself prints a depth, would be taken for two.
+fn check_depths(depths: &[u64]) -> Result<(), Failure> {
+    let is_group = |pair: &&[u64]| (1..1000).contains(&pair[0]) && (100..1000).contains(&pair[1]);
+    match depths.windows(2).filter(is_group).find(|pair| (pair[0] * 1000 + pair[1]).is_power_of_two()) {
+        Some(&[first, second]) => Err(Exit::Usage.because(format!(
+            "--depth {first},{second} may be one depth or two: write {first}{second}, or else {second},{first}"
+        ))),
+        _ => Ok(()),
+    }
+}
+
 pub fn run(args: Args) -> Outcome {
+    check_depths(&args.depth)?;
     // Every file is read before anything is measured, so that a mistake in one costs no time.
     let invalid = |why: String| Exit::Usage.because(printable(&why));
     let model = hub::open(&args.model, args.quant.as_ref()).or_exit(Exit::Usage)?;

@@ -8,11 +8,11 @@ use crate::tools::model::{Against, Answer, AtDepth, Figure, Hardware};
 pub fn of(answer: &Answer) -> String {
     let parts = [
         model(&answer.summary),
+        headline(answer),
         hardware(&answer.hardware),
         by_depth(answer),
         batches(answer),
         reached(answer),
-        fit(answer),
         remarks(answer),
         answer.against.as_ref().map(against).unwrap_or_default(),
     ];
@@ -35,6 +35,14 @@ fn traffic(bytes: u64) -> String {
 
 fn tokens_per_s(rate: Option<f64>) -> String {
     rate.map(|rate| format_quantity(rate, "tok/s")).unwrap_or_default()
+}
+
+/// One rate if the two are the same.
+fn range(low: Option<f64>, high: Option<f64>) -> String {
+    match low.filter(|low| Some(*low) != high) {
+        Some(low) => format!("{} to {}", format_number(low), tokens_per_s(high)),
+        None => tokens_per_s(high),
+    }
 }
 
 fn percent(share: Option<f64>) -> String {
@@ -73,6 +81,23 @@ fn model(model: &Summary) -> String {
     text + &format!(". The cache is counted as {}.", model.cache_type)
 }
 
+/// What was asked: how fast it can be, and whether it fits.
+fn headline(answer: &Answer) -> String {
+    let rate = |at: &AtDepth| match (tokens_per_s(at.ceiling_tokens_per_s), at.bytes.depth) {
+        (rate, 0) => format!("{rate} with an empty context"),
+        (rate, depth) => format!("{rate} with {} tokens of context", whole(depth)),
+    };
+    let mut depths: Vec<_> = answer.depths.iter().filter(|at| at.ceiling_tokens_per_s.is_some()).collect();
+    depths.sort_by_key(|at| at.bytes.depth);
+    depths.dedup_by_key(|at| at.bytes.depth);
+    let speed = match depths[..] {
+        [] => String::new(),
+        [only] => format!("One sequence can decode at most {}.\n", rate(only)),
+        [first, .., last] => format!("One sequence can decode at most {}, and {}.\n", rate(first), rate(last)),
+    };
+    speed + &fit(answer)
+}
+
 fn hardware(hardware: &Hardware) -> String {
     let row = |label: &str, figure: Option<&Figure>, lacking: &str| {
         let known = figure.map(|it| format!("{}, {}", format_quantity(it.value, it.unit), it.source));
@@ -93,7 +118,8 @@ fn by_depth(answer: &Answer) -> String {
     let mut table = Table::new([""; 0], parts.into_iter().chain(["Decode ceiling", "Prefill ceiling", "Note"]));
     for at @ AtDepth { bytes, .. } in &answer.depths {
         let reads = [bytes.weights_bytes, bytes.experts_bytes, bytes.head_bytes, bytes.cache_bytes, bytes.state_bytes];
-        let ceilings = [at.ceiling_tokens_per_s, at.prefill_ceiling_tokens_per_s].map(tokens_per_s);
+        let prefill = range(at.low_prefill_ceiling_tokens_per_s, at.prefill_ceiling_tokens_per_s);
+        let ceilings = [tokens_per_s(at.ceiling_tokens_per_s), prefill];
         let note = match answer.summary.trained_context {
             Some(most) if bytes.depth > most => "past its trained context".into(),
             _ => does_not_fit(at.fits),
@@ -101,27 +127,30 @@ fn by_depth(answer: &Answer) -> String {
         let reads = reads.into_iter().chain([bytes.bytes_per_token]).map(traffic);
         table.row([whole(bytes.depth)].into_iter().chain(reads).chain(ceilings).chain([note]));
     }
-    let prefill = format!(
-        "Prefill is of {} tokens at the 16-bit matrix rate. An engine that multiplies in 8 or 4 bits can pass that.",
-        whole(answer.prompt_tokens)
-    );
-    table.text() + answer.hardware.matrix_rate.as_ref().map_or("", |_| &prefill)
+    let mut text = table.text();
+    text += "Depth is the tokens in the context. Decoding's ceiling is the bandwidth over what a token reads.\n";
+    if answer.hardware.matrix_rate.is_some() {
+        text += &format!(
+            "Prefill is of a prompt of {} tokens at the 16-bit matrix rate, which products in 8 or 4 bits can pass.\n",
+            whole(answer.prompt_tokens)
+        );
+    }
+    if answer.depths.iter().any(|at| at.low_prefill_ceiling_tokens_per_s != at.prefill_ceiling_tokens_per_s) {
+        text += "Expect the low end: a prompt reads most of the experts. A longer --prompt raises it.";
+    }
+    text
 }
 
 fn batches(answer: &Answer) -> String {
-    let mut table = Table::new([""; 0], ["Depth", "Batch", "Decode ceiling of all", "Memory", "Note"]);
-    let mut has_range = false;
+    let mut table = Table::new([""; 0], ["Depth", "Batch", "Decode ceiling in total", "Memory", "Note"]);
     for at in &answer.batches {
-        let ceiling = match at.low_ceiling_tokens_per_s.filter(|low| Some(*low) != at.high_ceiling_tokens_per_s) {
-            Some(low) => format!("{} to {}", format_number(low), tokens_per_s(at.high_ceiling_tokens_per_s)),
-            None => tokens_per_s(at.high_ceiling_tokens_per_s),
-        };
-        has_range |= at.low_ceiling_tokens_per_s != at.high_ceiling_tokens_per_s;
+        let ceiling = range(at.low_ceiling_tokens_per_s, at.high_ceiling_tokens_per_s);
         let memory = format_bytes(at.resident_bytes);
         table.row([whole(at.bytes.depth), whole(at.bytes.batch), ceiling, memory, does_not_fit(at.fits)]);
     }
+    let has_range = answer.batches.iter().any(|at| at.low_ceiling_tokens_per_s != at.high_ceiling_tokens_per_s);
     let range = "A range runs from tokens that share as few experts as they can to tokens that all choose the same.";
-    table.text() + if has_range { range } else { "" }
+    table.text() + "A batch is that many sequences, decoded at once.\n" + if has_range { range } else { "" }
 }
 
 fn reached(answer: &Answer) -> String {

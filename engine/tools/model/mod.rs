@@ -59,6 +59,8 @@ pub struct AtDepth {
     pub bytes: TokenBytes,
     pub ceiling_tokens_per_s: Option<f64>,
     pub prefill_ceiling_tokens_per_s: Option<f64>,
+    /// The same for a prompt whose tokens share as few experts as they can. A long prompt comes near to that.
+    pub low_prefill_ceiling_tokens_per_s: Option<f64>,
     pub resident_bytes: u64,
     pub fits: Option<bool>,
 }
@@ -98,6 +100,14 @@ impl Question<'_> {
         Some(self.computed_tokens_per_s(depth, tokens)?.min(prompts_per_s.map_or(f64::MAX, |it| it * tokens as f64)))
     }
 
+    fn low_prefill_ceiling(&self, depth: u64) -> Option<f64> {
+        let (tokens, high) = (self.prompt_tokens, self.prefill_ceiling(depth, self.prompt_tokens, self.cache)?);
+        let batch = self.model.batch_bytes(0, tokens, self.cache);
+        let more_experts = batch.most_bytes_per_step.saturating_sub(batch.least_bytes_per_step);
+        let bytes = self.model.token_bytes(depth, self.cache).bytes_per_token.saturating_add(more_experts);
+        Some(self.reads_per_s(bytes).map_or(high, |prompts_per_s| high.min(prompts_per_s * tokens as f64)))
+    }
+
     fn holds(&self, bytes: u64) -> Option<bool> {
         Some(bytes as f64 <= self.hardware.memory.as_ref()?.value)
     }
@@ -109,6 +119,7 @@ impl Question<'_> {
             bytes,
             ceiling_tokens_per_s: self.reads_per_s(bytes.bytes_per_token),
             prefill_ceiling_tokens_per_s: self.prefill_ceiling(depth, self.prompt_tokens, self.cache),
+            low_prefill_ceiling_tokens_per_s: self.low_prefill_ceiling(depth),
             resident_bytes,
             fits: self.holds(resident_bytes),
         }
@@ -154,7 +165,8 @@ impl Question<'_> {
 
 /// What an engine measured of `model`: llama-bench's output, or a run. The error names the file.
 pub fn read_engine(path: &Utf8Path, model: &Model) -> Result<against::Engine, String> {
-    against::read(path, &model.summary(&[], CacheType::default())).map_err(|why| format!("{path}: {why}"))
+    against::read(path, &model.summary(&[], CacheType::default()))
+        .map_err(|why| if why.starts_with(&format!("{path} ")) { why } else { format!("{path}: {why}") })
 }
 
 impl Answer {
@@ -167,9 +179,13 @@ impl Answer {
     }
 }
 
-/// A number of tokens, such as `4096` or `32k`, where k is 1,024.
+/// A number of tokens, such as `4096`, `32k` or `1M`, where k is 1,024.
 pub fn parse_tokens(text: &str) -> Result<u64, String> {
-    let (digits, scale) = text.trim().strip_suffix(['k', 'K']).map_or((text.trim(), 1), |digits| (digits, 1024));
-    let tokens = digits.parse::<u32>().ok().map(|count| u64::from(count) * scale);
-    tokens.ok_or_else(|| "write a whole number of tokens, such as 4096 or 32k".into())
+    let text = text.trim().to_ascii_lowercase();
+    let scaled = [('k', 1 << 10), ('m', 1 << 20)].into_iter().find_map(|it| Some((text.strip_suffix(it.0)?, it.1)));
+    let (digits, scale) = scaled.unwrap_or((&text, 1));
+    // A leading zero is what is left of `4,096` in a list.
+    let count = digits.parse::<u32>().ok().filter(|count| count.to_string() == digits);
+    let tokens = count.map(|count| u64::from(count) * scale);
+    tokens.ok_or_else(|| "write a whole number of tokens with no comma in it, such as 4096 or 32k".into())
 }

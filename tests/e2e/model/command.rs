@@ -64,6 +64,11 @@ fn a_batch_of_a_model_with_experts_has_a_range() {
     assert_near(&four["high_ceiling_tokens_per_s"], 4.0 * 240e9 / bytes);
     assert_near(&four["low_ceiling_tokens_per_s"], 4.0 * 240e9 / (bytes + 3.0 * experts as f64));
     sandbox.run(line).exits(0).says("2 of 8 experts").says("A range runs from");
+    // A prompt of 512 tokens may read all 8 experts, where one token reads 2.
+    let line = format!("{line} --flops 100TFLOPS");
+    let low = &sandbox.run(&format!("{line} --format json")).exits(0).json()["depths"][0];
+    assert_near(&low["low_prefill_ceiling_tokens_per_s"], 512.0 * 240e9 / (bytes + 3.0 * experts as f64));
+    sandbox.run(&line).exits(0).says("a prompt reads most of the experts");
 }
 
 #[test]
@@ -128,6 +133,9 @@ fn a_mistake_is_refused_with_its_cause() {
         (format!("{FILE} --bandwidth 1GB/s --board gb10"), "cannot be used with"),
         (format!("{FILE} --board gb10 --backend cpu"), "cannot be used with"),
         (format!("{FILE} --depth deep"), "whole number of tokens"),
+        (format!("{FILE} --depth 0,32,768"), "may be one depth or two: write 32768"),
+        (format!("{FILE} --depth 4,096"), "no comma in it"),
+        ("Qwen/Qwen3-8B".into(), "For the model hub, write hf:Qwen/Qwen3-8B"),
         (format!("{FILE} --quant q4_k"), "only for a config.json"),
         (format!("{FILE} --from runs/latest"), "has no read of the device's memory"),
         (format!("{FILE} --against runs/latest"), "no decode or prefill rate"),
