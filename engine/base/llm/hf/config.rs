@@ -37,6 +37,13 @@ const GEMMA3_DEFAULTS: [(&str, u64); 6] = [
     ("sliding_window", 4096),
 ];
 
+fn count(key: &str, value: &Value) -> Result<u64, Fault> {
+    match value.as_u64() {
+        Some(count @ ..=MAX_COUNT) => Ok(count),
+        _ => damaged!("`{key}` in its config is {:.40}, which is no count that a model has", value.to_string()),
+    }
+}
+
 pub struct Config {
     keys: Map<String, Value>,
     /// The whole model's `model_type`.
@@ -96,11 +103,14 @@ impl Config {
 
     /// A key that is one number, or one for each layer.
     pub fn of_layer(&self, key: &str, layer: u64) -> Result<Option<u64>, Fault> {
-        let Some(value) = self.get(key) else { return Ok(None) };
-        match value.get(layer as usize).unwrap_or(value).as_u64() {
-            Some(count @ ..=MAX_COUNT) => Ok(Some(count)),
-            _ => damaged!("`{key}` in its config is {:.40}, which is no count that a model has", value.to_string()),
-        }
+        self.get(key).map(|value| count(key, value.get(layer as usize).unwrap_or(value))).transpose()
+    }
+
+    /// A count that `per_layer_config` gives this layer alone.
+    pub fn overridden(&self, key: &str, layer: u64) -> Result<Option<u64>, Fault> {
+        let mut layers = self.get("per_layer_config").and_then(Value::as_object).into_iter().flatten();
+        let own = layers.find(|(number, _)| number.parse() == Ok(layer)).and_then(|(_, own)| own.get(key));
+        own.map(|value| count(key, value)).transpose()
     }
 
     pub fn optional(&self, key: &str) -> Result<Option<u64>, Fault> {

@@ -61,7 +61,7 @@ impl Mix {
             let (layer, module) = (weight.layer.unwrap_or(0), last_word(weight));
             match weight.role {
                 Role::Head => self.head(weight),
-                Role::Embedding if is_tied => self.head(weight),
+                Role::Embedding | Role::Lookup if is_tied => self.head(weight),
                 Role::Product(Stage::ExpertUp | Stage::ExpertDown) if experts_in_mxfp4 => "MXFP4",
                 _ if self.name == "MXFP4_MOE" => self.base,
                 Role::Product(Stage::Down | Stage::ExpertDown) => mixing.down(layer),

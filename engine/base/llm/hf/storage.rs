@@ -74,7 +74,7 @@ impl Storage {
         let path = format!("model.layers.{}.{}", weight.layer.unwrap_or(0), weight.module);
         let quantised = match (weight.role, scheme) {
             (Role::Product(Stage::Router), _) => false,
-            (Role::Embedding | Role::Head, Scheme::Ggml(_)) => true,
+            (Role::Embedding | Role::Lookup | Role::Head, Scheme::Ggml(_)) => true,
             (Role::Product(_), _) => !self.skipped.has(&path),
             _ => false,
         };

@@ -117,7 +117,7 @@ fn a_config_alone_agrees_or_is_refused() {
         assert!(counted(&model).parameters == case.parameters || !model.unknown.is_empty(), "{name}");
         case.check_cache_and_flops(&model);
     }
-    let expected = "gpt2 gemma3n_text gemma4_text cohere2 kimi_linear mamba mamba2 jamba falcon_h1 \
+    let expected = "gpt2 gemma3n_text cohere2 kimi_linear mamba mamba2 jamba falcon_h1 \
                     granitemoehybrid lfm2 cohere granitemoe phimoe ernie4_5_moe phi \
                     gpt_neox falcon starcoder2 exaone4 apertus";
     assert_eq!(refused.join(" "), expected);
@@ -133,6 +133,18 @@ fn a_config_from_before_layer_types_gives_the_same_windows() {
             open_config(&case.config, Some("bf16")).or_else(|_| open_safetensors(&case.config, &case.tensors()));
         case.check_cache_and_flops(&model.unwrap());
     }
+}
+
+#[test]
+fn gemma_4_s_published_keys_give_its_full_layers_their_heads() {
+    let mut case = case("gemma4_text");
+    case.config["per_layer_config"].take();
+    case.check_cache_and_flops(&open_config(&case.config, None).unwrap());
+    case.config["attention_k_eq_v"] = true.into();
+    case.config["num_global_key_value_heads"] = 1.into();
+    // Ten windowed layers keep 4 heads of 256, and two full ones 1 of 512.
+    let cache_bytes = open_config(&case.config, None).unwrap().resident(1, 1, CacheType::default()).cache_bytes;
+    assert_eq!(cache_bytes, 2 * 2 * (10 * 4 * 256 + 2 * 512));
 }
 
 #[test]

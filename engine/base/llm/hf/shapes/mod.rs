@@ -1,6 +1,7 @@
 //! The tensors that a config.json stands for, in the families whose layers are known. They are listed with the names of
 //! transformers and one byte for each element, so that they are then read as a checkpoint's are.
 
+mod gemma4;
 mod nemotron;
 
 use super::super::error::{Fault, unsupported};
@@ -9,10 +10,10 @@ use super::config::Config;
 
 const FAMILIES: &str = "llama mistral ministral ministral3 mixtral qwen2 qwen2_vl qwen2_5_vl qwen2_moe qwen3 qwen3_vl \
     qwen3_moe qwen3_vl_moe qwen3_next qwen3_5 qwen3_5_moe gemma gemma2 gemma3 phi3 granite smollm3 olmo2 olmo3 glm4 \
-    glm4_moe glm4_moe_lite deepseek_v2 deepseek_v3 kimi_k2 gpt_oss llama4 minimax_m2 nemotron_h olmoe seed_oss";
+    glm4_moe glm4_moe_lite deepseek_v2 deepseek_v3 kimi_k2 gpt_oss llama4 gemma4 minimax_m2 nemotron_h olmoe seed_oss";
 
 /// The families in which each of these holds.
-const TIED_BY_DEFAULT: &str = "gemma gemma2 gemma3 smollm3";
+const TIED_BY_DEFAULT: &str = "gemma gemma2 gemma3 gemma4 smollm3";
 const FOUR_NORMS: &str = "gemma2 gemma3 glm4";
 const QKV_BIAS: &str = "qwen2 qwen2_vl qwen2_5_vl qwen2_moe";
 const NO_OUTPUT_BIAS: &str = "qwen2 qwen2_vl qwen2_5_vl qwen2_moe glm4 glm4_moe seed_oss";
@@ -47,7 +48,10 @@ pub fn tensors(config: &Config) -> Result<Vec<Tensor>, Fault> {
         shapes.nemotron_layers()?;
     } else {
         let count = config.layer_count()?.map_or_else(|| config.required("num_hidden_layers"), Ok)?;
-        (0..count).try_for_each(|layer| shapes.layer(layer))?;
+        match shapes.is("gemma4") {
+            true => shapes.gemma4_layers(count)?,
+            false => (0..count).try_for_each(|layer| shapes.layer(layer))?,
+        }
     }
     let tensor = |(name, shape): (String, Vec<u64>)| {
         check_shape(&name, &shape)?;
