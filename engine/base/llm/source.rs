@@ -46,7 +46,7 @@ pub(super) fn read_shards<T: Send>(
         read(name).map_err(|error| match source.read(name, 0, 1) {
             Ok(None) => Error::Unreadable {
                 file: source.locate(name),
-                cause: format!("this shard is missing. Put all {} shards in one folder", names.len()),
+                cause: "this shard is missing. Put all of the model's shards in one folder".into(),
             },
             _ => error,
         })

@@ -54,7 +54,7 @@ impl Storage {
                 "as llama-quantize mixes it, and the experts in MXFP4. A published file may differ a little"
             }
             Scheme::Mix(_) => "as llama-quantize mixes it. A published file may differ a little",
-            Scheme::Ggml(_) => "and no other type. A published file mixes in larger types",
+            Scheme::Ggml(_) => "wherever their rows allow it. A published file mixes in larger types",
             Scheme::Plain(_) => return format!("The sizes are worked out from the config, in {}.", self.plain.name),
             _ => "and the embedding and head in 16 bits. A published model may keep more in 16 bits",
         };
