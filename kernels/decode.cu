@@ -3,7 +3,9 @@
 //
 // A block takes an equal share of each product's rows. Its last warps copy the tiles to shared memory, whichever product
 // they belong to, so memory stays busy while the others wait for their input.
-// generate: decode_sm90 compute_90 12.2
+//
+// Only sm_90 copies in bulk. For sm_120 and sm_121, ptxas 13.0 puts a call into the driver beside each such copy.
+// generate: decode_sm90a compute_90a 12.2
 // generate: decode_sm80 compute_80 12.2
 // generate: decode_sm75 compute_75 12.2
 
@@ -14,7 +16,7 @@
 // The sizes of the parts of shared memory, as in probes/decode/persistent.rs.
 constexpr unsigned MAX_PRODUCTS = 256, MAX_GROUPS = 256;
 constexpr unsigned MAX_THREADS = 32 * (16 + FETCHERS);
-// A thread that has asked this often for its input, which takes seconds, stops waiting. The oracle then rejects the token.
+// A thread that has polled this often, which takes seconds, stops waiting. The oracle then rejects the token.
 constexpr unsigned MAX_POLLS = 1 << 22;
 
 // As probes/decode/persistent.rs writes it. Offsets and lengths are in 16-byte vectors, and `output` is in groups of four rows.

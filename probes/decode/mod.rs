@@ -25,7 +25,7 @@ use super::memory::pass::Pass;
 use super::memory::sizes::{Sizes, level};
 use super::{Probe, Run};
 use crate::base::llm::Token;
-use crate::base::model::{Backend, Case, Kind, MetricSpec, ParamSpec, ProbeSpec, Severity};
+use crate::base::model::{Backend, Case, CaseRole, Kind, MetricRole, MetricSpec, ParamSpec, ProbeSpec, Severity};
 use crate::measure::backend::{Kernel, Memory};
 use crate::measure::harness::{Conversion, Harness, Measured, Result, Series, Stop, WarmUp, tags};
 
@@ -87,7 +87,8 @@ static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         MetricSpec::higher("tokens", "tok/s", "Tokens decoded, one at a time").headline(),
         MetricSpec::higher("bandwidth", "GB/s", "`tokens` times the bytes of weights and cache that a token reads"),
         MetricSpec::higher("share", "ratio", "`bandwidth` over `plain_read`").headline(),
-        MetricSpec::higher("plain_read", "GB/s", "`memory`'s `read`, measured just before"),
+        MetricSpec::higher("plain_read", "GB/s", "`memory`'s `read`, measured just before")
+            .role(MetricRole::MemoryRead),
     ],
     case_keys: vec![
         ("shape".into(), Kind::Text),
@@ -95,6 +96,7 @@ static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         ("depth".into(), DEPTH),
         ("memory".into(), Kind::Choice(&["dram", "cache"])),
     ],
+    case_roles: &[(CaseRole::InCache, "memory", "cache")],
     needs: cases::needs,
     ..ProbeSpec::named("decode")
 });

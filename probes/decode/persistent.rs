@@ -12,7 +12,7 @@ use crate::measure::harness::{Result, Stop};
 use crate::ptx;
 
 pub static KERNEL: LazyLock<Kernel> = LazyLock::new(|| {
-    Kernel::of_ptx("decode_chain", vec![ptx!("decode_sm90"), ptx!("decode_sm80"), ptx!("decode_sm75")])
+    Kernel::of_ptx("decode_chain", vec![ptx!("decode_sm90a"), ptx!("decode_sm80"), ptx!("decode_sm75")])
 });
 
 // These are the kernel's.

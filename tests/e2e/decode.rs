@@ -21,7 +21,7 @@ fn a_models_own_file_gives_the_shapes_and_the_model_command_shows_the_result() {
     let sandbox = Sandbox::new();
     published::small().write(sandbox.path("small.gguf"));
     sandbox.run(&format!("run decode --backend cpu -- --model small.gguf --depths 0,512 {BRIEF}")).exits(0);
-    let answer = sandbox.run("model small.gguf --from runs/latest --bandwidth 10GB/s --depth 0,512 --format json");
+    let answer = sandbox.run("model small.gguf --from runs/latest --depth 0,512 --format json");
     let answer = answer.exits(0).json();
     for (index, depth) in [0, 512].into_iter().enumerate() {
         let median = |metric| sandbox.verified(metric, json!({"shape": "small", "depth": depth}));

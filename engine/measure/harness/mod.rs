@@ -81,7 +81,10 @@ pub fn run(spec: &ProbeSpec, job: &Job, sink: Sink, probe: fn(&Harness) -> Resul
             let harness = Harness::new(spec, job, device, meter, &sink);
             let headline: Vec<_> =
                 spec.metrics.iter().filter(|metric| metric.headline).map(|metric| metric.name.as_str()).collect();
-            harness.case(&headline, &Case::new(), || probe(&harness));
+            match probe(&harness) {
+                Err(Stop::Failed(cause)) => harness.fail(&spec.name, &cause),
+                ended => _ = harness.case(&headline, &Case::new(), || ended),
+            }
             (harness.status(), harness.wrong.get())
         }
         Err(message) => {
@@ -152,8 +155,7 @@ impl<'a> Harness<'a> {
                 Verdict::Wrong
             }
             Stop::Failed(cause) => {
-                self.errors.update(|errors| errors + 1);
-                self.emit(Event::Error { message: format!("{label}: {cause}") });
+                self.fail(&label, cause);
                 return None;
             }
         };
@@ -199,6 +201,11 @@ impl<'a> Harness<'a> {
 
     pub fn note(&self, message: impl Into<String>) {
         self.emit(Event::Note { message: message.into() });
+    }
+
+    fn fail(&self, what: &str, cause: &str) {
+        self.errors.update(|errors| errors + 1);
+        self.emit(Event::Error { message: format!("{what}: {cause}") });
     }
 
     fn status(&self) -> StepStatus {

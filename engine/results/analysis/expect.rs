@@ -7,7 +7,7 @@ use super::figures::selects;
 use super::outline::Outline;
 use super::results::Group;
 use crate::base::lists::some_of;
-use crate::base::model::{Bound, Expectation, Finding, Severity, Verdict};
+use crate::base::model::{Bound, DECODE, Expectation, Finding, Severity, Verdict};
 use crate::base::units::{format_number, format_quantity};
 use crate::results::record::{Judgement, ResultKey, RunResult};
 
@@ -116,6 +116,10 @@ fn hold(
         (_, None) if is_share(expectation) => Some(match &expectation.of {
             Some(condition) => format!("has no result under {condition} to be a share of"),
             None if result.in_cache() => "stayed in the cache, which has no declared figure: use a larger size".into(),
+            None if result.metric == DECODE => {
+                "has no declared figure to be a share of: give the entry a model that can be read, or a declared line"
+                    .into()
+            }
             None => "has no declared figure to be a share of: add a declared line to the plan".into(),
         }),
         (Some(value), _) if min.is_some_and(|min| value < min) || max.is_some_and(|max| value > max) => {
