@@ -3,6 +3,14 @@
 override threads: u32;
 var<workgroup> totals: array<atomic<i32>, 4>;
 
+// Reads a few words from all over the next product, whose first workgroups would otherwise all wait for the page tables.
+// The rare store, to a spare word, keeps the compiler from dropping the load.
+fn touch_next_pages(thread: u32) {
+    if weights[args.next_weights + thread * (args.next_vectors / threads)].x == args.nonce {
+        activation_words[arrayLength(&activation_words) - 1u] = 0u;
+    }
+}
+
 @compute @workgroup_size(threads)
 fn multiply(
     @builtin(workgroup_id) id: vec3<u32>,
@@ -13,6 +21,9 @@ fn multiply(
     let group = id.y * grid.x + id.x;
     if group >= args.groups {
         return;
+    }
+    if group == 0u && args.next_vectors > 0u {
+        touch_next_pages(thread);
     }
     let start = args.weights + group * ((args.lanes * lane_bytes + 15u) / 16u);
     var sums = vec4(0);

@@ -12,6 +12,9 @@ struct Args {
     input_vectors: u32,
     output: u32,
     nonce: u32,
+    // The weights of the next product, if they are known.
+    next_weights: u32,
+    next_vectors: u32,
 }
 
 override format: u32;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use rayon::prelude::*;
 
 use super::chain::{Chain, FIRST_INPUTS, Product, activation};
-use super::format::GROUP_ROWS;
+use super::format::{GROUP_ROWS, VECTOR_BYTES};
 use super::weights::{generate, row_key};
 use crate::measure::backend::{Batch, Device, Memory, Op, Slice};
 use crate::measure::harness::{Checked, Nonces, Result, Trial, compare};
@@ -53,7 +53,8 @@ impl Loaded {
         let alloc = |bytes: u64| Ok(device.alloc(Memory::Device, bytes)?.whole());
         let weights = chain.buffer_bytes.iter().copied().map(alloc).collect::<Result<Vec<_>>>()?;
         let (rows, seed, mut staged) = (chain.outputs as u64, nonces.next(), Vec::new());
-        let (outputs, activations) = (alloc(4 * rows)?, alloc(rows + FIRST_INPUTS as u64)?);
+        // The shader writes to a spare word at the end of the activations.
+        let (outputs, activations) = (alloc(4 * rows)?, alloc(rows + (FIRST_INPUTS + VECTOR_BYTES) as u64)?);
         let first_input: Vec<_> = (0..FIRST_INPUTS as u32).map(|place| activation(mix(place), seed)).collect();
         device.write(&activations.part(rows, FIRST_INPUTS as u64), &first_input)?;
         let mut keyed_sums = Vec::new();

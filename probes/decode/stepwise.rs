@@ -35,18 +35,20 @@ pub static KERNELS: LazyLock<Vec<Kernel>> = LazyLock::new(|| {
 });
 
 /// A workgroup takes one group of rows, with a thread for each lane if it has that many.
-fn launch(loaded: &Loaded, product: &Product, most_threads: usize, nonce: u32) -> Op {
+fn launch(loaded: &Loaded, product: &Product, next: Option<&Product>, most_threads: usize, nonce: u32) -> Op {
     let (format, lanes, groups) = (product.format, product.lanes(), product.groups() as u32);
-    let start = product.offset + u64::from(product.first_expert(nonce)) * product.expert_bytes();
+    let start = |of: &Product| vectors(of.offset + u64::from(of.first_expert(nonce)) * of.expert_bytes());
+    let next = next.filter(|next| next.buffer == product.buffer && !next.is_routed);
     let threads = lanes.div_ceil(lanes.div_ceil(most_threads)).next_multiple_of(32);
     // A shader sees the weights and the activations in two widths each.
     let (weights, activations) = ((Role::Input, &loaded.weights[product.buffer]), (Role::Report, &loaded.activations));
     let launch = Launch::linear(&KERNELS[format as usize], groups, threads as u32)
         .with_buffers([weights, weights, (Role::Output, &loaded.outputs), activations, activations])
         .with_work(groups)
-        .with_scalars([format as u32, lanes as u32, vectors(start)])
+        .with_scalars([format as u32, lanes as u32, start(product)])
         .with_scalars([vectors(product.input.start), vectors(product.input.len())])
-        .with_scalars([(product.output / GROUP_ROWS) as u32, nonce]);
+        .with_scalars([(product.output / GROUP_ROWS) as u32, nonce])
+        .with_scalars(next.map_or([0, 0], |next| [start(next), vectors(next.groups() * next.group_bytes())]));
     Op::Launch(launch)
 }
 
@@ -56,13 +58,15 @@ pub fn candidates(device: &DeviceInfo, loaded: &Rc<Loaded>, busy_bytes: u64) -> 
     let replay = |&threads: &usize| {
         let repeated = |last: &Product| {
             let repeats = lacking_bytes / (last.groups() * last.group_bytes()) as u64;
-            vec![launch(loaded, last, threads, 0); repeats.min(MAX_REPEATS) as usize]
+            vec![launch(loaded, last, None, threads, 0); repeats.min(MAX_REPEATS) as usize]
         };
         let (own, before) = (loaded.clone(), loaded.chain.products.last().map(repeated).unwrap_or_default());
-        let launches = move |nonce| own.chain.products.iter().map(|it| launch(&own, it, threads, nonce)).collect();
+        let launches = move |nonce| {
+            let products = &own.chain.products;
+            (1..).zip(products).map(|(next, it)| launch(&own, it, products.get(next), threads, nonce)).collect()
+        };
         (format!("up to {threads} threads"), Replay { loaded: loaded.clone(), before, launches: Box::new(launches) })
     };
-    // A product with few, long rows is fastest if its workgroups fill the device a whole number of times.
-    let choices: &[usize] = if device.is_gpu() { &[128, 160, 192, 256, 384, 512, 1024] } else { &[64] };
+    let choices: &[usize] = if device.is_gpu() { &[128, 192, 256, 512, 1024] } else { &[64] };
     choices.iter().map(replay).collect()
 }
