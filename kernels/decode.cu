@@ -4,7 +4,8 @@
 // A block takes an equal share of each product's rows. Its last warps copy the tiles to shared memory, whichever product
 // they belong to, so memory stays busy while the others wait for their input.
 //
-// Only sm_90 copies in bulk. For sm_120 and sm_121, ptxas 13.0 puts a call into the driver beside each such copy.
+// Only sm_90 copies in bulk. For sm_120 and sm_121, ptxas 13.0 adds a call to a routine of the driver to each bulk
+// copy, which we have not been able to try.
 // generate: decode_sm90a compute_90a 12.2
 // generate: decode_sm80 compute_80 12.2
 // generate: decode_sm75 compute_75 12.2
@@ -138,6 +139,7 @@ __device__ __forceinline__ void take_input(const uint4* input, const Ends& ends,
     const auto from = [&](unsigned at) { return input + (at < ends.input_vectors ? at : at % ends.input_vectors); };
     unsigned at = threadIdx.x;
     const uint4 *first = from(at), *second = from(min(at + threads, ends.column_vectors - 1u));
+    // Makes the compiler work the addresses out before the wait, and not after it.
     asm volatile("" : "+l"(first), "+l"(second));
     if (threadIdx.x == threads - 1) {
         while (load_now(finished) < ends.step * gridDim.x && ++polls < MAX_POLLS) {}
@@ -217,7 +219,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1)
         index -= share.tiles;
         const unsigned groups = share.group_of(share.tiles);
         unsigned* to = activations + ends.output + threadIdx.x;
-        asm volatile("" : "+l"(to));
+        asm volatile("" : "+l"(to));  // As in `take_input`.
         synchronise(32 * warps);
         if (threadIdx.x == 32 * warps - 1 && ends.ends_step) atomicAdd(finished, 1);
         for (unsigned group = threadIdx.x; group < groups; group += 32 * warps, to += 32 * warps) {

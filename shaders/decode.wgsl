@@ -1,12 +1,14 @@
 // One matrix-vector product of a token, with a workgroup for each group of four rows. Follows decode_formats.wgsl.
 
+const PLACES = 128u;
+
 override threads: u32;
 var<workgroup> totals: array<atomic<i32>, 4>;
 
-// Reads a few words from all over the next product, whose first workgroups would otherwise all wait for the page tables.
+// Reads at PLACES places all over the next product, so that their addresses are already translated when it starts.
 // The rare store, to a spare word, keeps the compiler from dropping the load.
 fn touch_next_pages(thread: u32) {
-    if weights[args.next_weights + thread * (args.next_vectors / threads)].x == args.nonce {
+    if weights[args.next_weights + thread * (args.next_vectors / PLACES)].x == args.nonce {
         activation_words[arrayLength(&activation_words) - 1u] = 0u;
     }
 }
@@ -22,7 +24,8 @@ fn multiply(
     if group >= args.groups {
         return;
     }
-    if group == 0u && args.next_vectors > 0u {
+    // Several workgroups, so that every part of the device does it.
+    if group < 32u && thread < PLACES && args.next_vectors > 0u {
         touch_next_pages(thread);
     }
     let start = args.weights + group * ((args.lanes * lane_bytes + 15u) / 16u);

@@ -2,11 +2,11 @@
 
 use camino::Utf8Path;
 
-use super::chain::Chain;
+use super::chain::{Chain, replayed_columns};
 use super::format::Format;
 use super::replay::UPLOAD_BYTES;
-use super::shapes::SHAPES;
-use crate::base::lists::grouped;
+use super::shapes::{NAMES, SHAPES};
+use crate::base::lists::{grouped, unique};
 use crate::base::llm::{self, Matrix, Read, Token};
 use crate::base::model::{Needs, Params, Room};
 use crate::base::units::printable;
@@ -38,26 +38,34 @@ fn requantised(mut token: Token, format: Format) -> Token {
     token
 }
 
-/// The types that have no kernel, each with those that stand in for it, and any recurrent state.
+/// The types that have no kernel, each with those that stand in for it, the widths that no kernel has, and any recurrent state.
 fn differences(token: &Token) -> Vec<String> {
     let foreign = matrices(token).filter(|matrix| matrix.encoding.parse::<Format>().is_err());
     let stand_ins = grouped(foreign.map(|matrix| ((&matrix.encoding, Format::nearest(matrix).to_string()), ())));
     let stand_in = |((own, nearest), _)| format!("{own} has no kernel, and is replayed as the same bytes of {nearest}");
     let has_state = token.reads.iter().any(|read| matches!(read, Read::State { .. }));
     let state = has_state.then(|| "its recurrent state is read twice, and not written".to_owned());
-    stand_ins.into_iter().map(stand_in).chain(state).collect()
+    let widths = matrices(token).map(|it| (it.columns, replayed_columns(Format::nearest(it), it.columns)));
+    let changed = unique(widths.filter(|(own, replayed)| own != replayed)).into_iter();
+    let changed = changed
+        .map(|(own, replayed)| format!("rows of {own} weights are replayed as the same bytes in rows of {replayed}"));
+    stand_ins.into_iter().map(stand_in).chain(changed).chain(state).collect()
 }
 
 fn of_file(path: &Utf8Path, formats: &[Format]) -> Result<Vec<Subject>, String> {
+    if path.iter().any(|part| part.starts_with("hf:")) {
+        return Err("model cannot be on the hub: download its config.json, and give that with formats".into());
+    }
     let model = llm::open(path).map_err(|error| error.to_string())?;
     let token = model.token();
     let bytes = |matrix: &Matrix| matrix.bytes * matrix.experts.map_or(1, |of| of.used.into());
     let encodings = grouped(matrices(&token).map(|matrix| (&matrix.encoding, bytes(matrix))));
     let most = encodings.into_iter().max_by_key(|(_, bytes)| bytes.iter().sum::<u64>());
     let (own, _) = most.ok_or_else(|| format!("{path} has no matrix that a token reads: see \"echolock model\""))?;
-    // Every folder has files of these names.
-    let name = path.iter().rev().find(|name| *name != "config.json" && !name.starts_with("model"));
-    let shape = printable(name.or(path.file_name()).unwrap_or(&model.architecture).trim_end_matches(".gguf"));
+    let shape = match printable(llm::short_name(path)) {
+        name if NAMES.contains(&name.as_str()) => format!("{name} (file)"),
+        name => name,
+    };
     let subject = |format: String, token: Token| {
         let unknown = model.unknown.iter().map(|unknown| format!("{} is not understood", unknown.what));
         Subject {
@@ -83,7 +91,8 @@ pub fn subjects(params: &Params) -> Result<Vec<Subject>, String> {
     }
     for shape in shapes {
         for format in if formats.is_empty() { std::slice::from_ref(&shape.format) } else { &formats } {
-            let (token, differences) = (shape.token(*format), Vec::new());
+            let token = shape.token(*format);
+            let differences = differences(&token);
             subjects.push(Subject { shape: shape.name.into(), format: format.to_string(), token, differences });
         }
     }

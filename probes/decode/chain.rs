@@ -88,6 +88,11 @@ impl Product {
     }
 }
 
+/// The nearest width that the kernels have.
+pub fn replayed_columns(format: Format, columns: u64) -> u64 {
+    columns.div_ceil(columns.div_ceil(MAX_COLUMNS).max(1)).max(1).next_multiple_of(format.block_columns() as u64)
+}
+
 /// Weights of one format and width, before they are cut to a device's limits.
 struct Part {
     format: Format,
@@ -98,8 +103,7 @@ struct Part {
 
 impl Part {
     fn new(format: Format, columns: u64, bytes: u64, experts: Experts) -> Self {
-        let columns = columns.div_ceil(columns.div_ceil(MAX_COLUMNS).max(1)).max(1);
-        Self { format, columns: columns.next_multiple_of(format.block_columns() as u64), bytes, experts }
+        Self { format, columns: replayed_columns(format, columns), bytes, experts }
     }
 
     /// As many as give it the real matrix's bytes.

@@ -44,7 +44,7 @@ struct Input<'a> {
 impl<'a> Input<'a> {
     fn new(format: Format, bytes: &'a [Bytes]) -> Self {
         let scale = match format {
-            // An f16's bits are used as an f32's, which lacks the difference between the exponents' biases.
+            // An f16 whose bits are only shifted into an f32 comes out 2^112 times too small, so the input makes up for it.
             Format::F16 => 2f32.powi(112),
             Format::Bf16 => 1.0,
             _ => return Self { bytes, floats: Vec::new() },

@@ -105,8 +105,7 @@ fn kernels() -> Vec<&'static Kernel> {
     stepwise::KERNELS.iter().chain([&*persistent::KERNEL]).collect()
 }
 
-fn plain_read(harness: &Harness, seconds: f64) -> Option<Measured> {
-    let bytes = Sizes::new(harness.params(), &harness.job.room).device;
+fn plain_read(harness: &Harness, bytes: u64, seconds: f64) -> Option<Measured> {
     let case = tags([("memory", level(harness.info(), bytes).into())]);
     harness.case(&["plain_read"], &case, || {
         let pass = Pass::reading(harness.device(), Memory::Device, bytes, harness.nonce())?;
@@ -138,7 +137,8 @@ fn measure(harness: &Harness, token: &Token, depth: u64, case: &Case, busy_bytes
 fn run(harness: &Harness) -> Result<()> {
     let (params, seconds) = (harness.params(), harness.params().number("seconds").unwrap_or_default());
     let subjects = cases::subjects(params).map_err(Stop::Failed)?;
-    let read = plain_read(harness, seconds);
+    let read_bytes = Sizes::new(params, &harness.job.room).device;
+    let read = plain_read(harness, read_bytes, seconds);
     let busy_bytes = read.as_ref().map_or(0, |read| (read.median * stepwise::LEAST_BUSY_NS) as u64);
     for subject in &subjects {
         if !subject.differences.is_empty() {
@@ -152,8 +152,14 @@ fn run(harness: &Harness) -> Result<()> {
                 let (tokens, bytes) = measure(harness, &subject.token, depth, &case, busy_bytes)?;
                 let bandwidth = tokens.median * bytes as f64 / 1e9;
                 harness.derive("bandwidth", &case, bandwidth, &[&tokens])?;
-                read.iter()
-                    .try_for_each(|read| harness.derive("share", &case, bandwidth / read.median, &[&tokens, read]))
+                harness.case(&["share"], &case, || match &read {
+                    _ if [bytes, read_bytes].iter().any(|bytes| level(harness.info(), *bytes) == "cache") => {
+                        Err(Stop::Unsupported("the device's cache may have served the token or the plain read".into()))
+                    }
+                    Some(read) => harness.derive("share", &case, bandwidth / read.median, &[&tokens, read]),
+                    None => Ok(()),
+                });
+                Ok(())
             });
         }
     }

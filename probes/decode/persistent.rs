@@ -15,7 +15,7 @@ pub static KERNEL: LazyLock<Kernel> = LazyLock::new(|| {
     Kernel::of_ptx("decode_chain", vec![ptx!("decode_sm90a"), ptx!("decode_sm80"), ptx!("decode_sm75")])
 });
 
-// These are the kernel's.
+// The limits of `kernels/decode.cu`, which must agree with these.
 const MAX_PRODUCTS: usize = 256;
 const MAX_GROUPS: u64 = 256;
 const MAX_SLOTS: u32 = 96;

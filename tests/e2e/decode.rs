@@ -17,18 +17,29 @@ fn every_fault_is_caught_in_every_format() {
 }
 
 #[test]
-fn a_models_own_file_gives_the_shapes_and_the_model_command_shows_the_result() {
+fn a_models_own_file_gives_the_shapes_and_the_bytes() {
     let sandbox = Sandbox::new();
     published::small().write(sandbox.path("small.gguf"));
     sandbox.run(&format!("run decode --backend cpu -- --model small.gguf --depths 0,512 {BRIEF}")).exits(0);
-    let answer = sandbox.run("model small.gguf --from runs/latest --depth 0,512 --format json");
+    let answer = sandbox.run("model small.gguf --bandwidth 10GB/s --depth 0,512 --format json");
     let answer = answer.exits(0).json();
     for (index, depth) in [0, 512].into_iter().enumerate() {
         let median = |metric| sandbox.verified(metric, json!({"shape": "small", "depth": depth}));
         let counted = answer["depths"][index]["bytes_per_token"].as_f64().unwrap();
         let replayed = 1e9 * median("bandwidth") / median("tokens");
         assert!((replayed / counted - 1.0).abs() < 0.01, "{replayed} bytes were replayed, of {counted}");
-        assert_eq!(answer["reached"][index]["tokens_per_s"], median("tokens"));
+    }
+}
+
+#[test]
+fn a_file_is_told_from_a_built_in_shape_and_what_is_not_exact_is_said() {
+    let sandbox = Sandbox::new();
+    published::small().write(sandbox.path("tiny.gguf"));
+    let line = format!("run decode --backend cpu -- --model tiny.gguf --shapes tiny --formats Q4_K {BRIEF}");
+    sandbox.run(&line).exits(0).says("rows of 1184 weights are replayed as the same bytes in rows of 1280");
+    for shape in ["tiny", "tiny (file)"] {
+        sandbox.verified("tokens", json!({"shape": shape}));
+        assert_eq!(sandbox.result("share", json!({"shape": shape}))["verdict"], "unsupported");
     }
 }
 

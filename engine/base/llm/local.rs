@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use camino::Utf8Path;
 use serde::Deserialize;
 
 use super::source::Folder;
@@ -24,6 +25,13 @@ pub fn open_as(path: impl AsRef<Path>, quant: Option<&Quant>) -> Result<Model, E
         return manifest.open(path, quant);
     }
     read(&folder, &Pick::File(name.into()), quant)
+}
+
+/// What people would call the model at `path`: its file's name, or its folder's where every model has a file of that name.
+pub fn short_name(path: &Utf8Path) -> &str {
+    let is_usual = |name: &&str| *name == "config.json" || name.starts_with("model") && name.contains(".safetensors");
+    let name = path.iter().rev().find(|name| !is_usual(name)).unwrap_or(path.as_str());
+    name.strip_suffix(".gguf").unwrap_or(name)
 }
 
 fn split(path: &Path) -> Result<(Folder, &str), Error> {

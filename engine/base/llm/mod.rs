@@ -28,7 +28,7 @@ pub use error::Error;
 pub use ggml::CacheType;
 pub use hf::Quant;
 pub use json::decode as decode_text;
-pub use local::{open, open_as};
+pub use local::{open, open_as, short_name};
 pub use memory::{ContextBound, LargestContext};
 pub use model::{Format, Model};
 pub use source::{Chunk, Source};

@@ -17,28 +17,33 @@ pub struct Reached {
     pub share_of_ceiling: Option<f64>,
 }
 
-/// A file that is still there is compared by what a token reads, and one that is not by its name.
-fn is_same(path: &Utf8Path, model: &Model) -> bool {
-    let named = |file: &String| {
-        // Every folder has a file of this name.
-        let is_usual = |name: &str| name == "config.json" || name.starts_with("model");
-        let own = |path: &Utf8Path| path.iter().rev().find(|name| !is_usual(name)).map(str::to_owned);
-        own(file.as_ref()) == own(path)
-    };
-    llm::open(path).map_or_else(|_| model.files.iter().any(named), |other| other.token() == model.token())
+/// A replay rounds each matrix to 16 rows.
+const BYTES_SLACK: f64 = 0.02;
+
+/// By its name, or by what a token reads if the file is still there.
+fn may_be(path: &Utf8Path, model: &Model) -> bool {
+    model.files.iter().any(|file| llm::short_name(file.as_ref()) == llm::short_name(path))
+        || llm::open(path).is_ok_and(|other| other.token() == model.token())
 }
 
 /// The best result at each depth.
 pub fn in_run(run: &Summary, question: &Question) -> Vec<Reached> {
+    // The file may have changed since the run, and its entry may have replayed other formats and shapes too.
+    let reads_the_same = |tokens: &RunResult| {
+        let is_twin = |it: &&RunResult| {
+            it.metric == "bandwidth"
+                && (&it.entry, &it.params, &it.case, &it.condition, &it.device)
+                    == (&tokens.entry, &tokens.params, &tokens.case, &tokens.condition, &tokens.device)
+        };
+        let replayed = 1e9 * run.results.iter().find(is_twin)?.median? / tokens.median?;
+        let counted = question.model.token().bytes(tokens.case.get("depth")?.as_u64()?);
+        Some((replayed / counted as f64 - 1.0).abs() < BYTES_SLACK)
+    };
     let is_wanted = |result: &&RunResult| {
-        let (params, shape) = (&result.params, result.case.get("shape"));
-        // The same entry may replay built-in shapes, or this model in other formats.
-        let is_own =
-            params.list("formats").is_empty() && shape.is_none_or(|shape| !params.list("shapes").contains(shape));
         (result.spec.name.as_str(), result.metric.as_str(), result.condition.as_str()) == ("decode", "tokens", IDLE)
             && result.device.as_deref().map(printable) == question.hardware.device
-            && is_own
-            && params.text("model").is_some_and(|path| is_same(path.as_ref(), question.model))
+            && result.params.text("model").is_some_and(|path| may_be(path.as_ref(), question.model))
+            && reads_the_same(result) == Some(true)
     };
     let reached = |result: &RunResult| {
         let (depth, tokens_per_s) = (result.case.get("depth")?.as_u64()?, result.median?);

@@ -110,9 +110,15 @@ fn a_run_gives_its_bandwidth_and_what_the_decode_probe_reached_for_this_model() 
         run.series("read", "GB/s", &json!({"memory": "dram"}), &[4700.0; 3]);
         run.series("read", "GB/s", &json!({"memory": "cache"}), &[9000.0; 3]);
     });
-    for (id, path, rate) in [("own", format!("/gone/{FILE}"), 400.0), ("other", "/gone/other.gguf".into(), 999.0)] {
+    let (own, other) = (format!("/gone/{FILE}"), "/gone/other.gguf".to_owned());
+    // The last is of a file that had this name, and half the size.
+    for (id, path, rate, size) in [("own", &own, 400.0, 1.0), ("other", &other, 999.0, 1.0), ("old", &own, 800.0, 0.5)]
+    {
         run.entry(id, "decode", json!({"points": [{"swept": {}, "params": {"model": path}}]}));
-        run.step(id, "idle", 1, |run| run.series("tokens", "tok/s", &json!({"depth": 0}), &[rate; 3]));
+        run.step(id, "idle", 1, |run| {
+            run.series("tokens", "tok/s", &json!({"depth": 0}), &[rate; 3]);
+            run.series("bandwidth", "GB/s", &json!({"depth": 0}), &[rate * size * TOKEN_BYTES as f64 / 1e9; 3]);
+        });
     }
     run.save();
     let line = format!("model {FILE} --from run --against bench.jsonl");
