@@ -58,8 +58,7 @@ fn of_file(path: &Utf8Path, formats: &[Format]) -> Result<Vec<Subject>, String> 
     }
     let model = llm::open(path).map_err(|error| error.to_string())?;
     let token = model.token();
-    let bytes = |matrix: &Matrix| matrix.bytes * matrix.experts.map_or(1, |of| of.used.into());
-    let encodings = grouped(matrices(&token).map(|matrix| (&matrix.encoding, bytes(matrix))));
+    let encodings = grouped(matrices(&token).map(|matrix| (&matrix.encoding, matrix.bytes_per_token())));
     let most = encodings.into_iter().max_by_key(|(_, bytes)| bytes.iter().sum::<u64>());
     let (own, _) = most.ok_or_else(|| format!("{path} has no matrix that a token reads: see \"echolock model\""))?;
     let shape = match printable(llm::short_name(path)) {

@@ -1,9 +1,11 @@
 //! A model in the same terms whatever its format: its weights by role, and each layer's cache and state.
 
+use std::ops::Range;
+
 use serde::Serialize;
 
 use super::error::{Fault, damaged, unsupported};
-use super::tensor::{MAX_SIZE, Role, Stage};
+use super::tensor::{DRAFT, MAX_SIZE, Role, Stage};
 use super::token::Experts;
 use super::weight::Weight;
 use crate::base::lists::grouped;
@@ -169,6 +171,12 @@ impl Model {
         let used = self.layers.get(weight.layer? as usize)?.experts_used?;
         routed.then_some(Experts { used: used as u32, all: weight.experts? as u32 })
     }
+}
+
+/// Marks the weights of `layers` as those of a draft for speculative decoding, which a plain token does not read.
+pub(super) fn mark_draft_layers(weights: &mut [Weight], layers: Range<u64>) {
+    let is_draft = |weight: &&mut Weight| weight.layer.is_some_and(|layer| layers.contains(&layer));
+    weights.iter_mut().filter(is_draft).for_each(|weight| weight.role = DRAFT);
 }
 
 /// Makes the input embedding the head, if there is no other.

@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::ggml::CacheType;
 use super::model::{Format, Model, Unknown};
 use super::tensor::Role;
+use super::token::Experts;
 use super::traffic::TokenBytes;
 use super::weight::Weight;
 use crate::base::lists::grouped;
@@ -25,7 +26,7 @@ pub struct Summary {
     pub unread: Vec<Share>,
     pub layers: Layers,
     /// Of the first layer that has routed experts.
-    pub experts: Option<ExpertCount>,
+    pub experts: Option<Experts>,
     pub trained_context: Option<u64>,
     pub cache_type: CacheType,
     pub depths: Vec<TokenBytes>,
@@ -51,12 +52,6 @@ pub struct Layers {
     pub recurrent: usize,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-pub struct ExpertCount {
-    pub used: u32,
-    pub all: u32,
-}
-
 fn shares<'a>(weights: impl Iterator<Item = (&'static str, &'a Weight)>) -> Vec<Share> {
     let share = |(name, weights): (_, Vec<&Weight>)| Share { name, bytes: weights.iter().map(|it| it.bytes).sum() };
     let mut shares: Vec<_> = grouped(weights).into_iter().map(share).collect();
@@ -76,7 +71,6 @@ impl Model {
             _ => None,
         });
         let windows = || self.attention().filter_map(|attention| attention.window);
-        let routing = self.weights.iter().find_map(|weight| self.routing(weight));
         Summary {
             architecture: self.architecture.clone(),
             name: self.name.clone(),
@@ -94,7 +88,7 @@ impl Model {
                 window: windows().max(),
                 recurrent: self.layers.iter().filter(|layer| layer.state > 0).count(),
             },
-            experts: routing.map(|experts| ExpertCount { used: experts.used, all: experts.all }),
+            experts: self.weights.iter().find_map(|weight| self.routing(weight)),
             trained_context: self.trained_context,
             cache_type: cache,
             depths: depths.iter().map(|&depth| self.token_bytes(depth, cache)).collect(),

@@ -1,7 +1,9 @@
 //! The large reads that decoding one token makes, in order. The `decode` probe replays them.
 
+use serde::Serialize;
+
 /// Of a matrix that stands for a set of routed experts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub struct Experts {
     /// How many one token reads.
     pub used: u32,
@@ -38,13 +40,18 @@ pub struct Token {
     pub reads: Vec<Read>,
 }
 
+impl Matrix {
+    /// With every expert that a token uses.
+    pub fn bytes_per_token(&self) -> u64 {
+        self.bytes * self.experts.map_or(1, |of| of.used.into())
+    }
+}
+
 impl Read {
     /// What it moves with `depth` tokens in the context.
     pub fn bytes(&self, depth: u64) -> u64 {
         match self {
-            Self::Products(matrices) => {
-                matrices.iter().map(|matrix| matrix.bytes * matrix.experts.map_or(1, |of| of.used.into())).sum()
-            }
+            Self::Products(matrices) => matrices.iter().map(Matrix::bytes_per_token).sum(),
             Self::Cache { bytes_per_position, window } => bytes_per_position * depth.min(window.unwrap_or(depth)),
             Self::State { bytes } => 2 * bytes,
         }

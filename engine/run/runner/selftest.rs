@@ -1,23 +1,18 @@
 //! Proof that the oracles reject wrong work. A clean run of a probe names its verified cases; it is then run with each
 //! fault in turn, and none of those cases may give a figure.
 
-use std::time::Duration;
-
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Serialize;
 
 use super::admission::{FreeMemory, admit_disk};
 use super::guard::GuardedDevices;
-use super::one_shot::{JobRun, run_jobs};
+use super::one_shot::{JobRun, SMALL_JOB_LIMIT, built_in_job, run_jobs};
 use super::{Error, Observer, Stop};
-use crate::base::model::{Case, DeviceInfo, Fault, Job, Needs, Policy, StepStatus, Verdict, Work};
+use crate::base::model::{Case, DeviceInfo, Fault, Job, Needs, Policy, StepStatus, Verdict};
 use crate::base::units::counted;
 use crate::measure::host::Root;
 use crate::probes::{self, PROBES, Probe};
 use crate::results::record::Event;
-
-/// For each job. A first launch may wait for the driver's compiler, on a slow board that is busy.
-const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// One fault in one case.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -112,24 +107,15 @@ impl<'a> Selftest<'a> {
                 std::fs::create_dir_all(&scratch_dir)
                     .map_err(|error| Error::Invalid(format!("cannot keep scratch files in {scratch}: {error}")))?;
                 Ok(Job {
-                    probe: spec.name.clone(),
-                    params: params.clone(),
-                    work: Work::BuiltIn,
-                    track: Vec::new(),
-                    model: None,
-                    device: self.device.clone(),
-                    peers: Vec::new(),
-                    seed: fastrand::u64(..),
-                    room,
                     part: part.clone(),
-                    cpu: None,
                     scratch_dir,
                     may_evict: self.guard.residents().is_empty(),
                     fault,
+                    ..built_in_job(&spec.name, params.clone(), self.device, room)
                 })
             };
             let faults = std::iter::once(None).chain(Fault::WRONG_WORK.map(Some));
-            let runs = run_jobs(&faults.map(job).collect::<Result<Vec<_>, Error>>()?, TIMEOUT, self.stop)?;
+            let runs = run_jobs(&faults.map(job).collect::<Result<Vec<_>, Error>>()?, SMALL_JOB_LIMIT, self.stop)?;
             if let [clean, faulty @ ..] = &runs[..] {
                 tested.add(&spec.name, clean, faulty);
             }

@@ -1,16 +1,11 @@
 //! Runs a few probes once on a device that is held as it would be for a run, and keeps no run directory.
 
-use std::time::Duration;
-
 use super::admission::FreeMemory;
 use super::guard::GuardedDevices;
-use super::one_shot::{JobRun, run_jobs};
+use super::one_shot::{JobRun, SMALL_JOB_LIMIT, built_in_job, run_jobs};
 use super::{Error, Observer, Stop};
-use crate::base::model::{DeviceInfo, Job, Needs, Policy, ProbeSpec, Room, Work};
+use crate::base::model::{DeviceInfo, Needs, Policy, ProbeSpec, Room};
 use crate::measure::host::Root;
-
-/// For each probe. A first launch may wait for the driver's compiler, on a slow board that is busy.
-const TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct SpotCheck {
     /// One for each probe, in order.
@@ -41,23 +36,8 @@ pub fn spot_check(
         }
         free.admit(&(spec.needs)(&params, &room), &Needs::default())
             .map_err(|why| Error::Refused(format!("the {} probe does not fit: {why}", spec.name)))?;
-        Ok(Job {
-            probe: spec.name.clone(),
-            params,
-            work: Work::BuiltIn,
-            track: Vec::new(),
-            model: None,
-            device: device.clone(),
-            peers: Vec::new(),
-            seed: fastrand::u64(..),
-            room,
-            part: None,
-            cpu: None,
-            scratch_dir: Default::default(),
-            may_evict: false,
-            fault: None,
-        })
+        Ok(built_in_job(&spec.name, params, device, room))
     };
-    let runs = run_jobs(&probes.iter().map(job).collect::<Result<Vec<_>, Error>>()?, TIMEOUT, stop)?;
+    let runs = run_jobs(&probes.iter().map(job).collect::<Result<Vec<_>, Error>>()?, SMALL_JOB_LIMIT, stop)?;
     Ok(SpotCheck { runs, room, is_shared: !guard.residents().is_empty() })
 }

@@ -4,7 +4,7 @@ use camino::Utf8Path;
 use serde::Serialize;
 
 use super::Question;
-use crate::base::llm::{self, CacheType, Model};
+use crate::base::llm::{self, CacheType, Model, Token};
 use crate::base::model::IDLE;
 use crate::base::units::printable;
 use crate::results::record::{RunResult, Summary};
@@ -21,13 +21,14 @@ pub struct Reached {
 const BYTES_SLACK: f64 = 0.02;
 
 /// By its name, or by what a token reads if the file is still there.
-fn may_be(path: &Utf8Path, model: &Model) -> bool {
+fn may_be(path: &Utf8Path, model: &Model, token: &Token) -> bool {
     model.files.iter().any(|file| llm::short_name(file.as_ref()) == llm::short_name(path))
-        || llm::open(path).is_ok_and(|other| other.token() == model.token())
+        || llm::open(path).is_ok_and(|other| other.token() == *token)
 }
 
 /// The best result at each depth.
 pub fn in_run(run: &Summary, question: &Question) -> Vec<Reached> {
+    let token = question.model.token();
     // The file may have changed since the run, and its entry may have replayed other formats and shapes too.
     let reads_the_same = |tokens: &RunResult| {
         let is_twin = |it: &&RunResult| {
@@ -36,13 +37,13 @@ pub fn in_run(run: &Summary, question: &Question) -> Vec<Reached> {
                     == (&tokens.entry, &tokens.params, &tokens.case, &tokens.condition, &tokens.device)
         };
         let replayed = 1e9 * run.results.iter().find(is_twin)?.median? / tokens.median?;
-        let counted = question.model.token().bytes(tokens.case.get("depth")?.as_u64()?);
+        let counted = token.bytes(tokens.case.get("depth")?.as_u64()?);
         Some((replayed / counted as f64 - 1.0).abs() < BYTES_SLACK)
     };
     let is_wanted = |result: &&RunResult| {
         (result.spec.name.as_str(), result.metric.as_str(), result.condition.as_str()) == ("decode", "tokens", IDLE)
             && result.device.as_deref().map(printable) == question.hardware.device
-            && result.params.text("model").is_some_and(|path| may_be(path.as_ref(), question.model))
+            && result.params.text("model").is_some_and(|path| may_be(path.as_ref(), question.model, &token))
             && reads_the_same(result) == Some(true)
     };
     let reached = |result: &RunResult| {

@@ -10,10 +10,10 @@ use header::Header;
 use layers::Keys;
 
 use super::error::{Fault, damaged, unsupported};
-use super::model::{Format, Model, tie_head};
+use super::model::{Format, Model, mark_draft_layers, tie_head};
 use super::packing::Packing;
 use super::source::{Source, read_shards, shard_names};
-use super::tensor::{DRAFT, among};
+use super::tensor::among;
 use super::weight::gather;
 
 /// `name` is the model's file, or any one of its shards.
@@ -33,11 +33,7 @@ pub fn read(source: &dyn Source, name: &str) -> Result<Model, Fault> {
     let mut keys = Keys::new(&header, architecture);
     let (count, draft) = keys.layer_counts()?;
     let mut weights = gather(header.tensors.iter(), names::place, &Packing::default())?;
-    for weight in &mut weights {
-        if weight.layer.is_some_and(|layer| (count..count + draft).contains(&layer)) {
-            weight.role = DRAFT;
-        }
-    }
+    mark_draft_layers(&mut weights, count..count + draft);
     tie_head(&mut weights);
     let model = Model {
         architecture: architecture.into(),

@@ -16,10 +16,10 @@ use storage::Storage;
 
 use super::error::{Error, Fault, unsupported};
 use super::json;
-use super::model::{Format, Model, Unknown, tie_head};
+use super::model::{Format, Model, Unknown, mark_draft_layers, tie_head};
 use super::packing::Packing;
 use super::source::{Source, read_shards, shard_names};
-use super::tensor::{DRAFT, MAX_LAYERS, Role, Stage, among};
+use super::tensor::{MAX_LAYERS, Role, Stage, among};
 use super::weight::{Weight, gather};
 
 pub const CONFIG: &str = "config.json";
@@ -112,11 +112,7 @@ fn orient(weights: &mut [Weight], hidden: Option<u64>) {
 fn describe(config: &Config, mut weights: Vec<Weight>, format: Format, files: Vec<String>) -> Result<Model, Fault> {
     let in_tensors = weights.iter().filter_map(|weight| weight.layer).max().map_or(0, |last| last.min(MAX_LAYERS) + 1);
     let (count, draft) = (config.layer_count()?.unwrap_or(in_tensors), config.draft_layers()?);
-    for weight in &mut weights {
-        if weight.layer.is_some_and(|layer| (count..count + draft).contains(&layer)) {
-            weight.role = DRAFT;
-        }
-    }
+    mark_draft_layers(&mut weights, count..count + draft);
     if config.flag("tie_word_embeddings") != Some(false) {
         tie_head(&mut weights);
     }
