@@ -8,6 +8,7 @@ pub mod decode;
 pub mod endpoint;
 pub mod file_load;
 pub mod file_page;
+pub mod kernel;
 pub mod link;
 pub mod load;
 pub mod memory;
@@ -41,6 +42,7 @@ pub static PROBES: &[&Probe] = &[
     &concurrency::PROBE,
     &soak::PROBE,
     &workload::PROBE,
+    &kernel::PROBE,
     &command::PROBE,
     &endpoint::PROBE,
 ];

@@ -17,6 +17,12 @@ pub fn work() -> Outcome {
     worker::work().or_exit(Exit::Failed).map(|()| Exit::Ok)
 }
 
+pub fn profiled(folder: &camino::Utf8Path) -> Outcome {
+    worker::launch_for_profiler(folder)
+        .or_exit(Exit::Failed)
+        .map(|is_sound| if is_sound { Exit::Ok } else { Exit::Failed })
+}
+
 pub fn serve() -> Outcome {
     let (stop, mut display) = (Stop::on_signals().or_exit(Exit::Unavailable)?, Display::default());
     remote::serve(stop, &mut |notice| display.show(notice)).or_exit(Exit::Failed).map(|()| Exit::Ok)

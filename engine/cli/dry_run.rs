@@ -21,6 +21,8 @@ pub enum Format {
     Dot,
 }
 
+static UNSWEPT: Case = Case::new();
+
 struct Schedule<'a> {
     plan: &'a Plan,
     steps: &'a [Step],
@@ -68,6 +70,9 @@ struct JsonStep<'a> {
     repeat: u32,
     params: &'a Params,
     swept: &'a Case,
+    /// Of a step that measures a whole sweep.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    points: Option<Vec<&'a Case>>,
     backend: crate::base::model::Backend,
     device: Option<&'a crate::base::model::DeviceSelector>,
     cpu: Option<usize>,
@@ -136,7 +141,8 @@ impl<'a> Schedule<'a> {
             condition: &step.cell.condition,
             repeat: step.cell.repeat,
             params: &point.params,
-            swept: &point.swept,
+            swept: if entry.spec.sweeps_in_one_step { &UNSWEPT } else { &point.swept },
+            points: entry.spec.sweeps_in_one_step.then(|| entry.points.iter().map(|point| &point.swept).collect()),
             backend: entry.settings.backend,
             device: entry.settings.devices.get(step.cell.device),
             cpu: step.cell.cpu,

@@ -71,6 +71,8 @@ enum Command {
     Keeper,
     #[command(name = crate::run::worker::WORKER_COMMAND, hide = true)]
     Worker,
+    #[command(name = crate::run::worker::PROFILED_COMMAND, hide = true)]
+    Profiled { folder: camino::Utf8PathBuf },
     #[command(name = crate::run::remote::HOST_COMMAND, hide = true)]
     Host,
     #[command(name = crate::run::notify::EXEC_COMMAND, hide = true)]
@@ -137,6 +139,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Resume(args) => resume::run(args),
         Command::Keeper => child::keep(),
         Command::Worker => child::work(),
+        Command::Profiled { folder } => child::profiled(&folder),
         Command::Host => child::serve(),
         Command::Notify { request } => nightly::exec(&request),
         Command::Check(args) => check::run(args),

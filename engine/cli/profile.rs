@@ -13,7 +13,7 @@ use crate::tools::watch::is_program;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A .cu file with a main, to build and run; or what ncu saved, as .csv or .ncu-rep
+    /// A plan with kernel entries; a .cu file with a main, to build and run; or what ncu saved, as .csv or .ncu-rep
     #[arg(required_unless_present_any = ["new", "program"])]
     file: Option<Utf8PathBuf>,
     /// A program and its arguments; after a FILE, the arguments alone
@@ -30,6 +30,12 @@ pub struct Args {
     raw: bool,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    /// Set one of a plan's variables
+    #[arg(long, value_name = "NAME=VALUE", value_parser = super::plan_args::assignment)]
+    set: Vec<(String, String)>,
+    /// Profile only these entries of a plan
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    only: Vec<String>,
     /// An index, a UUID or a PCI address
     #[arg(long, value_name = "D")]
     device: Option<DeviceSelector>,
@@ -65,12 +71,16 @@ pub fn run(args: Args) -> Outcome {
         return write_starter(args.file.as_deref().unwrap_or("kernel.cu".into()));
     }
     let stop = Stop::on_signals().or_exit(Exit::Unavailable)?;
-    let request = args.profiling.request(args.file.as_deref(), &args.program, args.device.as_ref(), &stop)?;
+    let mut request = args.profiling.request(args.file.as_deref(), &args.program, args.device.as_ref(), &stop)?;
+    if !matches!(request.target, Target::Plan(_)) && args.set.len() + args.only.len() > 0 {
+        return Err(Exit::Usage.because("--set and --only are for a plan"));
+    }
+    (request.plan_options.set, request.plan_options.only) = (args.set.clone(), args.only.clone());
     if !args.watch {
         return args.show(attempt(&request, &stop), &mut None);
     }
     let watched: Vec<Utf8PathBuf> = match &request.target {
-        Target::Source(file) | Target::Saved(file) => vec![file.clone()],
+        Target::Source(file) | Target::Saved(file) | Target::Plan(file) => vec![file.clone()],
         // For `python bench.py`, the script is watched too.
         Target::Program(_) => args.program.iter().map(Utf8PathBuf::from).filter(|word| is_program(word)).collect(),
     };
@@ -131,6 +141,7 @@ impl Profiling {
         Ok(Request {
             target,
             args,
+            plan_options: Default::default(),
             device,
             only_device: selector.is_some(),
             nvcc_flags: self.nvcc_flag.clone(),

@@ -48,6 +48,8 @@ pub enum Code {
     Value,
     Cycle,
     Template,
+    /// A kernel does not compile, or does not take the plan's arguments.
+    Kernel,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -73,7 +75,12 @@ impl fmt::Display for Diagnostic {
             (Some(file), None) => write!(f, "{}: ", printable(file))?,
             (None, _) => {}
         }
-        write!(f, "error: {}", printable(&self.message))?;
+        let (message, quoted) = match self.code {
+            Code::Kernel => crate::base::model::split_output(&self.message),
+            _ => (self.message.as_str(), ""),
+        };
+        write!(f, "error: {}", printable(message))?;
+        quoted.lines().try_for_each(|line| write!(f, "\n    {}", printable(&line.replace('\t', " "))))?;
         match self.line.zip(self.excerpt.as_ref()) {
             Some((line, (text, mark))) => write!(f, "\n{line:>5} | {text}\n      | {mark}"),
             None => Ok(()),

@@ -107,11 +107,6 @@ impl<'a> Estimator<'a> {
 
     /// The sum of the steps' times, and the peak of each kind of space.
     pub fn total<'s>(&self, steps: impl IntoIterator<Item = &'s Step>, room: &Room) -> Needs {
-        steps.into_iter().map(|step| self.step(step, room)).fold(Needs::default(), |total, step| Needs {
-            seconds: total.seconds + step.seconds,
-            host_bytes: total.host_bytes.max(step.host_bytes),
-            device_bytes: total.device_bytes.max(step.device_bytes),
-            disk_bytes: total.disk_bytes.max(step.disk_bytes),
-        })
+        steps.into_iter().map(|step| self.step(step, room)).fold(Needs::default(), Needs::then)
     }
 }

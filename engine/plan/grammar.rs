@@ -2,6 +2,7 @@
 
 use strum::VariantNames;
 
+use crate::base::model::{Compiler, DataType, FLOP_FORMATS, Usage};
 use crate::base::model::{Better, GpuWork, LoadName, OnFailure, OutputStream, Pick, StepOrder, Tool, WhenBusy};
 
 pub(super) struct Key {
@@ -59,8 +60,8 @@ pub(super) const FILE: Table = table(&[], &[], &[&[
     key("service", Tables(&SERVICE), "A server that runs for as long as the entries that name it do"),
     key("setup", Tables(&HOOK), "A program to run first, before the GPU and the memory are checked"),
     key("teardown", Tables(&HOOK), "A program to run last, also after a failure or a signal"),
-    key("probe", Tables(&table(&["name"], &["name"], &[PROBE, ENTRY, SETTINGS, COMMAND])), "An entry: one probe, and how to run it"),
-    key("amend", Tables(&table(&["id"], &["id"], &[AMEND, ENTRY, SETTINGS, COMMAND])), "Adds to or overrides an included entry"),
+    key("probe", Tables(&table(&["name"], &["name"], &[PROBE, ENTRY, SETTINGS, COMMAND, KERNEL])), "An entry: one probe, and how to run it"),
+    key("amend", Tables(&table(&["id"], &["id"], &[AMEND, ENTRY, SETTINGS, COMMAND, KERNEL])), "Adds to or overrides an included entry"),
     key("report", Tables(&REPORT), "A further report, written inside the run directory"),
     key("gate", Shape::Table(&GATE), "Fails a run that is worse than this plan's earlier runs in the same folder"),
     key("notify", Shape::Table(&NOTIFY), "A program to run when the plan starts to fail, or passes again"),
@@ -229,6 +230,66 @@ const VERIFY: Table = table(&[], &[], &[&[
     key("stderr", One, "A regular expression that its stderr must match"),
 ]]);
 
+pub(super) const KERNEL: &[Key] = &[
+    key("source", Shape::Table(&SOURCE), "kernel: its file, and its name there"),
+    key("define", Map { lists: false }, "kernel: macros, or values for WGSL overrides"),
+    key("launch", Shape::Table(&table(&[], &[], &[LAUNCH])), "kernel: its grid and block"),
+    key("arg", Tables(&ARG), "kernel: its next argument, a buffer or a scalar"),
+    key("reference", Shape::Table(&REFERENCE), "kernel: a plain kernel, or a program on the host, that gives the right answer"),
+    key("tolerance", Tables(&TOLERANCE), "kernel: how far an output may be from the reference's"),
+    key("bytes", One, "kernel: the bytes that one launch reads and writes"),
+    key("flops", Shape::Table(&FLOPS), "kernel: the operations of one launch"),
+    key("constraint", List, "kernel: conditions, such as \"${x} * ${y} <= 1024\", without which a point of the sweep is left out"),
+];
+
+const BUILD: &[Key] = &[
+    key("compiler", Choice(Compiler::VARIANTS), "For a .cu file; by default NVRTC, and nvcc for what that cannot compile"),
+    key("flags", List, "Further arguments for the compiler, such as \"--use_fast_math\""),
+    key("include-dirs", List, "Further folders in which to find headers"),
+];
+
+const SOURCE: Table = table(&["file"], &[], &[&[
+    key("file", One, "A .cu, .ptx, .cubin or .wgsl file, relative to this one"),
+    key("entry", One, "The kernel's name, with any template arguments"),
+], BUILD]);
+
+const LAUNCH: &[Key] = &[
+    key("grid", List, "The blocks, in up to three dimensions: \"8, 8, 1\""),
+    key("block", List, "CUDA: the threads of a block, in up to three dimensions"),
+    key("shared", One, "CUDA: the bytes of dynamic shared memory for each block"),
+];
+
+const ARG: Table = table(&["name"], &["name", "type"], &[&[
+    key("name", One, "What messages and a reference program call it"),
+    key("type", Choice(DataType::VARIANTS), "Its type, or that of its elements, such as f32"),
+    key("value", One, "The value of a scalar, or of every element of a buffer"),
+    key("count", List, "A buffer's elements, or its shape: \"1024, 768\""),
+    key("use", Choice(Usage::VARIANTS), "Whether the kernel reads a buffer, writes it, does both, or keeps anything there"),
+    key("fill", One, "What a buffer holds before a launch: uniform, normal, zeros, ones, or a .npy file"),
+    key("file", One, "A .npy file to fill it from"),
+    key("min", One, "uniform: the least value; 0 by default"),
+    key("max", One, "uniform: the greatest value; by default 1, or 100 for an integer"),
+    key("mean", One, "normal: the mean; 0 by default"),
+    key("sd", One, "normal: the standard deviation; 1 by default"),
+    key("fixed", Flag, "The buffer holds the same in every launch"),
+]]);
+
+const REFERENCE: Table = table(&["source"], &[], &[&[
+    key("source", One, "The file of a reference kernel; by default the kernel's own"),
+    key("entry", One, "The name of a reference kernel"),
+], BUILD, LAUNCH, PROGRAM]);
+
+const TOLERANCE: Table = table(&["arg"], &[], &[&[
+    key("arg", One, "The output that it is for; by default every one of floats"),
+    key("rel", One, "A share of the expected value"),
+    key("abs", One, "A difference that is allowed beside that"),
+]]);
+
+const FLOPS: Table = table(&["count"], &["count"], &[&[
+    key("count", One, "A multiply-add counts as two"),
+    key("format", Choice(&FLOP_FORMATS), "The number format whose rate is the roof; by default that of the first input"),
+]]);
+
 const REPORT: Table = table(&["file"], &["file", "template"], &[&[
     key("file", One, "Its name inside the run directory"),
     key("template", One, "A minijinja template, relative to this file, or a built-in one such as \"builtin:nightly\""),
@@ -236,5 +297,5 @@ const REPORT: Table = table(&["file"], &["file", "template"], &[&[
 
 /// Whether an empty TOML list under this name is the same as leaving the key out.
 pub(super) fn may_be_empty(name: &str) -> bool {
-    ["include", "condition", "probe", "amend", "report", "load", "after", "declared", "expect", "metric", "verify", "track", "service", "with", "setup", "teardown"].contains(&name)
+    ["include", "condition", "probe", "amend", "report", "load", "after", "declared", "expect", "metric", "verify", "track", "service", "with", "setup", "teardown", "arg", "tolerance", "constraint", "flags", "include-dirs"].contains(&name)
 }

@@ -55,7 +55,7 @@ pub(super) fn cells(entry: &Entry) -> Vec<Cell> {
     let pinned = &entry.settings.pin_cpus;
     let mut cells = Vec::new();
     for device in 0..entry.settings.devices.len().max(1) {
-        for point in 0..entry.points.len() {
+        for point in 0..entry.scheduled_points().len() {
             for cpu in pinned.iter().copied().map(Some).chain(pinned.is_empty().then_some(None)) {
                 for condition in &entry.under {
                     let cell = |repeat| Cell {
@@ -81,7 +81,7 @@ fn cell_id(entry: &Entry, cell: &Cell) -> String {
     if entry.settings.devices.len() > 1 {
         id += &format!("/device={}", entry.settings.devices[cell.device]);
     }
-    if !label.is_empty() {
+    if !label.is_empty() && !entry.spec.sweeps_in_one_step {
         id += &format!("/{label}");
     }
     if let Some(cpu) = cell.cpu {

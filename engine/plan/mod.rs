@@ -42,7 +42,7 @@ pub use graph::schedule;
 pub use resolve::stem;
 pub use schema::schema;
 pub use single::{Single, single};
-pub use source::{BUILTIN, Disk, Loader, MAX_READ_BYTES, decode, relative, tidy};
+pub use source::{BUILTIN, Disk, Loader, MAX_READ_BYTES, decode, kernel_source, relative, tidy};
 pub use write::write;
 
 use crate::base::model::{Backend, DeviceSelector, Plan, Registry};

@@ -36,7 +36,7 @@ pub(super) fn conform(mut node: Node, table: &Table, problems: &mut Problems) ->
         match shape {
             Shape::Tables(inner) => node.fields.extend(conform(field, inner, problems)),
             _ if first == node.fields.len() => node.fields.push(field),
-            Shape::List if field.name == "include" => node.fields.push(field),
+            Shape::List if ["include", "constraint"].contains(&&*field.name) => node.fields.push(field),
             Shape::Map { .. } => node.fields[first].fields.append(&mut pairs(field).fields),
             Shape::Table(inner) if inner.positional.is_empty() && field.values.is_empty() => {
                 node.fields[first].fields.append(&mut field.fields)
@@ -118,8 +118,8 @@ fn pairs(mut node: Node) -> Node {
 fn map(mut node: Node, lists: bool, problems: &mut Problems) -> Node {
     let mut seen = HashSet::new();
     for field in std::mem::take(&mut node.fields) {
-        // Names of environment variables are kept exactly as written.
-        if seen.insert(if node.name == "env" { field.name.clone() } else { snake(&field.name) }) {
+        // Names of environment variables and macros are kept exactly as written.
+        if seen.insert(if ["env", "define"].contains(&&*node.name) { field.name.clone() } else { snake(&field.name) }) {
             node.fields.extend(leaf(field, lists, problems));
         } else {
             problems.add(field.at, Code::Duplicate, twice(&field.name));

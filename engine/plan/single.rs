@@ -46,7 +46,13 @@ pub fn single(request: &Single, registry: &Registry) -> Result<Plan, Diagnostics
             return Err(problems.locate(&[]));
         }
         Some((_, WorkKind::Command)) => entry.fields.push(Node::literal("run", &request.params)),
-        Some((spec, WorkKind::BuiltIn | WorkKind::Service)) => {
+        Some((_, WorkKind::Kernel)) => {
+            let advice =
+                "a kernel is described in a plan: `echolock probes kernel` shows one, for `echolock plan FILE`";
+            problems.add(At::NOWHERE, Code::Missing, advice);
+            return Err(problems.locate(&[]));
+        }
+        Some((spec, WorkKind::BuiltIn | WorkKind::Service | WorkKind::BuiltInOrKernel)) => {
             entry.fields.push(params(spec, &request.params, &mut problems))
         }
         None => {}

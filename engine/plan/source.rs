@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
 
 use crate::base::assets;
+use crate::base::model::{SourceFile, SourceKind};
 
 /// A plan with its includes, and each template, as UTF-8.
 pub(super) const MAX_BYTES: usize = 1 << 20;
@@ -96,6 +97,20 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
         text.push(character.map_err(|_| clean(&text))?);
     }
     if odd.is_empty() { Ok(clean(&text)) } else { Err(clean(&text)) }
+}
+
+/// One of a kernel's files as a plan keeps it.
+pub(super) fn kernel_content(path: &Utf8Path, bytes: &[u8]) -> SourceFile {
+    match SourceKind::of(path) {
+        Some(SourceKind::Cubin) => SourceFile::binary(bytes),
+        // A compiler does not mind a comment in an old encoding, and shows any other such byte at its line.
+        _ => SourceFile::Text(decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into())),
+    }
+}
+
+/// The same, of a file as it is on the disk now.
+pub fn kernel_source(path: &Utf8Path) -> io::Result<SourceFile> {
+    Disk.read(path).map(|bytes| kernel_content(path, &bytes))
 }
 
 pub(super) struct Source {

@@ -96,7 +96,7 @@ impl Vars {
         match (literal, self.declared.get(&name).cloned()) {
             (Some(Some(text)), _) => return self.spend(text.len(), at, problems).map(|()| out.push_str(&text)),
             (Some(None), _) => {
-                let advice = "a swept key can stand only in params, track and model, and in what a command or a service runs and reads";
+                let advice = "a swept key can stand only in params, track and model, in a kernel's keys, and in what a command or a service runs and reads";
                 problems.add(at, Code::Value, format!("${{{written}}} differs from point to point: {advice}"));
             }
             (None, Some(_)) if within.contains(&name) => {

@@ -202,6 +202,9 @@ fn add_tables(env: &mut Environment, runs: &[Arc<Run>], keys: CaseKeys) {
         let table = headline::table(&results.iter().map(|result| &**result).collect::<Vec<_>>(), false);
         Ok::<_, Error>(block(state, table.markdown()))
     });
+    env.add_filter("case_table", |state: &State, value: &Value| {
+        Ok::<_, Error>(block(state, grid::by_case(&results(state, value)?)))
+    });
     env.add_filter("table", move |state: &State, value: &Value, options: Kwargs| {
         let (across, fold): (Option<&str>, Option<bool>) = (options.get("across")?, options.get("fold")?);
         options.assert_all_used()?;
@@ -249,6 +252,10 @@ pub fn add(env: &mut Environment, runs: &[Arc<Run>], plots: &Arc<Mutex<Plots>>) 
     let place = placer();
     env.add_filter("roofline_plot", move |state: &State, value: &Value| {
         place(state, plot::rooflines(&results(state, value)?))
+    });
+    let place = placer();
+    env.add_filter("sweep_plot", move |state: &State, value: &Value| {
+        place(state, plot::sweeps(&results(state, value)?))
     });
     let place = placer();
     env.add_filter("ceiling_plot", move |state: &State, value: &Value| {

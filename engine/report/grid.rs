@@ -7,7 +7,7 @@ use super::document::signed;
 use super::table::Table;
 use super::{escape, headline};
 use crate::base::lists::{grouped, some_of, unique};
-use crate::base::model::{IDLE, Verdict};
+use crate::base::model::{Better, IDLE, Verdict};
 use crate::base::units::format_number;
 use crate::results::record::RunResult;
 
@@ -102,4 +102,51 @@ fn reasons(results: &[Shown]) -> String {
         format!("\n- {}", escape::markdown(&format!("{}: {what}: {why}", if wrong { "Wrong" } else { "Unsupported" })))
     };
     reasons.into_iter().map(line).collect::<String>() + "\n"
+}
+
+/// As Markdown: a row for each case and a column for each metric, with the best in the first metric at the top.
+pub fn by_case(results: &[Shown]) -> String {
+    let Some(first) = results.first() else { return String::new() };
+    let mut keys = unique(results.iter().flat_map(|result| result.case.keys().map(String::as_str)));
+    keys.sort_unstable();
+    let mut metrics = unique(results.iter().filter(|it| it.median.is_some()).map(|result| result.metric.as_str()));
+    metrics.sort_by_key(|metric| first.spec.metrics.iter().position(|known| known.name == *metric));
+    let many_runs = results.iter().any(|result| result.run_index != first.run_index);
+    let loaded = results.iter().any(|result| result.condition != IDLE);
+
+    let mut rows = grouped(results.iter().map(|it| ((it.run_index, &it.condition, &it.entry, &it.case), it)));
+    let sides = unique(rows.iter().map(|((run, condition, ..), _)| (*run, *condition)));
+    let rank = |((run, condition, ..), members): &((usize, &String, _, _), Vec<&Shown>)| {
+        let lead = members.iter().find(|it| Some(&it.metric.as_str()) == metrics.first());
+        let cost = lead.and_then(|it| Some(it.median? * if it.better == Some(Better::Lower) { 1.0 } else { -1.0 }));
+        (sides.iter().position(|side| *side == (*run, *condition)), cost.unwrap_or(f64::INFINITY))
+    };
+    rows.sort_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal));
+
+    let labels = ["Run", "Under"].into_iter().chain(keys.iter().copied());
+    let mut table = Table::new(labels, metrics.iter().copied().chain(["Note"]));
+    for (_, members) in &rows {
+        let lead = members[0];
+        let figure = |metric: &&str| match members.iter().find(|it| it.metric == *metric && it.median.is_some()) {
+            Some(result) if Some(metric) == metrics.first() => cell(result, None, loaded),
+            Some(result) => headline::measured(result),
+            None => String::new(),
+        };
+        let note = match (lead.verdict, lead.reason.as_deref().unwrap_or_default()) {
+            (Verdict::Wrong, why) => format!("WRONG: {why}"),
+            (Verdict::Unsupported, why) => why.to_owned(),
+            (Verdict::Verified | Verdict::Unverified, _) => String::new(),
+        };
+        let sides = [many_runs.then(|| run_label(lead.run_index)), loaded.then(|| lead.condition.clone())];
+        let case = keys.iter().map(|key| lead.show(key));
+        table.row(
+            sides
+                .map(Option::unwrap_or_default)
+                .into_iter()
+                .chain(case)
+                .chain(metrics.iter().map(figure))
+                .chain([note]),
+        );
+    }
+    table.folded(Table::FOLDED_FROM, &first.entry)
 }

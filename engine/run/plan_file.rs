@@ -33,7 +33,16 @@ pub fn locate(given: &Utf8Path) -> Result<Utf8PathBuf, NotFound> {
 /// Reads and resolves the plan at a path from [`locate`], or finds everything that is wrong with it.
 pub fn load(path: &Utf8Path, options: &Options, loader: &dyn Loader) -> Result<Plan, Diagnostics> {
     let context = plan::Context { registry: probes::registry(), loader, check_template: &report::check_template };
-    plan::load(path, options, &context)
+    let plan = plan::load(path, options, &context)?;
+    // A diff is of two plans as they are written, whether or not their kernels compile.
+    let entries = plan.entries.iter().filter(|_| !options.portable);
+    let unfit = entries.filter_map(|entry| Some((&entry.id, probes::kernel::check(entry).err()?)));
+    let fault =
+        |(id, why): (_, String)| Diagnostics::of_file(path.as_str(), plan::Code::Kernel, format!("{id}: {why}")).0;
+    match Vec::from_iter(unfit.flat_map(fault)) {
+        faults if faults.is_empty() => Ok(plan),
+        faults => Err(Diagnostics(faults)),
+    }
 }
 
 /// A valid plan, and how much it would run.

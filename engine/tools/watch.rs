@@ -4,7 +4,7 @@
 //! target changes, and sees a save made on another machine over NFS or into a container's mount.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::time::Duration;
 use std::{fs, io, thread};
@@ -40,12 +40,14 @@ impl Watch {
         self.0.entry(path.to_owned()).or_insert_with(|| stamp(path));
     }
 
-    /// Watches the programs and scripts that the plan's entries run. Their other arguments are left out: a program may
-    /// write to one of those files, which would start it again.
+    /// Watches the programs and scripts that the plan's entries run, and its kernels' data. Their other arguments
+    /// are left out: a program may write to one of those files, which would start it again.
     pub fn add_programs(&mut self, plan: &Plan) {
         let programs = plan.entries.iter().flat_map(|entry| &entry.points).filter_map(|point| point.work.program());
         let words = programs.flat_map(|program| program.run.iter().map(|word| program.dir.join(word)));
         words.filter(|word| is_program(word)).for_each(|program| self.add(&program));
+        let kernels = plan.entries.iter().flat_map(|entry| &entry.points).filter_map(|point| point.work.kernel());
+        kernels.flat_map(|kernel| kernel.data_files()).for_each(|file| self.add(file));
     }
 
     /// Reads a plan's files from the disk, and watches each, even one that is not there yet.
@@ -106,10 +108,13 @@ impl Loader for WatchingLoader<'_> {
 pub fn changes(last: &Summary, now: &Summary) -> String {
     let headlines =
         |summary: &'_ Summary| -> Vec<RunResult> { summary.results.iter().filter(|it| it.headline).cloned().collect() };
-    let (last, now) = (headlines(last), headlines(now));
-    let mut earlier: IndexMap<_, _> = last.iter().map(|result| (result.title(), result)).collect();
+    let titles: HashSet<_> = now.results.iter().map(RunResult::title).collect();
+    let now = headlines(now);
+    let mut earlier: IndexMap<_, _> = last.results.iter().map(|result| (result.title(), result)).collect();
     let mut pairs: Vec<_> =
         now.iter().map(|result| (result.title(), earlier.shift_remove(&result.title()), Some(result))).collect();
+    // A sweep's last winner leaves the first screen when another wins, and is not gone for that.
+    earlier.retain(|title, was| was.headline && !titles.contains(title));
     pairs.extend(earlier.into_iter().map(|(title, was)| (title, Some(was), None)));
 
     let shown = |result: Option<&RunResult>| {

@@ -24,7 +24,13 @@ pub static COUNT: LazyLock<[Kernel; 2]> = LazyLock::new(|| {
     let without = Shader::spirv(include_bytes!("../../shaders/spirv/clock_counter.spv"), &[SubgroupClock]);
     let ptx = vec![crate::ptx!("clock")];
     [
-        Kernel::new(KernelSource { name: "count_cycles".into(), ptx, shader: Some(with_timer), cpu: None }),
+        Kernel::new(KernelSource {
+            name: "count_cycles".into(),
+            ptx,
+            image: None,
+            shader: Some(with_timer),
+            cpu: None,
+        }),
         Kernel::of_shader("count_cycles_alone", without),
     ]
 });

@@ -13,7 +13,7 @@ use work::{Content, MemberWork};
 use std::sync::LazyLock;
 
 use super::{Probe, Run};
-use crate::base::model::{Backend, Job, Kind, MetricSpec, ParamSpec, ProbeSpec};
+use crate::base::model::{Backend, Job, Kind, MetricSpec, ParamSpec, ProbeSpec, WorkKind};
 use crate::measure::harness::{Harness, Result, Stop, tags};
 
 pub static PROBE: Probe = Probe {
@@ -25,7 +25,7 @@ pub static PROBE: Probe = Probe {
     },
 };
 
-const WORKS: [&str; 3] = ["memory", "matrix", "copy"];
+const WORKS: [&str; 4] = ["memory", "matrix", "copy", "kernel"];
 
 static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
     summary: "What sets of busy devices deliver together, against the same devices alone, and copies between them",
@@ -43,7 +43,7 @@ static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
             name: "work",
             kind: Kind::List(&Kind::Choice(&WORKS)),
             default: Some("memory"),
-            help: "Reads of device memory, matrix products, or copies from pinned host memory",
+            help: "Reads of device memory, matrix products, copies from pinned host memory, or the entry's own kernel",
         },
         ParamSpec {
             name: "size",
@@ -98,6 +98,8 @@ static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         ("route".into(), Kind::Choice(&["direct", "staged"])),
     ],
     needs: sets::needs,
+    kernel_needs: sets::kernel_needs,
+    work: WorkKind::BuiltInOrKernel,
     ..ProbeSpec::named("concurrency")
 });
 
@@ -118,8 +120,15 @@ fn run(harness: &Harness) -> Result<()> {
     let members = jobs.iter().map(|job| harness.open_another(job)).collect::<Result<Vec<_>>>()?;
 
     for work in WORKS.into_iter().filter(|work| params.selects("work", work)) {
-        let loads = harness.case(&scaling::metrics(work)[..1], &tags([("work", work.into())]), || {
+        let kernel = job.work.kernel().filter(|_| work == "kernel");
+        let counts_operations = work == "matrix" || kernel.is_some_and(|kernel| kernel.bytes.is_none());
+        let loads = harness.case(&scaling::metrics(counts_operations)[..1], &tags([("work", work.into())]), || {
+            if let Some(kernel) = kernel {
+                super::kernel::guest::record_origin(harness);
+                return members.iter().map(|it| MemberWork::launching(it, kernel, seconds, sizes.read)).collect();
+            }
             let bytes = match work {
+                "kernel" => return Err(Stop::Unsupported("only a plan can name a kernel".into())),
                 "matrix" => return members.iter().map(|member| MemberWork::multiplying(member, seconds)).collect(),
                 "memory" => sizes.read,
                 _ => sizes.copy,
@@ -132,7 +141,7 @@ fn run(harness: &Harness) -> Result<()> {
             members.iter().map(load).collect()
         });
         if let Some(loads) = loads {
-            Scaling { harness, sets: &sets, work, seconds, members: &members, loads }.run();
+            Scaling { harness, sets: &sets, work, counts_operations, seconds, members: &members, loads }.run();
         }
     }
     if let pairs @ [_, ..] = &sets.pairs()[..]

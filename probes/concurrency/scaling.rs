@@ -21,15 +21,17 @@ pub struct Scaling<'a> {
     pub harness: &'a Harness<'a>,
     pub sets: &'a Sets,
     pub work: &'static str,
+    /// Whether its amounts are operations, and not bytes.
+    pub counts_operations: bool,
     pub seconds: f64,
     pub members: &'a [Harness<'a>],
     /// For each member.
     pub loads: Vec<MemberWork>,
 }
 
-/// The metrics of the whole set and of each member, for a kind of work.
-pub fn metrics(work: &str) -> [&'static str; 2] {
-    if work == "matrix" { ["aggregate_matrix", "per_device_matrix"] } else { ["aggregate", "per_device"] }
+/// The metrics of the whole set and of each member.
+pub fn metrics(counts_operations: bool) -> [&'static str; 2] {
+    if counts_operations { ["aggregate_matrix", "per_device_matrix"] } else { ["aggregate", "per_device"] }
 }
 
 impl Scaling<'_> {
@@ -37,7 +39,8 @@ impl Scaling<'_> {
         let (mut alone, mut by_count) = (HashMap::new(), BTreeMap::<usize, Vec<_>>::new());
         for set in &self.sets.sets {
             let case = tags([("work", self.work.into()), ("devices", self.sets.name(set).into())]);
-            let measured = self.harness.case(&metrics(self.work)[..1], &case, || self.measure(set, &case, &alone));
+            let measured =
+                self.harness.case(&metrics(self.counts_operations)[..1], &case, || self.measure(set, &case, &alone));
             let Some(measured) = measured else { continue };
             if let [member] = set[..] {
                 self.harness.case(&["read"], &case, || self.check_agreement(member, &case, &measured));
@@ -58,13 +61,13 @@ impl Scaling<'_> {
     }
 
     fn measure(&self, set: &[usize], case: &Case, alone: &HashMap<usize, Measured>) -> Result<Measured> {
-        let (harness, [aggregate, per_device]) = (self.harness, metrics(self.work));
+        let (harness, [aggregate, per_device]) = (self.harness, metrics(self.counts_operations));
         let together = ConcurrentLaunch::new(set.iter().map(|at| (&self.members[*at], &self.loads[*at])).collect());
         let amount: f64 = set.iter().map(|member| self.loads[*member].amount).sum();
         // An amount a nanosecond is GB/s, or a thousandth of a TFLOPS.
-        let (conversion, scale) = match self.work {
-            "matrix" => (Conversion::Operations(amount), 1e-3),
-            _ => (Conversion::Bytes(amount as u64), 1.0),
+        let (conversion, scale) = match self.counts_operations {
+            true => (Conversion::Operations(amount), 1e-3),
+            false => (Conversion::Bytes(amount as u64), 1.0),
         };
         let series = Series::new(aggregate, case, conversion, self.seconds);
         let series = Series { budget: Budget::Whole(self.seconds), loaded: self.work != "copy", ..series };

@@ -1,6 +1,6 @@
 //! The sets of devices, the members that they need, and the memory that those take.
 
-use crate::base::model::{DeviceInfo, DeviceSelector, Needs, Params, Room};
+use crate::base::model::{DeviceInfo, DeviceSelector, Needs, Params, Room, UserKernel};
 use crate::base::units::{GIB, MIB};
 use crate::probes::memory::sizes::{fitting, whole_vectors};
 
@@ -105,7 +105,7 @@ pub fn needs(params: &Params, room: &Room) -> Needs {
     let (sizes, members) = (Sizes::new(params, room, &sets), sets.members.len() as u64);
     let wants = |work| params.selects("work", work);
     let pairs = if params.flag("peer") { sets.pairs().len() } else { 0 };
-    let on_device = if wants("memory") { sizes.read } else { sizes.copy };
+    let on_device = if wants("memory") || wants("kernel") { sizes.read } else { sizes.copy };
     let on_host = if wants("copy") { members * sizes.copy } else { u64::from(pairs > 0) * sizes.peer };
     let series = params.list("work").len() * (sets.sets.len() + sets.members.len());
     let seconds = params.number("seconds").unwrap_or_default();
@@ -116,6 +116,17 @@ pub fn needs(params: &Params, room: &Room) -> Needs {
         host_bytes: on_host,
         device_bytes: on_device.saturating_add(SPARE_BYTES).saturating_mul(sets.sharers(room)),
         disk_bytes: 0,
+    }
+}
+
+/// Each member keeps a kernel's inputs and answers beside the copies that `size` bounds.
+pub fn kernel_needs(kernel: &UserKernel, params: &Params, room: &Room, step: Needs) -> Needs {
+    let (own, sharers) = (crate::probes::kernel::footprint(kernel, params, room), Sets::new(params, 0).sharers(room));
+    Needs {
+        seconds: step.seconds + 5.0,
+        host_bytes: step.host_bytes + own.host_bytes,
+        device_bytes: step.device_bytes + sharers * own.device_bytes,
+        disk_bytes: own.disk_bytes,
     }
 }
 

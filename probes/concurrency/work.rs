@@ -3,14 +3,14 @@
 
 use std::rc::Rc;
 
-use crate::base::model::Case;
+use crate::base::model::{Case, UserKernel};
 use crate::measure::backend::{Batch, Device, Memory, Op, Role, Slice};
 use crate::measure::harness::{Checked, Harness, Measured, Result, Series, Sizing, Trial, compare};
 use crate::probes::memory::array::{Array, launches};
 use crate::probes::memory::kernels::{Geometry, READ};
 use crate::probes::memory::pass::{Operation, Pass};
 use crate::probes::memory::pattern::{COUNTERS, Expected};
-use crate::probes::mma;
+use crate::probes::{kernel, mma};
 
 const ROUND_NS: f64 = 40e6;
 const MAX_READS: f64 = 255.0;
@@ -69,6 +69,13 @@ impl MemberWork {
     pub fn multiplying(member: &Harness, seconds: f64) -> Result<Self> {
         let product = mma::matrix_work_lasting(member.device(), member.nonce(), round_ns(seconds))?;
         Ok(Self { amount: product.operations(), trial: Box::new(product), read: None })
+    }
+
+    /// The user's kernel, once on each of several copies of its buffers, which together take `bytes` at most.
+    pub fn launching(member: &Harness, own: &UserKernel, seconds: f64, bytes: u64) -> Result<Self> {
+        let (trial, launches) = kernel::guest::in_rounds(member, own, round_ns(seconds), bytes)?;
+        let each = own.bytes.map(|bytes| bytes as f64).or(own.flops.as_ref().map(|flops| flops.count));
+        Ok(Self { trial: Box::new(trial), amount: each.unwrap_or_default() * launches as f64, read: None })
     }
 
     /// Measures `read` as the `memory` probe does. `None` for work that is not a read.

@@ -11,6 +11,7 @@ pub static READ_ROWS: LazyLock<Kernel> = LazyLock::new(|| {
     Kernel::new(KernelSource {
         name: "read_rows".into(),
         ptx: vec![crate::ptx!("rows")],
+        image: None,
         shader: Some(Shader::Wgsl(Wgsl::built_in(&[include_str!("../../shaders/rows.wgsl")], "read_rows"))),
         cpu: Some(read_rows),
     })

@@ -19,6 +19,7 @@ fn family(name: &str, wgsl: &str, cpu: fn(&Launch) -> Result<()>) -> Family {
         Kernel::new(KernelSource {
             name: format!("{name}_{depth}"),
             ptx: vec![crate::ptx!("memory")],
+            image: None,
             shader: Some(Shader::Wgsl(Wgsl { constants: vec![("depth".into(), depth.into())], ..wgsl })),
             cpu: Some(cpu),
         })

@@ -121,6 +121,7 @@ macro_rules! fma {
             kernel: Kernel::new(KernelSource {
                 name: $name.into(),
                 ptx: vec![ptx!("fma")],
+                image: None,
                 shader: Some(spirv!($name, $needs)),
                 cpu: None,
             }),

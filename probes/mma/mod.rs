@@ -144,6 +144,13 @@ pub fn matrix_work_lasting(device: &dyn Device, seed: u32, launch_ns: f64) -> Re
     Product::new(device, variants[0], seed, launch_ns)
 }
 
+/// The device's fastest instruction for a format, by its name, in launches that suit a series of `seconds`.
+pub fn fastest_work(device: &dyn Device, format: &str, seed: u32, seconds: f64) -> Result<Product> {
+    let format = Format::ALL.into_iter().find(|known| known.name() == format);
+    let variants = available(device, format.ok_or(Stop::Unsupported("there is no such format".into()))?, |_| true)?;
+    Product::new(device, variants[0], seed, peak_launch_ns(device).min(seconds * 1.6e8))
+}
+
 struct Cases<'a> {
     harness: &'a Harness<'a>,
     /// Whether bursts have rests between their launches. The first burst finds that out.

@@ -12,7 +12,13 @@ pub const THREADS: u32 = 256;
 
 pub static LINK: LazyLock<Kernel> = LazyLock::new(|| {
     let shader = Some(Shader::spirv(include_bytes!("../../shaders/spirv/chase_link.spv"), &[]));
-    Kernel::new(KernelSource { name: "link_chain".into(), ptx: vec![crate::ptx!("chase")], shader, cpu: None })
+    Kernel::new(KernelSource {
+        name: "link_chain".into(),
+        ptx: vec![crate::ptx!("chase")],
+        image: None,
+        shader,
+        cpu: None,
+    })
 });
 
 /// With the device's timer and the cycle counter, with the counter alone, and with neither.
@@ -23,7 +29,7 @@ pub static CHASE: LazyLock<[Kernel; 3]> = LazyLock::new(|| {
     let plain = Shader::spirv(include_bytes!("../../shaders/spirv/chase_plain.spv"), &[]);
     let ptx = vec![crate::ptx!("chase")];
     [
-        Kernel::new(KernelSource { name: "chase".into(), ptx, shader: Some(timer), cpu: Some(chase) }),
+        Kernel::new(KernelSource { name: "chase".into(), ptx, image: None, shader: Some(timer), cpu: Some(chase) }),
         Kernel::of_shader("chase_counter", counter),
         Kernel::of_shader("chase_plain", plain),
     ]

@@ -18,6 +18,7 @@ pub static KERNEL: LazyLock<Kernel> = LazyLock::new(|| {
     Kernel::new(KernelSource {
         name: "soak".into(),
         ptx: vec![crate::ptx!("soak")],
+        image: None,
         shader: Some(Shader::Wgsl(Wgsl::built_in(&[include_str!("../../shaders/soak.wgsl")], "soak"))),
         cpu: Some(super::cpu::soak),
     })

@@ -15,7 +15,7 @@ use crate::probes::spin;
 
 pub static SPIN: LazyLock<Kernel> = LazyLock::new(|| {
     let shader = Some(Shader::Wgsl(Wgsl::built_in(&[include_str!("../../shaders/spin.wgsl")], "spin")));
-    Kernel::new(KernelSource { name: "spin".into(), ptx: vec![crate::ptx!("sync")], shader, cpu: None })
+    Kernel::new(KernelSource { name: "spin".into(), ptx: vec![crate::ptx!("sync")], image: None, shader, cpu: None })
 });
 
 /// A chain of `spin` launches. As a trial it is timed by the device; [`HostTimed`] has the host time it.

@@ -17,6 +17,7 @@ fn of_width<const LANES: usize>(name: &str, vector: Option<&str>) -> Kernel {
     Kernel::new(KernelSource {
         name: format!("{name}_{}", 4 * LANES),
         ptx: vec![crate::ptx!("workload")],
+        image: None,
         shader: vector.map(|vector| Shader::Wgsl(Wgsl::built_in(&parts(vector), "saxpy"))),
         cpu: Some(on_cpu::<LANES>),
     })

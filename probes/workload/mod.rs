@@ -16,7 +16,10 @@ use saxpy::Saxpy;
 use super::memory::pass::Pass;
 use super::memory::sizes::level;
 use super::{Probe, Run};
-use crate::base::model::{Backend, Case, CaseRole, DeviceKind, Kind, MetricSpec, ParamSpec, ProbeSpec, Severity};
+use crate::base::model::{
+    Backend, Case, CaseRole, DeviceKind, Finding, Kind, MetricRole, MetricSpec, ParamSpec, PointFigures, ProbeSpec,
+    ROOF_SIZE, Room, Severity,
+};
 use crate::base::units::format_quantity;
 use crate::measure::backend::{Batch, Device, Memory};
 use crate::measure::harness::{Budget, Checked, Conversion, Harness, Measured, Result, Series, Stop, Trial, tags};
@@ -69,7 +72,7 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
             help: "Blocks, which loop until the work is done. By default enough for one access a thread",
         },
         ParamSpec {
-            name: "peak_size",
+            name: ROOF_SIZE,
             kind: Kind::Size,
             default: None,
             help: "Of each array of the triad that gives `peak`. By default 1 GiB (256 MiB on a CPU), or what fits",
@@ -87,10 +90,16 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
             "GB/s",
             "Useful bytes: x and y read, and y written, at the places that the kernel asks for",
         )
-        .headline(),
-        MetricSpec::neutral("share_of_peak", "%", "`bandwidth` over `peak`").headline(),
+        .headline()
+        .role(MetricRole::UnderMemoryRoof),
+        MetricSpec::neutral("share_of_peak", "%", "`bandwidth` over `peak`").headline().role(MetricRole::ShareOfRoof),
         MetricSpec::lower("duration", "µs", "Of one launch"),
-        MetricSpec::higher("peak", "GB/s", "The `memory` probe's `triad`, measured just before"),
+        MetricSpec::higher(
+            "peak",
+            "GB/s",
+            "The `memory` probe's `triad`, measured once in each repeat for all the points",
+        )
+        .role(MetricRole::MemoryRoof),
         MetricSpec::neutral(
             "theoretical_occupancy",
             "%",
@@ -106,6 +115,7 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
     case_keys: vec![("memory".into(), Kind::Choice(&["dram", "cache"]))],
     case_roles: &[(CaseRole::InCache, "memory", "cache")],
     needs: config::needs,
+    reading: Some(reading),
     ..ProbeSpec::named("workload")
 });
 
@@ -152,8 +162,11 @@ fn capacity(harness: &Harness, config: &WorkloadConfig) -> Result<(u32, f64)> {
     if harness.info().kind == DeviceKind::Host {
         return Ok((1, 1.0));
     }
-    let registers =
-        harness.device().kernel_resources().and_then(|it| it.registers(kernels::saxpy(config.width, false)));
+    let registers = harness
+        .device()
+        .kernel_resources()
+        .and_then(|it| it.compiled(kernels::saxpy(config.width, false)))
+        .map(|it| it.registers);
     let known = Limits::of_device(harness.info()).ok().zip(registers.ok());
     let (limits, registers) = known.ok_or_else(|| {
         Stop::Unsupported("the API tells neither a kernel's registers nor the warps that a unit holds".into())
@@ -162,7 +175,7 @@ fn capacity(harness: &Harness, config: &WorkloadConfig) -> Result<(u32, f64)> {
 }
 
 /// Measures occupancy in launches of its own, so that the timestamps do not lower the bandwidth.
-fn measure_occupancy(harness: &Harness, config: &WorkloadConfig, saxpy: &Saxpy, tags: &Case) -> Result<KernelFigures> {
+fn measure_occupancy(harness: &Harness, config: &WorkloadConfig, saxpy: &Saxpy, tags: &Case) -> Result<()> {
     let (warps_per_unit, theoretical) = capacity(harness, config)?;
     let mut saxpy = saxpy.clone();
     let (blocks, info) = (config.blocks(config.bytes), harness.info());
@@ -174,13 +187,7 @@ fn measure_occupancy(harness: &Harness, config: &WorkloadConfig, saxpy: &Saxpy, 
     let achieved = harness.measure(&Series { budget: Budget::Launches(WATCHED_LAUNCHES), ..series }, &watched)?;
     harness.derive("theoretical_occupancy", tags, 100.0 * theoretical, &[&achieved])?;
     let units_used = harness.info().units.map(|units| watched.most_units.get() as f64 / f64::from(units));
-    units_used.map_or(Ok(()), |used| harness.derive("units_used", tags, 100.0 * used, &[&achieved]))?;
-    Ok(KernelFigures {
-        achieved_occupancy: Some(achieved.median / 100.0),
-        theoretical_occupancy: Some(theoretical),
-        units_used,
-        ..KernelFigures::default()
-    })
+    units_used.map_or(Ok(()), |used| harness.derive("units_used", tags, 100.0 * used, &[&achieved]))
 }
 
 fn peak(harness: &Harness, config: &WorkloadConfig, tags: &Case) -> Result<Measured> {
@@ -188,7 +195,7 @@ fn peak(harness: &Harness, config: &WorkloadConfig, tags: &Case) -> Result<Measu
     harness.measure(&Series::new("peak", tags, triad.conversion(), config.seconds), &triad)
 }
 
-fn measure(harness: &Harness, config: WorkloadConfig, tags: &Case, peak: Option<Measured>) -> Result<()> {
+fn measure(harness: &Harness, config: WorkloadConfig, tags: &Case) -> Result<()> {
     if harness.info().is_gpu() && config.turns() > MAX_TURNS {
         let why = "a launch would hold the GPU for seconds: give it more threads or fewer elements";
         return Err(Stop::Unsupported(why.into()));
@@ -197,36 +204,45 @@ fn measure(harness: &Harness, config: WorkloadConfig, tags: &Case, peak: Option<
     let bytes = saxpy.useful_bytes();
     let bandwidth =
         harness.measure(&Series::new("bandwidth", tags, Conversion::Bytes(bytes), config.seconds), &saxpy)?;
-    let duration_s = bytes as f64 / (bandwidth.median * 1e9);
-    harness.derive("duration", tags, duration_s * 1e6, &[&bandwidth])?;
-    let figures =
-        harness.case(&OCCUPANCY, tags, || measure_occupancy(harness, &config, &saxpy, tags)).unwrap_or_default();
-    let Some(peak) = peak else { return Ok(()) };
-    let share = bandwidth.median / peak.median;
-    harness.derive("share_of_peak", tags, 100.0 * share, &[&bandwidth, &peak])?;
+    harness.derive("duration", tags, bytes as f64 / bandwidth.median / 1e3, &[&bandwidth])?;
+    harness.case(&OCCUPANCY, tags, || measure_occupancy(harness, &config, &saxpy, tags));
+    Ok(())
+}
 
-    let room = f64::from(harness.info().units.unwrap_or(FEW_UNITS)) * THREADS_PER_UNIT;
+fn reading(figures: &PointFigures) -> Option<Finding> {
+    let median = |metric: &str| figures.medians.get(metric).copied();
+    let share_of = |metric: &str| median(metric).map(|percent| percent / 100.0);
+    let (bandwidth, duration_us, share) = (median("bandwidth")?, median("duration")?, share_of("share_of_peak")?);
+    // The size may have been fitted to the machine, so it is worked back from the results.
+    let config = WorkloadConfig::new(figures.params, &Room::NOMINAL);
+    let config =
+        WorkloadConfig { bytes: (bandwidth * duration_us * 1e3 / 3.0) as u64 * u64::from(config.stride), ..config };
+    let room = f64::from(figures.device.units.unwrap_or(FEW_UNITS)) * THREADS_PER_UNIT;
     let bottleneck = KernelFigures {
         memory: Some(share / config.useful_share()),
         useful: Some(config.useful_share()),
+        achieved_occupancy: share_of("achieved_occupancy"),
+        theoretical_occupancy: share_of("theoretical_occupancy"),
+        units_used: share_of("units_used"),
         threads_launched: Some(config.threads() / room),
-        duration_s: Some(duration_s),
-        ..figures
+        duration_s: Some(duration_us / 1e6),
+        ..KernelFigures::default()
     }
     .bottleneck();
-    let cached =
-        if level(harness.info(), config.bytes) == "cache" { ", from arrays that the cache helps with" } else { "" };
-    let (share, peak) = (100.0 * share, format_quantity(peak.median, "GB/s"));
-    let message = format!("{config}, reaches {share:.1}% of the peak of {peak}{cached}. {}", bottleneck.text);
-    harness.finding(bottleneck.bound.kind(), Severity::Note, message);
-    Ok(())
+    let cached = if figures.in_cache { ", from arrays that the cache helps with" } else { "" };
+    let (percent, peak) = (100.0 * share, format_quantity(bandwidth / share, "GB/s"));
+    let doubt = if share > 1.0 { " A share over 100% is in doubt, and so is this reading." } else { "" };
+    let message = format!("{config}, reaches {percent:.1}% of the peak of {peak}{cached}. {}{doubt}", bottleneck.text);
+    Some(Finding::new(bottleneck.bound.kind(), Severity::Note, message))
 }
 
 fn run(harness: &Harness) -> Result<()> {
     let config = WorkloadConfig::new(harness.params(), &harness.job.room);
     let at = |bytes| tags([("memory", level(harness.info(), bytes).into())]);
     let (peak_tags, tags) = (at(config.peak_bytes), at(config.bytes));
-    let peak = harness.case(&["peak"], &peak_tags, || peak(harness, &config, &peak_tags));
-    harness.case(&["bandwidth", "share_of_peak"], &tags, || measure(harness, config, &tags, peak));
+    if harness.job.measures_roof {
+        harness.case(&["peak"], &peak_tags, || peak(harness, &config, &peak_tags));
+    }
+    harness.case(&["bandwidth"], &tags, || measure(harness, config, &tags));
     Ok(())
 }

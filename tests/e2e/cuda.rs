@@ -31,7 +31,7 @@ pub fn with_stand_in() -> Sandbox {
     let sandbox = Sandbox::new();
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/cuda-launches.c");
     let mut cc = Command::new("cc");
-    cc.args(["-O1", "-Wall", "-Werror", "-shared", "-fPIC", source, "-o"]).arg(sandbox.path("libcuda.so.1"));
+    cc.args(["-O1", "-Wall", "-Werror", "-shared", "-fPIC", source, "-o"]).arg(sandbox.path("libcuda.so.1")).arg("-lm");
     Ran::of(&mut cc).exits(0);
     // A toolkit's link to the real driver would be found first.
     std::os::unix::fs::symlink("libcuda.so.1", sandbox.path("libcuda.so")).unwrap();
@@ -170,6 +170,6 @@ fn selftest_catches_every_fault_in_every_probe() {
     let found = on(&sandbox, "gb10", "", line).exits(0).json();
     let caught = found["cases"].as_array().unwrap().iter().filter(|case| case["caught"] == true);
     let probes: BTreeSet<_> = caught.map(|case| case["probe"].as_str().unwrap()).collect();
-    // This also holds `PROBES` to the list of all that have an oracle.
-    assert_eq!(probes, PROBES.map(|(probe, _)| probe).into());
+    // This also holds `PROBES` to the list of all that have an oracle. `kernel` needs a plan: see `own_kernel`.
+    assert_eq!(probes, PROBES.map(|(probe, _)| probe).into_iter().chain(["kernel"]).collect());
 }

@@ -11,13 +11,14 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// The folders of `engine/` that only gather modules, each of which has a layer of its own.
 const GROUPS: [&str; 5] = ["base", "measure", "results", "run", "tools"];
 
-/// The only module that may name each of these.
-const CONFINED: [(&str, &str); 7] = [
+/// The only modules that may name each of these.
+const CONFINED: [(&str, &str); 8] = [
     (r"cudarc::|wgpu::|ash::", "measure::backend"),
     (r"nvml_wrapper\w*::", "measure::host"),
     (r"Guard::new", "run::runner"),
     (r"knus::|petgraph::", "plan"),
-    (r"minijinja::|plotters::", "report"),
+    (r"minijinja::", "report base::arithmetic"),
+    (r"plotters::", "report"),
     (r"ratatui::", "tools::top"),
     (r"clap::|e?println!|ExitCode|process::exit", "cli"),
 ];
@@ -126,7 +127,7 @@ fn a_library_stays_in_the_module_that_wraps_it() {
     let mut wrong = Vec::new();
     for (words, home) in CONFINED {
         let words = Regex::new(&format!(r"\b({words})")).unwrap();
-        let outside = sources().into_iter().filter(|(module, ..)| module != home);
+        let outside = sources().into_iter().filter(|(module, ..)| !home.split(' ').any(|it| it == module));
         wrong.extend(outside.filter_map(|(_, path, code)| Some((path, words.find(&code)?.as_str().to_owned()))));
     }
     assert!(wrong.is_empty(), "{wrong:#?}");

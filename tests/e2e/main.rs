@@ -42,6 +42,7 @@ mod model;
 mod model_files;
 mod notify;
 mod output;
+mod own_kernel;
 mod profile;
 mod prune;
 mod release;

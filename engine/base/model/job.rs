@@ -6,7 +6,7 @@ use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 use strum::{VariantArray, VariantNames};
 
-use super::{Case, DeviceInfo, Params, Room, ServedModel, Work};
+use super::{Case, DeviceInfo, Params, Room, ServedModel, Sources, Sweep, Work};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Job {
@@ -14,6 +14,11 @@ pub struct Job {
     pub params: Params,
     #[serde(flatten)]
     pub work: Work,
+    pub sources: Sources,
+    /// Empty, unless the probe [sweeps in one step](super::ProbeSpec::sweeps_in_one_step).
+    pub sweep: Sweep,
+    /// False where another step measures the roof that this one's results are shares of.
+    pub measures_roof: bool,
     /// Files whose identity is recorded once the probe has ended.
     pub track: Vec<Utf8PathBuf>,
     /// The model that the entry's engine runs.
@@ -36,6 +41,29 @@ pub struct Job {
 }
 
 impl Job {
+    /// One that runs a whole built-in probe on one device, with a new seed and no scratch folder.
+    pub fn built_in(probe: &str, params: Params, device: &DeviceInfo, room: Room) -> Self {
+        Self {
+            probe: probe.to_owned(),
+            params,
+            work: Work::BuiltIn,
+            sources: Sources::new(),
+            sweep: Sweep::default(),
+            measures_roof: true,
+            track: Vec::new(),
+            model: None,
+            device: device.clone(),
+            peers: Vec::new(),
+            seed: fastrand::u64(..),
+            room,
+            part: None,
+            cpu: None,
+            scratch_dir: Default::default(),
+            may_evict: false,
+            fault: None,
+        }
+    }
+
     /// The case keys that every result carries.
     pub fn tags(&self) -> Case {
         self.cpu.map(|cpu| ("cpu".to_owned(), (cpu as u64).into())).into_iter().collect()

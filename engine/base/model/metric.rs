@@ -33,12 +33,26 @@ pub enum MetricRole {
     /// Other traffic in device memory, which the board's peak bandwidth bounds.
     MemoryTraffic,
     /// A matrix rate for each number format, which this case key names. These are the roofline's roofs.
-    MatrixRate { format_key: &'static str },
+    MatrixRate {
+        format_key: &'static str,
+    },
     /// A figure for each level of the memory hierarchy that a repeat found. Levels are named by their order, so the
     /// results of repeats that found different levels must not be merged.
     PerLevel,
     /// The time of an event that a healthy run may never have, so that no limit can be set on it.
     Event,
+    /// The device's bandwidth, and its rate in the number format that is the only key of its case. A run has one of each
+    /// for all the points of a probe.
+    MemoryRoof,
+    ComputeRoof,
+    /// A kernel's bandwidth, and its rate of operations.
+    UnderMemoryRoof,
+    UnderComputeRoof,
+    /// The greater of those two over its roof, as a percentage. Analysis derives it.
+    ShareOfRoof,
+    /// The time of a configuration, by which a sweep ranks them; and that of the winner, measured again.
+    Ranked,
+    Best,
 }
 
 /// Whose clock timed a launch.

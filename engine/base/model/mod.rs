@@ -2,10 +2,12 @@
 
 mod arch;
 mod command;
+mod data_type;
 mod device;
 mod endpoint;
 mod finding;
 mod job;
+mod kernel;
 mod metric;
 mod param;
 mod plan;
@@ -15,15 +17,18 @@ mod served;
 mod service;
 mod spec;
 mod step;
+mod sweep;
 mod value;
 mod work;
 
 pub use arch::*;
 pub use command::*;
+pub use data_type::*;
 pub use device::*;
 pub use endpoint::*;
 pub use finding::*;
 pub use job::*;
+pub use kernel::*;
 pub use metric::*;
 pub use param::*;
 pub use plan::*;
@@ -33,5 +38,6 @@ pub use served::*;
 pub use service::*;
 pub use spec::*;
 pub use step::*;
+pub use sweep::*;
 pub use value::*;
 pub use work::*;

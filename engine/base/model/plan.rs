@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Backend, Case, DeviceInfo, DeviceSelector, Needs, Params, ProbeSpec, Program, Room, ServedModel, ServicePoint,
-    Work, WorkKind,
+    Sources, Work, WorkKind,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -169,6 +169,9 @@ pub struct Entry {
     pub drop_caches: bool,
     pub declared: Vec<Declared>,
     pub expect: Vec<Expectation>,
+    /// Of the user's kernels in its points.
+    #[serde(default, skip_serializing_if = "Sources::is_empty")]
+    pub sources: Sources,
 }
 
 impl Entry {
@@ -181,10 +184,27 @@ impl Entry {
         self.spec.measures_server || self.id.starts_with(super::MODEL_BANDWIDTH)
     }
 
+    /// The points that have steps of their own. Where one step measures them all, the first stands for it.
+    pub fn scheduled_points(&self) -> &[Point] {
+        if self.spec.sweeps_in_one_step { &self.points[..self.points.len().min(1)] } else { &self.points }
+    }
+
     /// What one step at this point takes, without the loads beside it.
     pub fn needs(&self, point: &Point, room: &Room) -> Needs {
-        let needs = (self.spec.needs)(&point.params, room);
-        Needs { host_bytes: point.work.host_bytes().unwrap_or(needs.host_bytes), ..needs }
+        let own = |point: &Point| {
+            let needs = (self.spec.needs)(&point.params, room);
+            let needs =
+                point.work.kernel().map_or(needs, |it| (self.spec.kernel_needs)(it, &point.params, room, needs));
+            Needs { host_bytes: point.work.host_bytes().unwrap_or(needs.host_bytes), ..needs }
+        };
+        if !self.spec.sweeps_in_one_step {
+            return own(point);
+        }
+        // The time of `needs` is the step's, and what a configuration adds to it comes on top.
+        let shared_s = |point: &Point| (self.spec.needs)(&point.params, room).seconds;
+        let added = self.points.iter().map(|point| (own(point), shared_s(point)));
+        let added = added.map(|(needs, shared_s)| Needs { seconds: needs.seconds - shared_s, ..needs });
+        added.fold(Needs { seconds: shared_s(point), ..Needs::default() }, Needs::then)
     }
 }
 

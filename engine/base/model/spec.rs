@@ -1,10 +1,14 @@
 //! What a probe declares of itself. Help, validation, diffs, the guard and the reference all come from it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Backend, Case, CaseRole, Kind, MetricSpec, Params, Value, Work, WorkKind};
+use super::{
+    Backend, Case, CaseRole, DeviceInfo, Finding, Kind, MetricRole, MetricSpec, Params, UserKernel, Value, Work,
+    WorkKind,
+};
 use crate::base::units;
 
 /// In JSON it is only its name. [`super::Registry::restore`] brings back the rest.
@@ -28,6 +32,8 @@ pub struct ProbeSpec {
     pub case_roles: &'static [(CaseRole, &'static str, &'static str)],
     /// What one step takes, over all of its processes.
     pub needs: fn(&Params, &Room) -> Needs,
+    /// The same for one configuration of a user's kernel, from what `needs` gave.
+    pub kernel_needs: fn(&UserKernel, &Params, &Room, Needs) -> Needs,
     /// The parts that each need a process of their own, in order. Empty for a probe that runs in one.
     pub parts: fn(&Params, Backend) -> Vec<String>,
     pub work: WorkKind,
@@ -42,9 +48,25 @@ pub struct ProbeSpec {
     pub time_is_known: bool,
     /// Whether a key that is not a parameter may be swept without being used, just to tell results apart.
     pub sweeps_any_key: bool,
+    /// Whether one step measures every point of a sweep, so that they share a process and their data.
+    pub sweeps_in_one_step: bool,
+    /// Says what limits one point of an entry, from its results over all repeats.
+    pub reading: Option<fn(&PointFigures) -> Option<Finding>>,
     /// What a user should do after a wrong answer.
     pub wrong_answer_advice: &'static str,
 }
+
+/// The results of one point of an entry.
+pub struct PointFigures<'a> {
+    pub params: &'a Params,
+    pub device: &'a DeviceInfo,
+    /// By metric.
+    pub medians: BTreeMap<&'a str, f64>,
+    pub in_cache: bool,
+}
+
+/// The parameter that sizes the measurement of a [`MetricRole::MemoryRoof`].
+pub const ROOF_SIZE: &str = "peak_size";
 
 #[derive(Debug, Default)]
 pub struct Defined {
@@ -89,6 +111,18 @@ pub struct Needs {
     pub disk_bytes: u64,
 }
 
+impl Needs {
+    /// Of this and then `next`: the sum of their times, and the peak of each kind of space.
+    pub fn then(self, next: Self) -> Self {
+        Self {
+            seconds: self.seconds + next.seconds,
+            host_bytes: self.host_bytes.max(next.host_bytes),
+            device_bytes: self.device_bytes.max(next.device_bytes),
+            disk_bytes: self.disk_bytes.max(next.disk_bytes),
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum ParamError {
     #[error("there is no such parameter")]
@@ -112,6 +146,7 @@ impl ProbeSpec {
             case_keys: Vec::new(),
             case_roles: &[],
             needs: |_, _| Needs::default(),
+            kernel_needs: |_, _, _, needs| needs,
             parts: |_, _| Vec::new(),
             work: WorkKind::BuiltIn,
             defined_by: |_| Defined::default(),
@@ -119,6 +154,8 @@ impl ProbeSpec {
             measures_server: false,
             time_is_known: true,
             sweeps_any_key: false,
+            sweeps_in_one_step: false,
+            reading: None,
             wrong_answer_advice: "Faulty memory, an unstable clock or a driver bug can cause this: run it again, and \
                                   look at the kernel log.",
         }
@@ -146,6 +183,10 @@ impl ProbeSpec {
 
     pub fn metric(&self, name: &str) -> Option<&MetricSpec> {
         self.metrics.iter().find(|metric| same_name(&metric.name, name))
+    }
+
+    pub fn metric_with(&self, role: MetricRole) -> Option<&MetricSpec> {
+        self.metrics.iter().find(|metric| metric.role == Some(role))
     }
 
     /// As a person reads it: `format=bf16, size=256 MiB`.

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Command, Program, Service};
+use super::{Command, Program, Reference, Service, UserKernel};
 
 /// Which kind of [`Work`] a probe takes, and so which keys its entries may have.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::VariantArray)]
@@ -11,6 +11,9 @@ pub enum WorkKind {
     BuiltIn,
     Command,
     Service,
+    Kernel,
+    /// Its own kernels, unless the entry names a `source`.
+    BuiltInOrKernel,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -21,28 +24,32 @@ pub enum Work {
     BuiltIn,
     Command(Command),
     Service(Box<Service>),
+    Kernel(Box<UserKernel>),
 }
 
 /// [`Work`] in a manifest: a key for each kind, of which one at most is set.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct StoredWork {
     command: Option<Command>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     service: Option<Box<Service>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    kernel: Option<Box<UserKernel>>,
 }
 
 impl From<StoredWork> for Work {
-    fn from(StoredWork { command, service }: StoredWork) -> Self {
-        command.map(Self::Command).or(service.map(Self::Service)).unwrap_or_default()
+    fn from(StoredWork { command, service, kernel }: StoredWork) -> Self {
+        command.map(Self::Command).or(service.map(Self::Service)).or(kernel.map(Self::Kernel)).unwrap_or_default()
     }
 }
 
 impl From<Work> for StoredWork {
     fn from(work: Work) -> Self {
         match work {
-            Work::BuiltIn => Self { command: None, service: None },
-            Work::Command(command) => Self { command: Some(command), service: None },
-            Work::Service(service) => Self { command: None, service: Some(service) },
+            Work::BuiltIn => Self::default(),
+            Work::Command(command) => Self { command: Some(command), ..Self::default() },
+            Work::Service(service) => Self { service: Some(service), ..Self::default() },
+            Work::Kernel(kernel) => Self { kernel: Some(kernel), ..Self::default() },
         }
     }
 }
@@ -52,10 +59,14 @@ impl Work {
         if let Self::Service(service) = self { Some(service) } else { None }
     }
 
+    pub fn kernel(&self) -> Option<&UserKernel> {
+        if let Self::Kernel(kernel) = self { Some(kernel) } else { None }
+    }
+
     /// The memory of this host that the plan says it takes.
     pub fn host_bytes(&self) -> Option<u64> {
         match self {
-            Self::BuiltIn => None,
+            Self::BuiltIn | Self::Kernel(_) => None,
             Self::Command(command) => command.needs_memory_bytes,
             Self::Service(service) => service.needs_memory_bytes.filter(|_| service.host.is_none()),
         }
@@ -67,6 +78,10 @@ impl Work {
             Self::BuiltIn => None,
             Self::Command(command) => Some(&command.program),
             Self::Service(service) => Some(&service.program),
+            Self::Kernel(kernel) => match &kernel.reference {
+                Some(Reference::Program(program)) => Some(program),
+                Some(Reference::Kernel { .. }) | None => None,
+            },
         }
     }
 
@@ -75,6 +90,10 @@ impl Work {
             Self::BuiltIn => None,
             Self::Command(command) => Some(&mut command.program),
             Self::Service(service) => Some(&mut service.program),
+            Self::Kernel(kernel) => match &mut kernel.reference {
+                Some(Reference::Program(program)) => Some(program),
+                Some(Reference::Kernel { .. }) | None => None,
+            },
         }
     }
 }

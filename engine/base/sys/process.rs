@@ -56,6 +56,11 @@ pub fn survive_file_size_limit() {
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
 }
 
+/// Ends this process at once. No handler runs, since a driver's may wait for a device that hangs.
+pub fn end_now(code: i32) -> ! {
+    signal_hook::low_level::exit(code)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

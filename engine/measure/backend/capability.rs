@@ -4,7 +4,7 @@
 use std::fs::File;
 
 use super::{Batch, Buffer, Calibration, Kernel, Result};
-use crate::base::model::DeviceInfo;
+use crate::base::model::{Compiled, DeviceInfo};
 
 pub trait FileMapping {
     /// Lets kernels read part of a file in place. `offset` and the file's length are multiples of 64 KiB. The
@@ -26,8 +26,15 @@ pub trait PeerCopies {
 }
 
 pub trait KernelResources {
-    /// The registers that one thread of the kernel takes.
-    fn registers(&self, kernel: &Kernel) -> Result<u32>;
+    fn compiled(&self, kernel: &Kernel) -> Result<Compiled>;
+
+    /// The local memory of each thread: the registers that were spilled, and the arrays that did not fit in registers.
+    fn local_bytes(&self, kernel: &Kernel) -> Result<u32>;
+}
+
+pub trait Profiler {
+    /// Tells a profiler that is attached whether to count the launches that follow.
+    fn set_profiling(&self, is_on: bool) -> Result<()>;
 }
 
 /// How the timed part of a batch reaches the device.

@@ -143,6 +143,10 @@ impl Device for Faulty {
         self.inner.queued_ns()
     }
 
+    fn timer_overhead_ns(&self) -> Result<f64> {
+        self.inner.timer_overhead_ns()
+    }
+
     fn write(&self, to: &Slice, bytes: &[u8]) -> Result<()> {
         self.inner.write(to, bytes)
     }

@@ -20,6 +20,8 @@ pub struct KernelSource {
     pub name: String,
     /// The modules that hold it. The first that fits the device is loaded.
     pub ptx: Vec<Ptx>,
+    /// A user's CUBIN, or PTX that ends in NUL, in the place of `ptx`. The driver decides whether it fits the device.
+    pub image: Option<Arc<[u8]>>,
     pub shader: Option<Shader>,
     pub cpu: Option<fn(&Launch) -> Result<()>>,
 }
@@ -43,11 +45,12 @@ pub enum Shader {
     },
 }
 
-/// A launch sets those of the overrides `threads`, `threads_y`, `threads_z` and `shared_bytes` that the shader
-/// declares. A shader that declares no `threads` fixes its own workgroup size.
 pub struct Wgsl {
     pub text: String,
     pub entry: String,
+    /// Whether a launch sets those of the overrides `threads`, `threads_y`, `threads_z` and `shared_bytes` that the
+    /// shader declares. Otherwise, or if it declares no `threads`, it fixes its own workgroup size.
+    pub is_sized_by_launch: bool,
     /// Values for the shader's other overrides.
     pub constants: Vec<(String, f64)>,
     /// Whether it checks its own bounds and ends its own loops. If so wgpu adds no checks, which would be timed too.
@@ -125,7 +128,13 @@ impl Ptx {
 impl Wgsl {
     /// One of our own shaders, from the parts of its text.
     pub fn built_in(parts: &[&str], entry: &str) -> Self {
-        Self { text: parts.concat(), entry: entry.into(), constants: Vec::new(), trusted: true }
+        Self {
+            text: parts.concat(),
+            entry: entry.into(),
+            is_sized_by_launch: true,
+            constants: Vec::new(),
+            trusted: true,
+        }
     }
 }
 
@@ -139,7 +148,7 @@ impl Shader {
 impl KernelSource {
     pub fn is_written_in(&self, language: Language) -> bool {
         match language {
-            Language::Ptx => !self.ptx.is_empty(),
+            Language::Ptx => !self.ptx.is_empty() || self.image.is_some(),
             Language::Shader => self.shader.is_some(),
             Language::Host => self.cpu.is_some(),
         }

@@ -3,6 +3,7 @@
 use half::{bf16, f16};
 
 use super::{Error, Kernel, Result, Slice};
+use crate::base::model::DataType;
 
 /// What a launch does with a buffer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,6 +65,26 @@ scalar_types!(
     F32(f32),
     F64(f64)
 );
+
+impl Scalar {
+    /// The value of this type whose bits are the low ones of `bits`.
+    pub fn of_bits(data_type: DataType, bits: u64) -> Self {
+        match data_type {
+            DataType::U8 => Self::U8(bits as u8),
+            DataType::I8 => Self::I8(bits as i8),
+            DataType::U16 => Self::U16(bits as u16),
+            DataType::I16 => Self::I16(bits as i16),
+            DataType::U32 => Self::U32(bits as u32),
+            DataType::I32 => Self::I32(bits as i32),
+            DataType::U64 => Self::U64(bits),
+            DataType::I64 => Self::I64(bits as i64),
+            DataType::F16 => Self::F16(f16::from_bits(bits as u16)),
+            DataType::Bf16 => Self::Bf16(bf16::from_bits(bits as u16)),
+            DataType::F32 => Self::F32(f32::from_bits(bits as u32)),
+            DataType::F64 => Self::F64(f64::from_bits(bits)),
+        }
+    }
+}
 
 fn padded<const N: usize>(own: [u8; N]) -> ([u8; 8], usize) {
     let mut bytes = [0; 8];

@@ -11,22 +11,25 @@ mod fault;
 mod file_source;
 mod kernel;
 mod launch;
+pub mod nvrtc;
 pub mod ptxas;
 mod queue_time;
 #[cfg(test)]
 mod tests;
+pub mod toolkit;
 mod wgpu;
 
 pub use batch::{Batch, Op, Timing};
 pub use buffer::{Buffer, Memory, Slice};
 pub use calibration::Calibration;
-pub use capability::{ClockCalibration, FileMapping, KernelResources, PeerCopies, Route};
+pub use capability::{ClockCalibration, FileMapping, KernelResources, PeerCopies, Profiler, Route};
 pub use capability::{RoundTrip, RoundTrips, Submit, Wait, WaitModes};
 pub use cuda::{CALIBRATE_CLOCK, Calculator, PAUSE};
 pub use discover::discover;
 pub use fault::Faulty;
 pub use kernel::{Element, Kernel, KernelSource, Language, Matrices, Ptx, Shader, ShaderFeature, Wgsl};
 pub use launch::{Arg, Grid, Launch, Role, Scalar};
+pub use wgpu::{ParsedShader, ShaderVariable};
 
 pub use crate::base::model::Clock;
 use crate::base::model::{Backend, DeviceInfo};
@@ -79,6 +82,11 @@ pub trait Device {
         0.0
     }
 
+    /// What a `Timing` of one launch holds beside that launch. It is measured at each call.
+    fn timer_overhead_ns(&self) -> Result<f64> {
+        Ok(0.0)
+    }
+
     /// Overwrites a slice, while no batch is in flight.
     fn write(&self, to: &Slice, bytes: &[u8]) -> Result<()>;
 
@@ -101,6 +109,10 @@ pub trait Device {
 
     fn kernel_resources(&self) -> Result<&dyn KernelResources> {
         lacks("the API does not tell a kernel's registers")
+    }
+
+    fn profiler(&self) -> Result<&dyn Profiler> {
+        lacks("Nsight Compute profiles only CUDA")
     }
 
     fn round_trips(&self) -> Result<&dyn RoundTrips> {

@@ -9,8 +9,7 @@ use crate::base::model::Arch;
 /// The release of the `ptxas` on `PATH`, such as `13.0`.
 pub fn release() -> Option<String> {
     let output = Command::new("ptxas").arg("--version").stdin(Stdio::null()).output().ok()?;
-    let text = String::from_utf8_lossy(&output.stdout);
-    Some(text.split_once("release ")?.1.split(',').next()?.trim().to_owned())
+    super::toolkit::release_in(&String::from_utf8_lossy(&output.stdout))
 }
 
 /// `Unavailable` if this `ptxas` does not know the architecture, and `Unsupported` if it is too old for the module.

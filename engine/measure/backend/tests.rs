@@ -45,7 +45,15 @@ fn log_on_stand_in(body: impl FnOnce(Box<dyn Device>)) -> Vec<String> {
     let folder = tempfile::tempdir().unwrap();
     let (library, log) = (folder.path().join("libcuda.so"), folder.path().join("calls.log"));
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/cuda-launches.c");
-    assert!(Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&library).status().unwrap().success());
+    assert!(
+        Command::new("cc")
+            .args(["-shared", "-fPIC", source, "-o"])
+            .arg(&library)
+            .arg("-lm")
+            .status()
+            .unwrap()
+            .success()
+    );
     let mut again = Command::new(std::env::current_exe().unwrap());
     again.args(["--exact", std::thread::current().name().unwrap()]).env("CUDA_CARDS", "h100");
     let output = again.env("LD_LIBRARY_PATH", folder.path()).env("CUDA_LOG", &log).output().unwrap();
@@ -117,7 +125,16 @@ fn cuda_keeps_two_kernels_of_one_name_apart_in_launches_and_in_graphs() {
 /// A kernel called `mine`, whose binding 0 is the array `out`.
 fn wgsl_kernel(text: &str) -> Kernel {
     let text = format!("{text}\n@group(0) @binding(0) var<storage, read_write> out: array<u32>;");
-    Kernel::of_shader("mine", Shader::Wgsl(Wgsl { text, entry: "main".into(), constants: Vec::new(), trusted: false }))
+    Kernel::of_shader(
+        "mine",
+        Shader::Wgsl(Wgsl {
+            text,
+            entry: "main".into(),
+            is_sized_by_launch: true,
+            constants: Vec::new(),
+            trusted: false,
+        }),
+    )
 }
 
 #[test]

@@ -203,6 +203,11 @@ impl<'a> Harness<'a> {
         self.emit(Event::Note { message: message.into() });
     }
 
+    /// Records what is neither a result nor a verdict, such as a file's identity or the progress of a sweep.
+    pub fn remark(&self, event: Event) {
+        self.emit(event);
+    }
+
     fn fail(&self, what: &str, cause: &str) {
         self.errors.update(|errors| errors + 1);
         self.emit(Event::Error { message: format!("{what}: {cause}") });

@@ -25,6 +25,26 @@ pub struct Measured {
     pub(super) proof: Option<Verified>,
 }
 
+impl Measured {
+    /// A series of times as one of rates, where a time of 1 is the rate `unit_rate`.
+    pub fn as_rate(&self, unit_rate: f64, work: f64) -> Self {
+        let (rate, times) = (|time: f64| unit_rate / time, &self.stats);
+        let stats = SeriesStats {
+            min: rate(times.max),
+            p05: rate(times.p95),
+            p95: rate(times.p05),
+            max: rate(times.min),
+            mean: rate(times.mean),
+            sd: times.sd.map(|sd| rate(times.mean) * sd / times.mean),
+            sustained: times.sustained.map(rate),
+            p99: times.p99.map(rate),
+            work: Some(work),
+            ..times.clone()
+        };
+        Self { median: rate(self.median), stats, proof: self.proof }
+    }
+}
+
 /// `stats` holds what the series noted as it ran, such as its start and end. This adds what follows from `launches`.
 pub(super) fn summarise(
     launches: &[TimedLaunch],

@@ -42,22 +42,7 @@ impl Trial for Scripted {
 /// Runs `probe` on the CPU, and gives its records.
 fn events_of(probe: impl FnOnce(&Harness)) -> Vec<Event> {
     let device = backend::discover(Backend::Cpu).unwrap().devices.remove(0);
-    let job = Job {
-        probe: "memory".into(),
-        params: Params::default(),
-        work: Default::default(),
-        track: Vec::new(),
-        model: None,
-        device,
-        peers: Vec::new(),
-        seed: 1,
-        room: Room::NOMINAL,
-        part: None,
-        cpu: None,
-        scratch_dir: Default::default(),
-        may_evict: false,
-        fault: None,
-    };
+    let job = Job { seed: 1, ..Job::built_in("memory", Params::default(), &device, Room::NOMINAL) };
     let events = RefCell::new(Vec::new());
     let (spec, sink) = (&crate::probes::memory::SPEC, |_, event| events.borrow_mut().push(event));
     probe(&Harness::new(spec, &job, open(&job, &job.device).unwrap(), Meter::open(&job.device), &sink));

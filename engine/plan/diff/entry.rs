@@ -40,7 +40,18 @@ impl Changes {
     pub(super) fn compare_entry(&mut self, sides: [Option<&Entry>; 2]) {
         let Some(Entry { spec, .. }) = sides[1].or(sides[0]) else { return };
         if let [Some(old), Some(new)] = sides {
-            let Entry { id: _, spec: _, settings, points: _, under, after, drop_caches, declared: _, expect: _ } = new;
+            let Entry {
+                id: _,
+                spec: _,
+                settings,
+                points: _,
+                under,
+                after,
+                drop_caches,
+                declared: _,
+                expect: _,
+                sources: _,
+            } = new;
             self.value("probe", &old.spec.name, &spec.name, String::clone);
             self.settings(&old.settings, settings);
             self.value("after", &old.after, after, |ids| list(ids));
@@ -51,10 +62,14 @@ impl Changes {
         } else {
             self.marked("entry", sides, outline, None);
             let defaults = Point { params: spec.defaults(), ..Point::default() };
-            for point in sides[1].iter().flat_map(|entry| &entry.points) {
+            for (index, point) in sides[1].iter().flat_map(|entry| &entry.points).enumerate() {
                 self.params(&defaults, point, spec);
                 self.work([&Work::BuiltIn, &point.work], &HashSet::new());
+                self.kernel([None, point.work.kernel()], index == 0);
             }
+        }
+        if let Some(new) = sides[1] {
+            self.sources(sides[0].map_or(&Default::default(), |old| &old.sources), &new.sources);
         }
         self.limits(sides, spec);
     }
@@ -98,6 +113,7 @@ impl Changes {
             let Some(earlier) = twin.or(old.points.first()) else { continue };
             self.params(earlier, point, spec);
             self.work([&earlier.work, &point.work], if twin.is_some() { &none_known } else { &known });
+            self.kernel([earlier.work.kernel(), point.work.kernel()], twin.is_some());
         }
     }
 
@@ -121,7 +137,7 @@ impl Changes {
     /// `known` holds the programs that the old plan ran at other points, which are not reported as new.
     fn work(&mut self, sides: [&Work; 2], known: &HashSet<String>) {
         let commands = sides.map(|work| match work {
-            Work::BuiltIn | Work::Service(_) => None,
+            Work::BuiltIn | Work::Service(_) | Work::Kernel(_) => None,
             Work::Command(command) => Some(command),
         });
         self.command(commands, known);

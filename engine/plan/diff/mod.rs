@@ -2,6 +2,7 @@
 //! apart field by field, so that a new field cannot be left out in silence.
 
 mod entry;
+mod kernel;
 mod limits;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};

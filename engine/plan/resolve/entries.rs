@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::command::Patterns;
 use super::conditions::Conditions;
+use super::kernel::{self, SourceReader};
 use super::limits::Scope;
 use super::points::{METRICS, Space};
 use super::reader::{self, Reader};
@@ -29,6 +30,7 @@ pub(super) struct Entries<'a> {
     pub conditions: &'a mut Conditions,
     pub reader: &'a mut Reader,
     pub patterns: Patterns,
+    pub files: SourceReader<'a>,
     pub steps: u64,
 }
 
@@ -143,8 +145,8 @@ impl Entries<'_> {
         if !self.options.devices.is_empty() {
             settings.devices = settings::distinct(self.options.devices.clone());
         }
-        let (id, spec, (points, declared, expect)) = (entry.id.clone(), spec.clone(), Default::default());
-        let mut resolved = Entry { id, spec, settings, points, under, after, drop_caches, declared, expect };
+        let (id, spec, (points, declared, expect, sources)) = (entry.id.clone(), spec.clone(), Default::default());
+        let mut resolved = Entry { id, spec, settings, points, under, after, drop_caches, declared, expect, sources };
 
         // The steps are counted before any point is made. Past the limit, one point is still read to report its errors.
         let within_limit = self.steps <= MAX_STEPS;
@@ -160,12 +162,18 @@ impl Entries<'_> {
         let count = if self.steps > MAX_STEPS { 1 } else { space.size() };
         let tracked: Vec<_> = layers.iter().filter_map(|layer| layer.get("track")).collect();
         resolved.points = space.points(count, self.reader, |point, reader| {
+            if !work.is_allowed(reader) {
+                return false;
+            }
             // What cannot be read has been reported, so this point is never run.
-            point.work = work.read(&mut self.patterns, reader).unwrap_or_default();
+            point.work = work.read(&mut self.patterns, &mut self.files, reader).unwrap_or_default();
             point.track = reader.paths(&tracked);
             point.model = served::read(layers, reader);
             point.with = services.at(with, point, &mut self.patterns, reader);
+            true
         });
+        resolved.sources = self.files.take();
+        kernel::complete(&mut resolved, &space, layers, self.reader);
         resolved.spec = resolved.spec.for_work(&resolved.points.first()?.work);
         served::check(&resolved, layers, self.reader);
         let has_model = resolved.points.iter().any(|point| point.model.is_some());

@@ -4,6 +4,7 @@
 mod command;
 mod conditions;
 mod entries;
+mod kernel;
 mod limits;
 mod nightly;
 mod points;
@@ -22,6 +23,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use self::conditions::Conditions;
 pub(super) use self::conditions::is_builtin;
 use self::entries::Entries;
+use self::kernel::SourceReader;
 use self::reader::Reader;
 pub(super) use self::settings::DEFAULT_SETTINGS;
 use super::diagnostic::{At, Code, Diagnostics};
@@ -71,6 +73,7 @@ pub(super) fn resolve(gathered: Gathered, options: &Options, context: &Context) 
         conditions: &mut conditions,
         reader: &mut reader,
         patterns: Default::default(),
+        files: SourceReader::new(context.loader, &sources),
         steps: 0,
     };
     let entries = entries.resolve(&files, context.registry);

@@ -129,11 +129,15 @@ impl<'a> Space<'a> {
         Params(self.params.iter().filter_map(read).collect())
     }
 
+    pub fn is_given(&self, name: &str) -> bool {
+        self.sweeps.contains_key(name) || self.params.iter().any(|node| snake(&node.name) == name)
+    }
+
     /// Reports each parameter that must be given, and is not. `at` is where the entry or the load begins.
     pub fn check_required(&self, at: At, reader: &mut Reader) {
-        let is_given =
-            |name: &str| self.sweeps.contains_key(name) || self.params.iter().any(|node| snake(&node.name) == name);
-        for param in self.spec.required.iter().filter(|name| !is_given(name)).filter_map(|name| self.spec.param(name)) {
+        for param in
+            self.spec.required.iter().filter(|name| !self.is_given(name)).filter_map(|name| self.spec.param(name))
+        {
             reader.problems.add(
                 at,
                 Code::Missing,
@@ -152,12 +156,12 @@ impl<'a> Space<'a> {
     }
 
     /// The first `count` points; the last key changes fastest. `complete` reads the rest of each, while the reader
-    /// has that point's swept values.
+    /// has that point's swept values, and says whether to keep it.
     pub fn points(
         &self,
         count: u64,
         reader: &mut Reader,
-        mut complete: impl FnMut(&mut Point, &mut Reader),
+        mut complete: impl FnMut(&mut Point, &mut Reader) -> bool,
     ) -> Vec<Point> {
         let mut points = Vec::new();
         if self.sweeps.values().any(|sweep| sweep.values.is_empty()) {
@@ -176,14 +180,15 @@ impl<'a> Space<'a> {
             }
             point.label = point_label(self.spec, &point.swept);
             point.params.0.extend(self.given_params(reader).0);
-            complete(&mut point, reader);
-            points.push(point);
+            if complete(&mut point, reader) {
+                points.push(point);
+            }
             if reader.vars.exhausted() || reader.problems.is_full() {
                 break;
             }
         }
         // A swept key that is neither a parameter nor used as a variable would change nothing.
-        for (key, sweep) in &self.sweeps {
+        for (key, sweep) in self.sweeps.iter().filter(|_| !points.is_empty()) {
             if !self.spec.sweeps_any_key && self.spec.param(key).is_none() && !reader.vars.swept_used.contains(key) {
                 self.unknown(&sweep.node.name, sweep.node.at, reader);
             }

@@ -92,6 +92,7 @@ pub(super) fn add_bandwidth_entries(
             drop_caches: false,
             declared: Vec::new(),
             expect: Vec::new(),
+            sources: Default::default(),
         };
         entries.insert(0, entry);
     }

@@ -124,7 +124,10 @@ impl<'a> Services<'a> {
         for (name, Defined { node, id, mut points, is_named }) in self.0 {
             let space = Space::of(&spec, &[node], reader);
             if !is_named {
-                space.points(1, reader, |point, reader| _ = read_point(&name, node, point, patterns, reader));
+                space.points(1, reader, |point, reader| {
+                    read_point(&name, node, point, patterns, reader);
+                    true
+                });
             }
             reader.vars.swept.clear();
             let user = first_users.get(&id);
@@ -142,7 +145,18 @@ impl<'a> Services<'a> {
                 points.retain(|label, _| needed.contains(&(id.clone(), label.clone())));
                 let (spec, points, (after, declared)) =
                     (spec.clone(), points.into_values().collect(), Default::default());
-                resolved.push(Entry { id, spec, settings, points, under, after, drop_caches: false, declared, expect });
+                resolved.push(Entry {
+                    id,
+                    spec,
+                    settings,
+                    points,
+                    under,
+                    after,
+                    drop_caches: false,
+                    sources: Default::default(),
+                    declared,
+                    expect,
+                });
             }
         }
         resolved

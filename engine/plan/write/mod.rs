@@ -1,5 +1,6 @@
 //! A resolved plan as a file that stands alone, for `init`. Read again, it measures the same things.
 
+mod kernel;
 mod pattern;
 mod print;
 mod services;
@@ -8,12 +9,14 @@ use std::collections::{HashMap, HashSet};
 
 use camino::{Utf8Path, Utf8PathBuf};
 
+pub(super) use self::kernel::arg_keys;
 use self::services::Services;
 use super::diagnostic::At;
 use super::tree::Node;
 use super::{format, resolve};
 use crate::base::model::{
-    Case, Command, Entry, Hook, Kind, Plan, Point, Policy, ProbeSpec, Program, Settings, Settle, Value, Work,
+    Case, Command, Entry, Hook, Kind, MetricRole, Plan, Point, Policy, ProbeSpec, Program, Settings, Settle, Value,
+    Work,
 };
 
 /// The plan for a file in `folder`: in TOML, or in KDL that is valid as v1 and as v2. Each key is explained where it
@@ -191,6 +194,7 @@ fn fixed(point: &Point, spec: &ProbeSpec, folder: &Utf8Path) -> Node {
     let work = match &point.work {
         Work::BuiltIn | Work::Service(_) => Vec::new(),
         Work::Command(own) => command(own, folder),
+        Work::Kernel(own) => kernel::nodes(own, folder),
     };
     let track = Node::literal("track", point.track.iter().map(|file| path(file, folder)));
     let model = point.model.iter().flat_map(|model| {
@@ -268,18 +272,22 @@ fn limits(entry: &Entry, points: &[Point], renamed: &dyn Fn(&str) -> String) -> 
             keys.into_iter().chain(select(&declared.select)).chain([Node::literal("source", &declared.source)]),
         )
     });
-    let expect = entry.expect.iter().filter(|expect| applies(&expect.select)).map(|expect| {
-        let unit = format::unit(entry, &expect.metric);
-        let bounds = [("min", expect.min), ("max", expect.max)]
-            .map(|(key, bound)| Node::literal(key, bound.map(|bound| format::bound(bound, unit))));
-        let conditions = [("of", &expect.of), ("under", &expect.under)]
-            .map(|(key, name)| Node::literal(key, name.as_deref().map(renamed)));
-        let keys = [Node::literal("metric", [&expect.metric])]
-            .into_iter()
-            .chain(bounds)
-            .chain(conditions)
-            .chain(select(&expect.select));
-        table("expect", keys.chain([Node::literal("source", &expect.source)]))
-    });
+    // A point that stands alone has no winner.
+    let is_lost =
+        |metric| points.len() == 1 && entry.spec.metric(metric).is_some_and(|it| it.role == Some(MetricRole::Best));
+    let expect =
+        entry.expect.iter().filter(|expect| applies(&expect.select) && !is_lost(&expect.metric)).map(|expect| {
+            let unit = format::unit(entry, &expect.metric);
+            let bounds = [("min", expect.min), ("max", expect.max)]
+                .map(|(key, bound)| Node::literal(key, bound.map(|bound| format::bound(bound, unit))));
+            let conditions = [("of", &expect.of), ("under", &expect.under)]
+                .map(|(key, name)| Node::literal(key, name.as_deref().map(renamed)));
+            let keys = [Node::literal("metric", [&expect.metric])]
+                .into_iter()
+                .chain(bounds)
+                .chain(conditions)
+                .chain(select(&expect.select));
+            table("expect", keys.chain([Node::literal("source", &expect.source)]))
+        });
     declared.chain(expect).collect()
 }

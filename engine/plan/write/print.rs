@@ -92,7 +92,7 @@ fn kdl_node(node: &Node, key: &Key, indent: &str, page: &mut Page) {
             let has_block = ["defaults", "condition", "service", "probe"].contains(&key.name);
             let in_block = |field: &Node| {
                 let is_head = table.positional.contains(&field.name.as_str()) || field.name == "id";
-                !is_head && (has_block || ["run", "dir", "env"].contains(&field.name.as_str()))
+                !is_head && (has_block || ["run", "dir", "env", "flags", "include-dirs"].contains(&field.name.as_str()))
             };
             for field in node.fields.iter().filter(|field| !in_block(field)) {
                 line +=

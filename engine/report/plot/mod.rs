@@ -7,6 +7,7 @@ mod fleet;
 mod history;
 mod results;
 mod roofline;
+mod sweep;
 mod timeline;
 
 pub use ceiling::ceilings;
@@ -14,6 +15,7 @@ pub use fleet::spread;
 pub use history::trends;
 pub use results::{LineStyle, launches, lines};
 pub use roofline::rooflines;
+pub use sweep::sweeps;
 pub use timeline::timelines;
 
 #[derive(Clone)]

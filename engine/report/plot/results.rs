@@ -42,7 +42,7 @@ pub(super) fn namer<'a>(results: &[&'a Shown], except: &str) -> impl Fn(&Shown) 
     move |result| parts.iter().map(|part| part(result)).filter(|it| !it.is_empty()).collect::<Vec<_>>().join(", ")
 }
 
-fn is_wide(values: &[f64]) -> bool {
+pub(super) fn is_wide(values: &[f64]) -> bool {
     let (least, most) = values.iter().fold((f64::MAX, f64::MIN), |(least, most), it| (least.min(*it), most.max(*it)));
     most >= 20.0 * least
 }

@@ -1,6 +1,6 @@
 //! `kernel.jsonl`, counted by kind and step, since one fault can print a hundred lines.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::outline::Outline;
 use crate::results::record::{Event, KernelEventCount};
@@ -22,6 +22,8 @@ pub fn read(records: store::Records, outline: &Outline) -> Result<Vec<KernelEven
         let ((_, to_s), id) = spans[..spans.partition_point(|((from_s, _), _)| *from_s <= at_s)].last()?;
         (at_s <= *to_s).then(|| (*id).clone())
     };
+    // These steps fail the configuration that faulted, and the GPU is not to blame.
+    let sweeps: HashSet<_> = outline.steps.iter().filter(|it| it.spec.sweeps_in_one_step).map(|it| &it.id).collect();
     let mut groups: Vec<KernelEventGroup> = Vec::new();
     let mut index = HashMap::new();
     for record in records {
@@ -30,6 +32,7 @@ pub fn read(records: store::Records, outline: &Outline) -> Result<Vec<KernelEven
         let Event::KernelEvent(event) = record.event else { continue };
         let step = record.step.or_else(|| step_at(at_s));
         let fault_of = match outline.devices.as_slice() {
+            _ if event.blames_program() && step.as_ref().is_some_and(|id| sweeps.contains(id)) => None,
             [] => (event.fault && event.xid.is_some()).then(|| "the GPU".to_owned()),
             devices => devices.iter().find(|device| event.is_fault_on(device)).map(|device| device.name.clone()),
         };

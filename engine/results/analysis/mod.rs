@@ -18,6 +18,8 @@ mod results;
 mod figures;
 
 mod ceilings;
+mod roofs;
+mod tuning;
 
 mod expect;
 mod findings;

@@ -64,6 +64,12 @@ impl RecordedStep {
         matches!(self.status, Some(VerifyFailed | Error | Timeout | Incomplete))
     }
 
+    /// Whether it failed for another cause than a wrong answer, such as a dead load or a GPU fault, and so did not
+    /// measure what was planned.
+    pub fn is_void(&self) -> bool {
+        matches!(self.status, Some(StepStatus::Error | StepStatus::Timeout | StepStatus::Skipped))
+    }
+
     /// Why it did not end well, as the supervisor recorded it, or else as the probe did.
     pub fn why(&self) -> Option<String> {
         self.reason.clone().or_else(|| self.recorded.error.clone())
@@ -138,6 +144,11 @@ fn planned(state: StepState, entry: Option<&Entry>, devices: &[DeviceInfo]) -> R
     let cell = state.step.cell;
     let point = entry.and_then(|entry| entry.points.get(cell.point));
     let mut case = point.map(|point| point.swept.clone()).unwrap_or_default();
+    let mut params = point.map(|point| point.params.clone()).unwrap_or_default();
+    // Such a step's results each carry their own swept values.
+    if entry.is_some_and(|entry| entry.spec.sweeps_in_one_step) {
+        std::mem::take(&mut case).keys().for_each(|key| _ = params.0.remove(key));
+    }
     let named = entry.map_or(&[][..], |entry| &entry.settings.devices);
     if let (Some(selector), 2..) = (named.get(cell.device), named.len()) {
         let text = selector.to_string();
@@ -153,7 +164,7 @@ fn planned(state: StepState, entry: Option<&Entry>, devices: &[DeviceInfo]) -> R
         condition: cell.condition,
         repeat: cell.repeat,
         case,
-        params: point.map(|point| point.params.clone()).unwrap_or_default(),
+        params,
         point: cell.point,
         device: state.ran_on,
         status: state.status,

@@ -54,8 +54,7 @@ pub fn gather<'a>(outline: &'a Outline) -> (Vec<Group<'a>>, Vec<LevelDisagreemen
     for step in steps {
         let next = conditions.len();
         let condition = *conditions.entry((&step.entry, &step.condition)).or_insert(next);
-        // A step that failed for another cause, such as a dead load or a GPU fault, did not measure what was planned.
-        let invalid = matches!(step.status, Some(StepStatus::Error | StepStatus::Timeout | StepStatus::Skipped));
+        let invalid = step.is_void();
         for series in step.recorded.series.iter().filter(|series| {
             series.verdict == Verdict::Wrong || !(invalid || outvoted.contains(&step.id) && is_per_level(step, series))
         }) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::base::model::{Case, Finding, Verdict};
+use crate::base::model::{Case, Finding, Progress, Stage, Verdict};
 use crate::base::stats::shape::{Drift, Modes};
 use crate::results::record::{Event, Feature, ProgramSummary, SeriesStats, Source, TokenReads};
 
@@ -26,6 +26,8 @@ pub struct StepRecords {
     pub declared: Vec<DeclaredFigure>,
     /// Each with the tags of the `decode` result that it is for.
     pub token_reads: Vec<(Case, TokenReads)>,
+    /// How each configuration of a sweep ended.
+    pub progress: Vec<Progress>,
     pub features: Vec<Feature>,
     pub findings: Vec<(Source, Finding)>,
     pub notes: Vec<String>,
@@ -81,6 +83,7 @@ impl StepRecords {
                 self.declared.extend(value.as_f64().map(|value| DeclaredFigure { metric: key, tags, value, source }));
             }
             Event::TokenReads { tags, reads } => self.token_reads.push((tags, reads)),
+            Event::Configuration(progress) if progress.stage != Stage::Started => self.progress.push(progress),
             Event::Check { name, pass: false, detail } => {
                 self.failed_check.get_or_insert(format!("{name}: {detail}"));
             }

@@ -5,7 +5,7 @@ use camino::Utf8PathBuf;
 use super::outline::{self, Outline};
 use super::series::LaunchValue;
 use super::telemetry::{self, SensorValues};
-use super::{ceilings, expect, figures, findings, kernel, probe_stream, programs, results};
+use super::{ceilings, expect, figures, findings, kernel, probe_stream, programs, results, roofs, tuning};
 use crate::base::model::{Finding, Plan, Severity, StepStatus};
 use crate::base::stats;
 use crate::results::record::{self, About, RunStatus, StepCounts, StepOutcome, Summary, UnderLoad};
@@ -52,10 +52,16 @@ pub fn summarise(mut outline: Outline, streams: Streams) -> Result<Run, store::E
     let telemetry = telemetry::read(streams.samples, &outline)?;
     let damaged = probe_stream::read(streams.probe, &mut outline, &telemetry)?;
     outline.mark_lost_steps();
+    tuning::retract(&mut outline);
+    roofs::share(&mut outline);
     let kernel = kernel::read(streams.kernel, &outline)?;
     let (mut groups, disagreements) = results::gather(&outline);
     figures::attach(&outline, &mut groups);
     let mut found = ceilings::attach(&outline, &mut groups);
+    let (tunings, of_sweeps) = tuning::conclude(&outline, &mut groups);
+    found.extend(of_sweeps);
+    found.extend(roofs::readings(&outline, &groups));
+    found.extend(roofs::above_roof(&outline, &groups));
     found.extend(expect::judge(&outline, &mut groups));
     found.extend(disagreements.iter().map(findings::levels_disagree));
     found.extend(findings::find(&outline, &mut groups, &telemetry, &kernel, damaged));
@@ -72,7 +78,7 @@ pub fn summarise(mut outline: Outline, streams: Streams) -> Result<Run, store::E
         env: outline.env.clone(),
         findings: findings::ranked(found),
         results,
-        about: about(&outline, &telemetry, kernel),
+        about: About { tunings, ..about(&outline, &telemetry, kernel) },
     };
     summary.status = match outline.status {
         RunStatus::Interrupted => RunStatus::Interrupted,
@@ -145,6 +151,7 @@ fn about(outline: &Outline, telemetry: &[telemetry::DeviceTelemetry], kernel: Ve
         steps: StepCounts { planned: outline.steps.len(), ok, other: other.collect() },
         features: findings::features(outline),
         programs: programs::summarise(outline),
+        tunings: Vec::new(),
         notes: findings::notes(outline),
         kernel_log: outline.kernel_log.clone(),
         kernel_events: kernel.into_iter().map(|cluster| cluster.count).collect(),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{FileIdentity, KernelEvent, Sample, StepCause, ToolVersion};
-use crate::base::model::{Case, Clock, Finding, OutputStream, Params, StepStatus, Value, Verdict};
+use crate::base::model::{Case, Clock, Finding, OutputStream, Params, Progress, StepStatus, Value, Verdict};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -102,6 +102,8 @@ pub enum Event {
         chosen: String,
         elapsed_ns: std::collections::BTreeMap<String, f64>,
     },
+    /// What has become of one configuration, in a step that measures a whole sweep.
+    Configuration(Progress),
     /// A user's program is about to start.
     Command {
         run: Vec<String>,

@@ -72,6 +72,11 @@ impl KernelEvent {
         }
     }
 
+    /// Whether it is what NVIDIA's driver logs when a program's own kernel faults, or is killed while it hangs.
+    pub fn blames_program(&self) -> bool {
+        matches!(self.xid, Some(13 | 31 | 43 | 109))
+    }
+
     /// The process that the OOM killer ended, on the one line of its report that says so.
     pub fn oom_victim(&self) -> Option<u32> {
         self.pid.filter(|_| self.category == KernelCategory::Oom && self.fault)

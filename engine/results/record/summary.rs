@@ -70,11 +70,30 @@ pub struct About {
     pub steps: StepCounts,
     pub features: Vec<Feature>,
     pub programs: Vec<ProgramSummary>,
+    pub tunings: Vec<Tuning>,
     /// What the probes remarked on.
     pub notes: Vec<Note>,
     pub kernel_log: KernelLogState,
     pub kernel_events: Vec<KernelEventCount>,
     pub not_watched: Vec<String>,
+}
+
+/// The fastest of a kernel's configurations that do the same work.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Tuning {
+    pub entry: String,
+    pub condition: String,
+    /// What tells it from the entry's other tunings, such as a swept size. The winner and the ties have the other keys.
+    pub case: Case,
+    pub winner: Case,
+    /// From launches that did not choose it.
+    pub duration_us: f64,
+    pub ties: Vec<Case>,
+    /// The configurations that have a figure, and those that do not.
+    pub measured: usize,
+    pub failed: usize,
+    /// All of this in a few sentences.
+    pub text: String,
 }
 
 /// How a device ran while it was measured.

@@ -2,7 +2,7 @@
 
 use camino::{Utf8Path, Utf8PathBuf};
 
-use crate::base::model::{Kind, LoadKind, Params, Plan, ProbeSpec, Program, Value};
+use crate::base::model::{Kind, LoadKind, Params, Plan, ProbeSpec, Program, Value, Work};
 use crate::probes;
 
 pub fn home() -> Option<Utf8PathBuf> {
@@ -22,6 +22,9 @@ impl Homes<'_> {
             entry.settings.scratch_dir.iter_mut().for_each(|folder| self.move_path(folder));
             for point in &mut entry.points {
                 point.work.program_mut().into_iter().for_each(|program| self.move_program(program));
+                if let Work::Kernel(kernel) = &mut point.work {
+                    kernel.data_files_mut().for_each(|path| self.move_path(path));
+                }
                 point.track.iter_mut().for_each(|path| self.move_path(path));
                 point.model.iter_mut().for_each(|model| self.move_path(&mut model.path));
                 self.move_params(&entry.spec, &mut point.params);

@@ -26,6 +26,8 @@ pub struct CurrentStep {
     pub with: Vec<ServicePoint>,
     /// It measures a server that was up before the run, so that server does not make it shared.
     pub measures_resident: bool,
+    /// It tries many configurations of a user's kernel, and fails one that faults by itself.
+    survives_own_faults: bool,
     pub began: Instant,
     /// Whether another compute process was seen on its devices, or another run on its CPUs.
     pub shared: bool,
@@ -44,6 +46,7 @@ impl CurrentStep {
             index,
             kind: step.kind,
             measures_resident: entry.suits_resident_server() && with.is_empty(),
+            survives_own_faults: entry.spec.sweeps_in_one_step,
             with,
             probe: entry.spec.name.clone(),
             devices: devices.to_vec(),
@@ -82,6 +85,7 @@ impl CurrentStep {
         let is_fault = |device: &usize| event.is_fault_on(&devices[*device]);
         let what = match event.oom_victim() {
             Some(pid) if is_ours(pid) => "the OOM killer ended one of its processes",
+            _ if self.survives_own_faults && event.blames_program() => return,
             _ if self.devices.iter().any(is_fault) => "the kernel logged a fault of the measured GPU",
             _ => return,
         };

@@ -9,7 +9,7 @@ use super::child::{Child, wait_for_any};
 use super::journal::StepOutcome;
 use super::worker_status::WorkerStatus;
 use super::{Error, Stop, TICK};
-use crate::base::model::{Backend, DeviceInfo, Discovery, Job, Params, Room, StepStatus, Work};
+use crate::base::model::{Backend, DeviceInfo, Discovery, Job, StepStatus};
 use crate::base::units::format_seconds;
 use crate::measure::backend;
 use crate::results::record::Event;
@@ -35,26 +35,6 @@ pub struct JobRun {
     /// Why it is not `ok`.
     pub reason: Option<String>,
     pub events: Vec<Event>,
-}
-
-/// A job that runs a whole built-in probe on one device, with a new seed and no scratch folder.
-pub(super) fn built_in_job(probe: &str, params: Params, device: &DeviceInfo, room: Room) -> Job {
-    Job {
-        probe: probe.to_owned(),
-        params,
-        work: Work::BuiltIn,
-        track: Vec::new(),
-        model: None,
-        device: device.clone(),
-        peers: Vec::new(),
-        seed: fastrand::u64(..),
-        room,
-        part: None,
-        cpu: None,
-        scratch_dir: Default::default(),
-        may_evict: false,
-        fault: None,
-    }
 }
 
 /// Runs `task` to its end, and returns its exit and whether we had to stop it.

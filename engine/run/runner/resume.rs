@@ -56,6 +56,12 @@ pub fn resume(path: &Utf8Path, how: Resume, options: &Options, observer: Observe
         return Ok(supervisor::conclude(&mut Journal::new(dir, manifest), None));
     }
 
+    for (path, kept) in manifest.plan.entries.iter().flat_map(|entry| &entry.sources) {
+        if crate::plan::kernel_source(path).is_ok_and(|now| now != *kept) {
+            observer(Notice::Note(&format!("{path} has changed since the run began, which goes on with its own copy")));
+        }
+    }
+
     let mut plan = manifest.plan.clone();
     plan.policy.deadline_s = how.deadline_s;
     if options.force {

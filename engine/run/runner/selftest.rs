@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::admission::{FreeMemory, admit_disk};
 use super::guard::GuardedDevices;
-use super::one_shot::{JobRun, SMALL_JOB_LIMIT, built_in_job, run_jobs};
+use super::one_shot::{JobRun, SMALL_JOB_LIMIT, run_jobs};
 use super::{Error, Observer, Stop};
 use crate::base::model::{Case, DeviceInfo, Fault, Job, Needs, Policy, StepStatus, Verdict};
 use crate::base::units::counted;
@@ -111,7 +111,7 @@ impl<'a> Selftest<'a> {
                     scratch_dir,
                     may_evict: self.guard.residents().is_empty(),
                     fault,
-                    ..built_in_job(&spec.name, params.clone(), self.device, room)
+                    ..Job::built_in(&spec.name, params.clone(), self.device, room)
                 })
             };
             let faults = std::iter::once(None).chain(Fault::WRONG_WORK.map(Some));

@@ -2,9 +2,9 @@
 
 use super::admission::FreeMemory;
 use super::guard::GuardedDevices;
-use super::one_shot::{JobRun, SMALL_JOB_LIMIT, built_in_job, run_jobs};
+use super::one_shot::{JobRun, SMALL_JOB_LIMIT, run_jobs};
 use super::{Error, Observer, Stop};
-use crate::base::model::{DeviceInfo, Needs, Policy, ProbeSpec, Room};
+use crate::base::model::{DeviceInfo, Job, Needs, Policy, ProbeSpec, Room};
 use crate::measure::host::Root;
 
 pub struct SpotCheck {
@@ -36,7 +36,7 @@ pub fn spot_check(
         }
         free.admit(&(spec.needs)(&params, &room), &Needs::default())
             .map_err(|why| Error::Refused(format!("the {} probe does not fit: {why}", spec.name)))?;
-        Ok(built_in_job(&spec.name, params, device, room))
+        Ok(Job::built_in(&spec.name, params, device, room))
     };
     let runs = run_jobs(&probes.iter().map(job).collect::<Result<Vec<_>, Error>>()?, SMALL_JOB_LIMIT, stop)?;
     Ok(SpotCheck { runs, room, is_shared: !guard.residents().is_empty() })

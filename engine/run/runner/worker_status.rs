@@ -37,6 +37,11 @@ impl WorkerStatus {
         }
     }
 
+    /// Whether its probe ran to its end.
+    pub fn has_ended(&self) -> bool {
+        self.status.is_some()
+    }
+
     /// `, and last printed "…"` for the end of a sentence, or nothing if the process printed nothing.
     pub fn last_output(&self) -> String {
         let quote = |line: &String| {
@@ -58,6 +63,15 @@ impl WorkerStatus {
             }
             _ => StepOutcome::new(StepStatus::Error, format!("its worker {exit}{}", self.last_output())),
         }
+    }
+
+    /// For a worker whose sweep another goes on with. That one records why it ended.
+    pub fn outcome_if_replaced(self) -> StepOutcome {
+        let error = self.error.map(|why| StepOutcome::new(StepStatus::Error, why));
+        self.failed_check
+            .map(|why| StepOutcome::new(StepStatus::VerifyFailed, why))
+            .or(error)
+            .unwrap_or(StepOutcome::OK)
     }
 
     /// For a worker that we stopped. One that had already given a wrong answer is not `incomplete`, since `resume`

@@ -5,6 +5,7 @@
 mod drop_caches;
 mod keeper;
 mod occupancy;
+mod profiled;
 mod protocol;
 mod service;
 
@@ -23,6 +24,7 @@ use crate::run::load;
 pub use drop_caches::FEATURE as DROP_CACHES_FEATURE;
 pub use keeper::STOP_LIMIT;
 pub use occupancy::{DriverOccupancy, OccupancyQuery};
+pub use profiled::{PROFILED_COMMAND, PROFILED_JOBS, PROFILED_LABELS, launch_for_profiler};
 pub use protocol::{Message, ProcessExit, Task};
 pub use service::{RemoteService, STOP_LINE, STOP_SIGNAL, ServiceTask};
 

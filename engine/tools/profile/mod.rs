@@ -7,6 +7,7 @@ mod csv;
 mod diagnose;
 mod figure;
 mod kernel;
+mod plan;
 mod show;
 mod target;
 mod tools;
@@ -27,7 +28,6 @@ use crate::base::model::{DeviceInfo, Policy, WhenBusy};
 use crate::base::units::{MIB, format_bytes};
 use crate::measure::host::Root;
 use crate::measure::host::guard::Refusal;
-use crate::plan;
 use crate::run::runner::{GuardedDevices, Locking, Stop};
 
 /// ncu replays each launch about ten times, so a program with thousands would take an hour.
@@ -39,6 +39,8 @@ pub struct Request {
     pub target: Target,
     /// The arguments of the program.
     pub args: Vec<String>,
+    /// What the command line changes about a plan.
+    pub plan_options: crate::plan::Options,
     /// The CUDA device to build for, to guard and to run on. Without one, the tools choose.
     pub device: Option<DeviceInfo>,
     /// Whether to hide every other device from the program.
@@ -58,8 +60,20 @@ pub struct Request {
 #[cfg(test)]
 impl Request {
     fn new(target: Target, device: Option<DeviceInfo>) -> Self {
-        let (args, nvcc_flags, kernel, skip, only_device, sudo, force) = Default::default();
-        Self { target, args, device, only_device, nvcc_flags, kernel, skip, launches: DEFAULT_LAUNCHES, sudo, force }
+        let (args, nvcc_flags, kernel, skip, only_device, sudo, force, plan_options) = Default::default();
+        Self {
+            target,
+            args,
+            plan_options,
+            device,
+            only_device,
+            nvcc_flags,
+            kernel,
+            skip,
+            launches: DEFAULT_LAUNCHES,
+            sudo,
+            force,
+        }
     }
 }
 
@@ -75,7 +89,7 @@ pub struct Profile {
     /// What nvcc and the program printed.
     #[serde(skip)]
     pub printed: Vec<String>,
-    /// The user's own headers that the source includes.
+    /// The user's own headers that the source includes, or the files that the plan reads.
     #[serde(skip)]
     pub headers: Vec<Utf8PathBuf>,
     /// Why the figures cannot be trusted: the program failed after its kernels had run.
@@ -126,8 +140,19 @@ pub fn run(request: &Request, stop: &Stop) -> Result<Profile, Error> {
     let scratch = Utf8Path::from_path(folder.path())
         .ok_or_else(|| Cause::Unavailable.because("the temporary folder's name is not UTF-8: set TMPDIR"))?;
     match &request.target {
-        Target::Saved(file) => interpret(request, Ncu::find(stop)?.import(file, scratch)?, None),
+        Target::Saved(file) => interpret(request, Ncu::find(stop)?.import(file, scratch)?, None, &[]),
         Target::Program(program) => collect(request, &Ncu::find(stop)?, program, scratch, None),
+        Target::Plan(file) => {
+            let files = Default::default();
+            let outcome = plan::load(file, request, &files).and_then(|entries| {
+                let (ncu, (program, args)) = (Ncu::find(stop)?, plan::command(entries, request, scratch)?);
+                collect(&Request { args, ..request.clone() }, &ncu, &program, scratch, None)
+            });
+            match (outcome, files.into_inner()) {
+                (Ok(profile), headers) => Ok(Profile { headers, ..profile }),
+                (Err(error), headers) => Err(Error { headers, ..error }),
+            }
+        }
         Target::Source(source) => {
             let (nvcc, ncu) = (Tool::nvcc(stop)?, Ncu::find(stop)?);
             let built = tools::build(&nvcc, source, request, scratch)?;
@@ -152,7 +177,7 @@ fn read_saved(file: &Utf8Path, size: u64) -> Result<Profile, Error> {
         return Err(unreadable(file, format_args!("it is over {}", format_bytes(MAX_CSV_BYTES))));
     }
     let bytes = fs::read(file).map_err(|error| unreadable(file, error))?;
-    let raw = plan::decode(&bytes).unwrap_or_else(|_| tools::text_of(&bytes));
+    let raw = crate::plan::decode(&bytes).unwrap_or_else(|_| tools::text_of(&bytes));
     match csv::launches(&raw).map_err(|why| unreadable(file, why))? {
         launches if launches.is_empty() => Err(diagnose::explain(&raw, None, || None)
             .unwrap_or_else(|| unreadable(file, "it holds no launches as `ncu --csv` writes them"))),
@@ -188,14 +213,24 @@ fn collect(
     nvcc: Option<&Tool>,
 ) -> Result<Profile, Error> {
     let _lock = request.device.as_ref().map(|device| lock_gpu(device, request.force)).transpose()?;
-    interpret(request, ncu.collect(request, program, scratch)?, nvcc)
+    let collected = ncu.collect(request, program, scratch)?;
+    interpret(request, collected, nvcc, &plan::labels(request, scratch))
 }
 
-fn interpret(request: &Request, collected: tools::Collected, nvcc: Option<&Tool>) -> Result<Profile, Error> {
+/// `labels` tell the launches apart, in order, where several configurations may have one name.
+fn interpret(
+    request: &Request,
+    collected: tools::Collected,
+    nvcc: Option<&Tool>,
+    labels: &[String],
+) -> Result<Profile, Error> {
     let tools::Collected { log, ran } = collected;
     let everything = format!("{log}\n{}", ran.printed.join("\n"));
-    let launches =
+    let mut launches =
         csv::launches(&log).map_err(|why| Cause::Failed.because(format!("cannot read ncu's output: {why}")))?;
+    for (launch, label) in launches.iter_mut().zip(labels).filter(|(_, label)| !label.is_empty()) {
+        launch.name = format!("{label}: {}", launch.name);
+    }
     let explained = diagnose::explain(&everything, Some(request), || nvcc?.release());
     let failure = explained.or_else(|| (!ran.succeeded()).then(|| diagnose::unexplained(&everything, &ran.ending)));
     if launches.is_empty() {

@@ -16,6 +16,8 @@ pub enum Target {
     /// A `.cu` file with a `main`, to build and run.
     Source(Utf8PathBuf),
     Program(String),
+    /// A plan with `kernel` entries.
+    Plan(Utf8PathBuf),
     /// What ncu wrote earlier: CSV, or a `.ncu-rep`. It needs no GPU.
     Saved(Utf8PathBuf),
 }
@@ -25,9 +27,10 @@ impl Target {
     pub fn of_file(file: &Utf8Path) -> Result<Self, Error> {
         match file.extension() {
             Some("cu") => Ok(Self::Source(file.into())),
+            Some("kdl" | "toml") => Ok(Self::Plan(file.into())),
             Some("csv" | "CSV" | "tsv" | "txt" | "log" | "ncu-rep") => Ok(Self::Saved(file.into())),
             _ => Err(Cause::Input.because(format!(
-                "{file} is not a .cu, .csv or .ncu-rep file; for a program, write: echolock profile -- {file}"
+                "{file} is not a plan, nor a .cu, .csv or .ncu-rep file; for a program, write: echolock profile -- {file}"
             ))),
         }
     }

@@ -1,12 +1,12 @@
 //! Finding nvcc and ncu, and their command lines. Each is an argument list, and never passes through a shell.
 
-use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::{env, fs};
 
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::{Cause, Error, Figure, Request};
+use super::{Cause, Error, Figure, Request, Target};
+use crate::measure::backend::toolkit;
 use crate::run::runner::{self, Stop, ToolRun};
 
 /// Environment variables that sudo would remove, and that the program may need.
@@ -26,26 +26,9 @@ pub fn text_of(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).replace(char::REPLACEMENT_CHARACTER, " ")
 }
 
-/// PATH, then the toolkit that CUDA_HOME names, or else where NVIDIA's installers put one without adding it to PATH.
-fn folders() -> Vec<Utf8PathBuf> {
-    let path = env::var("PATH").unwrap_or_default();
-    let mut folders: Vec<_> = path.split(':').filter(|folder| !folder.is_empty()).map(Utf8PathBuf::from).collect();
-    if let Ok(home) = env::var("CUDA_HOME") {
-        folders.push(Utf8Path::new(&home).join("bin"));
-    } else {
-        let releases = Utf8Path::new("/opt/nvidia/nsight-compute").read_dir_utf8().into_iter().flatten().flatten();
-        folders.extend(["/usr/local/cuda/bin".into(), "/opt/cuda/bin".into()]);
-        folders.extend(releases.map(|release| release.into_path()).max());
-    }
-    folders
-}
-
 impl<'a> Tool<'a> {
     fn find(name: &str, package: &str, stop: &'a Stop) -> Result<Self, Error> {
-        let runs = |path: &Utf8PathBuf| {
-            fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-        };
-        let path = folders().iter().map(|folder| folder.join(name)).find(runs).ok_or_else(|| {
+        let path = toolkit::find(name).ok_or_else(|| {
             Cause::Unavailable.because(format!(
                 "{name} is neither on PATH nor in the toolkit's folder. Install {package}, or set CUDA_HOME; \
                  `echolock run workload` needs only the driver"
@@ -73,7 +56,7 @@ impl<'a> Tool<'a> {
     /// The release of nvcc, such as `13.0`.
     pub fn release(&self) -> Option<String> {
         let ran = self.run(words(["--version"])).ok()?;
-        ran.printed.iter().find_map(|line| Some(line.split_once("release ")?.1.split(',').next()?.to_owned()))
+        ran.printed.iter().find_map(|line| toolkit::release_in(line))
     }
 }
 
@@ -160,6 +143,9 @@ impl<'a> Ncu<'a> {
         // Where ncu has this option, it fixes the tensor cores' boost state by default, and we leave clocks alone.
         if self.0.run(words(["--help"]))?.printed.iter().any(|line| line.contains("--pipeline-boost-state")) {
             args.extend(words(["--pipeline-boost-state", "dynamic"]));
+        }
+        if matches!(request.target, Target::Plan(_)) {
+            args.extend(words(["--profile-from-start", "off"]));
         }
         // A section leaves out what a board lacks. A metric that is asked for by name is an error there.
         args.extend(words(["--section", "SpeedOfLight", "--section", "LaunchStats", "--section", "Occupancy"]));

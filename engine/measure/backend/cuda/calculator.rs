@@ -1,10 +1,10 @@
 //! The driver's own occupancy calculator. It loads kernels, and launches none.
 
-use cudarc::driver::sys::{self, CUfunction_attribute as Attribute};
+use cudarc::driver::sys;
 
-use super::{Cuda, check, modules};
+use super::{Cuda, check};
 use crate::base::model::{Compiled, DeviceInfo};
-use crate::measure::backend::{Kernel, Result};
+use crate::measure::backend::{Kernel, KernelResources, Result};
 
 pub struct Calculator(Cuda);
 
@@ -16,12 +16,7 @@ impl Calculator {
     /// Compiles a kernel, and lets its blocks have up to `shared_bytes` of shared memory.
     pub fn load(&self, kernel: &Kernel, shared_bytes: u32) -> Result<Compiled> {
         let function = self.0.function(kernel)?;
-        let attribute = |which| modules::attribute(function, which);
-        let compiled = Compiled {
-            registers: attribute(Attribute::CU_FUNC_ATTRIBUTE_NUM_REGS)?,
-            static_shared_bytes: attribute(Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?,
-            max_threads: attribute(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
-        };
+        let compiled = self.0.compiled(kernel)?;
         let dynamic = shared_bytes.saturating_sub(compiled.static_shared_bytes);
         self.0.modules.borrow_mut().allow_shared_bytes(function, dynamic)?;
         Ok(compiled)

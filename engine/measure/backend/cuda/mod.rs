@@ -9,6 +9,7 @@ mod launch;
 mod memory;
 mod modules;
 mod round_trip;
+mod timer;
 
 use std::cell::RefCell;
 use std::sync::{Arc, LazyLock};
@@ -23,7 +24,7 @@ use memory::address;
 
 use super::queue_time::QueueTime;
 use super::{Batch, Buffer, Clock, Device, Error, Kernel, Language, Launch, Memory, Op, Result, Slice, Timing};
-use super::{ClockCalibration, FileMapping, KernelResources, PeerCopies, RoundTrips, WaitModes};
+use super::{ClockCalibration, FileMapping, KernelResources, PeerCopies, Profiler, RoundTrips, WaitModes};
 use crate::base::model::DeviceInfo;
 use crate::base::sys::now_ns;
 
@@ -203,6 +204,10 @@ impl Device for Cuda {
         self.queue_time.total_ns()
     }
 
+    fn timer_overhead_ns(&self) -> Result<f64> {
+        self.event_overhead_ns()
+    }
+
     fn write(&self, to: &Slice, bytes: &[u8]) -> Result<()> {
         if to.is_on_host() {
             return to.write_on_host(bytes);
@@ -244,6 +249,10 @@ impl Device for Cuda {
         Ok(self)
     }
 
+    fn profiler(&self) -> Result<&dyn Profiler> {
+        Ok(self)
+    }
+
     fn round_trips(&self) -> Result<&dyn RoundTrips> {
         Ok(self)
     }
@@ -254,5 +263,13 @@ impl Device for Cuda {
 
     fn clock_calibration(&self) -> Result<&dyn ClockCalibration> {
         Ok(self)
+    }
+}
+
+impl Profiler for Cuda {
+    fn set_profiling(&self, is_on: bool) -> Result<()> {
+        self.context.bind_to_thread()?;
+        // SAFETY: the context is bound, and neither call takes an argument.
+        check("cuProfilerStart", unsafe { if is_on { sys::cuProfilerStart() } else { sys::cuProfilerStop() } })
     }
 }

@@ -5,11 +5,12 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::ptr::null_mut;
+use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUfunction, CUfunction_attribute as Attribute, CUmodule, CUresult};
+use cudarc::driver::sys::{self, CUfunction, CUfunction_attribute as Attribute, CUjit_option, CUmodule, CUresult};
 
 use super::{Cuda, check, describe};
-use crate::base::model::DeviceInfo;
+use crate::base::model::{Compiled, DeviceInfo};
 use crate::measure::backend::{Error, Kernel, KernelResources, Ptx, Result};
 
 /// Modules live as long as their context.
@@ -17,6 +18,7 @@ use crate::measure::backend::{Error, Kernel, KernelResources, Ptx, Result};
 pub(super) struct Modules {
     /// By their text, since two modules may have one name.
     modules: HashMap<Cow<'static, str>, CUmodule>,
+    images: HashMap<Arc<[u8]>, CUmodule>,
     functions: HashMap<Kernel, CUfunction>,
     /// The limit of dynamic shared memory, for each function that has had it set.
     shared_bytes: HashMap<CUfunction, u32>,
@@ -43,16 +45,50 @@ fn load(ptx: &Ptx, device: &DeviceInfo) -> Result<CUmodule> {
     }
 }
 
+/// Loads a user's CUBIN or PTX. The error is the driver's compiler's log, where there is one.
+fn load_image(image: &[u8], device: &DeviceInfo) -> Result<CUmodule> {
+    // The driver reads an ELF file in place, so it must be aligned.
+    let mut aligned = vec![0u64; image.len().div_ceil(8)];
+    bytemuck::cast_slice_mut(&mut aligned)[..image.len()].copy_from_slice(image);
+    let (mut module, mut log) = (null_mut(), vec![0u8; 16 << 10]);
+    let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values = [log.as_mut_ptr().cast(), std::ptr::without_provenance_mut(log.len() - 1)];
+    // SAFETY: the context is bound, the image is whole, and the log is as long as the driver is told.
+    let result = unsafe {
+        sys::cuModuleLoadDataEx(&mut module, aligned.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr())
+    };
+    let log = String::from_utf8_lossy(log.split(|byte| *byte == 0).next().unwrap_or_default());
+    match result {
+        CUresult::CUDA_SUCCESS => Ok(module),
+        CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU => Err(Error::Unsupported(format!(
+            "it was compiled for another architecture, and this is sm_{}",
+            device.sm.unwrap_or_default()
+        ))),
+        error if log.trim().is_empty() => Err(Error::Failed(format!("the driver cannot load it: {}", describe(error)))),
+        _ => Err(Error::Failed(log.trim().to_owned())),
+    }
+}
+
 impl Modules {
+    fn module(&mut self, kernel: &Kernel, device: &DeviceInfo) -> Result<CUmodule> {
+        if let Some(image) = &kernel.image {
+            return Ok(match self.images.get(image) {
+                Some(module) => *module,
+                None => *self.images.entry(image.clone()).or_insert(load_image(image, device)?),
+            });
+        }
+        let ptx = kernel.ptx_for(device.sm.unwrap_or_default()).map_err(Error::Unsupported)?;
+        Ok(match self.modules.get(&ptx.text) {
+            Some(module) => *module,
+            None => *self.modules.entry(ptx.text.clone()).or_insert(load(ptx, device)?),
+        })
+    }
+
     pub(super) fn function(&mut self, kernel: &Kernel, device: &DeviceInfo) -> Result<CUfunction> {
         if let Some(function) = self.functions.get(kernel) {
             return Ok(*function);
         }
-        let ptx = kernel.ptx_for(device.sm.unwrap_or_default()).map_err(Error::Unsupported)?;
-        let module = match self.modules.get(&ptx.text) {
-            Some(module) => *module,
-            None => *self.modules.entry(ptx.text.clone()).or_insert(load(ptx, device)?),
-        };
+        let module = self.module(kernel, device)?;
         let (name, mut function) = (c_text(&kernel.name)?, null_mut());
         // SAFETY: the module is loaded, and the name ends in NUL. Asking for the function also ends lazy loading,
         // which would otherwise fall inside its first launch.
@@ -75,7 +111,7 @@ impl Modules {
     }
 }
 
-pub(super) fn attribute(function: CUfunction, which: Attribute) -> Result<u32> {
+fn attribute(function: CUfunction, which: Attribute) -> Result<u32> {
     let mut value = 0;
     // SAFETY: the function is loaded, and `value` outlives the call.
     check("cuFuncGetAttribute", unsafe { sys::cuFuncGetAttribute(&mut value, which, function) })?;
@@ -90,7 +126,16 @@ impl Cuda {
 }
 
 impl KernelResources for Cuda {
-    fn registers(&self, kernel: &Kernel) -> Result<u32> {
-        attribute(self.function(kernel)?, Attribute::CU_FUNC_ATTRIBUTE_NUM_REGS)
+    fn compiled(&self, kernel: &Kernel) -> Result<Compiled> {
+        let function = self.function(kernel)?;
+        Ok(Compiled {
+            registers: attribute(function, Attribute::CU_FUNC_ATTRIBUTE_NUM_REGS)?,
+            static_shared_bytes: attribute(function, Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?,
+            max_threads: attribute(function, Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+        })
+    }
+
+    fn local_bytes(&self, kernel: &Kernel) -> Result<u32> {
+        attribute(self.function(kernel)?, Attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)
     }
 }

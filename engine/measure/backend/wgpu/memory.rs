@@ -58,7 +58,8 @@ impl Wgpu {
     pub(super) fn allocate(&self, memory: Memory, bytes: u64) -> Result<Buffer> {
         match memory {
             Memory::Device => {
-                let buffer = self.device.create_buffer(&descriptor(bytes));
+                let usage = USAGE | wgpu::BufferUsages::UNIFORM;
+                let buffer = self.device.create_buffer(&wgpu::BufferDescriptor { usage, ..descriptor(bytes) });
                 self.errors().map_err(|error| no_memory(bytes, error))?;
                 Ok(Buffer::on_device(memory, bytes, self.own(buffer, None)))
             }

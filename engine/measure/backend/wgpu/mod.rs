@@ -4,6 +4,7 @@
 
 mod extensions;
 mod identity;
+mod interface;
 mod memory;
 mod pipelines;
 mod round_trip;
@@ -18,6 +19,7 @@ use std::rc::Rc;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 pub(super) use identity::devices;
+pub use interface::{ParsedShader, ShaderVariable};
 use memory::raw;
 use timer::Timer;
 

@@ -44,7 +44,7 @@ fn immediates(launch: &Launch) -> Vec<u8> {
 /// The values of a shader's overrides: the kernel's own, and the block and the shared memory of this launch.
 fn constants<'a>(module: &'a Module, key: &Key) -> Result<Vec<(&'a str, f64)>> {
     let mut constants: Vec<_> = module.constants.iter().map(|(name, value)| (name.as_str(), *value)).collect();
-    let declares = |name: &str| module.overrides.iter().any(|declared| declared == name);
+    let declares = |name: &str| module.overrides.contains(&name);
     let ([x, y, z], takes_block) = (key.block, declares("threads"));
     for (name, value, is_needed) in [
         ("threads", x, false),
@@ -104,7 +104,7 @@ impl Wgpu {
             binding,
             visibility: wgpu::ShaderStages::COMPUTE,
             ty: wgpu::BindingType::Buffer {
-                ty: wgpu::BufferBindingType::Storage { read_only: module.read_only.contains(&binding) },
+                ty: *module.bindings.get(&binding).unwrap_or(&wgpu::BufferBindingType::Storage { read_only: false }),
                 has_dynamic_offset: false,
                 min_binding_size: None,
             },

@@ -1,28 +1,34 @@
 //! Compiles each kernel's shader once, and notes what its source declares.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::rc::Rc;
 
-use wgpu::naga;
-
-use super::Wgpu;
+use super::{ParsedShader, ShaderVariable, Wgpu};
 use crate::measure::backend::{Error, Kernel, Result, Shader};
+
+const SET_BY_LAUNCH: [&str; 4] = ["threads", "threads_y", "threads_z", "shared_bytes"];
 
 pub(super) struct Module {
     pub(super) compiled: wgpu::ShaderModule,
     pub(super) entry: String,
     /// The kernel's own values for its overrides.
     pub(super) constants: Vec<(String, f64)>,
-    /// The names of all overrides. wgpu refuses a value for any other.
-    pub(super) overrides: Vec<String>,
-    /// The bindings that are declared `var<storage, read>`. A pipeline's layout must say the same.
-    pub(super) read_only: Vec<u32>,
+    /// Those of [`SET_BY_LAUNCH`] that it declares. wgpu refuses a value for any other.
+    pub(super) overrides: Vec<&'static str>,
+    /// How each binding is declared. A pipeline's layout must say the same.
+    pub(super) bindings: HashMap<u32, wgpu::BufferBindingType>,
 }
 
-fn read_only_bindings(parsed: &naga::Module) -> Vec<u32> {
-    let read_only = naga::AddressSpace::Storage { access: naga::StorageAccess::LOAD };
-    let variables = parsed.global_variables.iter().filter(|(_, variable)| variable.space == read_only);
-    variables.filter_map(|(_, variable)| Some(variable.binding?.binding)).collect()
+/// Entry points may share a binding's number, so what this one uses comes last, and replaces the others.
+fn bindings(shader: &ParsedShader) -> HashMap<u32, wgpu::BufferBindingType> {
+    let mut variables = shader.variables();
+    variables.sort_by_key(|variable| variable.is_used);
+    let kind = |variable: &ShaderVariable| match variable.is_uniform {
+        true => wgpu::BufferBindingType::Uniform,
+        false => wgpu::BufferBindingType::Storage { read_only: !variable.is_writable },
+    };
+    variables.iter().filter_map(|variable| Some((variable.binding?.1, kind(variable)))).collect()
 }
 
 impl Wgpu {
@@ -41,8 +47,7 @@ impl Wgpu {
         match &kernel.shader {
             None => Err(Error::Unsupported("Vulkan has no such instruction".into())),
             Some(Shader::Wgsl(wgsl)) => {
-                let parsed = naga::front::wgsl::parse_str(&wgsl.text)
-                    .map_err(|error| Error::Failed(error.emit_to_string_with_path(&wgsl.text, &kernel.name)))?;
+                let parsed = ParsedShader::new(&wgsl.text, &kernel.name, &wgsl.entry).map_err(Error::Failed)?;
                 let source = wgpu::ShaderSource::Wgsl(wgsl.text.as_str().into());
                 let checks = match wgsl.trusted {
                     true => wgpu::ShaderRuntimeChecks::unchecked(),
@@ -54,8 +59,12 @@ impl Wgpu {
                     compiled: unsafe { self.device.create_shader_module_trusted(descriptor, checks) },
                     entry: wgsl.entry.clone(),
                     constants: wgsl.constants.clone(),
-                    overrides: parsed.overrides.iter().filter_map(|(_, declared)| declared.name.clone()).collect(),
-                    read_only: read_only_bindings(&parsed),
+                    overrides: Vec::from_iter(
+                        SET_BY_LAUNCH
+                            .into_iter()
+                            .filter(|name| wgsl.is_sized_by_launch && parsed.override_named(name).is_some()),
+                    ),
+                    bindings: bindings(&parsed),
                 })
             }
             Some(Shader::Spirv { bytes, needs }) => {
@@ -70,8 +79,8 @@ impl Wgpu {
                 };
                 // SAFETY: glslang made it from our source, and the device has the features that it needs.
                 let compiled = unsafe { self.device.create_shader_module_passthrough(descriptor) };
-                let (constants, overrides, read_only) = Default::default();
-                Ok(Module { compiled, entry: "main".into(), constants, overrides, read_only })
+                let (constants, overrides, bindings) = Default::default();
+                Ok(Module { compiled, entry: "main".into(), constants, overrides, bindings })
             }
         }
     }

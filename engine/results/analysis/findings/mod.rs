@@ -49,6 +49,7 @@ pub fn find(
     found.extend(device::other_processes(groups, telemetry));
     found.extend(device::not_a_gpu(outline));
     found.extend(steps::untracked_files(outline));
+    found.extend(steps::changed_files(outline));
     found.extend(steps::losses(outline, damaged));
     let failed = found.iter().any(|finding| finding.severity == Severity::Fail);
     found.extend(steps::whole_run(outline, groups, failed));
@@ -119,6 +120,8 @@ fn recorded(outline: &Outline) -> Vec<Finding> {
         }
         for (src, finding) in &step.recorded.findings {
             match src {
+                // An older version gave a reading for each repeat.
+                Source::Probe if step.spec.reading.is_some() && finding.kind.starts_with("bound_by_") => {}
                 Source::Probe => {
                     by_probes.push((((&step.entry, &step.case), &finding.kind, finding.severity), (step, finding)))
                 }

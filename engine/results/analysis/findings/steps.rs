@@ -4,7 +4,7 @@ use super::super::outline::{Outline, RecordedStep};
 use super::super::results::Group;
 use super::clause;
 use crate::base::lists::{grouped, some_of, unique};
-use crate::base::model::{Finding, Severity, StepStatus, Verdict, split_output};
+use crate::base::model::{Finding, MetricRole, Severity, StepStatus, Verdict, split_output};
 use crate::base::units::counted;
 use crate::results::record::RunStatus;
 
@@ -20,6 +20,9 @@ fn quoted(reason: Option<&str>) -> (String, String) {
 
 pub fn wrong_answers(outline: &Outline, groups: &[Group]) -> Vec<Finding> {
     let wrong = groups.iter().map(|group| &group.result).filter(|result| result.verdict == Verdict::Wrong);
+    // A configuration's rates follow from its duration, which stands for them.
+    let follows = [MetricRole::UnderMemoryRoof, MetricRole::UnderComputeRoof, MetricRole::ShareOfRoof].map(Some);
+    let wrong = wrong.filter(|result| !(result.spec.sweeps_in_one_step && follows.contains(&result.role())));
     let wrong = wrong.map(|result| {
         let (why, output) = quoted(result.reason.as_deref());
         ((&result.entry, result.spec.wrong_answer_advice), (format!("{}{why}", result.title()), output))
@@ -107,6 +110,19 @@ pub fn untracked_files(outline: &Outline) -> Vec<Finding> {
         Finding::new("tracked_file_unread", Severity::Warn, message)
     };
     unread.into_iter().map(finding).collect()
+}
+
+/// A kernel's sources are kept with the run. Its data and its reference's script are read again by each step.
+pub fn changed_files(outline: &Outline) -> Vec<Finding> {
+    let programs =
+        outline.steps.iter().filter(|step| step.spec.sweeps_in_one_step).filter_map(|it| it.recorded.program.as_ref());
+    let digests = unique(programs.flat_map(|program| &program.files).map(|file| (&file.path, &file.sha256)));
+    let finding = |(path, _)| {
+        let message =
+            format!("{path} changed during the run, so its repeats did not measure the same thing. Run it again.");
+        Finding::new("file_changed", Severity::Warn, message)
+    };
+    grouped(digests).into_iter().filter(|(_, digests)| digests.len() > 1).map(finding).collect()
 }
 
 pub fn losses(outline: &Outline, damaged: u64) -> Vec<Finding> {
