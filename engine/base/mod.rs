@@ -1,6 +1,5 @@
 //! What every other folder builds on: the shared types, units, statistics and system calls.
 
-pub mod arithmetic;
 pub mod assets;
 pub mod boards;
 pub mod lists;

@@ -96,8 +96,8 @@ impl<'a> Bench<'a> {
     fn work_out_answers(&mut self, kernel: &UserKernel, built: &Built, buffers: &[Rc<StoredBuffer>]) -> Result<()> {
         let answers = Answers { device: self.harness.device(), buffers };
         match (&kernel.reference, &built.reference) {
-            (Some(Reference::Program(program)), _) => answers.from_program(program, kernel, self.harness.job)?,
-            (_, Some(routine)) => answers.from_kernel(routine, &self.watchdog)?,
+            (Some(Reference::Program(program)), _) => answers.run_program(program, kernel, self.harness.job)?,
+            (_, Some(routine)) => answers.run_kernel(routine, &self.watchdog)?,
             _ => return Ok(()),
         }
         for warning in answers.examine()?.into_iter().filter(|warning| self.warned.insert(warning.clone())) {

@@ -3,8 +3,8 @@
 use rayon::prelude::*;
 
 use super::npy;
-use crate::base::arithmetic::Number;
 use crate::base::model::{BufferArg, DataType, Fill};
+use crate::base::units::arithmetic::Number;
 
 /// The elements that one generator makes, so that the data does not depend on the number of threads.
 const CHUNK_ELEMENTS: usize = 1 << 15;

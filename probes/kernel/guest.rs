@@ -29,7 +29,7 @@ pub fn in_rounds(
 ) -> Result<(ReadiedTrial, u64)> {
     require_backend(harness, kernel)?;
     let (job, device, mut bench) = (harness.job, harness.device(), Bench::new(harness));
-    let built = Builder::new(&job.sources, &job.device, &job.scratch_dir).build(kernel)?;
+    let built = Builder::new(&job.sources, job).build(kernel)?;
     let once = bench.ready(kernel, &job.params, &built, 1)?;
     let elapsed_ns =
         once.attempt(device, harness.nonce()).and_then(|_| once.attempt(device, harness.nonce()))?.timing.elapsed_ns;
@@ -52,7 +52,7 @@ pub fn record_origin(harness: &Harness) {
 /// launched, in order, and one that cannot be is an error that does not stop the others.
 pub fn profile(harness: &Harness) -> Result<()> {
     let (job, device, mut bench) = (harness.job, harness.device(), Bench::new(harness));
-    let (builder, profiler) = (Builder::new(&job.sources, &job.device, &job.scratch_dir), device.profiler()?);
+    let (builder, profiler) = (Builder::new(&job.sources, job), device.profiler()?);
     for (point, kernel) in job.sweep.points.iter().filter_map(|point| Some((point, point.work.kernel()?))) {
         harness.case(&[super::DURATION], &point.swept, || {
             // A profiler runs a launch many times over.

@@ -62,8 +62,8 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         ParamSpec {
             name: "launches",
             kind: Kind::Count(1, 100_000),
-            default: Some("50"),
-            help: "The fewest timed launches of each configuration",
+            default: None,
+            help: "The fewest timed launches of each configuration. By default 50 in the first repeat, and 20 in the others",
         },
         ParamSpec {
             name: "seconds",
@@ -190,5 +190,5 @@ fn run(harness: &Harness) -> Result<()> {
     if job.sweep.earlier.is_empty() {
         origin::record(harness, points, sources);
     }
-    Sweeper::new(harness, points, Builder::new(sources, &job.device, &job.scratch_dir)).run()
+    Sweeper::new(harness, points, Builder::new(sources, job)).run()
 }

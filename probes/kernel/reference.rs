@@ -35,8 +35,8 @@ impl Answers<'_> {
         Reports::new(self.device, comparisons.len())?.run(self.device, before, comparisons)
     }
 
-    /// From a kernel, which gets the same buffers as the one that it checks.
-    pub fn from_kernel(&self, routine: &Routine, watchdog: &Watchdog) -> Result<()> {
+    /// A reference kernel gets the same buffers as the one that it checks.
+    pub fn run_kernel(&self, routine: &Routine, watchdog: &Watchdog) -> Result<()> {
         let launch = Op::Launch(trial::launches(self.device, routine, self.buffers)?.swap_remove(0));
         let reset = |set| Vec::from_iter(self.buffers.iter().map(|buffer| buffer.reset(0, set)));
         let keep = |set: usize| {
@@ -70,8 +70,8 @@ impl Answers<'_> {
         Ok(())
     }
 
-    /// From a program on the host, which is run once for each set.
-    pub fn from_program(&self, own: &Program, kernel: &UserKernel, job: &Job) -> Result<()> {
+    /// A program on the host is run once for each set.
+    pub fn run_program(&self, own: &Program, kernel: &UserKernel, job: &Job) -> Result<()> {
         let [inputs, outputs] = ["in", "out"].map(|name| job.scratch_dir.join(name));
         let unwritten = |error| Stop::Failed(format!("cannot write the reference's inputs in {inputs}: {error}"));
         let file = |folder: &camino::Utf8Path, name: &str| folder.join(format!("{name}.npy"));

@@ -22,6 +22,9 @@ const FINALIST_MARGIN: f64 = 0.05;
 const MAX_FINALISTS: usize = 5;
 /// Configurations are compiled in batches of this many for each core, so that a hang wastes little of that work.
 const BATCH_PER_CORE: usize = 8;
+/// The first repeat must catch a kernel that is wrong in one launch of fifty. A median needs fewer.
+const FIRST_LAUNCHES: u64 = 50;
+const LATER_LAUNCHES: u64 = 20;
 const MAX_LAUNCHES: f64 = 100_000.0;
 const WARM_UP_S: f64 = 0.1;
 
@@ -165,7 +168,8 @@ impl<'a> Sweeper<'a> {
         let launch = || trial.attempt(self.harness.device(), self.harness.nonce()).map(|_| now_ns());
         let (first_ns, second_ns) = (launch()?, launch()?);
         let filling = (seconds * 1e9 / (second_ns - first_ns) as f64).min(MAX_LAUNCHES) as usize;
-        Ok(filling.max(self.points[at].params.count("launches").unwrap_or(1) as usize))
+        let usual = if self.harness.job.repeat == 1 { FIRST_LAUNCHES } else { LATER_LAUNCHES };
+        Ok(filling.max(self.points[at].params.count("launches").unwrap_or(usual) as usize))
     }
 
     fn series(&self, at: usize, trial: &KernelTrial, series: Series, seconds: f64) -> Result<Measured> {

@@ -148,7 +148,7 @@ impl KernelTrial {
         let (layout, set) = (buffer.layout, self.set.get());
         let bits = |array: &Slice| layout.read(device, array, wrong.first);
         let (found, expected) = (bits(&compared.found)?, bits(&compared.expected)?);
-        let poison = u64::from(buffer.recipe.poison(set)) * 0x1_0000_0001
+        let poison = (u64::from(buffer.recipe.poison(set)) * 0x1_0000_0001)
             >> (wrong.first as usize * layout.data_type.bytes() % 8 * 8);
         let poison = poison & u64::MAX >> (64 - 8 * layout.data_type.bytes());
         let mut others = (0..INPUT_SETS).filter(|other| *other != set).map(|other| bits(&buffer.after[other]));

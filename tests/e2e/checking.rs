@@ -70,6 +70,9 @@ fn every_plan_that_the_docs_show_is_valid() {
             }
             sandbox.write(&name, body);
         }
+        // A `.cu` file is only read, and not compiled.
+        let sources = text.split('"').filter(|word| word.ends_with(".cu") && !word.contains(char::is_whitespace));
+        sources.for_each(|name| _ = sandbox.write(name, ""));
         for plan in &plans {
             let ran = sandbox.run(&format!("check {plan}"));
             assert_eq!(ran.code, Some(0), "{}\n{}", page.display(), ran.stderr);

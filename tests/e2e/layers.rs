@@ -17,7 +17,7 @@ const CONFINED: [(&str, &str); 8] = [
     (r"nvml_wrapper\w*::", "measure::host"),
     (r"Guard::new", "run::runner"),
     (r"knus::|petgraph::", "plan"),
-    (r"minijinja::", "report base::arithmetic"),
+    (r"minijinja::", "report base::units"),
     (r"plotters::", "report"),
     (r"ratatui::", "tools::top"),
     (r"clap::|e?println!|ExitCode|process::exit", "cli"),

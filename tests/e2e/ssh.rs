@@ -38,8 +38,10 @@ pub fn boot(client: &Sandbox, name: &str) -> Node {
     let config = format!(
         "ListenAddress 127.0.0.1:{port}\nHostKey \"{here}/host-key\"\nAuthorizedKeysFile \"{here}/key.pub\"\nPidFile none\n\
          StrictModes no\nPermitUserRC no\nPasswordAuthentication no\n\
-         SetEnv \"HOME={here}/{name}\" \"PATH={here}/{name}/bin:{PATH}\" \"{CPU_LOCK_DIR}={}\"\n",
-        client.cpu_locks().display()
+         SetEnv \"HOME={here}/{name}\" \"PATH={here}/{name}/bin:{PATH}\" \"{CPU_LOCK_DIR}={}\" \
+         \"VK_DRIVER_FILES={}\"\n",
+        client.cpu_locks().display(),
+        std::env::var("VK_DRIVER_FILES").unwrap_or_default(),
     );
     let config = client.write(&format!("{name}.conf"), config);
     let start = "[ ! -d me ] || mount -t tmpfs hidden me; exec /usr/sbin/sshd -D -e -f \"$0\"";

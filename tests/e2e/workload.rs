@@ -1,6 +1,7 @@
 //! The `workload` probe, and `plan --watch`.
 
 use rustix::process::Signal;
+use serde_json::json;
 
 use crate::rig::until;
 use crate::sandbox::Sandbox;
@@ -37,6 +38,23 @@ fn every_width_stride_and_grid_is_verified_and_counts_only_useful_bytes() {
         assert_eq!(findings.filter(|it| it["kind"].as_str().unwrap().starts_with("bound_by_")).count(), 4);
         assert!(sandbox.read("runs/latest/report.md").contains("| Case | Bandwidth | Of peak |"));
     }
+}
+
+#[test]
+fn the_points_of_a_sweep_share_one_roof_and_each_has_one_reading() {
+    let entry = format!("probe \"workload\" {{\nparams {SMALL}\nsweep \"block\" 32 64 256\nrepeats 3\n}}\n");
+    let sandbox = Sandbox::with_plan("", &entry);
+    sandbox.run("plan plan.kdl").exits(0);
+    let measures = sandbox.records("measure");
+    assert_eq!(measures.iter().filter(|it| it["name"] == "peak" && it["series"].is_object()).count(), 3);
+    let roof = |block: u32| {
+        let [bandwidth, share] = ["bandwidth", "share_of_peak"].map(|it| sandbox.verified(it, json!({"block": block})));
+        bandwidth / share
+    };
+    assert!([64, 256].into_iter().all(|block| (roof(block) / roof(32) - 1.0).abs() < 1e-9));
+    let summary = sandbox.summary();
+    let findings = summary["findings"].as_array().unwrap().iter();
+    assert_eq!(findings.filter(|it| it["kind"].as_str().unwrap().starts_with("bound_by_")).count(), 3);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
 
-use crate::base::arithmetic::Number;
+use crate::base::units::arithmetic::Number;
 
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantArray, strum::VariantNames,
@@ -90,7 +90,7 @@ impl DataType {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::base::arithmetic::Number::{Float, Int};
+    use crate::base::units::arithmetic::Number::{Float, Int};
 
     #[test]
     fn a_number_keeps_its_value_or_is_refused() {

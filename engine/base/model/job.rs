@@ -35,6 +35,10 @@ pub struct Job {
     pub cpu: Option<usize>,
     /// A folder of this step's own, which exists if the spec asks for disk space. The supervisor clears it.
     pub scratch_dir: Utf8PathBuf,
+    /// For what saves the run's later steps time. It may not exist yet, and the supervisor clears it when the run ends.
+    pub cache_dir: Option<Utf8PathBuf>,
+    /// Counted from 1.
+    pub repeat: u32,
     /// False beside a resident GPU process, whose page cache must be left alone.
     pub may_evict: bool,
     pub fault: Option<Fault>,
@@ -59,6 +63,8 @@ impl Job {
             part: None,
             cpu: None,
             scratch_dir: Default::default(),
+            cache_dir: None,
+            repeat: 1,
             may_evict: false,
             fault: None,
         }

@@ -120,7 +120,7 @@ impl SourceFile {
 
     /// `sha256 9f86d081884c`.
     pub fn identity(&self) -> String {
-        Sha256::digest(self.bytes())[..6].iter().fold("sha256 ".into(), |text, byte| format!("{text}{byte:02x}"))
+        format!("sha256 {}", crate::base::units::hex(&Sha256::digest(self.bytes())[..6]))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Quantities as people write them. GB is 10^9 and GiB 2^30; what could be read two ways is refused.
 
+pub mod arithmetic;
 mod format;
 mod number;
 mod parse;
@@ -11,7 +12,7 @@ pub use parse::{
     UnitError, convert, is_known, parse_age, parse_byte_count, parse_bytes, parse_in, parse_percent, parse_positive,
     parse_seconds,
 };
-pub use text::{counted, printable};
+pub use text::{counted, hex, printable};
 
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;

@@ -26,6 +26,7 @@ pub struct Nvrtc {
 }
 
 /// A CUBIN, with the symbol of each name that was asked for.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Built {
     pub cubin: Vec<u8>,
     pub symbols: Vec<String>,

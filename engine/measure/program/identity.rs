@@ -8,7 +8,7 @@ use std::path::Path;
 use camino::Utf8Path;
 use sha2::{Digest, Sha256};
 
-use crate::base::units::{KIB, MIB};
+use crate::base::units::{KIB, MIB, hex};
 use crate::results::record::FileIdentity;
 
 /// A file of up to this size is read whole.
@@ -32,7 +32,7 @@ pub fn identify(path: &Utf8Path, is_program: bool) -> FileIdentity {
         Ok(()) => FileIdentity {
             bytes: Some(contents.bytes),
             modified: contents.modified,
-            sha256: Some(contents.digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect()),
+            sha256: Some(hex(&contents.digest.finalize())),
             sampled: contents.sampled,
             ..unknown
         },

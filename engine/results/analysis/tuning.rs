@@ -18,7 +18,7 @@ const TIE: f64 = 0.01;
 const MAX_IN_HEADLINE: usize = 4;
 
 /// The repeats of one entry's sweep, on one device and under one condition.
-fn repeats<'a>(outline: &'a Outline) -> Vec<(&'a Entry, Vec<usize>)> {
+fn repeats(outline: &Outline) -> Vec<(&Entry, Vec<usize>)> {
     let entries: HashMap<_, _> = outline.entries().iter().map(|entry| (&entry.id, entry)).collect();
     let swept = outline.steps.iter().zip(0..).filter(|(step, _)| !step.recorded.progress.is_empty());
     let by_cell = grouped(swept.map(|(step, at)| ((&step.entry, &step.case, &step.condition), at)));
@@ -107,27 +107,39 @@ fn failure_findings(outline: &Outline) -> Vec<Finding> {
 struct Times {
     /// Sorted.
     all: Vec<f64>,
-    /// Those taken after it had been found among the fastest.
-    again: Vec<f64>,
+    /// Those of the sweep itself, which are its `duration`.
+    first: Vec<f64>,
+    /// Those taken after it had been found among the fastest, and after it had won.
+    as_finalist: Vec<f64>,
+    as_winner: Vec<f64>,
 }
 
 impl Times {
     fn median(&self) -> f64 {
         stats::median(&self.all).unwrap_or(f64::INFINITY)
     }
+
+    fn again(&self) -> Option<f64> {
+        stats::median(&self.as_winner).or(stats::median(&self.as_finalist))
+    }
+
+    fn ties_with(&self, faster: &Self) -> bool {
+        self.median() <= faster.median() * (1.0 + TIE) || self.all.first() <= faster.all.last()
+    }
 }
 
 fn times(steps: &[&RecordedStep]) -> HashMap<usize, Times> {
     let mut all: HashMap<usize, Times> = HashMap::new();
     for progress in steps.iter().flat_map(|step| &step.recorded.progress) {
-        let (duration_us, is_again) = match progress.stage {
-            Stage::Measured { duration_us } => (duration_us, false),
-            Stage::Finalist { duration_us } | Stage::Winner { duration_us } => (duration_us, true),
+        let (duration_us, of_stage): (_, fn(&mut Times) -> &mut Vec<f64>) = match progress.stage {
+            Stage::Measured { duration_us } => (duration_us, |times| &mut times.first),
+            Stage::Finalist { duration_us } => (duration_us, |times| &mut times.as_finalist),
+            Stage::Winner { duration_us } => (duration_us, |times| &mut times.as_winner),
             Stage::Started | Stage::Failed { .. } => continue,
         };
         let times = all.entry(progress.point).or_default();
         times.all.insert(times.all.partition_point(|known| *known < duration_us), duration_us);
-        times.again.extend(is_again.then_some(duration_us));
+        of_stage(times).push(duration_us);
     }
     failures(steps.iter().copied()).for_each(|(point, ..)| _ = all.remove(&point));
     all
@@ -137,10 +149,15 @@ fn tuning(entry: &Entry, step: &RecordedStep, contest: &Contest, times: &HashMap
     let mut ranked = Vec::from_iter(contest.points.iter().filter_map(|at| Some((*at, times.get(at)?))));
     ranked.sort_by(|a, b| a.1.median().total_cmp(&b.1.median()));
     let slowest_us = ranked.last()?.1.median();
-    let (winner, own) = ranked.remove(ranked.iter().position(|(_, times)| !times.again.is_empty())?);
-    let (duration_us, typical_us, worst_us) = (stats::median(&own.again)?, own.median(), *own.all.last()?);
-    let ties = |times: &Times| times.median() <= typical_us * (1.0 + TIE) || times.all[0] <= worst_us;
-    let tied = Vec::from_iter(ranked.iter().filter(|(_, times)| ties(times)).map(|(at, _)| *at));
+    let measured_again = || ranked.iter().zip(0..).filter(|((_, times), _)| times.again().is_some());
+    let fastest = measured_again().next()?.0.1;
+    // Of those that cannot be told apart, the one that a table of `duration` puts first.
+    let equals = measured_again().filter(|((_, times), _)| times.ties_with(fastest));
+    let first_us = |times: &Times| stats::median(&times.first).unwrap_or(f64::INFINITY);
+    let (_, place) = equals.min_by(|a, b| first_us(a.0.1).total_cmp(&first_us(b.0.1)))?;
+    let (winner, own) = ranked.remove(place);
+    let (duration_us, typical_us) = (own.again()?, own.median());
+    let tied = Vec::from_iter(ranked.iter().filter(|(_, times)| times.ties_with(own)).map(|(at, _)| *at));
 
     let case: Case = step.case.clone().into_iter().chain(contest.case.clone()).collect();
     let own_keys = |at: usize| {
@@ -154,10 +171,10 @@ fn tuning(entry: &Entry, step: &RecordedStep, contest: &Contest, times: &HashMap
     let (measured, failed) = (ranked.len() + 1, contest.points.len() - ranked.len() - 1);
     let is_checked = entry.points[winner].work.kernel().is_some_and(|kernel| kernel.reference.is_some());
     let mut text = format!(
-        "{}{at}{under}: {} is the fastest of {}, at {} when measured again{}.",
+        "{}{at}{under}: {} is {}, at {} when measured again{}.",
         entry.id,
         shown(winner),
-        counted(measured, "configuration"),
+        if measured > 1 { format!("the fastest of {measured} configurations") } else { "the only one left".into() },
         format_quantity(duration_us, "µs"),
         if is_checked { "" } else { ", and unverified" },
     );
@@ -174,7 +191,7 @@ fn tuning(entry: &Entry, step: &RecordedStep, contest: &Contest, times: &HashMap
     text.extend(
         (ranked.len() > 1).then(|| format!(" The slowest takes {:.2} times as long.", slowest_us / typical_us)),
     );
-    text.extend((failed > 0).then(|| format!(" {failed} more gave no figure.")));
+    text.extend((failed > 0).then(|| format!(" {} gave no figure.", counted(failed, "configuration"))));
     let (winner, ties) = (own_keys(winner), tied.into_iter().map(own_keys).collect());
     Some(Tuning {
         entry: entry.id.clone(),

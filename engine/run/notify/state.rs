@@ -16,6 +16,7 @@ use sha2::{Digest, Sha256};
 
 use super::message::Message;
 use super::{PlanState, Warn};
+use crate::base::units::hex;
 use crate::results::store;
 use crate::run::runner::Stop;
 
@@ -47,7 +48,7 @@ impl StateFolder {
     pub fn new(out: &Utf8Path, plan: &str) -> Self {
         // A plan's name may be any text. The hash tells apart those that read alike once they are made a file name.
         let readable: String = plan.chars().take(40).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
-        let hash: String = Sha256::digest(plan).iter().take(6).map(|byte| format!("{byte:02x}")).collect();
+        let hash = hex(&Sha256::digest(plan)[..6]);
         Self(out.join(FOLDER).join(format!("{readable}-{hash}")))
     }
 

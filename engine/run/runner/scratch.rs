@@ -18,6 +18,11 @@ pub fn folder(run_dir: &Utf8Path, manifest: &Manifest, entry: &Entry) -> Utf8Pat
     camino::absolute_utf8(&folder).unwrap_or(folder)
 }
 
+/// A scratch folder is cleared after each cell, and this one only when the run ends.
+pub fn cache_beside(folder: &Utf8Path) -> Utf8PathBuf {
+    format!("{folder}-cache").into()
+}
+
 pub fn clear(folder: &Utf8Path) -> Result<(), String> {
     match fs::remove_dir_all(folder) {
         Err(error) if !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
@@ -30,5 +35,5 @@ pub fn clear(folder: &Utf8Path) -> Result<(), String> {
 /// Clears every scratch folder of a run, and says which it could not.
 pub fn clear_all(run_dir: &Utf8Path, manifest: &Manifest) -> Vec<String> {
     let folders: BTreeSet<_> = manifest.plan.entries.iter().map(|entry| folder(run_dir, manifest, entry)).collect();
-    folders.iter().filter_map(|folder| clear(folder).err()).collect()
+    folders.into_iter().flat_map(|folder| [cache_beside(&folder), folder]).filter_map(|it| clear(&it).err()).collect()
 }

@@ -13,8 +13,9 @@ use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
 use regex::Regex;
 
 use super::Module;
+use super::cache::{Compiled, CompiledCache};
 use super::parameters::Signature;
-use crate::base::model::{Compiler, DeviceInfo, KernelCode, Sources};
+use crate::base::model::{Compiler, DeviceInfo, Job, KernelCode, Sources};
 use crate::base::units::printable;
 use crate::measure::backend::nvrtc::{Built, Nvrtc};
 use crate::measure::backend::toolkit;
@@ -37,6 +38,7 @@ pub struct Compilers<'a> {
     sources: &'a Sources,
     device: &'a DeviceInfo,
     scratch: &'a Utf8Path,
+    cache: CompiledCache<'a>,
     /// Each of these is made when it is first needed.
     written: OnceLock<Result<(), String>>,
     nvrtc: OnceLock<Option<Nvrtc>>,
@@ -44,9 +46,10 @@ pub struct Compilers<'a> {
 }
 
 impl<'a> Compilers<'a> {
-    pub fn new(sources: &'a Sources, device: &'a DeviceInfo, scratch: &'a Utf8Path) -> Self {
+    pub fn new(sources: &'a Sources, job: &'a Job) -> Self {
         let (written, nvrtc, nvcc) = Default::default();
-        Self { sources, device, scratch, written, nvrtc, nvcc }
+        let cache = CompiledCache::new(job.cache_dir.as_deref(), sources);
+        Self { sources, device: &job.device, scratch: &job.scratch_dir, cache, written, nvrtc, nvcc }
     }
 
     /// Where the kept copy of a file lies. The copies are laid out as the files were, so relative includes hold.
@@ -80,7 +83,6 @@ impl<'a> Compilers<'a> {
 
     /// `codes` are all in one file, with the same options. The error has the compiler's first message on its first line.
     pub(super) fn compile(&self, codes: &[&KernelCode], defines: &BTreeMap<String, String>) -> Result<Module, String> {
-        self.write_sources()?;
         let (file, options) = (&codes[0].file, &codes[0].build);
         let macros: String = defines.iter().map(|(name, value)| format!("#define {name} {value}\n")).collect();
         let text = format!(
@@ -98,22 +100,9 @@ impl<'a> Compilers<'a> {
         let flags =
             Vec::from_iter(arch.filter(|_| !names_arch).into_iter().chain(folders).chain(options.flags.clone()));
 
-        let may_use = |compiler| options.compiler.is_none_or(|chosen| chosen == compiler);
-        let by_nvrtc = may_use(Compiler::Nvrtc).then(|| self.nvrtc()).flatten();
-        let by_nvrtc = by_nvrtc.map(|nvrtc| ("NVRTC", &nvrtc.release, nvrtc.compile(&text, &names, flags.clone())));
-        let is_left = may_use(Compiler::Nvcc) && !matches!(by_nvrtc, Some((.., Ok(_))));
-        let by_nvcc = is_left.then(|| self.nvcc()).flatten().map(|(path, release)| {
-            let built = self.with_nvcc(path, &text, &names, &flags);
-            ("nvcc", release, built.unwrap_or_else(|error| Err(format!("cannot run {path}: {error}"))))
-        });
-        // nvcc takes more of C++, so its complaint is the telling one, unless it never got as far as the source.
-        let got_far = |log: &String| log.contains(self.scratch.as_str()) || log.contains("the plan's");
-        let (tool, release, built) = match (by_nvrtc, by_nvcc) {
-            (Some(first), Some((.., Err(log)))) if !got_far(&log) => first,
-            (_, Some(attempt)) | (Some(attempt), None) => attempt,
-            (None, None) => return Err(missing(options.compiler)),
-        };
-        let Built { cubin, symbols, log } = built.map_err(|log| self.quoted(&log, tool))?;
+        let request = format!("{:?}", (&text, &names, &flags, options.compiler));
+        let Compiled { built: Built { cubin, symbols, log }, compiler } =
+            self.cache.get(&request, || self.run(options.compiler, &text, &names, &flags))?;
         let redefined = REDEFINED.captures_iter(&log).filter_map(|found| found.get(1).or(found.get(2)));
         if let Some(name) = redefined.map(|name| name.as_str()).find(|name| defines.contains_key(*name)) {
             return Err(format!(
@@ -121,11 +110,34 @@ impl<'a> Compilers<'a> {
             ));
         }
         let signatures = symbols.as_chunks().0.iter().map(|[own, typed]| Signature::of_symbol(&cubin, own, typed));
-        Ok(Module {
-            signatures: signatures.collect::<Result<_, _>>()?,
-            image: cubin.into(),
-            compiler: Some(ToolVersion { tool: tool.into(), version: release.clone() }),
-        })
+        Ok(Module { signatures: signatures.collect::<Result<_, _>>()?, image: cubin.into(), compiler: Some(compiler) })
+    }
+
+    fn run(
+        &self,
+        chosen: Option<Compiler>,
+        text: &str,
+        names: &[String],
+        flags: &[String],
+    ) -> Result<Compiled, String> {
+        self.write_sources()?;
+        let may_use = |compiler| chosen.is_none_or(|own| own == compiler);
+        let by_nvrtc = may_use(Compiler::Nvrtc).then(|| self.nvrtc()).flatten();
+        let by_nvrtc = by_nvrtc.map(|nvrtc| ("NVRTC", &nvrtc.release, nvrtc.compile(text, names, flags.into())));
+        let is_left = may_use(Compiler::Nvcc) && !matches!(by_nvrtc, Some((.., Ok(_))));
+        let by_nvcc = is_left.then(|| self.nvcc()).flatten().map(|(path, release)| {
+            let built = self.with_nvcc(path, text, names, flags);
+            ("nvcc", release, built.unwrap_or_else(|error| Err(format!("cannot run {path}: {error}"))))
+        });
+        // nvcc takes more of C++, so its complaint is the telling one, unless it never got as far as the source.
+        let got_far = |log: &String| log.contains(self.scratch.as_str()) || log.contains("the plan's");
+        let (tool, release, built) = match (by_nvrtc, by_nvcc) {
+            (Some(first), Some((.., Err(log)))) if !got_far(&log) => first,
+            (_, Some(attempt)) | (Some(attempt), None) => attempt,
+            (None, None) => return Err(missing(chosen)),
+        };
+        let built = built.map_err(|log| self.quoted(&log, tool))?;
+        Ok(Compiled { built, compiler: ToolVersion { tool: tool.into(), version: release.clone() } })
     }
 
     /// nvcc cannot be asked for a name's symbol, so a variable is given its address, and the PTX then shows it.

@@ -1,18 +1,17 @@
 //! From a configuration's sources to kernels that can be launched, each held against the plan's arguments. It needs
 //! no open device, and builds many configurations at once.
 
+mod cache;
 mod compilers;
 mod parameters;
 mod shader;
 
 use std::sync::Arc;
 
-use camino::Utf8Path;
-
 use self::compilers::Compilers;
 use self::parameters::Signature;
 use crate::base::model::{
-    DeviceInfo, Failure, KernelCode, LaunchShape, Reference, SourceFile, SourceKind, Sources, UserKernel,
+    Failure, Job, KernelCode, LaunchShape, Reference, SourceFile, SourceKind, Sources, UserKernel,
 };
 use crate::measure::backend::{Kernel, KernelSource, Scalar};
 use crate::results::record::ToolVersion;
@@ -75,9 +74,8 @@ pub struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    /// The compilers' files go in `scratch`.
-    pub fn new(sources: &'a Sources, device: &'a DeviceInfo, scratch: &'a Utf8Path) -> Self {
-        Self { sources, compilers: Some(Compilers::new(sources, device, scratch)) }
+    pub fn new(sources: &'a Sources, job: &'a Job) -> Self {
+        Self { sources, compilers: Some(Compilers::new(sources, job)) }
     }
 
     pub fn without_device(sources: &'a Sources) -> Self {

@@ -4,8 +4,8 @@
 //! members of the uniforms that follow the buffers, and then of the immediates: by name if all names match, or else in order.
 
 use super::{Refusal, Routine, Slot};
-use crate::base::arithmetic::{self, Number};
 use crate::base::model::{DataType, Failure, KernelArg, KernelCode, LaunchShape, SourceFile, UserKernel};
+use crate::base::units::arithmetic::{self, Number};
 use crate::base::units::{counted, format_bytes};
 use crate::measure::backend::{Kernel, ParsedShader, Shader, ShaderVariable, Wgsl};
 

@@ -27,7 +27,7 @@ fn each_way_to_be_wrong_is_named_and_costs_only_its_configuration() {
     }
     let report = sandbox.read("runs/latest/report.md");
     assert!(report.contains("The reference is the kernel plain in scale.wgsl") && report.contains("not independent"));
-    assert!(sandbox.findings_of("tuning_winner").contains("fault=0 is the fastest of 1 configuration"));
+    assert!(sandbox.findings_of("tuning_winner").contains("fault=0 is the only one left, at "));
 }
 
 #[test]

@@ -17,6 +17,7 @@ template <class T, int BLOCK> __global__ void user_scale(const T *x, T *y, unsig
 }
 #define KERNEL(name) extern "C" __global__ void name(const float *x, float *y, unsigned n) { body(x, y, n); }
 KERNEL(user_plain) KERNEL(user_overruns) KERNEL(user_underruns) KERNEL(user_faults) KERNEL(user_hangs)
+KERNEL(user_repeats)
 "#;
 const BODY: &str = "#include <two.h>
 template <class T> __device__ void body(const T *x, T *y, unsigned n) {
@@ -61,7 +62,7 @@ fn a_template_is_tuned_in_one_process_and_the_winner_is_named_with_its_ties() {
     assert_eq!(
         sandbox.findings_of("tuning_winner"),
         "note: mine: block=128 is the fastest of 4 configurations, at 22 µs when measured again. It ties with block=129. \
-         The slowest takes 1.06 times as long. 2 more gave no figure.\n"
+         The slowest takes 1.06 times as long. 2 configurations gave no figure.\n"
     );
     assert!(sandbox.findings_of("kernel_not_compiled").contains("scale.cu(4): error: static assertion failed"));
     let figures =
@@ -88,6 +89,14 @@ fn a_write_outside_a_fault_and_a_hang_each_cost_only_themselves() {
     assert!(sandbox.reason(json!({"kind": "underruns"})).contains("0.0 at x[-1]"));
     assert!(sandbox.findings_of("kernel_crashed").contains("ILLEGAL_ADDRESS"));
     assert!(sandbox.findings_of("kernel_hung").contains("did not end within 3 s"));
+}
+
+#[test]
+fn a_kernel_that_repeats_its_first_answer_is_caught_in_its_second_launch() {
+    let sandbox = with_sources();
+    run(&sandbox, &format!("{}{ARGS}", ONE.replace("user_scale<float, 128>", "user_repeats"))).exits(1);
+    let reason = sandbox.reason(json!({}));
+    assert!(reason.starts_with("in launch 2, y[0] is ") && reason.contains("an earlier launch's inputs"), "{reason}");
 }
 
 #[test]
@@ -159,6 +168,21 @@ fn nvcc_takes_a_file_with_host_code_and_ptx_and_a_cubin_need_no_compiler() {
     }
     sandbox.write_kernel_plan(&format!("{ONE}{ARGS}"));
     on(&sandbox, "h100", bare, "plan plan.kdl").exits(1).says("needs NVRTC or nvcc");
+}
+
+#[test]
+fn the_same_code_is_compiled_once_in_a_run_and_nothing_of_it_is_left() {
+    let sandbox = with_sources();
+    sandbox.program(
+        "bin/nvcc",
+        &format!("echo \"$*\" >> {}\nexec {}/bin/nvcc \"$@\"", sandbox.path("nvcc.log").display(), toolkit()),
+    );
+    let keys = ONE.replace("include-dirs", "compiler=\"nvcc\" include-dirs").replace("block=128", "block=\"${block}\"");
+    sandbox.write_kernel_plan(&format!("{keys}\nsweep \"block\" 128 256\nrepeats 2{ARGS}"));
+    on(&sandbox, "h100", "PATH=$PWD/bin:$PATH", "plan plan.kdl").exits(0);
+    assert_eq!(sandbox.read("nvcc.log").matches("-cubin").count(), 1);
+    let mut left = std::fs::read_dir(sandbox.path("runs/latest")).unwrap();
+    assert!(!left.any(|file| file.unwrap().file_name().to_string_lossy().contains("scratch")));
 }
 
 #[test]

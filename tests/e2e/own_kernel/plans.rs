@@ -126,3 +126,15 @@ fn a_watched_plan_measures_again_when_its_source_is_saved() {
     watch.signal(Signal::INT);
     watch.finish().exits(130).says("scale.wgsl changed").says("y[1002] is NaN");
 }
+
+#[test]
+fn a_host_of_a_fleet_compiles_the_source_that_came_with_the_plan() {
+    crate::lan::on_own_network(|| {
+        let client = crate::ssh::client_with_plan("");
+        client.write("me/scale.wgsl", SCALE);
+        client.write("me/plan.kdl", format!("probe \"kernel\" {{\nrepeats 1\n{QUICK}\n{SCALE_KEYS}{PLAIN}\n}}"));
+        let _one = crate::ssh::boot_with_echolock(&client, "one");
+        client.run("plan me/plan.kdl --ssh-config config --ssh one").exits(0);
+        assert!(client.read("runs/latest/one/report.md").contains("The reference is the kernel plain in scale.wgsl"));
+    });
+}

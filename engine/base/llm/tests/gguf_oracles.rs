@@ -96,7 +96,9 @@ fn the_cache_and_the_state_are_those_that_llama_cpp_allocates() {
         // It loads no weights, and logs what it would allocate.
         let mut fit = tool("llama/bin/llama-fit-params");
         fit.args(["-v", "--fit-print", "on", "-fa", "on", "-ctk", cache, "-ctv", cache, "-c", &CONTEXT.to_string()]);
-        let [_, log] = output(fit.arg("-m").arg(&path));
+        fit.arg("-m").arg(&path);
+        // It exits without waiting for its logging thread, so on a busy machine the log may be cut short.
+        let [_, log] = (0..10).map(|_| output(&mut fit)).find(|[_, log]| log.contains("graph splits")).unwrap();
         let (model, cache) = (open(&path).unwrap(), cache.parse::<CacheType>().unwrap());
         let (mut position_mib, mut full, mut windowed) = (0.0, 0, 0);
         for found in caches.captures_iter(&log) {

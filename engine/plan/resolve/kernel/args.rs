@@ -3,8 +3,8 @@
 use indexmap::IndexMap;
 
 use super::numbers;
-use crate::base::arithmetic::Number;
 use crate::base::model::{ArgKind, BufferArg, DataType, Fill, KernelArg, Tolerance, Usage};
+use crate::base::units::arithmetic::Number;
 use crate::plan::diagnostic::Code;
 use crate::plan::resolve::reader::{self, Reader, choice};
 use crate::plan::tree::Node;

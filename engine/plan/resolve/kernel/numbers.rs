@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use crate::base::arithmetic::{self, Number};
+use crate::base::units::arithmetic::{self, Number};
 use crate::plan::diagnostic::Code;
 use crate::plan::resolve::reader::Reader;
 use crate::plan::tree::{Node, Scalar};

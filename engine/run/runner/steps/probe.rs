@@ -8,6 +8,7 @@ use crate::base::model::{Entry, Job, Point, ROOF_SIZE, StepStatus, Sweep};
 use crate::results::record::{Event, Source};
 use crate::run::runner::event_loop::{EventLoop, WorkerEnd};
 use crate::run::runner::journal::StepOutcome;
+use crate::run::runner::scratch;
 use crate::run::runner::worker_status::WorkerStatus;
 use crate::run::worker::{Message, Task};
 
@@ -114,6 +115,8 @@ fn job(run: &EventLoop, cell: &CellContext, part: Option<String>) -> Job {
         part,
         cpu: cell.cell.cpu,
         scratch_dir: cell.scratch_dir.clone(),
+        cache_dir: Some(scratch::cache_beside(&cell.scratch_dir)),
+        repeat: cell.cell.repeat,
         may_evict: cell.may_evict(run),
         fault: cell.options.inject.get(&cell.entry.id).copied(),
     }

@@ -6,7 +6,7 @@ use minijinja::value::{Rest, ValueKind};
 use minijinja::{Environment, Value};
 use regex::{Captures, Regex};
 
-use super::units;
+use crate::base::units;
 
 const MAX_BYTES: usize = 1000;
 const FUNCTIONS: [&str; 6] = ["ceil", "floor", "min", "max", "sqrt", "log2"];
