@@ -48,7 +48,7 @@ pub fn record_origin(harness: &Harness) {
     origin::record(harness, &[point], &harness.job.sources);
 }
 
-/// Launches each configuration once, checked, with the profiler on for that launch alone. A note names each that was
+/// Turns the profiler on for one checked launch of each configuration. A note names each that was
 /// launched, in order, and one that cannot be is an error that does not stop the others.
 pub fn profile(harness: &Harness) -> Result<()> {
     let (job, device, mut bench) = (harness.job, harness.device(), Bench::new(harness));
@@ -59,6 +59,8 @@ pub fn profile(harness: &Harness) -> Result<()> {
             let mut params = point.params.clone();
             params.0.remove("launch_timeout");
             let trial: KernelTrial = bench.ready(kernel, &params, &builder.build(kernel)?, 1)?;
+            // A kernel's first launch is slower than those that a plan times.
+            trial.launch(device, harness.nonce())?;
             device.run(trial.ready(harness.nonce()))?;
             profiler.set_profiling(true)?;
             let launched = device.run(trial.timed());

@@ -1,5 +1,5 @@
-//! A plan's kernels under Nsight Compute. This program is what ncu starts: it launches each configuration once,
-//! checked, and turns the profiler on for that launch alone.
+//! A plan's kernels under Nsight Compute. This program is what ncu starts: it turns the profiler on for one
+//! checked launch of each configuration.
 
 use std::cell::RefCell;
 use std::{fs, io};
