@@ -12,7 +12,7 @@ use std::{fs, io, thread};
 use camino::{Utf8Path, Utf8PathBuf};
 use indexmap::IndexMap;
 
-use crate::base::model::Plan;
+use crate::base::model::{Plan, Verdict};
 use crate::base::units::format_quantity;
 use crate::plan::{Disk, Loader};
 use crate::report::Table;
@@ -117,8 +117,9 @@ pub fn changes(last: &Summary, now: &Summary) -> String {
     earlier.retain(|title, was| was.headline && !titles.contains(title));
     pairs.extend(earlier.into_iter().map(|(title, was)| (title, Some(was), None)));
 
-    let shown = |result: Option<&RunResult>| {
-        result.and_then(|it| Some(format_quantity(it.median?, &it.unit))).unwrap_or("–".into())
+    let shown = |result: Option<&RunResult>| match result {
+        Some(it) if it.verdict == Verdict::Wrong => "WRONG".into(),
+        _ => result.and_then(|it| Some(format_quantity(it.median?, &it.unit))).unwrap_or("–".into()),
     };
     let mut table = Table::new(["Since the last run"], ["Was", "Now", "Change"]);
     for (title, was, now) in pairs {

@@ -16,7 +16,7 @@ use crate::measure::backend::{self, Memory, Op, Slice};
 use crate::measure::harness::{Harness, Result, Stop};
 
 /// A plain reference may be this much slower than the limit of the kernel that it checks.
-const REFERENCE_PATIENCE: f64 = 10.0;
+pub const REFERENCE_PATIENCE: f64 = 10.0;
 /// What is read to empty the cache of a GPU that does not tell its size. No GPU's is over half of it.
 pub const USUAL_EVICT_BYTES: u64 = 256 * MIB;
 /// A software adapter reads slowly, and its times say nothing of a GPU.
@@ -99,6 +99,9 @@ impl<'a> Bench<'a> {
             (Some(Reference::Program(program)), _) => answers.run_program(program, kernel, self.harness.job)?,
             (_, Some(routine)) => answers.run_kernel(routine, &self.watchdog)?,
             _ => return Ok(()),
+        }
+        if let Some(Reference::Kernel { shares_launch: true, .. }) = kernel.reference {
+            answers.check_reaches_end()?;
         }
         for warning in answers.examine()?.into_iter().filter(|warning| self.warned.insert(warning.clone())) {
             self.harness.finding(

@@ -26,7 +26,7 @@ use sweep::Sweeper;
 use super::{Probe, Run};
 use crate::base::model::{
     Backend, Entry, FLOP_FORMATS, Kind, MetricRole, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, ROOF_SIZE,
-    Reference, Room, SourceKind, UserKernel, WorkKind,
+    Reference, Room, SourceKind, UserKernel, WRONG_KERNEL_ADVICE, WorkKind,
 };
 use crate::base::units::MIB;
 use crate::measure::harness::{Harness, Result, Stop};
@@ -130,8 +130,7 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
     work: WorkKind::Kernel,
     time_is_known: false,
     sweeps_in_one_step: true,
-    wrong_answer_advice: "Look first at the kernel, then at the reference and the tolerance. `echolock selftest` tells \
-                          whether the device is to blame.",
+    wrong_answer_advice: WRONG_KERNEL_ADVICE,
     ..ProbeSpec::named("kernel")
 });
 

@@ -11,11 +11,13 @@ use super::build::Routine;
 use super::compare::{Comparison, Differences, Reports, Rule};
 use super::watchdog::Watchdog;
 use super::{npy, trial};
-use crate::base::model::{INPUT_SETS, Job, Program, Tolerance, Usage, UserKernel};
+use crate::base::model::{INPUT_SETS, Job, Program, REFERENCE_HUNG_EXIT_CODE, Tolerance, Usage, UserKernel};
 use crate::base::units::format_number;
-use crate::measure::backend::{Device, Op};
+use crate::measure::backend::{Device, Op, Slice};
 use crate::measure::harness::{Result, Stop};
 use crate::measure::program::{self, Excerpt};
+
+const SHORT_GRID: &str = "Check that its grid, which by default is the kernel's, covers the whole output.";
 
 pub struct Answers<'a> {
     pub device: &'a dyn Device,
@@ -42,11 +44,17 @@ impl Answers<'_> {
         let keep = |set: usize| {
             self.outputs().map(move |it| Op::Copy { from: it.working[0].clone(), to: it.after[set].clone() })
         };
+        let watched = |work, comparisons: &[Comparison]| {
+            watchdog.watch(REFERENCE_HUNG_EXIT_CODE, || self.compare(work, comparisons)).map_err(|stop| match stop {
+                Stop::Failed(why) => Stop::Failed(format!("the reference failed, and not the kernel: {why}")),
+                other => other,
+            })
+        };
         for set in 0..INPUT_SETS {
             let against_before = |it: &Rc<StoredBuffer>| it.comparison(&it.working[0], &it.after[set], Rule::SameBits);
             let comparisons = Vec::from_iter(self.buffers.iter().map(against_before));
             let work = reset(set).into_iter().chain(keep(set)).chain([launch.clone()]).collect();
-            let found = watchdog.watch(|| self.compare(work, &comparisons))?;
+            let found = watched(work, &comparisons)?;
             for ((buffer, compared), found) in self.buffers.iter().zip(&comparisons).zip(found) {
                 if let Some(what) = trial::trespass(self.device, buffer, compared, found)? {
                     return refuse(format!("the reference {what}"));
@@ -59,11 +67,29 @@ impl Answers<'_> {
             let work = reset(0).into_iter().chain([buffer.reset(0, 1), launch.clone()]).collect();
             let again =
                 buffer.comparison(&buffer.working[0], &buffer.after[0], Rule::Within(buffer.recipe.arg.tolerance));
-            if let Some(wrong) = watchdog.watch(|| self.compare(work, &[again]))?[0].inside {
+            if let Some(wrong) = watched(work, &[again])?[0].inside {
                 return refuse(format!(
-                    "the reference does not set {}, or gives another value each time. An output that is added to, or \
-                     written only in part, is use=\"both\"",
+                    "the reference does not set {}, or gives another value each time. {SHORT_GRID} An output that is \
+                     added to, or written only in part, is use=\"both\"",
                     buffer.element_name(wrong.first)
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// For a reference that has the kernel's launch. No poison shows where it stops short in an output that it updates.
+    pub fn check_reaches_end(&self) -> Result<()> {
+        for buffer in self.outputs().filter(|it| !it.before.is_empty()) {
+            let last = buffer.layout.count as i64 - 1;
+            let at_end = |arrays: &[Slice]| -> Result<Vec<u64>> {
+                arrays.iter().map(|array| buffer.layout.read(self.device, array, last)).collect()
+            };
+            if at_end(&buffer.before)? == at_end(&buffer.after)? {
+                return refuse(format!(
+                    "the reference never changes {}, the last element. It has the kernel's grid, which may be too \
+                     small for both: give the reference a grid of its own",
+                    buffer.element_name(last)
                 ));
             }
         }
@@ -124,8 +150,9 @@ impl Answers<'_> {
             let of_kind = |kind: usize| found.iter().skip(kind).step_by(5).filter_map(|it| it.inside);
             if let Some(nan) = of_kind(0).next() {
                 return refuse(format!(
-                    "the reference leaves a NaN in {}, which nothing can be held against. If it does not write there, \
-                     the output is use=\"both\"; otherwise narrow the inputs with min and max",
+                    "the reference leaves a NaN in {}, which nothing can be held against. {SHORT_GRID} If it is not \
+                     meant to write there, the output is use=\"both\"; if it computes a NaN, narrow the inputs with min \
+                     and max",
                     buffer.element_name(nan.first)
                 ));
             }

@@ -50,7 +50,7 @@ pub fn sweep(language: Language, params: &Params) -> (Vec<Point>, Sources) {
                 buffer("y", Usage::Out, None),
                 KernelArg { name: "words".into(), data_type: DataType::U32, kind: ArgKind::Scalar(words) },
             ],
-            reference: Some(Reference::Kernel { code: code("sample_backward"), launch }),
+            reference: Some(Reference::Kernel { code: code("sample_backward"), launch, shares_launch: false }),
             bytes: None,
             flops: None,
         };

@@ -5,11 +5,13 @@ use std::collections::{HashMap, HashSet};
 
 use rayon::prelude::*;
 
-use super::bench::{Bench, refusal};
+use super::bench::{Bench, REFERENCE_PATIENCE, refusal};
 use super::build::{Builder, Built, Refusal};
 use super::trial::KernelTrial;
 use super::{BEST, DURATION, figures, roofs};
-use crate::base::model::{Contest, Failure, HUNG_EXIT_CODE, Point, Progress, Stage, Sweep, UserKernel, contests};
+use crate::base::model::{
+    Contest, Failure, HUNG_EXIT_CODE, Point, Progress, REFERENCE_HUNG_EXIT_CODE, Stage, Sweep, UserKernel, contests,
+};
 use crate::base::stats;
 use crate::base::sys::{now_ns, process};
 use crate::base::units::format_seconds;
@@ -92,9 +94,13 @@ impl<'a> Sweeper<'a> {
     fn catch_up(&mut self, Sweep { earlier, last_exit, .. }: &Sweep) {
         earlier.iter().for_each(|progress| self.note(progress.clone()));
         if let (Some(Progress { point, stage: Stage::Started }), Some((code, ending))) = (earlier.last(), last_exit) {
-            let limit = format_seconds(self.points[*point].params.number("launch_timeout").unwrap_or_default());
+            let limit_s = self.points[*point].params.number("launch_timeout").unwrap_or_default();
+            let hung = |what, seconds| format!("{what} did not end within {}", format_seconds(seconds));
             let refusal = match *code {
-                Some(HUNG_EXIT_CODE) => Failure::Hung.because(format!("a launch did not end within {limit}")),
+                Some(HUNG_EXIT_CODE) => Failure::Hung.because(hung("a launch", limit_s)),
+                Some(REFERENCE_HUNG_EXIT_CODE) => {
+                    Failure::Refused.because(hung("the reference", REFERENCE_PATIENCE * limit_s))
+                }
                 _ => Failure::Crashed.because(format!("its process {ending}")),
             };
             self.fail(*point, refusal);
@@ -144,7 +150,8 @@ impl<'a> Sweeper<'a> {
             Ok(stage) => self.record(at, stage),
             Err(refusal) if refusal.failure == Failure::Wrong || self.is_device_usable() => self.fail(at, refusal),
             Err(refusal) => {
-                self.fail(at, Failure::Crashed.because(refusal.reason));
+                let failure = if refusal.failure == Failure::Refused { Failure::Refused } else { Failure::Crashed };
+                self.fail(at, failure.because(refusal.reason));
                 process::end_now(1);
             }
         }

@@ -7,7 +7,7 @@ use super::buffers::StoredBuffer;
 use super::build::{Routine, Slot};
 use super::compare::{Comparison, Differences, Differing, Reports, Rule};
 use super::watchdog::Watchdog;
-use crate::base::model::{INPUT_SETS, Usage};
+use crate::base::model::{HUNG_EXIT_CODE, INPUT_SETS, Usage};
 use crate::base::units::format_number;
 use crate::measure::backend::{Batch, Device, Grid, Launch, Memory, Op, Role, Slice, Timing};
 use crate::measure::harness::{Checked, Result, Stop, Trial, compare};
@@ -184,7 +184,7 @@ impl Trial for KernelTrial {
     }
 
     fn launch(&self, device: &dyn Device, nonce: u32) -> Result<Timing> {
-        let timing = self.watchdog.watch(|| {
+        let timing = self.watchdog.watch(HUNG_EXIT_CODE, || {
             device.enqueue(self.batch(nonce)?)?;
             Ok::<_, Stop>(device.wait()?)
         })?;
@@ -205,6 +205,8 @@ impl Trial for KernelTrial {
             }
             if buffer.recipe.is_compared {
                 faults.push(found.inside.map(|wrong| self.describe(device, buffer, compared, wrong)).transpose()?);
+            } else if buffer.recipe.arg.usage == Usage::Out && found.inside.is_none() {
+                return Err(Stop::Wrong(format!("launch {number} wrote nothing to {}", buffer.recipe.name)));
             }
         }
         if faults.is_empty() {

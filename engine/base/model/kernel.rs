@@ -17,6 +17,10 @@ pub const INPUT_SETS: usize = 3;
 /// The number formats that `flops` may be counted in. They are `mma`'s.
 pub const FLOP_FORMATS: [&str; 10] = ["fp16", "bf16", "tf32", "fp8", "int8", "fp4", "mxfp4", "nvfp4", "fp32", "fp64"];
 
+/// What to do after a wrong answer from a user's kernel.
+pub const WRONG_KERNEL_ADVICE: &str = "Look first at the kernel, then at the reference and the tolerance. `echolock \
+                                       selftest` tells whether the device is to blame.";
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct UserKernel {
     pub code: KernelCode,
@@ -221,7 +225,13 @@ impl std::fmt::Display for Tolerance {
 #[serde(rename_all = "snake_case")]
 pub enum Reference {
     /// It takes the same arguments, on the same device.
-    Kernel { code: KernelCode, launch: LaunchShape },
+    Kernel {
+        code: KernelCode,
+        launch: LaunchShape,
+        /// The plan gives it no launch of its own, so a grid that is too small for the kernel is so for it too.
+        #[serde(default)]
+        shares_launch: bool,
+    },
     /// It reads and writes `.npy` files.
     Program(Program),
 }

@@ -7,6 +7,8 @@ use crate::base::lists::grouped;
 
 /// The exit code of a worker that gave up on a launch which did not end.
 pub const HUNG_EXIT_CODE: i32 = 124;
+/// The same for a launch of the reference.
+pub const REFERENCE_HUNG_EXIT_CODE: i32 = 125;
 
 /// A configuration that hangs or faults takes its process with it. The supervisor then starts another, which goes on
 /// from `earlier`.

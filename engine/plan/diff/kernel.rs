@@ -29,7 +29,7 @@ fn arg(arg: &KernelArg) -> String {
 
 fn reference(reference: &Reference) -> String {
     match reference {
-        Reference::Kernel { code: own, launch: _ } => code(own),
+        Reference::Kernel { code: own, .. } => code(own),
         Reference::Program(own) => program(own),
     }
 }

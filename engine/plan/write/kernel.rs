@@ -63,7 +63,8 @@ pub(super) fn nodes(kernel: &UserKernel, folder: &Utf8Path) -> Vec<Node> {
     let arg = |arg: &KernelArg| table("arg", [one("name", &arg.name)].into_iter().chain(arg_keys(arg, folder)));
     nodes.extend(kernel.args.iter().map(arg));
     nodes.extend(kernel.reference.iter().map(|reference| match reference {
-        Reference::Kernel { code: own, launch: shape } => {
+        Reference::Kernel { code: own, shares_launch: true, .. } => table("reference", code("source", own, folder)),
+        Reference::Kernel { code: own, launch: shape, .. } => {
             table("reference", [code("source", own, folder), launch(shape)].concat())
         }
         Reference::Program(own) => table("reference", program(own, folder)),

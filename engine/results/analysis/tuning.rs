@@ -76,7 +76,7 @@ fn failure_findings(outline: &Outline) -> Vec<Finding> {
     for entry in outline.entries().iter().filter(|entry| entry.spec.sweeps_in_one_step) {
         let steps = outline.steps.iter().filter(|step| step.entry == entry.id && !step.is_void());
         for (failure, failed) in grouped(failures(steps).map(|(point, failure, reason)| (failure, (point, reason)))) {
-            let rule_out = "A constraint rules a configuration out.";
+            let rule_out = "To leave a configuration out, add a constraint.";
             let (kind, severity, what, advice) = match failure {
                 Failure::Wrong => continue,
                 Failure::NotCompiled => ("kernel_not_compiled", Severity::Warn, "did not compile", rule_out),
@@ -119,6 +119,11 @@ impl Times {
         stats::median(&self.all).unwrap_or(f64::INFINITY)
     }
 
+    /// What a table shows as its `duration`.
+    fn shown(&self) -> f64 {
+        stats::median(&self.first).unwrap_or(f64::INFINITY)
+    }
+
     fn again(&self) -> Option<f64> {
         stats::median(&self.as_winner).or(stats::median(&self.as_finalist))
     }
@@ -148,15 +153,16 @@ fn times(steps: &[&RecordedStep]) -> HashMap<usize, Times> {
 fn tuning(entry: &Entry, step: &RecordedStep, contest: &Contest, times: &HashMap<usize, Times>) -> Option<Tuning> {
     let mut ranked = Vec::from_iter(contest.points.iter().filter_map(|at| Some((*at, times.get(at)?))));
     ranked.sort_by(|a, b| a.1.median().total_cmp(&b.1.median()));
-    let slowest_us = ranked.last()?.1.median();
+    let as_winner = Vec::from_iter(ranked.iter().flat_map(|(_, times)| times.as_winner.iter().copied()));
     let measured_again = || ranked.iter().zip(0..).filter(|((_, times), _)| times.again().is_some());
     let fastest = measured_again().next()?.0.1;
     // Of those that cannot be told apart, the one that a table of `duration` puts first.
     let equals = measured_again().filter(|((_, times), _)| times.ties_with(fastest));
-    let first_us = |times: &Times| stats::median(&times.first).unwrap_or(f64::INFINITY);
-    let (_, place) = equals.min_by(|a, b| first_us(a.0.1).total_cmp(&first_us(b.0.1)))?;
+    let (_, place) = equals.min_by(|a, b| a.0.1.shown().total_cmp(&b.0.1.shown()))?;
     let (winner, own) = ranked.remove(place);
-    let (duration_us, typical_us) = (own.again()?, own.median());
+    // Every figure of the sentence is one that the tables show: `best_duration`, or a `duration`.
+    let (duration_us, typical_us) = (stats::median(&as_winner).or(own.again())?, own.shown());
+    ranked.sort_by(|a, b| a.1.shown().total_cmp(&b.1.shown()));
     let tied = Vec::from_iter(ranked.iter().filter(|(_, times)| times.ties_with(own)).map(|(at, _)| *at));
 
     let case: Case = step.case.clone().into_iter().chain(contest.case.clone()).collect();
@@ -180,7 +186,7 @@ fn tuning(entry: &Entry, step: &RecordedStep, contest: &Contest, times: &HashMap
     );
     match (&tied[..], ranked.first()) {
         ([], Some((next, times))) => {
-            let behind = format_number((1000.0 * (times.median() / typical_us - 1.0)).round() / 10.0);
+            let behind = format_number((1000.0 * (times.shown() / typical_us - 1.0)).round() / 10.0);
             text += &format!(" None ties with it: the next, {}, takes {behind}% longer.", shown(*next));
         }
         ([_, ..], _) => {
@@ -188,8 +194,9 @@ fn tuning(entry: &Entry, step: &RecordedStep, contest: &Contest, times: &HashMap
         }
         ([], None) => {}
     }
+    let slowest = ranked.last().filter(|_| ranked.len() > 1);
     text.extend(
-        (ranked.len() > 1).then(|| format!(" The slowest takes {:.2} times as long.", slowest_us / typical_us)),
+        slowest.map(|(_, times)| format!(" The slowest takes {:.2} times as long.", times.shown() / typical_us)),
     );
     text.extend((failed > 0).then(|| format!(" {} gave no figure.", counted(failed, "configuration"))));
     let (winner, ties) = (own_keys(winner), tied.into_iter().map(own_keys).collect());

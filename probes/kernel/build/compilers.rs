@@ -15,6 +15,7 @@ use regex::Regex;
 use super::Module;
 use super::cache::{Compiled, CompiledCache};
 use super::parameters::Signature;
+use crate::base::lists::unique;
 use crate::base::model::{Compiler, DeviceInfo, Job, KernelCode, Sources};
 use crate::base::units::printable;
 use crate::measure::backend::nvrtc::{Built, Nvrtc};
@@ -29,6 +30,10 @@ const QUOTED_LINE_BYTES: usize = 400;
 /// A line of the PTX that nvcc makes from [`Compilers::with_nvcc`]'s variables.
 static SYMBOL: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\.u64 echolock_symbol_(\d+) = ([\w$]+);").expect("a fixed pattern"));
+/// Only to list a file's kernels in a message.
+static KERNEL_NAME: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"__global__\s+(?:(?:void|static|__\w+__\s*\([^)]*\))\s+)*(\w+)\s*\(").expect("a fixed pattern")
+});
 /// As NVRTC says it, and as GCC's and Clang's preprocessors do.
 static REDEFINED: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"redefinition of macro "(\w+)"|["'‘](\w+)["'’] (?:macro )?redefined"#).expect("a fixed pattern")
@@ -101,8 +106,10 @@ impl<'a> Compilers<'a> {
             Vec::from_iter(arch.filter(|_| !names_arch).into_iter().chain(folders).chain(options.flags.clone()));
 
         let request = format!("{:?}", (&text, &names, &flags, options.compiler));
-        let Compiled { built: Built { cubin, symbols, log }, compiler } =
-            self.cache.get(&request, || self.run(options.compiler, &text, &names, &flags))?;
+        let Compiled { built: Built { cubin, symbols, log }, compiler } = self
+            .cache
+            .get(&request, || self.run(options.compiler, &text, &names, &flags))
+            .map_err(|log| self.of_entry(log, file))?;
         let redefined = REDEFINED.captures_iter(&log).filter_map(|found| found.get(1).or(found.get(2)));
         if let Some(name) = redefined.map(|name| name.as_str()).find(|name| defines.contains_key(*name)) {
             return Err(format!(
@@ -166,6 +173,23 @@ impl<'a> Compilers<'a> {
             return Ok(Err(format!("nvcc gave no symbol for {}: is it a __global__ function?", names[0])));
         }
         Ok(Ok(Built { cubin: fs::read(folder.path().join("main.cubin"))?, symbols, log }))
+    }
+
+    /// An error in our own lines is about an entry's name. Those lines mean nothing to a user, and are left out.
+    fn of_entry(&self, log: String, file: &Utf8Path) -> String {
+        let first = log.lines().next().and_then(|line| line.split_once("the plan's entry")?.1.split_once("error"));
+        let Some((_, complaint)) = first else { return log };
+        let texts =
+            Vec::from_iter(self.sources.values().map(|source| String::from_utf8_lossy(&source.bytes()).into_owned()));
+        let kernels =
+            unique(texts.iter().flat_map(|text| KERNEL_NAME.captures_iter(text).map(|found| found[1].to_owned())));
+        format!(
+            "an entry names no kernel of {}: {}. It has {}; a template needs its arguments, and a kernel in a \
+             namespace its full name",
+            file.file_name().unwrap_or_default(),
+            complaint.trim_start_matches([':', ' ']),
+            if kernels.is_empty() { "no __global__ function".into() } else { kernels.join(", ") }
+        )
     }
 
     /// The first error, and under it the start of the log, with the user's own paths.

@@ -99,7 +99,7 @@ impl<'a> Builder<'a> {
 
     pub fn build(&self, kernel: &UserKernel) -> Result<Built, Refusal> {
         let mut planned = vec![(&kernel.code, &kernel.launch)];
-        if let Some(Reference::Kernel { code, launch }) = &kernel.reference {
+        if let Some(Reference::Kernel { code, launch, .. }) = &kernel.reference {
             planned.push((code, launch));
         }
         let (mut routines, mut compilers) = (Vec::new(), Vec::new());

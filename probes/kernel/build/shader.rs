@@ -21,10 +21,12 @@ pub fn routines(
         let shader = ParsedShader::new(&text, code.file.as_str(), &code.entry)
             .map_err(|log| Failure::NotCompiled.because(log))?;
         unused.retain(|name| shader.override_named(name).is_none());
-        let unfit = |why| Failure::Refused.because(format!("the plan does not fit {}: {why}", code.title()));
+        let misfit =
+            |code: &KernelCode, why| Failure::Refused.because(format!("the plan does not fit {}: {why}", code.title()));
         if let Some(name) = unused.first().filter(|_| index + 1 == planned.len()) {
-            return Err(unfit(format!("it declares no `override {name}` for that define to set")));
+            return Err(misfit(&kernel.code, format!("it declares no `override {name}` for that define to set")));
         }
+        let unfit = |why| misfit(code, why);
         let (constants, slots) =
             (constants(&shader, kernel).map_err(unfit)?, slots(&shader, kernel, index > 0).map_err(unfit)?);
         let workgroup = shader.workgroup(&constants).map_err(|log| Failure::NotCompiled.because(log))?;
@@ -82,7 +84,18 @@ fn slots(shader: &ParsedShader, kernel: &UserKernel, is_reference: bool) -> Resu
     let (mut variables, mut slots) = (shader.variables(), Vec::new());
     variables.sort_by_key(|it| (it.binding.is_none(), it.binding, !it.is_used));
     for (binding, ((arg, buffer), bytes)) in (0..).zip(kernel.buffers().zip(kernel.buffer_bytes())) {
+        let elsewhere = |it: &&ShaderVariable| it.is_used && it.name == arg.name && it.binding != Some((0, binding));
+        if let Some((group, own)) = variables.iter().find(elsewhere).and_then(|it| it.binding) {
+            return Err(format!(
+                "{} is at @group({group}) @binding({own}), and is buffer {binding} of the plan: put the args in order",
+                arg.name
+            ));
+        }
         match variables.iter().find(|it| it.binding == Some((0, binding))) {
+            Some(declared) if declared.is_uniform && declared.name != arg.name && kernel.scalars().next().is_some() => {
+                let name = &declared.name;
+                return Err(format!("the uniform {name} is at @binding({binding}): bind the buffers first, from 0"));
+            }
             Some(declared) => check_buffer(declared, arg, bytes, buffer.is_output())?,
             None if is_reference => {}
             None => return Err(format!("it has no @group(0) @binding({binding}) for the buffer \"{}\"", arg.name)),
@@ -121,6 +134,9 @@ fn scalar_slots(variables: &[ShaderVariable], mut scalars: Vec<(&KernelArg, u64)
     let place = |arg: &KernelArg| members.iter().position(|(_, member)| member.name == arg.name);
     if scalars.iter().all(|(arg, _)| place(arg).is_some()) {
         scalars.sort_by_key(|(arg, _)| place(arg));
+    } else if scalars.iter().zip(0..).any(|((arg, _), at)| place(arg).is_some_and(|own| own != at)) {
+        let names = Vec::from_iter(members.iter().map(|(_, member)| member.name.as_str())).join(", ");
+        return Err(format!("its scalars are {names}: give the plan's those names, or that order"));
     }
     let size = |it: &ShaderVariable| it.least_bytes.next_multiple_of(if it.is_uniform { 16 } else { 4 }) as usize;
     let mut blocks = Vec::from_iter(variables.iter().map(|it| vec![0u8; size(it)]));

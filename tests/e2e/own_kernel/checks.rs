@@ -119,3 +119,33 @@ fn the_reduction_of_the_examples_is_right_in_every_configuration() {
     assert_eq!(sandbox.verified("shared_memory", json!({"block": 128, "each": 4})), 512.0);
     assert_eq!(sandbox.findings_of("weak_check"), "");
 }
+
+#[test]
+fn a_reference_that_shares_a_short_grid_is_refused_and_one_with_its_own_catches_the_kernel() {
+    let keys = SCALE_KEYS.replace("use=\"out\"", "use=\"both\"").replace("ceil(1003 / 32)", "1003 // 64");
+    let sandbox = Sandbox::with_kernel(&format!("{keys}reference entry=\"plain\""));
+    sandbox.run("plan plan.kdl").exits(1).says("never changes y[1002], the last element");
+    sandbox.write_kernel_plan(&format!("{keys}{PLAIN}"));
+    sandbox.run("plan plan.kdl").exits(1).says("43 of 1,003 elements differ");
+}
+
+#[test]
+fn a_kernel_that_does_nothing_is_wrong_even_with_no_reference() {
+    let sandbox = Sandbox::with_kernel(&format!("{SCALE_KEYS}define \"FAULT\" 1"));
+    sandbox.run("plan plan.kdl").exits(1).says("launch 1 wrote nothing to y");
+}
+
+#[test]
+fn a_plan_that_would_check_something_else_than_it_says_is_refused() {
+    let (sandbox, swapped) = (Sandbox::with_kernel(""), SCALE_KEYS.replace("\"x\"", "\"z\"").replace("\"y\"", "\"x\""));
+    for (keys, why) in [
+        (swapped, "x is at @group(0) @binding(0), and is buffer 1 of the plan"),
+        (format!("{SCALE_KEYS}expect \"best_duration\" max=\"1s\""), "expect duration"),
+        (format!("{SCALE_KEYS}sweep \"BLOCK\" 32 64"), "add define \"BLOCK\" \"${BLOCK}\""),
+    ] {
+        sandbox.write_kernel_plan(&keys);
+        sandbox.run("check plan.kdl").exits(2).says(why);
+    }
+    sandbox.write_kernel_plan(&format!("{SCALE_KEYS}{PLAIN}\ndefine \"FAULT\" 6\ntolerance abs=1e-8"));
+    sandbox.run("plan plan.kdl").exits(1).says("1 of 1,003 elements differ by more than rel=1e-5 abs=1e-8");
+}

@@ -130,7 +130,7 @@ fn a_plan_that_does_not_fit_the_real_parameters_launches_nothing() {
             "parameter 1 is float const*, and \"x\" is a buffer of f16",
         ),
         (format!("{plain}{}", ARGS.replacen("use=\"in\"", "use=\"out\"", 1)), "is float const*"),
-        (format!("{}{ARGS}", ONE.replace("user_scale", "user_scael")), "user_scael"),
+        (format!("{}{ARGS}", ONE.replace("user_scale", "user_scael")), "\"user_scael\" is undefined. It has "),
         (format!("{ONE}{ARGS}define \"TWO\" 3"), "defines TWO again"),
     ] {
         run(&sandbox, &keys).exits(1).says(why);

@@ -158,25 +158,28 @@ fn usual_tolerance(data_type: DataType) -> Tolerance {
 
 /// `args` is `None` where one of them has an error.
 fn apply_tolerance(node: &Node, args: Option<&mut [KernelArg]>, reader: &mut Reader) -> Option<()> {
-    let mut part =
-        |key, is_valid, wanted| node.get(key).map_or(Some(0.0), |it| numbers::real(it, is_valid, wanted, reader));
+    let mut part = |key, is_valid, wanted| {
+        node.get(key).map_or(Some(None), |it| numbers::real(it, is_valid, wanted, reader).map(Some))
+    };
     let rel = part("rel", |rel| (0.0..1.0).contains(&rel), "from 0 to under 1, or an output of zeros would pass");
     let abs = part("abs", |abs| abs >= 0.0, "zero or more");
     if node.get("rel").or(node.get("abs")).is_none() {
         return reader.fail(node.at, Code::Missing, "this tolerance has no limit: add rel= or abs=");
     }
-    let (name, tolerance, mut is_used) = (reader.text(node, "arg"), Tolerance { rel: rel?, abs: abs? }, false);
+    let (name, rel, abs, mut is_used) = (reader.text(node, "arg"), rel?, abs?, false);
     for arg in args? {
         let is_meant = name.as_ref().map_or(arg.data_type.is_float(), |name| *name == arg.name);
         if let ArgKind::Buffer(buffer) = &mut arg.kind
             && is_meant
             && buffer.is_output()
         {
-            (buffer.tolerance, is_used) = (tolerance, true);
+            let usual = usual_tolerance(arg.data_type);
+            buffer.tolerance = Tolerance { rel: rel.unwrap_or(usual.rel), abs: abs.unwrap_or(usual.abs) };
+            is_used = true;
         }
     }
     match name {
-        _ if is_used || tolerance == Tolerance::default() => Some(()),
+        _ if is_used || [rel, abs].iter().flatten().all(|part| *part == 0.0) => Some(()),
         Some(name) => reader.fail(node.at, Code::Value, format!("\"{name}\" is not an output of this kernel")),
         None => {
             let why = "no output holds floats, and integers are compared exactly; to allow otherwise, name the output, \

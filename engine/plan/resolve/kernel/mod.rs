@@ -11,8 +11,8 @@ use super::command;
 use super::points::Space;
 use super::reader::{self, Reader, choice};
 use crate::base::model::{
-    Backend, BuildOptions, DataType, Entry, FLOP_FORMATS, Flops, KernelArg, KernelCode, Kind, LaunchShape, Reference,
-    SourceKind, UserKernel, Value, WorkKind,
+    Backend, BuildOptions, DataType, Entry, FLOP_FORMATS, Flops, KernelArg, KernelCode, Kind, LaunchShape, MetricRole,
+    Reference, SourceKind, UserKernel, Value, WorkKind, contests,
 };
 use crate::plan::diagnostic::Code;
 use crate::plan::tree::Node;
@@ -190,7 +190,7 @@ fn reference(
         (code, own) if code == *own => {
             reader.fail(node.at, Code::Value, "this would check the kernel against itself: name another entry")
         }
-        (code, _) => Some(Reference::Kernel { code, launch: launch? }),
+        (code, _) => Some(Reference::Kernel { code, launch: launch?, shares_launch: !has_launch }),
     }
 }
 
@@ -240,5 +240,14 @@ pub(super) fn complete(entry: &mut Entry, space: &Space, layers: &[&Node], reade
             (Some(_), false) if !space.sweeps.contains_key(WORK) => refuse("source", "add kernel to the list in work"),
             _ => {}
         }
+    }
+}
+
+/// Refuses a limit on the winner of an entry in which no configurations compete.
+pub(super) fn check_limits(entry: &Entry, layers: &[&Node], reader: &mut Reader) {
+    let Some(best) = entry.spec.metric_with(MetricRole::Best) else { return };
+    if entry.expect.iter().any(|expect| expect.metric == best.name) && contests(&entry.points).is_empty() {
+        let why = format!("no two configurations do the same work, so there is no {}: expect duration", best.name);
+        reader.problems.add(KernelNodes::of(layers).last("expect").unwrap_or(layers[0]).at, Code::UnknownMetric, why);
     }
 }
