@@ -4,7 +4,7 @@
 // generate: mma_sm75 compute_75 12.2
 // generate: mma_sm80 compute_80 12.2
 // generate: mma_sm89 compute_89 12.4
-// generate: mma_sm120a compute_120a 13.0
+// generate: mma_sm120a compute_120a 12.8
 // generate: mma_sm121a compute_121a 13.0
 
 #include "product.cuh"

@@ -51,7 +51,6 @@ void main() {
 
 #else
 
-// Not `readonly`, which would let AMD's compiler walk through the scalar cache.
 layout(binding = 0) buffer Out { uint end, checksum, swept_sum; } result;
 layout(binding = 1) buffer Memory { uint memory[]; };
 layout(binding = 2) buffer Record { uvec4 record; };
@@ -77,6 +76,8 @@ void main() {
     result.end = at;
     record = stop(watch, 0u);
     result.checksum = checksum;
+    // Never true. RADV takes a buffer that nothing writes for a constant one, and walks it through the scalar cache.
+    if (nodes == 0u) memory[at] = checksum;
 }
 
 #endif

@@ -7,10 +7,11 @@ use serde::Serialize;
 
 use super::exit::{Exit, Outcome};
 use super::nightly;
-use crate::base::model::{Case, Hook, Needs, Params, Plan, Room, Step, StepKind};
+use crate::base::model::{Backend, Case, DeviceInfo, Hook, Needs, Params, Plan, Room, Step, StepKind};
 use crate::base::units::{counted, format_bytes, format_seconds, printable};
 use crate::plan::{self, Estimator};
 use crate::report::Table;
+use crate::run::runner::DryRun;
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Format {
@@ -27,12 +28,24 @@ struct Schedule<'a> {
     plan: &'a Plan,
     steps: &'a [Step],
     estimator: Estimator<'a>,
+    /// For each step.
+    rooms: Vec<Room>,
     total: Needs,
+    here: Option<DryRun>,
+    /// The sizes are this machine's, and not nominal.
+    is_sized_here: bool,
 }
 
-pub fn print(plan: &Plan, format: Format) -> Outcome {
+/// `here` is what this machine would make of the plan, if it could run it.
+pub fn print(plan: &Plan, here: Option<DryRun>, format: Format) -> Outcome {
     let (steps, estimator) = (plan::schedule(plan), Estimator::new(plan));
-    let schedule = Schedule { plan, steps: &steps, total: estimator.total(&steps, &Room::NOMINAL), estimator };
+    // With no GPU at hand, a plan for `auto` is most likely meant for another machine.
+    let is_for_cpu = plan.entries.iter().all(|entry| entry.settings.backend == Backend::Cpu);
+    let sized = here.as_ref().filter(|here| is_for_cpu || here.devices.iter().any(DeviceInfo::is_gpu));
+    let rooms = sized.map_or_else(|| vec![Room::NOMINAL; steps.len()], |here| here.rooms.clone());
+    let total =
+        steps.iter().zip(&rooms).map(|(step, room)| estimator.step(step, room)).fold(Needs::default(), Needs::then);
+    let schedule = Schedule { plan, steps: &steps, rooms, total, estimator, is_sized_here: sized.is_some(), here };
     let out = &mut io::BufWriter::new(io::stdout().lock());
     let written = match format {
         Format::Text => schedule.text(out),
@@ -55,6 +68,8 @@ struct Json<'a> {
     peak_host_bytes: u64,
     peak_device_bytes: u64,
     peak_disk_bytes: u64,
+    /// Why this machine would refuse the plan now.
+    refused: Option<&'a str>,
     notes: Vec<String>,
     steps: Vec<JsonStep<'a>>,
 }
@@ -73,7 +88,7 @@ struct JsonStep<'a> {
     /// Of a step that measures a whole sweep.
     #[serde(skip_serializing_if = "Option::is_none")]
     points: Option<Vec<&'a Case>>,
-    backend: crate::base::model::Backend,
+    backend: Backend,
     device: Option<&'a crate::base::model::DeviceSelector>,
     cpu: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -101,7 +116,24 @@ impl<'a> Schedule<'a> {
             Vec::from_iter(hooks.iter().map(|it| format!("{when} runs {:?}.", it.program.run)))
         };
         let hooks = [say("First, setup", &self.plan.setup), say("Last, teardown", &self.plan.teardown)].concat();
-        [plan::caveats(self.plan, &self.total), hooks, nightly::describe(self.plan)].concat()
+        [plan::caveats(self.plan, &self.total, self.is_sized_here), hooks, nightly::describe(self.plan)].concat()
+    }
+
+    fn refusal(&self) -> Option<&str> {
+        self.here.as_ref()?.refusal.as_deref()
+    }
+
+    /// Whether the plan fits this machine as it is now.
+    fn verdict(&self) -> Option<String> {
+        let here = self.here.as_ref()?;
+        let [available, floor] = [here.available_bytes, here.floor_bytes].map(format_bytes);
+        let setup = if self.plan.setup.is_empty() { "" } else { " Its setup may free enough." };
+        match &here.refusal {
+            Some(why) => Some(format!("It would be refused here: {}.{setup}", printable(why))),
+            None => {
+                self.is_sized_here.then(|| format!("It fits here: {available} is available, and the floor is {floor}."))
+            }
+        }
     }
 
     fn text(&self, out: &mut impl Write) -> io::Result<()> {
@@ -111,10 +143,10 @@ impl<'a> Schedule<'a> {
             .with_text_columns(["kind", "step"])
             .with_min_widths([6, 12, 12, 11]);
         let mut clock = 0.0;
-        for (index, step) in self.steps.iter().enumerate() {
-            let seconds = self.estimator.step(step, &Room::NOMINAL).seconds;
+        for (index, (step, room)) in self.steps.iter().zip(&self.rooms).enumerate() {
+            let seconds = self.estimator.step(step, room).seconds;
             let on = |host: Option<&str>| host.map(|host| format!(" on {host}")).unwrap_or_default();
-            let run = self.json_step(step).and_then(|step| Some(format!("  {:?}{}", step.run?, on(step.host))));
+            let run = self.json_step(step, room).and_then(|step| Some(format!("  {:?}{}", step.run?, on(step.host))));
             let name = printable(&step.id) + &run.unwrap_or_default();
             table.row([
                 (index + 1).to_string(),
@@ -126,10 +158,10 @@ impl<'a> Schedule<'a> {
             clock += seconds;
         }
         writeln!(out, "{}\n{}", table.text(), self.summary())?;
-        self.notes().iter().try_for_each(|note| writeln!(out, "{note}"))
+        self.notes().into_iter().chain(self.verdict()).try_for_each(|note| writeln!(out, "{note}"))
     }
 
-    fn json_step(&self, step: &'a Step) -> Option<JsonStep<'a>> {
+    fn json_step(&self, step: &'a Step, room: &Room) -> Option<JsonStep<'a>> {
         let entry = self.estimator.entry(step)?;
         let point = entry.points.get(step.cell.point)?;
         Some(JsonStep {
@@ -149,8 +181,8 @@ impl<'a> Schedule<'a> {
             run: point.work.program().filter(|_| step.kind.measures()).map(|program| &program.run[..]),
             host: point.work.service().and_then(|service| service.host.as_deref()),
             with: point.with.iter().map(|service| service.id.as_str()).collect(),
-            estimated_seconds: self.estimator.step(step, &Room::NOMINAL).seconds,
-            timeout_s: self.estimator.timeout_s(step, &Room::NOMINAL),
+            estimated_seconds: self.estimator.step(step, room).seconds,
+            timeout_s: self.estimator.timeout_s(step, room),
         })
     }
 
@@ -161,8 +193,9 @@ impl<'a> Schedule<'a> {
             peak_host_bytes: self.total.host_bytes,
             peak_device_bytes: self.total.device_bytes,
             peak_disk_bytes: self.total.disk_bytes,
+            refused: self.refusal(),
             notes: self.notes(),
-            steps: self.steps.iter().filter_map(|step| self.json_step(step)).collect(),
+            steps: self.steps.iter().zip(&self.rooms).filter_map(|(step, room)| self.json_step(step, room)).collect(),
         };
         serde_json::to_writer_pretty(&mut *out, &json)?;
         writeln!(out)

@@ -23,6 +23,7 @@ pub fn run(args: Args) -> Outcome {
     // The host is described even when its driver is broken, which is when that is most needed.
     let devices = args.machine.devices(&root);
     let mut env = host::env::read(&root, devices.as_deref().unwrap_or_default());
+    env.health = host::health::of_measured(&root, devices.as_deref().unwrap_or_default(), || None);
     if let Err(failure) = &devices {
         env.unavailable.insert("devices".into(), failure.error.to_string());
     }

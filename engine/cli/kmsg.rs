@@ -43,7 +43,8 @@ pub fn run(args: Args) -> Outcome {
         .or_exit(Exit::Usage)?,
     };
     if tally.lost > 0 {
-        output::warning(format_args!("{} lost: the sequence numbers have gaps", counted(tally.lost, "line")));
+        let at_least = if tally.lost_more { "at least " } else { "" };
+        output::warning(format_args!("{at_least}{} lost, so a fault may be missing", counted(tally.lost, "line")));
     }
     match tally.lines {
         0 => output::warning("the log is empty, which says nothing about the machine"),

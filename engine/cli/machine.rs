@@ -6,7 +6,7 @@ use super::exit::{Exit, Failure, OrExit};
 use super::output;
 use super::supervise::refusal;
 use crate::base::model::{Backend, DeviceInfo, DeviceSelector};
-use crate::measure::host::{self, Root};
+use crate::measure::host::Root;
 use crate::run::runner;
 
 #[derive(clap::Args)]
@@ -28,8 +28,11 @@ impl MachineArgs {
     }
 
     /// The devices whose sensors to read. A driver is asked only if `--backend` or `--device` needs its numbering.
-    pub fn to_watch(&self, root: &Root) -> Result<Vec<DeviceInfo>, Failure> {
-        if self.backend.is_some() || self.names_devices() { self.devices(root) } else { Ok(host::devices(root)) }
+    pub fn to_watch(&self, root: &Root, warn: impl FnMut(String)) -> Result<Vec<DeviceInfo>, Failure> {
+        match self.backend.is_some() || self.names_devices() {
+            true => self.listed(root, warn),
+            false => Ok(runner::gpus_to_watch(root, warn)),
+        }
     }
 
     pub fn first_named(&self) -> Option<&DeviceSelector> {
@@ -42,7 +45,10 @@ impl MachineArgs {
 
     /// The devices that `--device` names, or else all of the backend's, numbered as a run would number them.
     pub fn devices(&self, root: &Root) -> Result<Vec<DeviceInfo>, Failure> {
-        runner::machine_devices(root, self.backend.unwrap_or(Backend::Auto), &self.device, output::warning)
-            .map_err(refusal)
+        self.listed(root, output::warning)
+    }
+
+    fn listed(&self, root: &Root, warn: impl FnMut(String)) -> Result<Vec<DeviceInfo>, Failure> {
+        runner::machine_devices(root, self.backend.unwrap_or(Backend::Auto), &self.device, warn).map_err(refusal)
     }
 }

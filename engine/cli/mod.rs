@@ -9,6 +9,7 @@ mod completions;
 mod devices;
 mod diff;
 mod display;
+mod doctor;
 mod dry_run;
 mod env;
 mod exit;
@@ -59,6 +60,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Say whether this machine's GPUs are healthy, and what to do if not
+    Doctor(doctor::Args),
     /// Run a plan, or show its schedule
     Plan(plan::Args),
     /// Run one probe, as in: run memory -- --gib 2 --seconds 1
@@ -133,6 +136,7 @@ enum Command {
 
 fn dispatch(command: Command) -> Outcome {
     match command {
+        Command::Doctor(args) => doctor::run(args),
         Command::Plan(args) => plan::run(args),
         Command::Run(args) => run::run(args),
         Command::Grid(args) => grid::run(args),

@@ -13,7 +13,7 @@ use crate::run::notify::RunKind;
 pub struct Args {
     #[command(flatten)]
     plan: PlanArgs,
-    /// Show the schedule, its estimated time and its peak memory, and run nothing
+    /// Show the schedule, its estimated time and peak memory, and whether it fits here; run nothing
     #[arg(long)]
     dry_run: bool,
     /// How --dry-run shows the schedule
@@ -34,12 +34,14 @@ pub fn run(args: Args) -> Outcome {
     }
     let mut plan = args.plan.load()?;
     args.hosts.configure_services(&mut plan)?;
+    let target = args.hosts.target();
     if args.dry_run {
-        return dry_run::print(&plan, args.format.unwrap_or_default());
+        let here = if target.is_none() { args.new_run.dry_run(&plan, args.plan.any_board)? } else { None };
+        return dry_run::print(&plan, here, args.format.unwrap_or_default());
     }
     let kind = if args.plan.only.is_empty() { RunKind::Whole } else { RunKind::Partial };
     let nightly = Nightly::of_plan(&plan, &args.new_run.out, kind);
-    match args.hosts.target() {
+    match target {
         Some(target) => args.new_run.run_on(target, plan, args.plan.any_board, nightly),
         None => args.new_run.run_here(plan, None, args.plan.any_board, nightly),
     }

@@ -31,7 +31,7 @@ pub fn period(text: &str) -> Result<Duration, String> {
 
 pub fn run(Args { count, every, machine }: Args) -> Outcome {
     let root = machine.root()?;
-    let mut sampler = Sampler::new(&root, &machine.to_watch(&root)?, every);
+    let mut sampler = Sampler::new(&root, &machine.to_watch(&root, output::warning)?, every);
     for _ in 0..count.map_or(u64::MAX, NonZeroU64::get) {
         thread::sleep(sampler.time_left());
         if !output::line(serde_json::to_string(&sampler.sample()).or_exit(Exit::Failed)?) {

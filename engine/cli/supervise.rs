@@ -8,13 +8,13 @@ use super::nightly::Nightly;
 use super::{hosts, output};
 use crate::base::model::{Amount, Fault, Plan, WhenBusy};
 use crate::base::units;
-use crate::measure::host::Root;
+use crate::measure::host::{self, Root};
 use crate::report;
 use crate::results::record::HostFlags;
 use crate::results::store;
 use crate::run::notify::Ending;
 use crate::run::remote::{self, Target};
-use crate::run::runner::{self, Error, Finished, NewRun, Notice, Observer, Options, Stop, StopReason};
+use crate::run::runner::{self, DryRun, Error, Finished, NewRun, Notice, Observer, Options, Stop, StopReason};
 
 const HEADING: &str = "Safety and telemetry";
 
@@ -93,6 +93,12 @@ impl NewRunArgs {
         plan
     }
 
+    /// What this machine, or the `--sysroot`, would make of the plan.
+    pub fn dry_run(&self, plan: &Plan, any_board: bool) -> Result<Option<DryRun>, Failure> {
+        let root = self.supervise.root()?;
+        Ok(runner::dry_run(&self.with_overrides(plan.clone()), &host::devices(&root), any_board, &root, &self.out))
+    }
+
     pub fn run_on(self, target: Target, plan: Plan, any_board: bool, nightly: Nightly) -> Outcome {
         let (plan, flags) = (self.with_overrides(plan), self.supervise.for_hosts(any_board));
         hosts::supervise(nightly, |stop, observer| remote::run(plan, flags, target, &self.out, stop, observer))
@@ -105,12 +111,16 @@ impl NewRunArgs {
 
     pub fn run_here(self, plan: Plan, condition: Option<String>, any_board: bool, nightly: Nightly) -> Outcome {
         let plan = self.with_overrides(plan);
-        let new = NewRun { out: self.out, condition, any_board };
+        let new = NewRun { out: self.out, condition, any_board, health: None };
         self.supervise.supervise(nightly, |options, observer| runner::run(plan, &new, options, observer))
     }
 }
 
 impl SuperviseArgs {
+    fn root(&self) -> Result<Root, Failure> {
+        Root::new(self.sysroot.as_deref().map(AsRef::as_ref)).or_exit(Exit::Usage)
+    }
+
     pub fn for_hosts(self, any_board: bool) -> HostFlags {
         let Self { force, no_telemetry, kmsg, sysroot, .. } = self;
         HostFlags { any_board, force, no_telemetry, kmsg, sysroot }
@@ -122,7 +132,7 @@ impl SuperviseArgs {
         run: impl FnOnce(&Options, Observer) -> Result<Finished, Error>,
     ) -> Outcome {
         let options = Options {
-            root: Root::new(self.sysroot.as_deref().map(AsRef::as_ref)).or_exit(Exit::Usage)?,
+            root: self.root()?,
             kmsg: self.kmsg,
             telemetry: !self.no_telemetry,
             force: self.force,

@@ -78,8 +78,10 @@ pub fn run(args: Args) -> Outcome {
     if matches!(&subject, Some(Subject::Kernel { request, .. }) if request.sudo) {
         profile::ask_sudo().or_exit(Exit::Unavailable)?;
     }
-    let devices = args.machine.to_watch(&root)?;
-    let shown = top::show(Watched { root, devices, sample_every: args.every, kmsg: args.kmsg, subject }, &stop);
+    let mut warnings = Vec::new();
+    let devices = args.machine.to_watch(&root, |warning| warnings.push(warning))?;
+    let watched = Watched { root, devices, warnings, sample_every: args.every, kmsg: args.kmsg, subject };
+    let shown = top::show(watched, &stop);
     match stop.signal() {
         Some(signal) => Ok(Exit::Signal(signal)),
         None => shown

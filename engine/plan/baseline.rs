@@ -10,7 +10,7 @@ use crate::results::record::{RunResult, Summary};
 /// Results at more sizes or times than this, chosen by the probe and not by a sweep, count as a curve.
 const MAX_POINTS: usize = 4;
 
-/// Replaces the limits of `plan`, which `summary` is a run of. Those with `of=` compare conditions, and so stay.
+/// Replaces the limits of `plan`, which `summary` is a run of. Those with `of=` compare conditions or entries, and so stay.
 pub fn baseline(plan: &mut Plan, summary: &Summary, margin_pct: f64) {
     let mut by_entry: HashMap<&str, BTreeMap<_, Vec<_>>> = HashMap::new();
     for result in &summary.results {
@@ -19,7 +19,7 @@ pub fn baseline(plan: &mut Plan, summary: &Summary, margin_pct: f64) {
     // A time to ready gets no limit from a run, so a service keeps its own.
     for entry in plan.entries.iter_mut().filter(|entry| !entry.is_service()) {
         let spec = &entry.spec;
-        let mut expect: Vec<_> = entry.expect.iter().filter(|expect| expect.of.is_some()).cloned().collect();
+        let mut expect: Vec<_> = entry.expect.iter().filter(|expect| expect.base().is_some()).cloned().collect();
         let sweeps = swept_values(entry);
         for results in by_entry.remove(entry.id.as_str()).unwrap_or_default().into_values() {
             // A later run may lack an event, and a limit that selects nothing fails.
@@ -34,6 +34,7 @@ pub fn baseline(plan: &mut Plan, summary: &Summary, margin_pct: f64) {
                     min: (better == Better::Higher).then_some(Bound::Value(limit)),
                     max: (better == Better::Lower).then_some(Bound::Value(limit)),
                     of: None,
+                    of_entry: None,
                     under: (entry.under.len() > 1).then(|| results[0].condition.clone()),
                     select,
                     source: Some(source),

@@ -4,8 +4,8 @@ use crate::base::lists::unique;
 use crate::base::model::{Amount, LoadKind, Needs, Plan, Room};
 use crate::base::units::{format_bytes, format_seconds};
 
-/// `total` is the estimate for the whole schedule.
-pub fn caveats(plan: &Plan, total: &Needs) -> Vec<String> {
+/// `total` is the estimate for the whole schedule, from the real memory if `is_sized_here`.
+pub fn caveats(plan: &Plan, total: &Needs, is_sized_here: bool) -> Vec<String> {
     let loads = plan.conditions.values().flat_map(|condition| &condition.loads);
     let fullest = loads.filter_map(|load| fill_percent(&load.kind)).reduce(f64::max);
     let late = plan.policy.deadline_s.filter(|deadline| *deadline < total.seconds);
@@ -18,11 +18,12 @@ pub fn caveats(plan: &Plan, total: &Needs) -> Vec<String> {
     let untimed = unique(untimed).join(" ");
     let sized = plan.entries.iter().any(|entry| entry.spec.opens_device);
     let notes = [
-        sized.then(|| {
-            format!(
+        sized.then(|| match is_sized_here {
+            true => "Default and percentage sizes are fitted to the memory that is free here now.".to_owned(),
+            false => format!(
                 "Default and percentage sizes assume {} free; a run fits them to the machine.",
                 format_bytes(Room::NOMINAL.device_bytes)
-            )
+            ),
         }),
         fullest.map(|percent| format!("Beside that, a mem load fills the host until {percent}% is in use.")),
         (!untimed.is_empty()).then_some(untimed),

@@ -69,8 +69,11 @@ impl<'a> Estimator<'a> {
         match step.kind {
             StepKind::DropCaches => pause(DROP_CACHES_S),
             StepKind::LoadWarmup => {
-                let warmup_s =
-                    self.plan.conditions.get(&step.cell.condition).map_or(0.0, |condition| condition.warmup_s);
+                let warmup_s = self
+                    .plan
+                    .conditions
+                    .get(&step.cell.condition)
+                    .map_or(0.0, |condition| condition.longest_warmup_s());
                 Needs { seconds: LOAD_START_S + warmup_s, ..self.loads(step) }
             }
             StepKind::Probe | StepKind::ServiceStart => {

@@ -133,7 +133,7 @@ pub(super) const POLICY: &[Key] = &[
     key("max-busy", One, "The utilisation up to which the GPU counts as quiet; \"5%\" by default"),
     key("wait-limit", One, "How long to wait for a busy GPU; \"10m\" by default"),
     key("deadline", One, "After this long, the rest is left for `resume`"),
-    key("memory-floor", One, "The memory that the host always keeps: a size or a percentage"),
+    key("memory-floor", One, "The memory that the host always keeps: a size, a percentage, or \"auto\" for 10%"),
     key("on-failure", Choice(OnFailure::VARIANTS), "Whether the plan goes on after a failed step; continue by default"),
     key("sample-every", One, "The telemetry interval; \"1s\" by default"),
 ];
@@ -141,7 +141,13 @@ pub(super) const POLICY: &[Key] = &[
 const CONDITION: Table = table(&["name"], &["name"], &[&[
     key("name", One, "What `under` calls it"),
     key("load", Tables(&LOAD), "Work that runs beside the probe"),
-    key("warmup", One, "How long the loads run before the probe starts; \"1s\" by default"),
+    key("warmup", Shape::Table(&WARMUP), "How long the loads run before the probe starts; \"1s\" by default"),
+]]);
+
+const WARMUP: Table = table(&["for"], &[], &[&[
+    key("for", One, "How long they run at least. With steady, \"30s\" by default"),
+    key("steady", One, "They run until the temperature has moved no more than this, such as \"1C\", for that long"),
+    key("within", One, "How long to wait for that at most; \"10m\" by default"),
 ]]);
 
 const LOAD: Table = table(&["kind"], &["kind"], &[&[
@@ -200,7 +206,7 @@ pub(super) const EXPECT: Table = Table { open: true, ..table(&["metric"], &["met
     key("metric", One, "One of the probe's metrics"),
     key("min", One, "A quantity, or a percentage of the declared figure"),
     key("max", One, "A quantity, or a percentage of the declared figure"),
-    key("of", One, "Makes a percentage one of the same result under this condition"),
+    key("of", One, "Makes a percentage one of the same result under this condition, or in this other entry"),
     key("under", One, "Judges only the results under this condition"),
     key("source", One, "Where the limit comes from"),
 ]]) };

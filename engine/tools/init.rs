@@ -168,6 +168,7 @@ fn with_usual_figures(mut plan: Plan, device: &DeviceInfo, margin_pct: f64) -> P
             min: Some(Bound::Value((usual.low * (1.0 - margin_pct / 100.0)).floor())),
             max: None,
             of: None,
+            of_entry: None,
             under: Some(IDLE.to_owned()),
             source: Some(format!("{}, {}", format_quantity(usual.low, "GB/s"), usual.source)),
             metric,

@@ -3,6 +3,7 @@
 pub mod build;
 pub mod codeobj;
 pub mod diff;
+pub mod doctor;
 pub mod hub;
 pub mod init;
 pub mod inspect;

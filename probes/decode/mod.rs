@@ -84,9 +84,9 @@ static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         },
     ],
     metrics: vec![
-        MetricSpec::higher("tokens", "tok/s", "Tokens decoded, one at a time").headline(),
+        MetricSpec::higher("tokens", "tok/s", "Tokens decoded, one at a time").headline().role(MetricRole::DecodeRate),
         MetricSpec::higher("bandwidth", "GB/s", "`tokens` times the bytes of weights and cache that a token reads"),
-        MetricSpec::higher("share", "ratio", "`bandwidth` over `plain_read`").headline(),
+        MetricSpec::higher("share", "ratio", "`bandwidth` over `plain_read`").headline().role(MetricRole::DecodeShare),
         MetricSpec::higher("plain_read", "GB/s", "`memory`'s `read`, measured just before")
             .role(MetricRole::MemoryRead),
     ],

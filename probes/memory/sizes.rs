@@ -63,7 +63,9 @@ pub fn needs(params: &Params, room: &Room) -> Needs {
         };
         needs.seconds += series * (1.2 * seconds + 10.0 * (device + host) as f64 / pace);
         // On unified memory a case's device and host arrays add up, so the largest sum of one case is what counts.
-        let (device, host) = if room.unified { (device + host, 0) } else { (device, host) };
+        // An APU with memory of its own has more room on the device, where the host's arrays cannot lie.
+        let is_one_pool = room.unified && room.device_bytes <= room.host_bytes;
+        let (device, host) = if is_one_pool { (device + host, 0) } else { (device, host) };
         needs.device_bytes = needs.device_bytes.max(device + SPARE_BYTES);
         needs.host_bytes = needs.host_bytes.max(host);
     }

@@ -7,7 +7,7 @@ pub const SOURCE: &str = "NVIDIA's dense rate for the architecture";
 pub fn per_clock(sm: u32, format: Format) -> Option<u64> {
     let fp16 = match sm {
         86 | 89 | 120 | 121 => 1024,
-        80 => 2048,
+        80 | 87 => 2048,
         90 => 4096,
         100 | 110 => 8192,
         _ => return None,

@@ -72,7 +72,8 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
             "per_clock",
             "ops/SM/clock",
             "Operations per SM or compute unit per cycle, which no power cap changes",
-        ),
+        )
+        .role(MetricRole::MatrixRatePerClock),
         MetricSpec::lower(
             "energy",
             "J/TFLOP",
@@ -183,7 +184,7 @@ impl Cases<'_> {
     fn per_clock(&self, product: &Product, measured: &Measured, tags: &Case, window: &str) -> Result<()> {
         let (info, cycles) = (self.harness.info(), product.take_cycles());
         let counted = &cycles[cycles.len().saturating_sub(measured.stats.launches as usize)..];
-        let by_driver = measured.stats.sm_clock_mhz.filter(|_| window == "sustained");
+        let by_driver = measured.stats.sm_clock_mhz.filter(|mhz| window == "sustained" && *mhz > 0.0);
         let rate = stats::median(counted).map(|cycles| product.operations() / cycles);
         let Some((rate, units)) = rate.or(by_driver.map(|mhz| measured.median * 1e6 / mhz)).zip(info.units) else {
             return Ok(());

@@ -97,7 +97,10 @@ fn covered_bytes(params: &Params, room: &Room) -> u64 {
     let free = room.device_bytes.saturating_sub(SPARE_BYTES);
     // On unified memory, allocations have failed and frozen the host with much still available, so a fifth is left
     // free. A card keeps room for its context and its page tables.
-    let default = if room.unified { free / 5 * 4 } else { free - free / 50 - (free / 4).min(768 * MIB) };
+    // An APU has some of each.
+    let shared = if room.unified { free.min(room.host_bytes) } else { 0 };
+    let own = free - shared;
+    let default = shared / 5 * 4 + own - own / 50 - (own / 4).min(768 * MIB);
     (params.size("size", free).unwrap_or(default) / TILE_BYTES).max(1) * TILE_BYTES
 }
 

@@ -17,8 +17,8 @@ use super::memory::pass::Pass;
 use super::memory::sizes::level;
 use super::{Probe, Run};
 use crate::base::model::{
-    Backend, Case, CaseRole, DeviceKind, Finding, Kind, MetricRole, MetricSpec, ParamSpec, PointFigures, ProbeSpec,
-    ROOF_SIZE, Room, Severity,
+    Backend, Case, CaseRole, DeviceInfo, DeviceKind, Finding, Kind, MetricRole, MetricSpec, ParamSpec, PointFigures,
+    ProbeSpec, ROOF_SIZE, Room, Severity,
 };
 use crate::base::units::format_quantity;
 use crate::measure::backend::{Batch, Device, Memory};
@@ -123,6 +123,8 @@ const OCCUPANCY: [&str; 3] = ["theoretical_occupancy", "achieved_occupancy", "un
 /// The most iterations of a thread's loop. Each takes up to a microsecond, and a desktop's driver resets a GPU that one
 /// kernel holds for a few seconds.
 const MAX_TURNS: f64 = 2e6;
+/// The same through Vulkan: amdgpu ends a job after 2 s, and an APU's memory is slower to answer.
+const MAX_SHADER_TURNS: f64 = 3e5;
 const WATCHED_LAUNCHES: usize = 5;
 /// For a device that does not say what it holds: the threads that keep one unit busy, and the units of a small GPU.
 const THREADS_PER_UNIT: f64 = 1024.0;
@@ -195,9 +197,13 @@ fn peak(harness: &Harness, config: &WorkloadConfig, tags: &Case) -> Result<Measu
     harness.measure(&Series::new("peak", tags, triad.conversion(), config.seconds), &triad)
 }
 
+fn would_be_reset(device: &DeviceInfo, config: &WorkloadConfig) -> bool {
+    device.is_gpu() && config.turns() > if device.backend == Backend::Cuda { MAX_TURNS } else { MAX_SHADER_TURNS }
+}
+
 fn measure(harness: &Harness, config: WorkloadConfig, tags: &Case) -> Result<()> {
-    if harness.info().is_gpu() && config.turns() > MAX_TURNS {
-        let why = "a launch would hold the GPU for seconds: give it more threads or fewer elements";
+    if would_be_reset(harness.info(), &config) {
+        let why = "a launch could hold the GPU until its driver resets it: give it more threads or fewer elements";
         return Err(Stop::Unsupported(why.into()));
     }
     let saxpy = Saxpy::new(harness, config)?;
@@ -245,4 +251,21 @@ fn run(harness: &Harness) -> Result<()> {
     }
     harness.case(&["bandwidth"], &tags, || measure(harness, config, &tags));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_block_is_never_given_a_launch_that_could_reach_amdgpus_two_seconds() {
+        let radeon = DeviceInfo::new(Backend::Wgpu, 0, "AMD Radeon 8060S", DeviceKind::Integrated);
+        let one_block = WorkloadConfig { grid: Some(1), ..WorkloadConfig::new(&SPEC.defaults(), &Room::NOMINAL) };
+        assert!(!would_be_reset(&radeon, &one_block));
+        let narrow = WorkloadConfig { width: 4, ..one_block };
+        assert!(
+            would_be_reset(&radeon, &narrow)
+                && !would_be_reset(&DeviceInfo { backend: Backend::Cuda, ..radeon }, &narrow)
+        );
+    }
 }

@@ -71,3 +71,17 @@ fn variables_sweeps_and_reports_reach_the_run() {
     assert_eq!(sandbox.read("runs/latest/own/speeds.txt").trim(), "1:15 8:85");
     assert!(sandbox.read("runs/latest/nightly.md").trim_start().starts_with("# plan"));
 }
+
+#[test]
+fn a_limit_may_be_a_percentage_of_another_entrys_result() {
+    let gives = |id: &str, value: u32, more: &str| {
+        let metric = "metric \"rate\" pattern=\"([0-9]+)\" unit=\"GB/s\" better=\"higher\"";
+        crate::rig::entry(id, &format!("echo {value}"), &format!("{metric}\n{more}"))
+    };
+    let plan = |value| {
+        Sandbox::with_plan("", &(gives("a", 200, "") + &gives("b", value, "expect \"rate\" min=\"85%\" of=\"a\"")))
+    };
+    plan(180).run("plan plan.kdl").exits(0);
+    plan(160).run("plan plan.kdl").exits(1).says("85% of a");
+    plan(160).run("plan plan.kdl --only b").exits(0);
+}

@@ -90,3 +90,38 @@ fn following_prints_only_what_is_new() {
     assert_eq!(started.unwrap().unwrap(), "following log");
     assert_holds(&serde_json::from_str(&first.unwrap().unwrap()).unwrap(), json!({"xid": 79}));
 }
+
+#[test]
+fn the_logs_of_public_reports_are_read_as_their_drivers_meant_them() {
+    let (fault, notice) = (json!({"fault": true}), json!({"fault": false}));
+    let at = |seconds: u64| json!({"fault": true, "t_ns": seconds * 1_000_000_000});
+    for (name, expected) in [
+        ("xid-nonfatal", json!([notice])),
+        ("gpu-lost", json!([fault, fault, fault])),
+        ("amd-mes-old", json!([fault, fault, fault, fault])),
+        ("i915-guc", json!([fault, fault, fault])),
+        ("jetson-dead", json!([fault, fault])),
+        ("jetson-silent", json!([notice, notice])),
+        ("heartbeat-other-gpu", json!([{"fault": true, "gpu_number": 3}])),
+        ("fell-off-dmesg", json!([{"fault": true, "device": "0000:48:00.0", "t_ns": 912_400_100_000u64}])),
+        ("kernel-pid-tag", json!([{"fault": true, "t_ns": 20_100_000_000u64}])),
+        ("prefixes", json!([{"logged_at": "22:39:31"}, at(12), at(12), {"logged_at": "1772511011.000000"}])),
+    ] {
+        let log = std::fs::read(format!("{}/tests/fixtures/kernel-logs/{name}.log", env!("CARGO_MANIFEST_DIR")));
+        assert_holds(&events(&read(log.unwrap()).exits(0)), expected);
+    }
+    read(include_str!("../fixtures/kernel-logs/lost-journald.log")).exits(0).says("3120 lines lost");
+}
+
+#[test]
+fn a_line_with_no_address_fails_a_step_only_on_the_gpu_that_it_numbers() {
+    for (number, code) in [(3, 0), (0, 1)] {
+        let server = crate::machines::machine("server");
+        let line = include_str!("../fixtures/kernel-logs/heartbeat-other-gpu.log");
+        server.write("line", line.replace("GPU3", &format!("GPU{number}")));
+        server.write("kmsg", "");
+        server.write("plan.kdl", crate::rig::entry("a", "cat line >> kmsg; sleep 0.3", "repeats 1"));
+        let ran = server.run("plan plan.kdl --backend cpu --sysroot root --force --kmsg kmsg").exits(code);
+        assert_eq!(ran.stderr.contains("the kernel logged a fault of the measured GPU: NVRM: GPU0"), code == 1);
+    }
+}

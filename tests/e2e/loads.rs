@@ -157,3 +157,26 @@ fn settling_waits_for_a_time_or_a_temperature() {
     sandbox.set_gpu(0, false, 50);
     run.finish().exits(0).says("still at 70 °C after 200 ms");
 }
+
+#[test]
+fn a_steady_warm_up_lasts_until_the_temperature_has_levelled() {
+    let plan = |within: &str| {
+        let warmup = format!("warmup steady=\"1C\" for=\"500ms\" within=\"{within}\"");
+        let condition = format!("condition \"hot\" {{\nload \"mem\" size=\"1MiB\"\n{warmup}\n}}\n");
+        let sandbox = Sandbox::with_plan("", &(condition + &crate::rig::entry("a", "true", "under \"hot\"")));
+        sandbox.set_gpu(0, false, 40);
+        sandbox
+    };
+    let level = plan("1m");
+    level.run("plan plan.kdl --sysroot machine").exits(0);
+    assert!(level.read("runs/latest/probe.jsonl").contains("The temperature levelled at 40 °C"));
+
+    let (rising, mut temp_c) = (plan("1500ms"), 40);
+    let run = rising.start("plan plan.kdl --sysroot machine");
+    crate::rig::until("the probe has run", || {
+        temp_c = 40 + (temp_c - 39) % 47;
+        rising.set_gpu(0, false, temp_c);
+        !rising.ran().is_empty()
+    });
+    run.finish().exits(0).says("did not level off");
+}

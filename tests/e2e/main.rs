@@ -1,5 +1,6 @@
 //! End-to-end tests, which drive the built command. They share one binary, since each takes long to link.
 
+mod amd_shaders;
 mod baselines;
 mod checking;
 mod command;
@@ -8,6 +9,7 @@ mod concurrency;
 mod cuda;
 mod decode;
 mod diffs;
+mod doctor;
 mod drivers;
 mod endpoint;
 mod faults;
@@ -18,6 +20,7 @@ mod fleet;
 mod formats;
 mod gate;
 mod guard;
+mod healthy_boards;
 mod history;
 mod hooks;
 mod in_service;

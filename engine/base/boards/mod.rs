@@ -44,6 +44,10 @@ pub struct Typical {
 }
 
 impl Board {
+    pub fn name(&self) -> &'static str {
+        self.names[0]
+    }
+
     pub fn typical(&self, probe: &str, metric: &str, case: &Case) -> Option<&'static Typical> {
         let holds = |(key, wanted): &(&str, &str)| case.get(*key).is_some_and(|value| value.to_string() == *wanted);
         self.typical

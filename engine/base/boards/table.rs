@@ -27,6 +27,12 @@ const fn latency(select: Select, range: [f64; 2], source: &'static str) -> Typic
     typical("pointer_chase", "level_latency", select, range, source)
 }
 
+const fn decode(range: [f64; 2], source: &'static str) -> Typical {
+    typical("decode", "share", &[("shape", "llama-3.2-1b"), ("format", "Q4_0")], range, source)
+}
+
+const HOPPER_CLOCK: Option<Figure> = Some(Figure { value: 1980.0, source: "what its driver declares" });
+const ON_H200: &str = "echolock through CUDA on one H200, driver 580";
 const BF16: &[(&str, &str)] = &[("format", "bf16")];
 const GB10_OWNERS: &str = "owners' reports: baristahaus/echolock, swesty/gb10-kernel-lab";
 const H100_CHASE: &str = "a plain chase on one H100, driver 580";
@@ -50,9 +56,9 @@ pub static BOARDS: &[Board] = &[
             memory("contention", 0.7, 0.7, GB10_OWNERS),
             latency(&[("level", "L1")], [21.0, 21.0], GB10_OWNERS),
             latency(&[("level", "L2")], [152.0, 164.0], GB10_OWNERS),
-            latency(&[("level", "DRAM")], [416.0, 655.0], GB10_OWNERS),
-            typical("file_page", "resident_sequential", &[], [162.0, 169.0], GB10_OWNERS),
-            typical("file_page", "cold_row", &[], [96.0, 96.0], GB10_OWNERS),
+            latency(&[("level", "DRAM")], [416.0, 416.0], GB10_OWNERS),
+            typical("file_page", "resident_sequential", &[], [28.8, 169.0], GB10_OWNERS),
+            decode([0.74, 0.9], "llama.cpp's published rates for larger models, 183 to 221 GB/s, over owners' read"),
             typical("sync", "wake_lag", &[("mode", "spin")], [3.0, 3.0], GB10_OWNERS),
             mma(BF16, 105.0, 124.0, GB10_OWNERS),
             mma(&[("format", "fp8")], 210.0, 249.0, GB10_OWNERS),
@@ -124,12 +130,13 @@ pub static BOARDS: &[Board] = &[
         is: |name, _| name.contains("h100 80gb hbm3"),
         plan: Some("h100"),
         bandwidth: Figure { value: 3352.0, source: "NVIDIA H100 SXM specification" },
-        default_clock_mhz: None,
+        default_clock_mhz: HOPPER_CLOCK,
         typical: &[
             memory("read", 3159.0, 3233.0, "BabelStream's Dot and a checked read kernel on one H100, driver 580"),
             memory("write", 3294.0, 3294.0, "a write kernel on one H100, driver 580"),
             memory("copy", 2997.0, 3050.0, "nvbandwidth, BabelStream and the driver's copy on one H100, driver 580"),
             memory("triad", 3081.0, 3081.0, "BabelStream on one H100, driver 580"),
+            decode([0.76, 0.76], ON_H200),
             memory("read_pinned", 51.2, 51.2, H100_PEERS),
             memory("h2d_pinned", 55.2, 55.2, H100_PEERS),
             memory("d2h_pinned", 55.3, 55.3, H100_PEERS),
@@ -143,5 +150,16 @@ pub static BOARDS: &[Board] = &[
                 "cuBLASLt and a wgmma kernel on one H100",
             ),
         ],
+    },
+    // NVIDIA H200 SXM
+    Board {
+        names: &["h200"],
+        memory_bytes: 141 * GIB,
+        is_unified: false,
+        is: |name, _| name == "nvidia h200",
+        plan: None,
+        bandwidth: Figure { value: 4814.0, source: "the driver: 2 × memory clock × bus width" },
+        default_clock_mhz: HOPPER_CLOCK,
+        typical: &[memory("read", 4701.0, 4705.0, ON_H200), decode([0.76, 0.76], ON_H200)],
     },
 ];

@@ -212,8 +212,22 @@ impl DeviceInfo {
         }
     }
 
+    /// Its name, with its index if it is one of several.
+    pub fn label(&self, is_one_of_several: bool) -> String {
+        if is_one_of_several { format!("GPU {} ({})", self.index, self.name) } else { self.name.clone() }
+    }
+
     pub fn is_gpu(&self) -> bool {
         matches!(self.kind, DeviceKind::Discrete | DeviceKind::Integrated)
+    }
+
+    /// Whether both are GPUs that a UUID or a PCI address shows to be two. A Jetson's may have neither.
+    pub fn is_other_gpu_than(&self, other: &Self) -> bool {
+        let differs = match (&self.uuid, &other.uuid) {
+            (Some(own), Some(theirs)) => own != theirs,
+            _ => self.pci.zip(other.pci).map_or(self.kind != other.kind, |(own, theirs)| own != theirs),
+        };
+        self.is_gpu() && other.is_gpu() && differs
     }
 
     /// Whether its allocations come out of the host's memory.

@@ -19,11 +19,26 @@ pub struct Finding {
     pub severity: Severity,
     /// What happened, the likely cause and the next step, on one line. Further lines quote a program's output.
     pub message: String,
+    /// Of a health rule's finding: the parts of the message, and its source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diagnosis: Option<Box<Diagnosis>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Diagnosis {
+    /// What is wrong, as a clause.
+    pub summary: String,
+    /// Lines after the first quote a log.
+    pub evidence: String,
+    pub cure: String,
+    pub source: String,
 }
 
 impl Finding {
     // Any probe may name a kind of its own. These are the kinds that other code looks for.
     pub const CLOCK_STUCK_LOW: &str = "clock_stuck_low";
+    pub const CLOCK_CAPPED: &str = "clock_capped";
+    pub const POWER_BRAKE: &str = "power_brake";
     pub const INCOMPLETE: &str = "incomplete";
     pub const TEARDOWN_FAILED: &str = "teardown_failed";
     pub const RECORDS_MISSING: &str = "records_missing";
@@ -35,7 +50,15 @@ impl Finding {
     pub const THROTTLED: &str = "throttled";
 
     pub fn new(kind: &str, severity: Severity, message: impl Into<String>) -> Self {
-        Self { kind: kind.to_owned(), severity, message: message.into() }
+        Self { kind: kind.to_owned(), severity, message: message.into(), diagnosis: None }
+    }
+
+    pub fn diagnosed(kind: &str, severity: Severity, diagnosis: Diagnosis) -> Self {
+        let Diagnosis { summary, cure, source, .. } = &diagnosis;
+        let (evidence, quoted) = diagnosis.evidence.split_at(split_output(&diagnosis.evidence).0.len());
+        let mut message = format!("{summary}. {evidence} {cure} Source: {source}.{quoted}");
+        message.get_mut(..1).into_iter().for_each(str::make_ascii_uppercase);
+        Self { diagnosis: Some(Box::new(diagnosis)), ..Self::new(kind, severity, message) }
     }
 }
 

@@ -36,6 +36,11 @@ pub enum MetricRole {
     MatrixRate {
         format_key: &'static str,
     },
+    /// The same for each unit and cycle, with the case keys `format` and `instruction`.
+    MatrixRatePerClock,
+    /// The rate of a token's matrix-vector products, and the share of the memory's `read` that they reach.
+    DecodeRate,
+    DecodeShare,
     /// A figure for each level of the memory hierarchy that a repeat found. Levels are named by their order, so the
     /// results of repeats that found different levels must not be merged.
     PerLevel,

@@ -257,6 +257,21 @@ pub struct Condition {
     pub loads: Vec<Load>,
     /// How long the loads run, once on target, before the probe starts.
     pub warmup_s: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub steady: Option<Steady>,
+}
+
+/// Lengthens a warm-up until the temperature has stayed within `range_c` for the whole of its last `warmup_s`.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Steady {
+    pub range_c: f64,
+    pub within_s: f64,
+}
+
+impl Condition {
+    pub fn longest_warmup_s(&self) -> f64 {
+        self.steady.map_or(self.warmup_s, |steady| steady.within_s)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -350,10 +365,20 @@ pub struct Expectation {
     pub max: Option<Bound>,
     /// If set, a percentage is of the same result under this condition, and not of the declared figure.
     pub of: Option<String>,
+    /// Or of the same result in this other entry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub of_entry: Option<String>,
     pub under: Option<String>,
     /// Swept keys and case keys.
     pub select: Case,
     pub source: Option<String>,
+}
+
+impl Expectation {
+    /// The condition or the entry that its percentages are of, as a plan's `of` names either.
+    pub fn base(&self) -> Option<&String> {
+        self.of.as_ref().or(self.of_entry.as_ref())
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -89,7 +89,8 @@ pub struct ParamSpec {
 pub struct Room {
     pub host_bytes: u64,
     pub device_bytes: u64,
-    /// Device memory is host memory, so both draw on one pool and the two figures are equal.
+    /// Device memory is host memory, so both draw on one pool. The two figures then differ only on an APU, which has some
+    /// memory of its own and may map only part of the host's.
     pub unified: bool,
     /// The device is the host's CPU, or a software adapter on it.
     pub host_only: bool,

@@ -5,7 +5,7 @@
 
 use super::cgroup;
 use super::root::{self, Root, integer_field};
-use crate::base::model::Amount;
+use crate::base::model::{Amount, DeviceInfo, DeviceKind};
 use crate::base::units::{GIB, KIB};
 
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +35,19 @@ impl Memory {
             None => (self.total_bytes / 10).max(GIB),
         }
     }
+}
+
+/// Whether NVIDIA's driver keeps the host memory that a process has freed, for the next one. `MemAvailable` leaves that
+/// out, though the kernel takes it back when it runs short (the driver's `nv-vm.c`, from release 590).
+pub fn driver_keeps_freed(root: &Root, gpu: &DeviceInfo) -> bool {
+    let setting =
+        root.text("proc/driver/nvidia/params").map(|params| integer_field(&params, "EnableSystemMemoryPools"));
+    let release = || {
+        let version = root.text("sys/module/nvidia/version").or_else(|| super::nvml::versions(root)[0].clone())?;
+        version.split('.').next()?.parse::<u32>().ok()
+    };
+    let uses_host_memory = gpu.kind == DeviceKind::Integrated && gpu.name.contains("NVIDIA");
+    uses_host_memory && setting.map_or_else(|| release() >= Some(590), |pools| pools > Some(0))
 }
 
 /// The memory as this process can use it.

@@ -7,6 +7,7 @@ pub mod cgroup;
 pub mod env;
 mod gpu;
 pub mod guard;
+pub mod health;
 pub mod kmsg;
 pub mod memory;
 pub mod meter;
@@ -18,5 +19,5 @@ pub mod sampler;
 mod sensor;
 mod thermal;
 
-pub use gpu::{amd_processor, devices, watched};
+pub use gpu::{ApuMemory, amd_processor, cuda_order_is_unknown, devices, devices_within, watched};
 pub use root::Root;

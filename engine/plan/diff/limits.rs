@@ -60,7 +60,7 @@ fn selection(metric: &str, select: &Case, spec: &ProbeSpec) -> String {
 }
 
 fn group_name(expect: &Expectation, under: Option<&String>, spec: &ProbeSpec) -> String {
-    let conditions = [("under", under), ("of", expect.of.as_ref())]
+    let conditions = [("under", under), ("of", expect.base())]
         .map(|(key, name)| name.map_or(String::new(), |name| format!(" {key}={name}")));
     selection(&expect.metric, &expect.select, spec) + &conditions.concat()
 }
@@ -90,13 +90,16 @@ fn groups<'a>(entry: Option<&'a Entry>, spec: &ProbeSpec) -> BTreeMap<String, Li
     let mut groups = BTreeMap::new();
     let Some(entry) = entry else { return groups };
     for expect in &entry.expect {
-        let Expectation { metric, min: _, max: _, of, under, select, source: _ } = expect;
+        let Expectation { metric, min: _, max: _, of: _, of_entry: _, under, select, source: _ } = expect;
         let group = || {
             let agrees = |declared: &&Declared| {
                 declared.select.iter().all(|(key, value)| select.get(key).is_none_or(|own| own == value))
             };
-            let figures =
-                entry.declared.iter().filter(|declared| declared.metric == *metric && of.is_none()).filter(agrees);
+            let figures = entry
+                .declared
+                .iter()
+                .filter(|declared| declared.metric == *metric && expect.base().is_none())
+                .filter(agrees);
             let (whole, partial): (Vec<_>, Vec<_>) =
                 figures.partition(|declared| declared.select.keys().all(|key| select.contains_key(key)));
             LimitGroup {

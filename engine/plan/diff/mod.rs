@@ -243,12 +243,17 @@ impl Changes {
             let loads = side.into_iter().flat_map(|condition| &condition.loads);
             loads.filter_map(|load| load.kind.program().cloned()).collect()
         };
-        let show = |Condition { loads, warmup_s }: &Condition| match loads.is_empty() {
+        let show = |Condition { loads, warmup_s, steady }: &Condition| match loads.is_empty() {
             true => "no load".to_owned(),
             false => format!(
-                "{}; warmup {}",
+                "{}; warmup {}{}",
                 loads.iter().map(load).collect::<Vec<_>>().join(" + "),
-                format::seconds(warmup_s)
+                format::seconds(warmup_s),
+                steady.map_or(String::new(), |it| format!(
+                    " steady={}C within={}",
+                    it.range_c,
+                    format::seconds(&it.within_s)
+                ))
             ),
         };
         let clients = |side: Option<&Condition>| -> BTreeSet<_> {

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use super::reader::{self, Reader, choice};
 use super::{command, points};
-use crate::base::model::{Amount, Condition, GpuWork, IDLE, Load, LoadKind, LoadName, ProbeSpec};
-use crate::base::units::MIB;
+use crate::base::model::{Amount, Condition, GpuWork, IDLE, Load, LoadKind, LoadName, ProbeSpec, Steady};
+use crate::base::units::{self, MIB};
 use crate::plan::diagnostic::{At, Code};
 use crate::plan::tree::Node;
 
 const WARMUP_S: f64 = 1.0;
+const STEADY_S: f64 = 30.0;
+const STEADY_LIMIT_S: f64 = 600.0;
 const IO_BYTES: u64 = 256 * MIB;
 const GPU_BYTES: u64 = 256 * MIB;
 const GPU_DUTY_PCT: f64 = 50.0;
@@ -26,16 +28,27 @@ pub(super) struct Conditions {
 impl Conditions {
     pub fn define(&mut self, node: &Node, reader: &mut Reader) {
         let loads: Vec<_> = node.all("load").filter_map(|node| load(node, reader)).collect();
-        let warmup_s = reader.one(node, "warmup", reader::seconds).unwrap_or(WARMUP_S);
+        let (warmup_s, steady) = node.get("warmup").and_then(|node| warmup(node, reader)).unwrap_or((WARMUP_S, None));
+        if steady.is_some() && node.get("load").is_none() {
+            reader.problems.add(
+                node.at,
+                Code::Missing,
+                "nothing warms the device up: add a load, such as load \"gpu\"",
+            );
+        }
         let Some(name) = reader.one(node, "name", reader::name) else { return };
         let at = node.get("name").map_or(node.at, Node::value_at);
         if name.eq_ignore_ascii_case(IDLE) || name.contains(['+', ',']) {
             let message =
                 format!("a condition cannot be called \"{name}\": idle is built in, + makes a sum and , a list");
             reader.problems.add(at, Code::Value, message);
-        } else if self.defined.insert(name.clone(), condition(loads, warmup_s)).is_some() {
+        } else if self.defined.insert(name.clone(), condition(loads, warmup_s, steady)).is_some() {
             reader.problems.add(at, Code::Duplicate, format!("the condition \"{name}\" is defined twice: rename one"));
         }
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.defined.contains_key(name) || builtin(&name.to_lowercase()).is_some()
     }
 
     /// Finds the condition that `text` names, adds it to `used`, and returns its canonical name.
@@ -46,12 +59,13 @@ impl Conditions {
         if self.used.contains_key(&name) {
             return Some(name);
         }
-        let (mut loads, mut warmup_s) = (Vec::new(), 0f64);
+        let (mut loads, mut warmup_s, mut steady) = (Vec::new(), 0f64, None);
         for part in &parts {
             match self.defined.get(part).cloned().map(Ok).or_else(|| builtin(part)) {
                 Some(Ok(mut found)) => {
                     loads.append(&mut found.loads);
                     warmup_s = warmup_s.max(found.warmup_s);
+                    steady = steady.or(found.steady);
                 }
                 Some(Err(why)) => return reader.fail(at, Code::Value, format!("{part}: {why}")),
                 None if !reader.complete => return None,
@@ -66,21 +80,38 @@ impl Conditions {
             }
         }
         reader.vars.spend(format!("{loads:?}").len(), at, &mut reader.problems)?;
-        self.used.insert(name.clone(), condition(loads, warmup_s));
+        self.used.insert(name.clone(), condition(loads, warmup_s, steady));
         Some(name)
     }
 }
 
 /// Loads run side by side, so their order means nothing and is made the same for all.
-fn condition(mut loads: Vec<Load>, warmup_s: f64) -> Condition {
+fn condition(mut loads: Vec<Load>, warmup_s: f64, steady: Option<Steady>) -> Condition {
     loads.sort_by_cached_key(|load| format!("{load:?}"));
-    Condition { warmup_s: if loads.is_empty() { 0.0 } else { warmup_s }, loads }
+    Condition { warmup_s: if loads.is_empty() { 0.0 } else { warmup_s }, loads, steady }
+}
+
+fn warmup(node: &Node, reader: &mut Reader) -> Option<(f64, Option<Steady>)> {
+    let seconds = node.get("for").and_then(|time| reader.parse("warmup", time.values.first()?, reader::seconds));
+    let within_s = reader.one(node, "within", reader::positive_seconds).unwrap_or(STEADY_LIMIT_S);
+    if node.get("steady").is_none() {
+        let why = "warmup takes a duration such as \"5s\", or steady=\"1C\" to last until the temperature has levelled";
+        let is_plain = node.get("for").is_some() && node.get("within").is_none();
+        return if is_plain { Some((seconds?, None)) } else { reader.fail(node.at, Code::Value, why) };
+    }
+    let range_c = reader.one(node, "steady", |text| units::parse_in(text, "C").map_err(|error| error.0))?;
+    match seconds.unwrap_or(STEADY_S) {
+        seconds if seconds > 0.0 && seconds <= within_s => Some((seconds, Some(Steady { range_c, within_s }))),
+        _ => reader.fail(node.at, Code::Value, "the time to stay steady must be above zero, and no longer than within"),
+    }
 }
 
 /// Whether `name` is a built-in condition with exactly the loads of `meant`.
 pub fn is_builtin(name: &str, meant: &Condition) -> bool {
     let parts: Option<Vec<_>> = name.split('+').map(|part| builtin(part)?.ok()).collect();
-    parts.is_some_and(|parts| condition(parts.into_iter().flat_map(|part| part.loads).collect(), WARMUP_S) == *meant)
+    parts.is_some_and(|parts| {
+        condition(parts.into_iter().flat_map(|part| part.loads).collect(), WARMUP_S, None) == *meant
+    })
 }
 
 fn builtin(name: &str) -> Option<Result<Condition, String>> {
@@ -94,7 +125,7 @@ fn builtin(name: &str) -> Option<Result<Condition, String>> {
             (_, level) => share(level?).map(|percent| LoadKind::Mem { fill: Amount::Percent(percent), stream: false }),
         },
     };
-    Some(kind.map(|kind| condition(vec![Load { kind, cpus: Vec::new() }], WARMUP_S)))
+    Some(kind.map(|kind| condition(vec![Load { kind, cpus: Vec::new() }], WARMUP_S, None)))
 }
 
 /// The key says that it is a percentage, so the sign may be left out.

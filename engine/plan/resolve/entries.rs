@@ -55,13 +55,18 @@ impl Entries<'_> {
             let mut after: Vec<_> = after.map(|index| layered[*index].id.clone()).collect();
             after.sort();
             after.dedup();
-            let resolved = self.entry(&layered[index], after, &mut services, &with[index]);
+            let resolved = self.entry(&layered[index], after, &mut services, &with[index], &places);
             self.reader.vars.swept.clear();
             resolved
         };
         let mut entries: Vec<_> = (0..layered.len()).filter(|index| wanted[*index]).filter_map(resolve).collect();
         if self.reader.problems.is_empty() {
             keep_only(&mut entries, &self.options.only, self.reader);
+        }
+        // A limit goes with the entry that it is a percentage of, where `if` or `--only` has left that out.
+        let kept: HashSet<_> = entries.iter().map(|entry| entry.id.clone()).collect();
+        for entry in &mut entries {
+            entry.expect.retain(|expect| expect.of_entry.as_ref().is_none_or(|id| kept.contains(id)));
         }
         served::add_bandwidth_entries(&mut entries, registry, self.conditions, self.reader);
         entries.extend(services.into_entries(&entries, self.conditions, &mut self.patterns, self.reader));
@@ -125,7 +130,14 @@ impl Entries<'_> {
         under
     }
 
-    fn entry(&mut self, entry: &Layered, after: Vec<String>, services: &mut Services, with: &[usize]) -> Option<Entry> {
+    fn entry(
+        &mut self,
+        entry: &Layered,
+        after: Vec<String>,
+        services: &mut Services,
+        with: &[usize],
+        ids: &HashMap<String, usize>,
+    ) -> Option<Entry> {
         let layers = &entry.layers[..];
         let swept_by = [&services.nodes(with), layers].concat();
         let space = entry.spec.as_ref().map(|spec| Space::of(spec, &swept_by, self.reader));
@@ -177,8 +189,15 @@ impl Entries<'_> {
         resolved.spec = resolved.spec.for_work(&resolved.points.first()?.work);
         served::check(&resolved, layers, self.reader);
         let has_model = resolved.points.iter().any(|point| point.model.is_some());
-        let scope =
-            Scope { spec: &resolved.spec, space: &space, under: &resolved.under, settings: &written, has_model };
+        let scope = Scope {
+            spec: &resolved.spec,
+            space: &space,
+            under: &resolved.under,
+            settings: &written,
+            has_model,
+            id: &resolved.id,
+            entries: ids,
+        };
         resolved.declared = scope.declared(layers, self.reader);
         resolved.expect = scope.expect(layers, self.conditions, self.reader);
         if !self.options.devices.is_empty() {
@@ -190,6 +209,7 @@ impl Entries<'_> {
             return None;
         }
         check_measured(&resolved, layers, self.reader);
+        kernel::check_limits(&resolved, layers, self.reader);
         // Each step's id holds its point's label, and each line of a dry run its parameters.
         let weigh = |point: &crate::base::model::Point| {
             point.label.len() + point.params.0.values().map(|value| value.to_string().len()).sum::<usize>()

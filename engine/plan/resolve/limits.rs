@@ -1,6 +1,6 @@
 //! `declared` and `expect`. A limit that no run could ever meet is refused here, not after the night's run.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::conditions::Conditions;
 use super::points::Space;
@@ -21,6 +21,9 @@ pub(super) struct Scope<'a> {
     pub settings: &'a Settings,
     /// If so, `decode` has that model's ceiling as its declared figure.
     pub has_model: bool,
+    pub id: &'a str,
+    /// The ids of the plan's entries.
+    pub entries: &'a HashMap<String, usize>,
 }
 
 impl Scope<'_> {
@@ -53,7 +56,7 @@ impl Scope<'_> {
             let mut own: BTreeMap<_, Vec<_>> = BTreeMap::new();
             for node in layer.all("expect") {
                 if let Some(expect) = self.expectation(node, declares, conditions, reader) {
-                    let key = format!("{} {:?} {:?} {:?}", expect.metric, expect.select, expect.under, expect.of);
+                    let key = format!("{} {:?} {:?} {:?}", expect.metric, expect.select, expect.under, expect.base());
                     own.entry(key).or_default().push((node, expect));
                 }
             }
@@ -79,8 +82,12 @@ impl Scope<'_> {
         reader: &mut Reader,
     ) -> Option<Expectation> {
         let select = self.select(node, &grammar::EXPECT, reader);
-        let [under, of] =
-            ["under", "of"].map(|key| conditions.find(&reader.text(node, key)?, node.get(key)?.value_at(), reader));
+        let of_entry = reader.text(node, "of").filter(|name| self.entries.contains_key(name) && !conditions.has(name));
+        if of_entry.as_deref() == Some(self.id) {
+            return reader.fail(node.at, Code::Value, "this compares a result with itself: name another entry in of");
+        }
+        let mut condition = |key| conditions.find(&reader.text(node, key)?, node.get(key)?.value_at(), reader);
+        let (under, of) = (condition("under"), if of_entry.is_none() { condition("of") } else { None });
         let MetricSpec { name: metric, unit, .. } = self.metric(node, reader)?;
         let relative = node.get("of").is_some();
         // No driver or data sheet declares a figure for a user's program, or for a ratio.
@@ -109,6 +116,7 @@ impl Scope<'_> {
                 min,
                 max,
                 of,
+                of_entry,
                 under,
                 select,
                 source: reader.text(node, "source"),

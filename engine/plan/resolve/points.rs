@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::reader::Reader;
-use crate::base::model::{Case, Kind, ParamError, ParamSpec, Params, Point, ProbeSpec, Value};
+use crate::base::model::{Case, Kind, ParamError, ParamSpec, Params, Point, ProbeSpec, Value, WorkKind};
 use crate::plan::diagnostic::{At, Code};
 use crate::plan::format;
 use crate::plan::tree::{Node, snake};
@@ -190,7 +190,15 @@ impl<'a> Space<'a> {
         // A swept key that is neither a parameter nor used as a variable would change nothing.
         for (key, sweep) in self.sweeps.iter().filter(|_| !points.is_empty()) {
             if !self.spec.sweeps_any_key && self.spec.param(key).is_none() && !reader.vars.swept_used.contains(key) {
-                self.unknown(&sweep.node.name, sweep.node.at, reader);
+                let name = &sweep.node.name;
+                if self.spec.work == WorkKind::Kernel {
+                    let why = format!(
+                        "nothing uses the swept \"{name}\": for a macro, add define \"{name}\" \"${{{name}}}\""
+                    );
+                    reader.problems.add(sweep.node.at, Code::UnknownParameter, why);
+                } else {
+                    self.unknown(name, sweep.node.at, reader);
+                }
             }
         }
         reader.vars.swept.values_mut().for_each(|value| *value = None);

@@ -138,7 +138,15 @@ impl<'a> Services<'a> {
                 ..super::DEFAULT_SETTINGS
             });
             let under = vec![IDLE.to_owned()];
-            let expect = Scope { spec: &spec, space: &space, under: &under, settings: &settings, has_model: false };
+            let expect = Scope {
+                spec: &spec,
+                space: &space,
+                under: &under,
+                settings: &settings,
+                has_model: false,
+                id: &id,
+                entries: &Default::default(),
+            };
             let expect = expect.expect(&[node], conditions, reader);
             if user.is_some() {
                 conditions.find(IDLE, node.at, reader);

@@ -85,17 +85,18 @@ pub(super) fn apply_policy(policy: &mut Policy, node: &Node, reader: &mut Reader
     set(&mut policy.max_busy_pct, reader.one(node, "max-busy", reader::percent));
     set(&mut policy.wait_limit_s, reader.one(node, "wait-limit", reader::seconds));
     set(&mut policy.deadline_s, reader.one(node, "deadline", positive_seconds).map(Some));
-    set(&mut policy.memory_floor, reader.one(node, "memory-floor", amount).map(Some));
+    set(&mut policy.memory_floor, reader.one(node, "memory-floor", floor));
     set(&mut policy.on_failure, reader.one(node, "on-failure", choice));
     set(&mut policy.sample_every_s, reader.one(node, "sample-every", interval));
 }
 
-fn amount(text: &str) -> Result<Amount, String> {
-    match text.trim() {
-        "0" => Ok(Amount::Bytes(0)),
-        text if text.ends_with('%') => reader::percent(text).map(Amount::Percent),
-        text => units::parse_bytes(text).map(Amount::Bytes).map_err(|error| error.0),
-    }
+fn floor(text: &str) -> Result<Option<Amount>, String> {
+    Ok(Some(match text.trim() {
+        text if text.eq_ignore_ascii_case("auto") => return Ok(None),
+        "0" => Amount::Bytes(0),
+        text if text.ends_with('%') => Amount::Percent(reader::percent(text)?),
+        text => Amount::Bytes(units::parse_bytes(text).map_err(|error| error.0)?),
+    }))
 }
 
 fn interval(text: &str) -> Result<f64, String> {

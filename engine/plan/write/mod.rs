@@ -54,8 +54,12 @@ pub fn write(plan: &Plan, as_toml: bool, folder: &Utf8Path) -> String {
             let keys = format::load(load).into_iter().map(|(key, value)| Node::literal(key, [value]));
             table("load", keys.chain(load.kind.program().into_iter().flat_map(|own| program(own, folder))))
         });
-        let keys =
-            [Node::literal("name", [renamed(name)]), Node::literal("warmup", [format::seconds(&condition.warmup_s)])];
+        let time = |key, seconds: f64| Node::literal(key, [format::seconds(&seconds)]);
+        let warmup = condition.steady.map_or(time("warmup", condition.warmup_s), |steady| {
+            let range = Node::literal("steady", [format!("{}C", steady.range_c)]);
+            table("warmup", [time("for", condition.warmup_s), range, time("within", steady.within_s)])
+        });
+        let keys = [Node::literal("name", [renamed(name)]), warmup];
         nodes.push(table("condition", keys.into_iter().chain(loads)));
     }
     for (key, hooks) in [("setup", &plan.setup), ("teardown", &plan.teardown)] {
@@ -286,6 +290,7 @@ fn limits(entry: &Entry, points: &[Point], renamed: &dyn Fn(&str) -> String) -> 
                 .into_iter()
                 .chain(bounds)
                 .chain(conditions)
+                .chain([Node::literal("of", &expect.of_entry)])
                 .chain(select(&expect.select));
             table("expect", keys.chain([Node::literal("source", &expect.source)]))
         });

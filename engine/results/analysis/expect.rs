@@ -15,6 +15,7 @@ use crate::results::record::{Judgement, ResultKey, RunResult};
 pub fn judge(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
     let figures: HashMap<ResultKey, _> =
         groups.iter().map(|group| (group.result.key(), (group.result.median, group.result.sustained))).collect();
+    let device = |group: &Group| outline.devices.get(group.members.first()?.0.device);
     let mut by_entry: HashMap<String, Vec<usize>> = HashMap::new();
     groups.iter().zip(0..).for_each(|(group, at)| by_entry.entry(group.result.entry.clone()).or_default().push(at));
 
@@ -25,11 +26,30 @@ pub fn judge(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
             chosen.retain(|at| applies(expectation, &groups[*at].result));
             // A share of the memory's declared figure asks nothing of the sizes that stayed in the cache.
             let exempt = |at: &usize| groups[*at].result.in_cache() && groups[*at].result.declared.is_none();
-            if is_share(expectation) && expectation.of.is_none() && !chosen.iter().all(exempt) {
+            if is_share(expectation) && expectation.base().is_none() && !chosen.iter().all(exempt) {
                 chosen.retain(|at| !exempt(at));
             }
             let mut misses = Vec::new();
             for at in &chosen {
+                if let Some(id) = &expectation.of_entry {
+                    let others = by_entry.get(id).into_iter().flatten().map(|at| &groups[*at]);
+                    let other = counterpart(&groups[*at].result, expectation, others);
+                    // Two APIs may number the same GPUs differently.
+                    let devices = device(&groups[*at]).zip(other.and_then(device));
+                    if let Some((own, other)) =
+                        devices.filter(|(a, b)| a.backend != b.backend && a.is_other_gpu_than(b))
+                    {
+                        let (own, other) = (&own.name, &other.name);
+                        misses.push(format!(
+                            "{} ran on {own}, and {id} on another GPU, {other}: name one by its UUID",
+                            entry.id
+                        ));
+                    }
+                    let whole = other.and_then(|other| other.result.median);
+                    let judged = Judged { value: groups[*at].result.median, whole, sustained: false };
+                    misses.extend(hold(expectation, judged, &mut groups[*at].result));
+                    continue;
+                }
                 let group = &mut groups[*at];
                 let result = &group.result;
                 let other = expectation.of.as_ref().map(|condition| figures.get(&result.key().under(condition)));
@@ -61,6 +81,18 @@ pub fn judge(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
         }
     }
     findings
+}
+
+/// The one of `others` that has the case of `own`, or else the only one that the expectation selects. Two backends
+/// may differ in a key such as `instruction`.
+fn counterpart<'g, 'a>(
+    own: &RunResult,
+    expectation: &Expectation,
+    others: impl Iterator<Item = &'g Group<'a>>,
+) -> Option<&'g Group<'a>> {
+    let alike =
+        Vec::from_iter(others.filter(|it| it.result.condition == own.condition && applies(expectation, &it.result)));
+    alike.iter().find(|it| it.result.case == own.case).or(alike.first().filter(|_| alike.len() == 1)).copied()
 }
 
 fn is_share(expectation: &Expectation) -> bool {
@@ -95,7 +127,7 @@ fn hold(
     Judged { value, whole, sustained }: Judged,
     result: &mut RunResult,
 ) -> Option<String> {
-    let of = expectation.of.as_deref().unwrap_or("declared");
+    let of = expectation.base().map_or("declared", String::as_str);
     let limit = |bound: Option<Bound>| match bound? {
         Bound::Value(value) => Some(value),
         Bound::Percent(percent) => Some(whole? * percent / 100.0),
@@ -115,6 +147,7 @@ fn hold(
         }
         (_, None) if is_share(expectation) => Some(match &expectation.of {
             Some(condition) => format!("has no result under {condition} to be a share of"),
+            None if expectation.of_entry.is_some() => format!("has no one result in {of} to be a share of"),
             None if result.in_cache() => "stayed in the cache, which has no declared figure: use a larger size".into(),
             None if result.metric == DECODE => {
                 "has no declared figure to be a share of: give the entry a model that can be read, or a declared line"

@@ -23,6 +23,7 @@ mod tuning;
 
 mod expect;
 mod findings;
+mod health;
 
 mod summary;
 
@@ -48,6 +49,7 @@ mod tests;
 
 pub use ceilings::is_bandwidth;
 pub use figures::default_clock_mhz;
+pub use health::NOT_LOADED;
 pub use read::{current_summary, read};
 pub use series::LaunchValue;
 pub use summary::Run;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::series::StepRecords;
 use crate::base::model::{Case, DeviceInfo, Entry, Params, Plan, ProbeSpec, StepStatus};
 use crate::base::units::counted;
-use crate::results::record::{GateRecord, KernelLogState, Manifest, Record, RunStatus, StepState};
+use crate::results::record::{GateRecord, KernelLogState, Manifest, Record, RunStatus, StepCause, StepState};
 
 #[derive(Debug)]
 pub struct Outline {
@@ -51,6 +51,7 @@ pub struct RecordedStep {
     pub device: usize,
     pub status: Option<StepStatus>,
     pub reason: Option<String>,
+    pub cause: Option<StepCause>,
     pub shared: bool,
     /// The record of its end was read.
     pub end_was_read: bool,
@@ -169,6 +170,7 @@ fn planned(state: StepState, entry: Option<&Entry>, devices: &[DeviceInfo]) -> R
         device: state.ran_on,
         status: state.status,
         reason: state.reason,
+        cause: state.cause,
         shared: state.shared,
         end_was_read: false,
         span: None,

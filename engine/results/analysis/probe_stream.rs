@@ -75,8 +75,8 @@ impl Reader<'_> {
                     (step.status, step.reason, step.shared) = (Some(StepStatus::Incomplete), None, false);
                 }
             }
-            Event::StepEnd { status, reason, shared, .. } if self.follow_status => {
-                (step.status, step.reason, step.shared) = (Some(status), reason, shared);
+            Event::StepEnd { status, reason, cause, shared, .. } if self.follow_status => {
+                (step.status, step.reason, step.cause, step.shared) = (Some(status), reason, cause, shared);
             }
             Event::Measure(measure) if measure.rep.is_some() => self.launch(step.device, at_s, measure),
             Event::Measure(Measure { name, value, unit, tags, verified, series: stats, invalid, .. }) => {

@@ -5,7 +5,7 @@ use camino::Utf8PathBuf;
 use super::outline::{self, Outline};
 use super::series::LaunchValue;
 use super::telemetry::{self, SensorValues};
-use super::{ceilings, expect, figures, findings, kernel, probe_stream, programs, results, roofs, tuning};
+use super::{ceilings, expect, figures, findings, health, kernel, probe_stream, programs, results, roofs, tuning};
 use crate::base::model::{Finding, Plan, Severity, StepStatus};
 use crate::base::stats;
 use crate::results::record::{self, About, RunStatus, StepCounts, StepOutcome, Summary, UnderLoad};
@@ -64,6 +64,8 @@ pub fn summarise(mut outline: Outline, streams: Streams) -> Result<Run, store::E
     found.extend(roofs::above_roof(&outline, &groups));
     found.extend(expect::judge(&outline, &mut groups));
     found.extend(disagreements.iter().map(findings::levels_disagree));
+    let (of_health, checks) = health::judge(&outline, &groups, &telemetry);
+    found.extend(of_health);
     found.extend(findings::find(&outline, &mut groups, &telemetry, &kernel, damaged));
 
     found.extend(unjudged(&outline, &found));
@@ -78,7 +80,7 @@ pub fn summarise(mut outline: Outline, streams: Streams) -> Result<Run, store::E
         env: outline.env.clone(),
         findings: findings::ranked(found),
         results,
-        about: About { tunings, ..about(&outline, &telemetry, kernel) },
+        about: About { tunings, checks, ..about(&outline, &telemetry, kernel) },
     };
     summary.status = match outline.status {
         RunStatus::Interrupted => RunStatus::Interrupted,
@@ -156,5 +158,6 @@ fn about(outline: &Outline, telemetry: &[telemetry::DeviceTelemetry], kernel: Ve
         kernel_log: outline.kernel_log.clone(),
         kernel_events: kernel.into_iter().map(|cluster| cluster.count).collect(),
         not_watched,
+        checks: Vec::new(),
     }
 }

@@ -5,11 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::outline::Outline;
 use crate::base::model::DeviceInfo;
 use crate::base::stats::Thinned;
-use crate::results::record::{self, Event, GpuSample, ProcessKind};
+use crate::results::record::{self, BUSY_PCT, Event, GpuSample, ProcessKind};
 use crate::results::store;
 
-/// From this utilisation on, a low clock is not the device resting.
-const BUSY_PCT: f64 = 80.0;
 /// Past this many periods of throttling, each new one extends the last.
 const MAX_PERIODS: usize = 50_000;
 const MAX_OTHER_PROCESSES: usize = 8;

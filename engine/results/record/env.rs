@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::Health;
 use crate::base::model::{DeviceInfo, Value};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +24,8 @@ pub struct Env {
     /// A Jetson's nvpmodel mode, or the ACPI platform profile.
     pub power_mode: Option<String>,
     pub devices: Vec<DeviceEnv>,
+    /// Null where no GPU is measured.
+    pub health: Option<Health>,
     /// What could not be seen, and why.
     pub unavailable: BTreeMap<String, String>,
 }

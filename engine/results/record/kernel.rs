@@ -20,6 +20,8 @@ pub enum KernelCategory {
     Iommu,
     Mce,
     Pcie,
+    /// An over-current alarm.
+    Power,
     /// A category from a later version.
     #[serde(other)]
     Other,
@@ -37,6 +39,12 @@ pub struct KernelEvent {
     /// A PCI address as sysfs spells it, or a platform device such as `17000000.gpu`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device: Option<String>,
+    /// What NVIDIA's driver calls the GPU in a line that has no address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu_number: Option<u32>,
+    /// The machine has several GPUs, and the line does not tell which it is about.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unattributed: bool,
     /// The process that the line names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pid: Option<u32>,
@@ -50,10 +58,30 @@ pub struct KernelEvent {
     pub explanation: Option<String>,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum GpuDriver {
+    Nvidia,
+    Jetson,
+    Amd,
+    Intel,
+}
+
 impl KernelEvent {
+    /// The GPU driver that wrote it, if one did.
+    pub fn driver(&self) -> Option<GpuDriver> {
+        let has = |words: &[&str]| words.iter().any(|word| self.message.contains(word));
+        match self.category {
+            KernelCategory::Xid | KernelCategory::Nvrm => Some(GpuDriver::Nvidia),
+            KernelCategory::Gpu if has(&["nvgpu"]) => Some(GpuDriver::Jetson),
+            KernelCategory::Gpu if has(&["amdgpu", "kfd"]) => Some(GpuDriver::Amd),
+            KernelCategory::Gpu => Some(GpuDriver::Intel),
+            _ => None,
+        }
+    }
+
     /// Whether this is a fault of `device`, and so fails the step that it fell in.
     pub fn is_fault_on(&self, device: &DeviceInfo) -> bool {
-        if !self.fault || !device.is_gpu() {
+        if !self.fault || self.unattributed || !device.is_gpu() {
             return false;
         }
         let named = |words: &[&str]| words.iter().any(|word| device.name.contains(word));
@@ -63,13 +91,21 @@ impl KernelEvent {
             return logged == measured;
         }
         // One side has no address, so the driver that wrote the line is all there is to go by.
-        match self.category {
-            KernelCategory::Xid | KernelCategory::Nvrm => nvidia,
-            KernelCategory::Gpu if self.message.contains("nvgpu") => nvidia && device.kind == DeviceKind::Integrated,
-            KernelCategory::Gpu if self.message.contains("amdgpu") => named(&["AMD", "Radeon"]),
-            KernelCategory::Gpu => named(&["Intel"]),
-            _ => false,
+        match self.driver() {
+            Some(GpuDriver::Nvidia) => nvidia,
+            Some(GpuDriver::Jetson) => nvidia && device.kind == DeviceKind::Integrated,
+            Some(GpuDriver::Amd) => named(&["AMD", "Radeon"]),
+            Some(GpuDriver::Intel) => named(&["Intel"]),
+            None => false,
         }
+    }
+
+    pub fn is_version_mismatch(&self) -> bool {
+        self.category == KernelCategory::Nvrm && self.message.contains("API mismatch")
+    }
+
+    pub fn is_no_memory(&self) -> bool {
+        self.category == KernelCategory::Nvrm && self.message.contains("NV_ERR_NO_MEMORY")
     }
 
     /// Whether it is what NVIDIA's driver logs when a program's own kernel faults, or is killed while it hangs.

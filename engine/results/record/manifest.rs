@@ -23,6 +23,9 @@ pub struct Manifest {
     /// so that every repeat and condition measures the same size.
     #[serde(default)]
     pub rooms: BTreeMap<String, Vec<Room>>,
+    /// The host's available memory when the run began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub available_bytes: Option<u64>,
     pub boots: Vec<Boot>,
     /// In running order. While a run is in flight the `step_end` records may be ahead of these.
     pub steps: Vec<StepState>,
@@ -67,7 +70,7 @@ pub struct StepState {
     pub shared: bool,
 }
 
-/// Why a step was not run, or left incomplete, where that decides what happens to it next.
+/// Why a step failed, was not run or was left incomplete, where that decides what happens to it next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum StepCause {
@@ -77,6 +80,8 @@ pub enum StepCause {
     HostWentDown,
     /// Its service had died or never became ready, so `resume` starts that again and runs it.
     ServiceDown,
+    /// The kernel logged a fault of its GPU, or killed one of its processes.
+    KernelFault,
     /// A cause from a later version.
     #[serde(other)]
     Unknown,

@@ -3,6 +3,7 @@
 mod env;
 mod event;
 mod gate;
+mod health;
 mod hosts;
 mod kernel;
 mod manifest;
@@ -13,6 +14,7 @@ mod summary;
 pub use env::*;
 pub use event::*;
 pub use gate::*;
+pub use health::*;
 pub use hosts::*;
 pub use kernel::*;
 pub use manifest::*;

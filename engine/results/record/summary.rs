@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{GateRecord, KernelLogState, ProgramSummary, RunStatus, TokenReads};
+use super::{Check, GateRecord, KernelLogState, ProgramSummary, RunStatus, TokenReads};
 use crate::base::model::{
     Better, Case, CaseRole, DeviceInfo, Finding, MetricRole, Params, ProbeSpec, Severity, StepStatus, Verdict,
 };
@@ -76,6 +76,8 @@ pub struct About {
     pub kernel_log: KernelLogState,
     pub kernel_events: Vec<KernelEventCount>,
     pub not_watched: Vec<String>,
+    /// What the health rules passed, or could not check. What they found is among the findings.
+    pub checks: Vec<Check>,
 }
 
 /// The fastest of a kernel's configurations that do the same work.

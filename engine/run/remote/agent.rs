@@ -87,7 +87,8 @@ fn run_or_resume(
         return Err(Error::Invalid(format!("its unfinished run is no longer in {folder}; {remedy}")));
     }
     Homes { controller: request.home.as_deref(), here: home }.localise(&mut plan);
-    runner::run(plan, &NewRun { out: folder.into(), condition: None, any_board: flags.any_board }, &options, observer)
+    let new = NewRun { out: folder.into(), condition: None, any_board: flags.any_board, health: None };
+    runner::run(plan, &new, &options, observer)
 }
 
 fn outcome_of(result: Result<Finished, Error>) -> HostOutcome {

@@ -4,9 +4,10 @@
 use camino::Utf8Path;
 
 use super::Error;
-use crate::base::model::{Amount, DeviceInfo, Load, LoadKind, Needs, Plan, Room};
+use super::guard::GuardedDevices;
+use crate::base::model::{Amount, DeviceInfo, Entry, Load, LoadKind, Needs, Plan, Room};
 use crate::base::sys;
-use crate::base::units::{GIB, MIB, format_bytes};
+use crate::base::units::{GIB, MIB, exact_bytes, format_bytes};
 use crate::measure::host::Root;
 use crate::measure::host::memory::{self, Memory};
 
@@ -16,13 +17,25 @@ const DISK_RESERVE: u64 = GIB;
 /// Assumed of a card that declares no size. Running out there fails an allocation, and harms nothing.
 const UNKNOWN_CARD_BYTES: u64 = 4 * GIB;
 
+/// The lowest floor that is advised for a large board.
+pub const LOWEST_ADVISED_FLOOR: u64 = 4 * GIB;
+
+/// A step that wants no more than this of the host's memory may run under the default floor. With its process and its
+/// GPU context it may then take `SMALL_STEP_ALLOWANCE` of what was available when the run began.
+const SMALL_STEP_BYTES: u64 = 128 * MIB;
+const SMALL_STEP_ALLOWANCE: u64 = GIB;
+
 /// The memory that is free at one moment.
 #[derive(Debug, Clone, Copy)]
 pub struct FreeMemory {
     memory: Memory,
     floor_bytes: u64,
-    /// `None` where the device draws on the host's memory.
-    device_bytes: Option<u64>,
+    /// The floor is the default, and not one that the user chose.
+    has_default_floor: bool,
+    /// What the device can have without taking any of the host's: a card's memory, or an APU's carve-out.
+    own_bytes: u64,
+    /// The most of the host's that the device can have after that. None for a card.
+    shared_bytes: Option<u64>,
     host_only: bool,
 }
 
@@ -49,21 +62,34 @@ fn less_margin(bytes: u64) -> u64 {
 }
 
 impl FreeMemory {
-    /// `on_card` gives the free memory of a device that has its own. If it gives `None`, all of that counts as free.
+    /// Of the device that `guard` knows by `index`.
     pub fn read(
         root: &Root,
         device: &DeviceInfo,
         floor: Option<Amount>,
-        on_card: impl FnOnce() -> Option<u64>,
+        (guard, index): (&GuardedDevices, usize),
     ) -> Result<Self, String> {
-        let device_bytes =
-            (!device.is_unified()).then(|| on_card().or(device.memory_bytes).unwrap_or(UNKNOWN_CARD_BYTES));
-        Ok(Self { device_bytes, host_only: !device.is_gpu(), ..Self::of_host(root, floor)? })
+        let host = Self { host_only: !device.is_gpu(), ..Self::of_host(root, floor)? };
+        if !device.is_unified() {
+            let own_bytes = guard.free_bytes(index).or(device.memory_bytes).unwrap_or(UNKNOWN_CARD_BYTES);
+            return Ok(Self { own_bytes, shared_bytes: None, ..host });
+        }
+        let apu = guard.apu_memory(index).filter(|_| device.is_gpu());
+        Ok(apu.map_or(host, |apu| Self { own_bytes: apu.vram_bytes, shared_bytes: Some(apu.gtt_bytes), ..host }))
     }
 
     pub fn of_host(root: &Root, floor: Option<Amount>) -> Result<Self, String> {
         let memory = memory::read(root).map_err(|error| error.to_string())?;
-        Ok(Self { memory, floor_bytes: memory.floor_bytes(floor), device_bytes: None, host_only: true })
+        let (floor_bytes, has_default_floor) = (memory.floor_bytes(floor), floor.is_none());
+        Ok(Self { memory, floor_bytes, has_default_floor, own_bytes: 0, shared_bytes: Some(u64::MAX), host_only: true })
+    }
+
+    pub fn available_bytes(&self) -> u64 {
+        self.memory.available_bytes
+    }
+
+    pub fn floor_bytes(&self) -> u64 {
+        self.floor_bytes
     }
 
     /// What will be free once services that take so much of the host have started.
@@ -72,16 +98,44 @@ impl FreeMemory {
         self
     }
 
+    /// Counts as free what a driver has kept of the memory that earlier steps gave back.
+    pub fn with_kept(mut self, bytes: u64) -> Self {
+        self.memory.available_bytes += bytes;
+        self
+    }
+
+    /// With a lower floor if `wanted` is next to nothing. `first_available` is what was available when the run began.
+    pub fn for_step(mut self, wanted: &Needs, first_available: u64) -> Self {
+        if self.has_default_floor && self.of_the_host(wanted) <= SMALL_STEP_BYTES {
+            self.floor_bytes = self.floor_bytes.min(first_available.saturating_sub(SMALL_STEP_ALLOWANCE).max(GIB));
+        }
+        self
+    }
+
+    /// [`Self::for_step`], for the largest step of `entry`. A service may grow as it likes, so it gets the whole floor.
+    pub fn for_entry(self, plan: &Plan, entry: &Entry, first_available: Option<u64>) -> Self {
+        let has_service = entry.is_service() || entry.points.iter().any(|point| !point.with.is_empty());
+        let Some(first_available) = first_available.filter(|_| !has_service) else { return self };
+        let probe = entry.points.iter().map(|point| entry.needs(point, &Room::NOMINAL));
+        let conditions = entry.under.iter().filter_map(|name| plan.conditions.get(name));
+        let loads = conditions.map(|condition| self.footprint(&condition.loads, true).needs);
+        let wanted = together(&probe.fold(Needs::default(), Needs::then), &loads.fold(Needs::default(), Needs::then));
+        self.for_step(&wanted, first_available)
+    }
+
     fn spare_bytes(&self) -> u64 {
         self.memory.available_bytes.saturating_sub(self.floor_bytes)
     }
 
-    /// What `needs` takes from the host, and from the card.
-    fn pools(&self, needs: &Needs) -> (u64, u64) {
-        match self.device_bytes {
-            Some(_) => (needs.host_bytes, needs.device_bytes),
-            None => (needs.host_bytes.saturating_add(needs.device_bytes), 0),
-        }
+    /// What `needs` takes of the host's memory.
+    pub fn of_the_host(&self, needs: &Needs) -> u64 {
+        let mapped = self.shared_bytes.map_or(0, |_| needs.device_bytes.saturating_sub(self.own_bytes));
+        needs.host_bytes.saturating_add(mapped)
+    }
+
+    /// All that the device can have, if the host has `spare_bytes` for it.
+    fn device_bytes(&self, spare_bytes: u64) -> u64 {
+        self.own_bytes.saturating_add(self.shared_bytes.unwrap_or(0).min(spare_bytes))
     }
 
     /// What `loads` would take if started now. `scratch_in_memory` says that the scratch folder is a tmpfs, where a file
@@ -108,7 +162,7 @@ impl FreeMemory {
         // A fill to a percentage comes last, since it counts what is in use already, the other loads included.
         for (fill, percent) in by_percent {
             let to_leave = (self.memory.total_bytes as f64 * (1.0 - percent / 100.0)) as u64;
-            *fill = self.memory.available_bytes.saturating_sub(self.pools(&needs).0).saturating_sub(to_leave);
+            *fill = self.memory.available_bytes.saturating_sub(self.of_the_host(&needs)).saturating_sub(to_leave);
             add(&mut needs.host_bytes, *fill);
         }
         LoadFootprint { needs, fills, writes_files }
@@ -116,43 +170,64 @@ impl FreeMemory {
 
     /// The memory that a probe may use, so that it fits beside each of `footprints`.
     pub fn room<'a>(&self, footprints: impl IntoIterator<Item = &'a LoadFootprint>) -> Room {
-        let pools = footprints.into_iter().map(|footprint| self.pools(&footprint.needs));
-        let (host, card) = pools.fold((0, 0), |most, pools| (most.0.max(pools.0), most.1.max(pools.1)));
-        let host_bytes = less_margin(self.spare_bytes().saturating_sub(host));
-        let device_bytes = self.device_bytes.map_or(host_bytes, |free| less_margin(free.saturating_sub(card)));
-        Room { host_bytes, device_bytes, unified: self.device_bytes.is_none(), host_only: self.host_only }
+        let beside = |loads: &Needs| {
+            let host = self.spare_bytes().saturating_sub(self.of_the_host(loads));
+            let device = self.device_bytes(self.spare_bytes().saturating_sub(loads.host_bytes));
+            (host, device.saturating_sub(loads.device_bytes))
+        };
+        let each = footprints.into_iter().map(|footprint| beside(&footprint.needs));
+        let (host, device) = each.fold(beside(&Needs::default()), |least, it| (least.0.min(it.0), least.1.min(it.1)));
+        let (host_bytes, device_bytes) = (less_margin(host), less_margin(device));
+        Room { host_bytes, device_bytes, unified: self.shared_bytes.is_some(), host_only: self.host_only }
     }
 
     /// The error says why `probe` does not fit beside `loads`, and what to do.
     pub fn admit(&self, probe: &Needs, loads: &Needs) -> Result<(), String> {
-        let (probe, loads) = (self.pools(probe), self.pools(loads));
-        let wanted = |probe: u64, loads: u64| match loads {
-            0 => format_bytes(probe),
-            _ => format!("{} ({} of it for the loads)", format_bytes(probe.saturating_add(loads)), format_bytes(loads)),
+        let both = together(probe, loads);
+        let wanted = |both: u64, loads: u64| match loads {
+            0 => format_bytes(both),
+            _ => format!("{} ({} of it for the loads)", format_bytes(both), format_bytes(loads)),
         };
         let (available, floor) = (format_bytes(self.memory.available_bytes), format_bytes(self.floor_bytes));
         if self.memory.available_bytes < self.floor_bytes {
             return Err(format!(
-                "the host has {available} of memory available, under the memory floor of {floor}; free some, or lower \
-                 memory-floor"
+                "the host has {available} of memory available, under the memory floor of {floor}; free some{}",
+                self.floor_advice()
             ));
         }
-        if probe.0.saturating_add(loads.0) > self.spare_bytes() {
+        if self.of_the_host(&both) > self.spare_bytes() {
             return Err(format!(
                 "it needs {} of memory, and {} is free above the memory floor ({available} available, {floor} kept); \
-                 use a smaller size or load, free some memory, or lower memory-floor",
-                wanted(probe.0, loads.0),
-                format_bytes(self.spare_bytes())
+                 use a smaller size or load, or free some memory{}",
+                wanted(self.of_the_host(&both), self.of_the_host(loads)),
+                format_bytes(self.spare_bytes()),
+                self.floor_advice()
             ));
         }
-        match self.device_bytes {
-            Some(free) if probe.1.saturating_add(loads.1) > free => Err(format!(
+        match self.device_bytes(u64::MAX) {
+            free if both.device_bytes > free => Err(format!(
                 "it needs {} of device memory, and {} is free; use a smaller size, or a percentage such as 50%",
-                wanted(probe.1, loads.1),
+                wanted(both.device_bytes, loads.device_bytes),
                 format_bytes(free)
             )),
             _ => Ok(()),
         }
+    }
+
+    fn floor_advice(&self) -> String {
+        match self.floor_bytes > LOWEST_ADVISED_FLOOR {
+            true => format!(". Beside a large model, lower memory-floor to {}", exact_bytes(LOWEST_ADVISED_FLOOR)),
+            false => ". A lower memory-floor risks freezing the host".into(),
+        }
+    }
+}
+
+/// The space that two things take at the same time.
+fn together(one: &Needs, other: &Needs) -> Needs {
+    Needs {
+        host_bytes: one.host_bytes.saturating_add(other.host_bytes),
+        device_bytes: one.device_bytes.saturating_add(other.device_bytes),
+        ..Needs::default()
     }
 }
 
@@ -171,6 +246,11 @@ pub fn admit_disk(folder: &Utf8Path, bytes: u64) -> Result<(), String> {
         )),
         _ => Ok(()),
     }
+}
+
+/// Whether a run directory could be made under `folder`.
+pub fn can_keep_runs(folder: &Utf8Path) -> bool {
+    sys::disk::check_writable(folder).is_ok() && admit_disk(folder, 0).is_ok()
 }
 
 /// Refuses a plan that names a CPU which this process may not use.
@@ -210,7 +290,8 @@ mod tests {
             swap_total_bytes: 0,
             swap_used_bytes: 0,
         };
-        FreeMemory { memory, floor_bytes: 12 * GIB, device_bytes: card_gib.map(|gib| gib * GIB), host_only: false }
+        let (own_bytes, shared_bytes) = card_gib.map_or((0, Some(u64::MAX)), |gib| (gib * GIB, None));
+        FreeMemory { memory, floor_bytes: 12 * GIB, has_default_floor: true, own_bytes, shared_bytes, host_only: false }
     }
 
     fn on_device(gib: u64) -> Needs {
@@ -230,6 +311,32 @@ mod tests {
         );
         assert!(free(32, Some(80)).admit(&on_device(16), &loads).is_ok());
         assert!(free(32, Some(8)).admit(&on_device(16), &loads).unwrap_err().contains("device memory"));
+    }
+
+    #[test]
+    fn an_apu_has_its_carve_out_and_what_its_driver_will_map_of_the_hosts() {
+        let apu = |available, vram: u64, gtt: u64| FreeMemory {
+            own_bytes: vram * GIB,
+            shared_bytes: Some(gtt * GIB),
+            ..free(available, None)
+        };
+        assert_eq!(apu(40, 0, 16).room([]).device_bytes, less_margin(16 * GIB));
+        assert!(apu(40, 0, 16).admit(&on_device(17), &Needs::default()).unwrap_err().contains("16 GiB is free"));
+        assert_eq!(apu(20, 96, 16).room([]).device_bytes, less_margin(104 * GIB));
+        assert!(apu(20, 96, 16).admit(&on_device(104), &Needs::default()).is_ok());
+        assert!(apu(20, 96, 16).admit(&on_device(105), &Needs::default()).unwrap_err().contains("memory floor"));
+    }
+
+    #[test]
+    fn only_a_step_that_needs_next_to_nothing_may_run_under_the_default_floor() {
+        let admits = |free: FreeMemory, needs: Needs| {
+            free.for_step(&needs, free.available_bytes()).admit(&needs, &Needs::default()).is_ok()
+        };
+        let small = Needs { device_bytes: 64 * MIB, ..Needs::default() };
+        assert!(admits(free(8, None), small) && admits(free(8, Some(80)), on_device(16)));
+        assert!(!admits(free(8, None), on_device(1)) && !admits(free(1, None), small));
+        assert!(!admits(FreeMemory { has_default_floor: false, ..free(8, None) }, small));
+        assert!(free(6, None).for_step(&small, 8 * GIB).admit(&small, &Needs::default()).is_err(), "memory has fallen");
     }
 
     #[test]

@@ -9,7 +9,7 @@ use super::journal::StepOutcome;
 use super::loads::RunningLoads;
 use crate::base::model::{DeviceInfo, Entry, ServicePoint, Step, StepKind, StepStatus};
 use crate::base::sys;
-use crate::results::record::KernelEvent;
+use crate::results::record::{KernelEvent, StepCause};
 use crate::run::worker::PROBE_OOM_SCORE;
 
 pub struct CurrentStep {
@@ -89,16 +89,20 @@ impl CurrentStep {
             _ if self.devices.iter().any(is_fault) => "the kernel logged a fault of the measured GPU",
             _ => return,
         };
-        self.kernel_fault.get_or_insert_with(|| format!("{what}: {}", event.message));
+        self.kernel_fault.get_or_insert_with(|| format!("{what}: {}", event.message.replace('\n', " ")));
     }
 
     /// The outcome to record, given the one that the step's own work had.
     pub fn final_outcome(&self, own: StepOutcome, stop_reason: Option<&StopReason>) -> StepOutcome {
-        match (self.abort_reason.as_ref().or(self.kernel_fault.as_ref()), stop_reason) {
+        match (&self.kernel_fault, &self.abort_reason, stop_reason) {
             // A wrong answer matters more than anything else that happened to the step.
             _ if own.status == StepStatus::VerifyFailed => own,
-            (Some(why), _) => StepOutcome::new(StepStatus::Error, why),
-            (None, Some(reason)) if own.status == StepStatus::Incomplete => {
+            (Some(fault), aborted, _) => {
+                let why = aborted.as_ref().map_or(fault.clone(), |why| format!("{fault}\n{why}"));
+                StepOutcome { cause: Some(StepCause::KernelFault), ..StepOutcome::new(StepStatus::Error, why) }
+            }
+            (None, Some(why), _) => StepOutcome::new(StepStatus::Error, why),
+            (None, None, Some(reason)) if own.status == StepStatus::Incomplete => {
                 StepOutcome::new(own.status, reason.to_string())
             }
             _ => own,

@@ -18,14 +18,16 @@ pub struct Chosen {
 }
 
 /// Each backend's devices, so that it is asked only once.
-#[derive(Default)]
-struct Discoveries(BTreeMap<Backend, Discovery>);
+struct Discoveries<'a>(BTreeMap<Backend, Discovery>, Discover<'a>);
 
-impl Discoveries {
-    fn of(&mut self, backend: Backend, stop: &Stop) -> Result<&Discovery, Error> {
+/// Lists the devices of a backend.
+pub type Discover<'a> = &'a dyn Fn(Backend) -> Result<Discovery, Error>;
+
+impl Discoveries<'_> {
+    fn of(&mut self, backend: Backend) -> Result<&Discovery, Error> {
         Ok(match self.0.entry(backend) {
             Slot::Occupied(known) => known.into_mut(),
-            Slot::Vacant(slot) => slot.insert(discover(backend, stop)?),
+            Slot::Vacant(slot) => slot.insert(self.1(backend)?),
         })
     }
 }
@@ -59,11 +61,11 @@ pub fn select<'a>(discovery: &'a Discovery, selectors: &[DeviceSelector]) -> Res
 }
 
 /// Finds each entry's devices, and resolves the device sets in `plan`.
-pub fn choose(plan: &mut Plan, stop: &Stop, observer: Observer) -> Result<Chosen, Error> {
-    let mut discoveries = Discoveries::default();
+pub fn choose(plan: &mut Plan, discover: Discover, observer: Observer) -> Result<Chosen, Error> {
+    let mut discoveries = Discoveries(BTreeMap::new(), discover);
     let (mut devices, mut by_entry) = (IndexMap::new(), BTreeMap::new());
     for entry in &mut plan.entries {
-        let discovery = discoveries.of(entry.settings.backend, stop)?;
+        let discovery = discoveries.of(entry.settings.backend)?;
         let in_sets = device_sets::resolve(entry, discovery)?;
         let named = match in_sets.first().filter(|_| entry.settings.devices.is_empty()) {
             Some(first) => vec![*first],
@@ -114,8 +116,9 @@ pub fn match_board(plan: &mut Plan, devices: &[DeviceInfo], any_board: bool) -> 
 
 /// The devices of an earlier run as they are listed now, since an index may change at a reboot.
 pub fn find_again(before: &[DeviceInfo], stop: &Stop) -> Result<Vec<DeviceInfo>, Error> {
-    let mut discoveries = Discoveries::default();
-    before.iter().map(|device| same_device(device, discoveries.of(device.backend, stop)?)).collect()
+    let discover = |backend| discover(backend, stop);
+    let mut discoveries = Discoveries(BTreeMap::new(), &discover);
+    before.iter().map(|device| same_device(device, discoveries.of(device.backend)?)).collect()
 }
 
 fn same_device(before: &DeviceInfo, now: &Discovery) -> Result<DeviceInfo, Error> {

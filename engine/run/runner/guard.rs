@@ -204,6 +204,10 @@ impl GuardedDevices {
         self.guards[device].free_memory_bytes()
     }
 
+    pub fn apu_memory(&self, device: usize) -> Option<host::ApuMemory> {
+        self.guards[device].apu_memory()
+    }
+
     /// The other compute processes that were last seen on any of the GPUs.
     pub fn residents(&self) -> Vec<&str> {
         let all: BTreeMap<_, _> = self.others.iter().flatten().collect();

@@ -6,6 +6,9 @@ use super::{Error, Stop, devices, discover};
 use crate::base::model::{Backend, DeviceInfo, DeviceSelector, Discovery};
 use crate::measure::host::{self, Root};
 
+const UNKNOWN_ORDER: &str = "CUDA_VISIBLE_DEVICES counts from the fastest GPU, and only CUDA knows which that is, so this \
+                             may be another. Name it by its UUID, or set CUDA_DEVICE_ORDER=PCI_BUS_ID";
+
 /// What `echolock devices` shows.
 pub struct Inventory {
     pub devices: Vec<DeviceInfo>,
@@ -47,13 +50,16 @@ pub fn machine_devices(
     root: &Root,
     backend: Backend,
     selectors: &[DeviceSelector],
-    warn: impl FnMut(String),
+    mut warn: impl FnMut(String),
 ) -> Result<Vec<DeviceInfo>, Error> {
     let all = if root.is_live() {
         let found = discover(backend, &Stop::default())?;
         found.warnings.into_iter().for_each(warn);
         found.devices
     } else {
+        if host::cuda_order_is_unknown(root) {
+            warn(UNKNOWN_ORDER.into());
+        }
         let reached =
             |device: &DeviceInfo| matches!(backend, Backend::Auto | Backend::Wgpu) || device.backend == backend;
         host::devices(root).into_iter().filter(reached).collect()
@@ -62,6 +68,18 @@ pub fn machine_devices(
         return Err(Error::Unavailable(format!("the captured machine has no {backend} device")));
     }
     if selectors.is_empty() { Ok(all) } else { selectors.iter().map(|selector| find(&all, selector)).collect() }
+}
+
+/// Every GPU that has sensors. CUDA is asked only where nothing else can tell which ones `CUDA_VISIBLE_DEVICES` means.
+pub fn gpus_to_watch(root: &Root, warn: impl FnOnce(String)) -> Vec<DeviceInfo> {
+    let mut all = host::devices(root);
+    if host::cuda_order_is_unknown(root) {
+        match root.is_live().then(|| discover(Backend::Cuda, &Stop::default())) {
+            Some(Ok(cuda)) => _ = all.splice(..all.partition_point(|it| it.backend == Backend::Cuda), cuda.devices),
+            _ => warn(UNKNOWN_ORDER.into()),
+        }
+    }
+    all
 }
 
 fn find(all: &[DeviceInfo], selector: &DeviceSelector) -> Result<DeviceInfo, Error> {

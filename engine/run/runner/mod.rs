@@ -12,6 +12,7 @@ mod child;
 mod current_step;
 mod device_sets;
 mod devices;
+mod dry_run;
 mod event_loop;
 mod guard;
 mod hooks;
@@ -26,6 +27,7 @@ mod scratch;
 mod secrets;
 mod selftest;
 mod services;
+mod sizing;
 mod spot_check;
 mod start;
 mod steps;
@@ -42,11 +44,13 @@ use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 
+pub use admission::{LOWEST_ADVISED_FLOOR, can_keep_runs};
 pub use devices::select;
+pub use dry_run::{DryRun, dry_run};
 pub use guard::{GuardedDevices, Locking};
 pub use hosted_service::{ServiceControl, host_service};
-pub use listing::{Inventory, inventory, machine_devices};
-pub use one_shot::{JobRun, ToolRun, discover, load_kernels, query_occupancy, run_tool};
+pub use listing::{Inventory, gpus_to_watch, inventory, machine_devices};
+pub use one_shot::{JobRun, ToolRun, discover, discover_within, load_kernels, query_occupancy, run_tool};
 pub use resume::{Resume, resume};
 pub use selftest::{FaultResult, ProbeResult, Selftest, selftest_probes};
 pub use spot_check::{SpotCheck, spot_check};
@@ -55,7 +59,7 @@ pub use stop::{Stop, StopReason};
 
 use crate::base::model::{DeviceInfo, Fault};
 use crate::measure::host::Root;
-use crate::results::record::{StepState, Summary};
+use crate::results::record::{Health, StepState, Summary};
 use crate::results::store;
 use crate::run::ssh::launch::ToolError;
 
@@ -99,6 +103,8 @@ pub struct NewRun {
     pub condition: Option<String>,
     /// Accept a device that is not the plan's board, without the plan's declared figures and expectations.
     pub any_board: bool,
+    /// The machine's state, if the caller has read it. Otherwise the run reads that of its own GPUs.
+    pub health: Option<Health>,
 }
 
 /// What a run tells its caller while it goes.

@@ -171,8 +171,12 @@ pub fn run_tool(words: Vec<String>, stop: &Stop) -> Result<ToolRun, String> {
 
 /// The devices of `backend`, asked for in a child, since loading a driver can hang or crash.
 pub fn discover(backend: Backend, stop: &Stop) -> Result<Discovery, Error> {
+    discover_within(backend, DISCOVERY_LIMIT, stop)
+}
+
+pub fn discover_within(backend: Backend, limit: Duration, stop: &Stop) -> Result<Discovery, Error> {
     let (mut answer, mut worker) = (None, WorkerStatus::default());
-    let ended = run_task(&Task::Discover(backend), DISCOVERY_LIMIT, stop, |message| match message {
+    let ended = run_task(&Task::Discover(backend), limit, stop, |message| match message {
         Message::Discovered(discovery) => answer = Some(Ok(discovery)),
         Message::Failed(why) => answer = Some(Err(why)),
         other => worker.update(&other),
@@ -184,7 +188,7 @@ pub fn discover(backend: Backend, stop: &Stop) -> Result<Discovery, Error> {
     let no_answer = || match ended {
         Err(error) => format!("cannot start a process to look for devices: {error}"),
         Ok((_, true)) => {
-            format!("the driver listed no devices within {}; {remedy}", format_seconds(DISCOVERY_LIMIT.as_secs_f64()))
+            format!("the driver listed no devices within {}; {remedy}", format_seconds(limit.as_secs_f64()))
         }
         Ok((exit, false)) => format!("the process that lists devices {exit}{}; {remedy}", worker.last_output()),
     };

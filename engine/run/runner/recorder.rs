@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::current_step::CurrentStep;
 use super::journal::{Journal, StepOutcome};
 use super::time_left::TimeLeft;
-use super::{Notice, Observer, Progress, StopReason, start};
+use super::{Notice, Observer, Progress, StopReason, sizing};
 use crate::base::model::{Entry, Finding, Plan, Severity, StepStatus};
 use crate::base::sys;
 use crate::plan::Estimator;
@@ -28,7 +28,7 @@ impl<'a> Recorder<'a> {
     pub fn new(plan: &Plan, journal: Journal, observer: Observer<'a>) -> Self {
         let (estimator, mut time_left) = (Estimator::new(plan), TimeLeft::default());
         for state in journal.manifest.steps.iter().filter(|state| state.status.is_none()) {
-            let room = start::room_of(&journal.manifest, state);
+            let room = sizing::room_of(&journal.manifest, state);
             time_left.add(&state.step, || estimator.step(&state.step, &room).seconds);
         }
         let (began, deadline_s) = (Instant::now(), plan.policy.deadline_s);

@@ -7,9 +7,10 @@ use camino::Utf8Path;
 use super::journal::{self, Journal, StepOutcome};
 use super::supervisor::{Invocation, Prepared};
 use super::telemetry::Telemetry;
-use super::{Error, Finished, Notice, Observer, Options, admission, devices, scratch, start, steps, supervisor};
+use super::{
+    Error, Finished, Notice, Observer, Options, admission, devices, scratch, sizing, start, steps, supervisor,
+};
 use crate::base::model::{StepKind, StepStatus, WhenBusy};
-use crate::measure::host;
 use crate::probes;
 use crate::results::record::{self, Manifest, RunStatus, StepCause, StepState};
 use crate::results::store::{self, RunDir};
@@ -72,10 +73,10 @@ pub fn resume(path: &Utf8Path, how: Resume, options: &Options, observer: Observe
     manifest.devices.iter().for_each(|device| observer(Notice::Device { device, why: None }));
     let devices = manifest.devices.clone();
     supervisor::supervise(&plan, &devices, Invocation::Resumed, options, observer, |guard, observer| {
-        start::admit_steps(&manifest, &start::free_on_each(&plan, &devices, guard, options)?, path)?;
+        sizing::admit_steps(&manifest, &sizing::free_on_each(&plan, &devices, guard, &options.root)?, path)?;
         let telemetry = Telemetry::start(options, &mut manifest, observer)?;
         if !path.join(record::ENV_FILE).exists() {
-            store::write_json(&path.join(record::ENV_FILE), &host::env::read(&options.root, &devices))?;
+            store::write_json(&path.join(record::ENV_FILE), &start::environment(&plan, &devices, guard, options))?;
         }
 
         if manifest.boots.last().is_none_or(|last| last.id != boot.id) {

@@ -25,7 +25,7 @@ pub fn spot_check(
     observer: Observer,
 ) -> Result<SpotCheck, Error> {
     let guard = GuardedDevices::acquire(&Root::live(), std::slice::from_ref(device), policy, stop, observer)?;
-    let free = FreeMemory::read(&Root::live(), device, None, || guard.free_bytes(0)).map_err(Error::Unavailable)?;
+    let free = FreeMemory::read(&Root::live(), device, None, (&guard, 0)).map_err(Error::Unavailable)?;
     let room = free.room([]);
     let job = |(spec, given): &(&ProbeSpec, Vec<(&str, &str)>)| {
         let mut params = spec.defaults();

@@ -4,9 +4,9 @@
 use std::sync::mpsc::{self, Receiver};
 
 use super::{Error, Notice, Observer, Options, duration};
-use crate::measure::host::kmsg::Watcher;
+use crate::measure::host::kmsg::{Attribution, Watcher};
 use crate::measure::host::sampler::{Running, Sampler};
-use crate::results::record::{KernelLogState, Manifest, Record};
+use crate::results::record::{Event, KernelLogState, Manifest, Record};
 
 const TURNED_OFF: &str = "turned off by --no-telemetry";
 
@@ -29,7 +29,13 @@ impl Telemetry {
         let earlier = Some(manifest.kernel_log.clone()).filter(|state| *state != KernelLogState::default());
         let mut telemetry = Self { sampler: None, watcher: None, records, earlier };
         if options.telemetry {
-            let watcher = Watcher::start(options.kmsg.as_deref().map(AsRef::as_ref), sink());
+            let (attribution, send) = (Attribution::new(&options.root), sink());
+            let watcher = Watcher::start(options.kmsg.as_deref().map(AsRef::as_ref), move |mut record: Record| {
+                if let Event::KernelEvent(event) = &mut record.event {
+                    attribution.apply(event);
+                }
+                send(record)
+            });
             match watcher.state().reason {
                 Some(why) if options.kmsg.is_some() => {
                     return Err(Error::Invalid(format!("cannot follow --kmsg {why}")));

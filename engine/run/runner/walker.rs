@@ -11,9 +11,10 @@ use super::admission::{self, FreeMemory, LoadFootprint};
 use super::event_loop::EventLoop;
 use super::journal::StepOutcome;
 use super::steps::{self, CellContext};
-use super::{Notice, Options, StopReason, device_sets, duration, scratch, start};
+use super::{Notice, Options, StopReason, device_sets, duration, scratch, sizing};
 use crate::base::model::{Entry, OnFailure, Plan, StepKind, StepStatus, WhenBusy};
 use crate::base::units::format_seconds;
+use crate::measure::host::memory;
 use crate::plan::Estimator;
 use crate::results::record::{StepCause, StepState};
 
@@ -29,6 +30,21 @@ pub struct StepWalker<'a> {
     stopped_at: Option<String>,
     /// The last cell was skipped for want of memory. It allocated nothing, so there is nothing to wait for.
     last_did_not_fit: bool,
+    driver_pool: DriverPool,
+}
+
+/// The host memory that NVIDIA's driver may have kept from our own steps, which `MemAvailable` leaves out.
+#[derive(Default)]
+struct DriverPool {
+    /// What was available before those steps, and the most that one of them took.
+    available_bytes: Option<u64>,
+    peak_bytes: u64,
+}
+
+impl DriverPool {
+    fn kept_bytes(&mut self, available_now: u64) -> u64 {
+        self.available_bytes.get_or_insert(available_now).saturating_sub(available_now).min(self.peak_bytes)
+    }
 }
 
 fn failed(status: Option<StepStatus>) -> bool {
@@ -43,7 +59,15 @@ fn cell_seed(run_seed: u64, id: &str) -> u64 {
 impl<'a> StepWalker<'a> {
     pub fn new(plan: &'a Plan, options: &'a Options) -> Self {
         let (estimator, failed_entries) = (Estimator::new(plan), HashSet::new());
-        Self { plan, estimator, options, failed_entries, stopped_at: None, last_did_not_fit: false }
+        Self {
+            plan,
+            estimator,
+            options,
+            failed_entries,
+            stopped_at: None,
+            last_did_not_fit: false,
+            driver_pool: DriverPool::default(),
+        }
     }
 
     /// Runs or skips each step that has no status yet, until none is left or the run is stopped.
@@ -101,7 +125,7 @@ impl<'a> StepWalker<'a> {
 
     fn context(&self, run: &EventLoop, probe: &StepState) -> Option<CellContext<'a>> {
         let (manifest, entry) = (run.recorder.manifest(), self.estimator.entry(&probe.step)?);
-        let room = start::room_of(manifest, probe);
+        let room = sizing::room_of(manifest, probe);
         Some(CellContext {
             plan: self.plan,
             options: self.options,
@@ -186,17 +210,29 @@ impl<'a> StepWalker<'a> {
     /// Waits briefly until the probe and its loads fit on each of the cell's devices, and sets the cell's `footprint`.
     fn wait_for_memory(&mut self, run: &mut EventLoop, cell: &mut CellContext) -> Result<(), String> {
         let (loads, floor) = (cell.loads(), self.plan.policy.memory_floor);
-        let in_memory = start::scratch_in_memory(cell.entry, run.recorder.journal.path());
-        let mut fits = Ok(());
+        let in_memory = sizing::scratch_in_memory(cell.entry, run.recorder.journal.path());
+        let (root, first_available) = (&self.options.root, run.recorder.manifest().available_bytes);
+        let (mut fits, mut taken_bytes) = (Ok(()), 0);
         run.wait_until(if self.last_did_not_fit { Duration::ZERO } else { MEMORY_WAIT }, |run| {
             fits = cell.device_indices.iter().try_for_each(|&index| {
                 let device = &run.recorder.manifest().devices[index];
-                let free = FreeMemory::read(&self.options.root, device, floor, || run.devices.free_bytes(index))?;
+                let free = FreeMemory::read(root, device, floor, (&run.devices, index))?;
+                let free = free.for_entry(self.plan, cell.entry, first_available);
+                run.watchdog.set_memory_floor(free.floor_bytes());
                 cell.footprint = free.footprint(loads, in_memory);
-                free.admit(&cell.needs, &cell.footprint.needs)
+                taken_bytes = free.of_the_host(&cell.needs) + free.of_the_host(&cell.footprint.needs);
+                let kept_bytes = self.driver_pool.kept_bytes(free.available_bytes());
+                free.with_kept(kept_bytes).admit(&cell.needs, &cell.footprint.needs)
             });
             fits.is_ok()
         });
+        let gpu = &run.devices.watched()[cell.device_indices[0]];
+        if cell.entry.is_service() {
+            // What a service takes is not the driver's to give back.
+            self.driver_pool = DriverPool::default();
+        } else if fits.is_ok() && cell.entry.spec.opens_device && memory::driver_keeps_freed(root, gpu) {
+            self.driver_pool.peak_bytes = self.driver_pool.peak_bytes.max(taken_bytes);
+        }
         self.last_did_not_fit = fits.is_err();
         fits
     }

@@ -60,6 +60,11 @@ impl Watchdog {
         }
     }
 
+    /// Each cell is held to the floor that it was admitted with.
+    pub fn set_memory_floor(&mut self, bytes: u64) {
+        self.memory_floor = Some(Amount::Bytes(bytes));
+    }
+
     pub fn memory_shortage(&self) -> Option<String> {
         memory_shortage(&self.root, self.memory_floor)
     }

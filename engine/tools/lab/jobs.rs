@@ -153,7 +153,8 @@ impl Jobs {
     }
 
     fn run(&self, plan: Plan, knobs: Knobs) -> Result<Row, String> {
-        let new = NewRun { out: self.settings.out.clone(), condition: Some(IDLE.into()), any_board: false };
+        let new =
+            NewRun { out: self.settings.out.clone(), condition: Some(IDLE.into()), any_board: false, health: None };
         let options = Options { stop: self.settings.stop.clone(), ..Options::default() };
         let mut observer = |notice: Notice| {
             let doing = match notice {

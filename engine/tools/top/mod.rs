@@ -35,6 +35,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Watched {
     pub root: Root,
     pub devices: Vec<DeviceInfo>,
+    /// About the choice of those devices.
+    pub warnings: Vec<String>,
     pub sample_every: Duration,
     /// A file to follow in the place of the kernel log.
     pub kmsg: Option<Utf8PathBuf>,
@@ -53,13 +55,13 @@ pub enum Subject {
 
 /// Takes over the terminal until the user leaves, or `stop` is set.
 pub fn show(watched: Watched, stop: &Stop) -> io::Result<()> {
-    let Watched { root, devices, sample_every, kmsg, subject } = watched;
+    let Watched { root, devices, warnings, sample_every, kmsg, subject } = watched;
     let (sender, updates) = mpsc::channel();
     let records = || {
         let sender = sender.clone();
         move |record: crate::results::record::Record| _ = sender.send(Update::Record(Box::new(record.event)))
     };
-    let mut state = State::new(host::env::read(&root, &devices));
+    let mut state = State { warnings, ..State::new(host::env::read(&root, &devices)) };
     let _sampler = Sampler::new(&root, &devices, sample_every).start(records())?;
     let watcher = Watcher::start(kmsg.as_deref().map(AsRef::as_ref), records());
     // Made before the screen, so that it is dropped later: the terminal is restored before we wait for ncu to end.

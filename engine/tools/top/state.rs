@@ -34,6 +34,7 @@ pub struct Profiles {
 #[derive(Default)]
 pub struct State {
     pub env: Env,
+    pub warnings: Vec<String>,
     /// Oldest first.
     pub samples: VecDeque<Sample>,
     /// Which of a sample's GPUs is shown.

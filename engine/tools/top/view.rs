@@ -69,6 +69,7 @@ fn rule(title: &str, hidden: usize, width: usize) -> Line<'static> {
 pub fn draw(frame: &mut Frame, state: &mut State) {
     let (width, height) = (usize::from(frame.area().width), usize::from(frame.area().height));
     let mut lines = vec![heading(state, width)];
+    lines.extend(state.warnings.iter().map(|warning| Line::from(format!("warning: {}", printable(warning))).bold()));
     lines.extend(meters::lines(state, width));
 
     let mut all: Vec<Pane> = state.run.iter().map(|run| panes::run(run, width)).collect();

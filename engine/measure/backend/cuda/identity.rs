@@ -80,6 +80,12 @@ pub(super) fn version_text(version: i32) -> String {
     format!("{}.{}", version / 1000, version % 1000 / 10)
 }
 
+/// Kernels count 16-byte vectors in 32 bits. With 64 KiB pages, drivers from 590 (CUDA 13.1) leave a bad page under each
+/// 4 GiB boundary of a mapping of the host's memory (NVIDIA/open-gpu-kernel-modules#1269).
+pub(super) fn max_buffer_bytes(device: &DeviceInfo, version: i32, page_bytes: usize) -> u64 {
+    if device.is_unified() && page_bytes == 64 << 10 && version >= 13010 { 2 << 30 } else { 32 << 30 }
+}
+
 fn attribute(device: CUdevice, attribute: Attribute) -> Option<u32> {
     let mut value = 0;
     // SAFETY: the driver is loaded, and `value` outlives the call.
@@ -146,5 +152,17 @@ pub(in crate::measure::backend) fn devices() -> Result<Vec<DeviceInfo>, Missing>
             device.name
         ))),
         None => Err(Missing::Absent("CUDA has no device: check that `nvidia-smi` lists one".into())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gb10_with_large_pages_and_driver_590_gets_no_buffer_of_4_gib() {
+        let gb10 = DeviceInfo::new(Backend::Cuda, 0, "NVIDIA GB10", DeviceKind::Integrated);
+        let reaches_4_gib = |version, page_kib: usize| max_buffer_bytes(&gb10, version, page_kib << 10) >= 4 << 30;
+        assert_eq!([reaches_4_gib(13010, 64), reaches_4_gib(13000, 64), reaches_4_gib(13020, 4)], [false, true, true]);
     }
 }

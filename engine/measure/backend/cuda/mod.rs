@@ -38,6 +38,7 @@ const ROUND_TRIP_ALLOWANCE_NS: f64 = 50e3;
 
 pub(super) struct Cuda {
     info: DeviceInfo,
+    max_buffer_bytes: u64,
     /// Declared before the context, so that it is dropped first.
     graph: RefCell<Option<round_trip::Graph>>,
     /// Pinned memory for calibration, allocated at its first use.
@@ -91,11 +92,12 @@ impl From<DriverError> for Error {
 
 impl Cuda {
     pub(super) fn open(info: &DeviceInfo) -> Result<Self> {
-        identity::load()?;
+        let version = identity::load()?;
         let context = CudaContext::new(info.index)
             .map_err(|error| Error::Unavailable(format!("{} cannot be opened: {}", info.name, describe(error.0))))?;
         Ok(Self {
             info: info.clone(),
+            max_buffer_bytes: identity::max_buffer_bytes(info, version, rustix::param::page_size()),
             stream: context.new_stream()?,
             second_stream: context.new_stream()?,
             timed: Events::new(&context)?,
@@ -167,8 +169,7 @@ impl Device for Cuda {
     }
 
     fn max_buffer_bytes(&self) -> u64 {
-        // Kernels count 16-byte vectors in 32 bits.
-        1 << 35
+        self.max_buffer_bytes
     }
 
     fn alloc(&self, memory: Memory, bytes: u64) -> Result<Buffer> {

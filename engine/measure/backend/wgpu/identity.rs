@@ -20,7 +20,8 @@ fn kind(adapter: &wgpu::Adapter) -> DeviceKind {
 pub(super) fn adapters() -> Vec<wgpu::Adapter> {
     let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
         backends: wgpu::Backends::VULKAN,
-        flags: wgpu::InstanceFlags::empty(),
+        // Mesa gives a conformance version of 0 for RDNA 3 before 25.0.2, and wgpu would hide such a GPU.
+        flags: wgpu::InstanceFlags::ALLOW_UNDERLYING_NONCOMPLIANT_ADAPTER,
         ..wgpu::InstanceDescriptor::new_without_display_handle()
     });
     let mut adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::VULKAN));
@@ -56,7 +57,7 @@ fn add_vulkan_facts(adapter: &wgpu::Adapter, device: &mut DeviceInfo) -> Option<
     device.memory_bytes =
         heaps.filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL)).map(|heap| heap.size).max();
     let tick_ns = hal.physical_device_capabilities().properties().limits.timestamp_period;
-    device.limits.insert("tick_ns".into(), f64::from(tick_ns).into());
+    device.limits.extend(tick_ns.is_finite().then(|| ("tick_ns".into(), f64::from(tick_ns).into())));
     device.uuid = Some(uuid_text(id.device_uuid));
     device.units = Some(nvidia.shader_sm_count.max(amd.active_compute_unit_count)).filter(|units| *units > 0);
     Some(())

@@ -22,7 +22,7 @@ pub fn read(root: &Root, devices: &[DeviceInfo]) -> Env {
     if cpu.model.is_none() {
         unavailable.insert("cpu".into(), format!("{} lists no processor", root.join("proc/cpuinfo").display()));
     }
-    let devices = devices.iter().map(|device| describe(root, device)).collect();
+    let devices = devices.iter().map(|device| describe(root, device, &Gpu::open(root, device))).collect();
     let dmi = |name: &str| root.text(&format!("sys/class/dmi/id/{name}"));
     let os = root.text("etc/os-release").unwrap_or_default();
     let hugepages = root.text("sys/kernel/mm/transparent_hugepage/enabled");
@@ -55,9 +55,14 @@ pub fn read(root: &Root, devices: &[DeviceInfo]) -> Env {
         },
         cgroup: cgroup::limits(root),
         driver: drivers(root),
-        firmware: known([("bios", dmi("bios_version")), ("bios_date", dmi("bios_date"))]),
+        firmware: known([
+            ("bios", dmi("bios_version")),
+            ("bios_date", dmi("bios_date")),
+            ("embedded_controller", dmi("ec_firmware_release")),
+        ]),
         power_mode: jetson::power_mode(root).or_else(|| root.text("sys/firmware/acpi/platform_profile")),
         devices,
+        health: None,
         unavailable,
     }
 }
@@ -84,13 +89,12 @@ fn drivers(root: &Root) -> BTreeMap<String, String> {
     known([("nvidia", nvidia.or_else(|| module("nvidia"))), ("cuda", cuda), ("l4t", l4t)].into_iter().chain(others))
 }
 
-fn describe(root: &Root, device: &DeviceInfo) -> DeviceEnv {
-    let gpu = Gpu::open(root, device);
+pub(super) fn describe(root: &Root, device: &DeviceInfo, gpu: &Gpu) -> DeviceEnv {
     let (mut settings, mut unavailable) = (BTreeMap::new(), BTreeMap::new());
     if gpu.source == TelemetrySource::None && device.is_gpu() {
         unavailable.extend(gpu.temp_c.read().err().map(|why| ("telemetry".to_owned(), why)));
     }
-    for (name, sensor) in gpu.settings {
+    for (name, sensor) in gpu.settings.iter().cloned() {
         match sensor.with_timeout(READ_TIMEOUT).read() {
             Ok(value) => settings.extend([(name.to_owned(), value)]),
             Err(why) => unavailable.extend([(name.to_owned(), why)]),

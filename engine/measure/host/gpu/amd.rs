@@ -1,27 +1,37 @@
 //! An AMD card or APU, from amdgpu's sysfs files.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::amd_metrics::Metrics;
 use super::drm::{self, Card};
-use super::{Gpu, GpuMemory, TelemetrySource, kfd, setting};
+use super::{ApuMemory, Gpu, GpuMemory, TelemetrySource, kfd, running, setting};
 use crate::base::model::{DeviceInfo, DeviceKind, Value};
-use crate::measure::host::root::{self, Root, text};
+use crate::measure::host::root::{self, Root, integer_field, text};
 use crate::measure::host::sensor::{Sensor, SensorResult};
+use crate::results::record::MemoryErrors;
+
+/// No card works at under this share of its power limit.
+const IDLE_POWER_SHARE: f64 = 0.15;
 
 pub(super) fn open(root: &Root, card: &Card, device: &DeviceInfo) -> Gpu {
     let apu = device.kind == DeviceKind::Integrated;
     let status = card.file("power/runtime_status");
     let hwmon = |names, per_unit| Sensor::file(card.hwmon(names), per_unit);
-    let clock = |input, table| awake(&status, hwmon(input, 1e6).or(level(card.file(table), current_level)));
+    let clock = |input, table| running(hwmon(input, 1e6).or(level(card.file(table), current_level)));
     let word = |name| {
         let file = card.file(name);
         Sensor::new(move || root::read(&file).map(Value::Text))
     };
-    let metrics = card.file("gpu_metrics");
-    let throttling = Sensor::new(move || {
-        throttle_names(&fs::read(&metrics).map_err(|error| format!("{}: {error}", metrics.display()))?)
-    });
+    let metrics = Metrics::of(card.file("gpu_metrics"));
+    let (sm_clock_mhz, gpu_power_w) = (clock(&["freq1_input"], "pp_dpm_sclk"), metrics.clone().gpu_power_w());
+    let (power_w, power_scope) = match apu && gpu_power_w.read().is_ok() {
+        true => (gpu_power_w, Some("the GPU only")),
+        false => {
+            let whole = hwmon(&["power1_average"], 1e6).or(hwmon(&["power1_input"], 1e6));
+            (whole, apu.then_some("the whole APU, with its CPU"))
+        }
+    };
+    let number = |name| setting(Sensor::file(card.file(name), 1.0));
     let (of_root, identity) = (root.clone(), kfd::identify(root, card.pci));
     let clients = drm::clients(drm::usage(root, card)).and_then(move |mut graphics| {
         let mut all = kfd::clients(&of_root, identity);
@@ -31,18 +41,23 @@ pub(super) fn open(root: &Root, card: &Card, device: &DeviceInfo) -> Gpu {
     });
     Gpu {
         source: TelemetrySource::Amdgpu,
-        sm_clock_mhz: clock(&["freq1_input"], "pp_dpm_sclk"),
-        mem_clock_mhz: clock(&["freq2_input"], "pp_dpm_mclk"),
+        util_gpu_pct: awake(&status, busy_pct(card, sm_clock_mhz.clone(), power_w.clone())),
+        sm_clock_mhz: awake(&status, sm_clock_mhz),
+        mem_clock_mhz: awake(&status, clock(&["freq2_input"], "pp_dpm_mclk").or(metrics.clone().memory_clock_mhz())),
         temp_c: awake(&status, Sensor::temperature(card.hwmon(&["temp1_input"]))),
-        power_w: awake(&status, hwmon(&["power1_average"], 1e6).or(hwmon(&["power1_input"], 1e6))),
-        power_scope: apu.then(|| "the whole APU, with its CPU".into()),
+        power_w: awake(&status, power_w),
+        power_scope: power_scope.map(str::to_owned),
         energy_mj: Sensor::absent("amdgpu's hwmon has no energy counter"),
-        util_gpu_pct: awake(&status, Sensor::file(card.file("gpu_busy_percent"), 1.0)),
         util_mem_pct: awake(&status, Sensor::file(card.file("mem_busy_percent"), 1.0)),
         // An APU's VRAM is only the firmware's carve-out, and large buffers land in GTT.
         memory: memory(card, if apu { &["vram", "gtt"] } else { &["vram"] }),
+        apu_memory: apu.then(|| {
+            let gtt = memory(card, &["gtt"]);
+            memory(card, &["vram"])
+                .and_then(move |vram| Ok(ApuMemory { vram_bytes: vram.free, gtt_bytes: gtt.read()?.free }))
+        }),
         fan_pct: awake(&status, hwmon(&["pwm1"], 2.55)),
-        clock_events: awake(&status, throttling),
+        clock_events: awake(&status, metrics.throttling()),
         clients,
         settings: vec![
             ("max_sm_clock_mhz", setting(level(card.file("pp_dpm_sclk"), highest_level))),
@@ -50,9 +65,38 @@ pub(super) fn open(root: &Root, card: &Card, device: &DeviceInfo) -> Gpu {
             ("power_limit_w", setting(hwmon(&["power1_cap"], 1e6))),
             ("default_power_limit_w", setting(hwmon(&["power1_cap_default"], 1e6))),
             ("vbios", word("vbios_version")),
+            ("mes_firmware", word("fw_version/mes_fw_version")),
             ("performance_level", word("power_dpm_force_performance_level")),
+            ("vram_bytes", number("mem_info_vram_total")),
+            ("gtt_bytes", number("mem_info_gtt_total")),
         ],
+        memory_errors: memory_errors(card.file("ras/umc_err_count")),
     }
+}
+
+/// On some chips `gpu_busy_percent` sticks at 100 while the GPU rests (MastaG/linux-cachyos-bc250#3).
+fn busy_pct(card: &Card, clock_mhz: Sensor, power_w: Sensor) -> Sensor {
+    let (lowest_mhz, limit_w) =
+        (level(card.file("pp_dpm_sclk"), lowest_level), Sensor::file(card.hwmon(&["power1_cap"]), 1e6).nonzero());
+    let mode = card.file("power_dpm_force_performance_level");
+    let rests = move || match (power_w.read(), limit_w.read()) {
+        (Ok(power), Ok(limit)) => power < IDLE_POWER_SHARE * limit,
+        _ if text(&mode).is_some_and(|mode| mode != "auto") => false,
+        _ => lowest_mhz.read().is_ok_and(|lowest| clock_mhz.read().is_ok_and(|clock| clock <= lowest)),
+    };
+    Sensor::file(card.file("gpu_busy_percent"), 1.0).and_then(move |busy| match busy >= 100.0 && rests() {
+        true => Err("gpu_busy_percent is stuck at 100, while the clock or the power shows a GPU at rest".into()),
+        false => Ok(busy),
+    })
+}
+
+/// Only cards with ECC have the file, which reads `ue: 0` and `ce: 0`.
+fn memory_errors(file: PathBuf) -> Sensor<MemoryErrors> {
+    Sensor::new(move || {
+        let counts = text(&file).ok_or(super::NO_ECC)?;
+        let (corrected, uncorrected) = (integer_field(&counts, "ce"), integer_field(&counts, "ue"));
+        Ok(MemoryErrors { corrected, uncorrected, ..MemoryErrors::default() })
+    })
 }
 
 /// On some kernels a read wakes a suspended card, so a suspended card is not read.
@@ -90,26 +134,13 @@ fn current_level(table: &str) -> Option<f64> {
     table.lines().find(|line| line.contains('*')).and_then(megahertz)
 }
 
-fn highest_level(table: &str) -> Option<f64> {
-    table.lines().filter_map(megahertz).reduce(f64::max)
+/// Deep sleep, whose index is `S`, is below it.
+fn lowest_level(table: &str) -> Option<f64> {
+    table.lines().find(|line| line.starts_with("0:")).and_then(megahertz)
 }
 
-/// From `indep_throttle_status`, in the layouts of `gpu_metrics` that have it (Linux, `kgd_pp_interface.h`). Its bits
-/// are grouped by cause (`amdgpu_smu.h`).
-fn throttle_names(metrics: &[u8]) -> SensorResult<Vec<String>> {
-    // RDNA 3 cards raise the hotspot bit even when cold.
-    const HOTSPOT: u64 = 1 << 36;
-    const CAUSES: [(u64, &str); 3] =
-        [(0xffff, "power_limit"), (0xffff << 16, "current_limit"), (0xffff << 32 & !HOTSPOT, "thermal")];
-    let offset = match metrics {
-        [_, _, 1, 3, ..] => 112,
-        [_, _, 2, 2..=4, ..] => 120,
-        _ => return Err("this layout of gpu_metrics has no portable throttle status".into()),
-    };
-    let status = metrics.get(offset..).and_then(<[u8]>::first_chunk).map(|bytes| u64::from_le_bytes(*bytes));
-    // The driver fills the fields that a chip lacks with ones.
-    let status = status.filter(|&bits| bits != u64::MAX).ok_or("this chip reports no throttle status")?;
-    Ok(CAUSES.iter().filter(|(mask, _)| status & mask != 0).map(|(_, name)| (*name).to_owned()).collect())
+fn highest_level(table: &str) -> Option<f64> {
+    table.lines().filter_map(megahertz).reduce(f64::max)
 }
 
 #[cfg(test)]
@@ -120,16 +151,5 @@ mod tests {
     fn deep_sleep_is_a_level() {
         let table = "S: 19Mhz *\n0: 500Mhz\n1: 2482Mhz";
         assert_eq!((current_level(table), highest_level(table)), (Some(19.0), Some(2482.0)));
-    }
-
-    #[test]
-    fn throttle_causes_are_read_only_from_known_layouts() {
-        let metrics =
-            |revision: [u8; 2], status: u64| [&[120, 0][..], &revision, &[0; 108], &status.to_le_bytes()].concat();
-        assert_eq!(throttle_names(&metrics([1, 3], 1 | 1 << 37)).unwrap(), ["power_limit", "thermal"]);
-        assert_eq!(throttle_names(&metrics([1, 3], 1 << 36)), Ok(vec![]));
-        assert!(throttle_names(&metrics([1, 3], u64::MAX)).is_err());
-        assert!(throttle_names(&metrics([3, 0], 1)).is_err());
-        assert!(throttle_names(&metrics([2, 2], 1)).is_err(), "cut short");
     }
 }

@@ -14,6 +14,8 @@ use crate::results::record::ProcessKind;
 
 /// Walking every descriptor of every process costs tens of milliseconds on a desktop, too much for each sample.
 const RESCAN: Duration = Duration::from_secs(10);
+/// The PCI device id.
+const STRIX_HALO: &str = "0x1586";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
@@ -77,7 +79,11 @@ impl Card {
             }
             Driver::I915 | Driver::Xe => ("Intel", self.pci.map_or(self.file("hwmon").exists(), |at| at.bus != 0)),
         };
-        let plain = || format!("{vendor} GPU {}", text(self.file("device")).unwrap_or_else(|| self.name.clone()));
+        // An APU has no `product_name`.
+        let plain = || match text(self.file("device")).unwrap_or_else(|| self.name.clone()) {
+            id if id == STRIX_HALO && vendor == "AMD" => "AMD Radeon 8060S or 8050S".to_owned(),
+            id => format!("{vendor} GPU {id}"),
+        };
         let kind = if discrete { DeviceKind::Discrete } else { DeviceKind::Integrated };
         DeviceInfo {
             pci: self.pci,

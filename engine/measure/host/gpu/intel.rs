@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::drm::{self, Card, Driver, Usage};
-use super::{Gpu, TelemetrySource, setting};
+use super::{Gpu, TelemetrySource, running, setting};
 use crate::measure::host::root::{self, Root, entries, integer};
 use crate::measure::host::sensor::Sensor;
 
@@ -22,10 +22,12 @@ pub(super) fn open(root: &Root, card: &Card) -> Gpu {
         let busy = usage.clone().change(|before, now, seconds| Ok(busiest_engine_pct(&before, &now, seconds)));
         (TelemetrySource::I915, card.dir.join("gt_act_freq_mhz"), card.dir.join("gt_RP0_freq_mhz"), busy, reasons)
     };
-    // xe numbers its channels from the card (1) to the package (2).
-    let energy_mj = Sensor::file(card.hwmon(&["energy1_input", "energy2_input"]), 1e3);
+    let hwmon = |name, per_unit| Sensor::file(card.hwmon(&[name]), per_unit).nonzero();
+    // xe numbers its channels from the card (1) to the package (2). On an Arc B580 the first may stay at 0.
+    let energy_mj = hwmon("energy1_input", 1e3).or(hwmon("energy2_input", 1e3));
+    let limits_w = ["power2_max", "power1_cap", "power2_cap"].map(|name| hwmon(name, 1e6));
     Gpu {
-        sm_clock_mhz: megahertz(actual),
+        sm_clock_mhz: running(megahertz(actual)),
         temp_c: Sensor::temperature(card.hwmon(&["temp1_input", "temp2_input"])),
         power_w: energy_mj.clone().rate().and_then(|milliwatts| Ok(milliwatts / 1e3)),
         energy_mj,
@@ -34,7 +36,7 @@ pub(super) fn open(root: &Root, card: &Card) -> Gpu {
         clients: drm::clients(usage),
         settings: vec![
             ("max_sm_clock_mhz", setting(megahertz(highest))),
-            ("power_limit_w", setting(Sensor::file(card.hwmon(&["power1_max", "power2_max"]), 1e6))),
+            ("power_limit_w", setting(limits_w.into_iter().fold(hwmon("power1_max", 1e6), Sensor::or))),
         ],
         ..Gpu::without(source, &format!("{source} does not report it in sysfs"))
     }

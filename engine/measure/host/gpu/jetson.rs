@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use super::{Gpu, SHARED_MEMORY, TelemetrySource, nvidia, setting};
 use crate::base::model::{Backend, DeviceInfo, DeviceKind};
-use crate::measure::host::root::{Root, entries, numbered, text};
+use crate::measure::host::root::{self, Root, entries, numbered, text};
 use crate::measure::host::sensor::Sensor;
 use crate::measure::host::{nvml, thermal};
 
@@ -78,7 +78,18 @@ pub(super) fn open(root: &Root, device: &DeviceInfo) -> Option<Gpu> {
     gpu.settings.retain(|(name, _)| *name != "max_sm_clock_mhz");
     gpu.settings.push(("max_sm_clock_mhz", setting(Sensor::file(dir.join("max_freq"), 1e6))));
     gpu.settings.push(("min_sm_clock_mhz", setting(Sensor::file(dir.join("min_freq"), 1e6))));
+    gpu.settings.push(("highest_sm_clock_mhz", setting(highest_step(dir.join("available_frequencies")))));
+    gpu.memory_errors = Sensor::absent(super::NO_ECC);
     Some(gpu)
+}
+
+/// The highest clock that the firmware offers, whatever the power mode allows.
+fn highest_step(file: PathBuf) -> Sensor {
+    Sensor::new(move || {
+        let steps = root::read(&file)?;
+        let highest = steps.split_whitespace().filter_map(|hertz| hertz.parse::<u64>().ok()).max();
+        highest.map(|hertz| hertz as f64 / 1e6).ok_or_else(|| format!("{} lists no clock", file.display()))
+    })
 }
 
 fn monitors(root: &Root, name: &'static str) -> impl Iterator<Item = PathBuf> {

@@ -1,6 +1,7 @@
 //! A GPU's sensors, whichever driver it has. A device is matched to them by UUID or PCI address, never by index.
 
 mod amd;
+mod amd_metrics;
 mod drm;
 mod intel;
 pub(super) mod jetson;
@@ -10,11 +11,12 @@ pub(super) mod nvidia;
 use std::time::Duration;
 
 pub use kfd::amd_processor;
+pub use nvidia::cuda_order_is_unknown;
 
 use super::Root;
 use super::sensor::Sensor;
 use crate::base::model::{DeviceInfo, Value};
-use crate::results::record::ProcessKind;
+use crate::results::record::{GpuDriver, MemoryErrors, ProcessKind};
 
 /// How long a driver may take to list its GPUs. Without persistence mode NVML starts each one first, which takes
 /// seconds apiece.
@@ -33,6 +35,14 @@ pub(super) struct GpuMemory {
     pub total: u64,
     pub used: u64,
     pub free: u64,
+}
+
+/// What an APU can still allocate: first from the memory that the firmware set aside, then from the host's.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct ApuMemory {
+    pub vram_bytes: u64,
+    /// The most of the host's that the driver will still map, however much the host has free.
+    pub gtt_bytes: u64,
 }
 
 /// Where a GPU's readings come from. Samples and `env.json` record its name.
@@ -61,11 +71,14 @@ pub(super) struct Gpu {
     pub util_gpu_pct: Sensor,
     pub util_mem_pct: Sensor,
     pub memory: Sensor<GpuMemory>,
+    pub apu_memory: Option<Sensor<ApuMemory>>,
     pub fan_pct: Sensor,
     pub clock_events: Sensor<Vec<String>>,
     pub clients: Sensor<Vec<Client>>,
     /// What does not change during a run, for `env`.
     pub settings: Vec<(&'static str, Sensor<Value>)>,
+    /// What its memory has counted against itself.
+    pub memory_errors: Sensor<MemoryErrors>,
 }
 
 impl Gpu {
@@ -83,10 +96,12 @@ impl Gpu {
             util_gpu_pct: none(),
             util_mem_pct: none(),
             memory: Sensor::absent(reason),
+            apu_memory: None,
             fan_pct: none(),
             clock_events: Sensor::absent(reason),
             clients: Sensor::absent(reason),
             settings: Vec::new(),
+            memory_errors: Sensor::absent(reason),
         }
     }
 
@@ -102,7 +117,13 @@ impl Gpu {
     }
 }
 
+const NO_ECC: &str = "its memory has no ECC, or that is turned off";
 const SHARED_MEMORY: &str = "the GPU shares the host's memory";
+
+/// A GPU that sleeps gives a clock of 0.
+fn running(clock_mhz: Sensor) -> Sensor {
+    clock_mhz.and_then(|clock| if clock > 0.0 { Ok(clock) } else { Err("the GPU is asleep".into()) })
+}
 
 fn setting(sensor: Sensor) -> Sensor<Value> {
     sensor.nonzero().and_then(|number| Ok(number.into()))
@@ -111,15 +132,28 @@ fn setting(sensor: Sensor) -> Sensor<Value> {
 /// The GPUs that the drivers show without any compute API: NVIDIA's as `CUDA_VISIBLE_DEVICES` orders them, then AMD's
 /// and Intel's. This is the device list of a captured machine.
 pub fn devices(root: &Root) -> Vec<DeviceInfo> {
+    devices_within(root, START_LIMIT).0
+}
+
+/// The same, and whether NVIDIA's driver answered in time.
+pub fn devices_within(root: &Root, limit: Duration) -> (Vec<DeviceInfo>, bool) {
     let of_root = root.clone();
     let nvidia =
         Sensor::new(move || Ok(jetson::device(&of_root).map_or_else(|| nvidia::devices(&of_root), |one| vec![one])));
-    let mut all = nvidia.with_timeout(START_LIMIT).read().unwrap_or_default();
+    let nvidia = nvidia.with_timeout(limit).read();
+    let answered = nvidia.is_ok();
+    let mut all = nvidia.unwrap_or_default();
     all.extend(drm::cards(root).iter().map(drm::Card::device));
     for (index, device) in all.iter_mut().enumerate() {
         device.index = index;
     }
-    all
+    (all, answered)
+}
+
+/// The driver of each AMD and Intel GPU.
+pub(super) fn drm_drivers(root: &Root) -> Vec<GpuDriver> {
+    let driver = |card: drm::Card| if card.driver == drm::Driver::Amdgpu { GpuDriver::Amd } else { GpuDriver::Intel };
+    drm::cards(root).into_iter().map(driver).collect()
 }
 
 /// The GPU to watch while `device` is measured, if any. With `--sysroot` the captured GPUs cannot be measured, so a

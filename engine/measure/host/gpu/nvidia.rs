@@ -1,11 +1,13 @@
 //! An NVIDIA GPU through NVML, without the values that are known to be meaningless.
 
-use super::{Client, Gpu, GpuMemory, SHARED_MEMORY, TelemetrySource};
+use std::time::Duration;
+
+use super::{Client, Gpu, GpuMemory, NO_ECC, SHARED_MEMORY, TelemetrySource};
 use crate::base::model::{Backend, DeviceInfo, DeviceKind, PciAddress, Value};
 use crate::measure::host::Root;
 use crate::measure::host::nvml::{self, Handle, Query};
 use crate::measure::host::sensor::{Sensor, SensorResult};
-use crate::results::record::ProcessKind;
+use crate::results::record::{MemoryErrors, ProcessKind};
 
 /// By bit, from the lowest, as in `nvml.h`.
 const CLOCK_EVENTS: [&str; 11] = [
@@ -86,10 +88,12 @@ pub(super) fn sensors(board: &Handle, own: &Handle, integrated: bool) -> Gpu {
         util_gpu_pct: utilization().and_then(|now| Ok(now.gpu)),
         util_mem_pct: utilization().and_then(|now| now.memory.ok_or_else(|| "NVML: Not Supported".into())),
         memory,
+        apu_memory: None,
         fan_pct: board.sensor(Query::Fan),
         clock_events: board.sensor(Query::ClockEvents).and_then(|bits| Ok(clock_event_names(bits))),
         clients: Sensor::new(move || clients(&own)),
         settings: SETTINGS.map(setting).into(),
+        memory_errors: memory_errors(board.clone()),
     };
     if integrated {
         gpu.util_mem_pct = Sensor::absent("NVML always answers 0 on an integrated GPU");
@@ -97,6 +101,21 @@ pub(super) fn sensors(board: &Handle, own: &Handle, integrated: bool) -> Gpu {
         gpu.power_scope = Some("the GPU rail only".into());
     }
     gpu
+}
+
+fn memory_errors(board: Handle) -> Sensor<MemoryErrors> {
+    Sensor::new(move || {
+        let (count, flag) = (|query| board.query(query).ok(), |query| board.query(query) == Ok(true));
+        let errors = MemoryErrors {
+            corrected: count(Query::EccCorrected),
+            uncorrected: count(Query::EccUncorrected),
+            remapped_rows: count(Query::RemappedRows),
+            // Before Ampere a GPU retires pages instead.
+            remap_pending: flag(Query::RemapPending) || flag(Query::RetirementPending),
+            remap_failed: flag(Query::RemapFailed),
+        };
+        if errors == MemoryErrors::default() { Err(NO_ECC.into()) } else { Ok(errors) }
+    })
 }
 
 fn clock_event_names(bits: u64) -> Vec<String> {
@@ -129,6 +148,32 @@ fn describe(board: &Handle, own: &Handle, driver: Option<String>) -> DeviceInfo 
         memory_bytes: own.query::<nvml::Memory>(Query::Memory).ok().map(|now| now.total).filter(|&total| total > 0),
         ..DeviceInfo::new(Backend::Cuda, 0, name, kind)
     }
+}
+
+/// What `ask` makes of NVML's GPUs, or nothing if the driver is slow to answer.
+fn quickly<T: Default + Send + 'static>(root: &Root, ask: fn(Vec<Handle>) -> T) -> T {
+    let root = root.clone();
+    Sensor::new(move || nvml::devices(&root).map(ask)).with_timeout(Duration::from_secs(5)).read().unwrap_or_default()
+}
+
+/// Each GPU with the number that the kernel's driver logs for it. That is its minor number as long as the GPUs were
+/// started in order, and unlike NVML's index it is the same in a container.
+pub(in crate::measure::host) fn numbered(root: &Root) -> Vec<(u32, PciAddress)> {
+    quickly(root, |boards| {
+        let number = |(board, index): (&Handle, u32)| Some((board.query(Query::Minor).unwrap_or(index), pci(board)?));
+        boards.iter().zip(0..).filter_map(number).collect()
+    })
+}
+
+/// Whether `CUDA_VISIBLE_DEVICES` picks by index among GPUs of several models. CUDA then counts from the fastest, and
+/// only CUDA knows which that is.
+pub fn cuda_order_is_unknown(root: &Root) -> bool {
+    let has_index = |list: String| list.split(',').any(|entry| entry.trim().parse::<usize>().is_ok());
+    std::env::var("CUDA_VISIBLE_DEVICES").is_ok_and(has_index)
+        && !std::env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID")
+        && quickly(root, |boards| {
+            crate::base::lists::unique(boards.iter().filter_map(|it| it.query::<String>(Query::Name).ok())).len() > 1
+        })
 }
 
 /// The GPUs that CUDA would list, taking its order to be NVML's, as it is among GPUs of one model.

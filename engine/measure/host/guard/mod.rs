@@ -1,7 +1,6 @@
 //! Whether a GPU is free to be measured. The guard only observes: it creates no context and stops nothing.
 //!
-//! Keep one [`Guard`] for a whole run. Its first observation, made before any worker starts, records which processes
-//! were already there, and the utilisation that a desktop causes in the background.
+//! Keep one [`Guard`] for a whole run: it learns the utilisation that a desktop causes in the background.
 
 mod cpu_claim;
 mod lock;
@@ -14,7 +13,7 @@ use serde::Serialize;
 pub use cpu_claim::CpuClaim;
 pub use lock::Lock;
 
-use super::gpu::{self, Gpu, GpuMemory};
+use super::gpu::{self, ApuMemory, Gpu, GpuMemory};
 use super::sensor::Sensor;
 use super::{Root, memory, processes};
 use crate::base::model::{DeviceInfo, WhenBusy};
@@ -63,11 +62,11 @@ pub struct GpuActivity {
     pub other_compute: Vec<GpuProcess>,
     pub graphics: Vec<GpuProcess>,
     pub util_gpu_pct: Option<f64>,
-    /// What graphics clients alone were using at the first observation.
+    /// The most that graphics clients have been seen to use in the background.
     pub background_pct: Option<f64>,
     /// `max-busy`, above any background.
     pub limit_pct: f64,
-    /// On unified memory, what the host has available.
+    /// On unified memory, what the GPU can have of the host's.
     pub free_memory_bytes: Option<u64>,
     /// For the user: the background level, if one was allowed for.
     pub notes: Vec<String>,
@@ -94,6 +93,7 @@ struct GpuSensors {
     processes: Sensor<Vec<GpuProcess>>,
     util_pct: Sensor,
     memory: Sensor<GpuMemory>,
+    apu_memory: Option<Sensor<ApuMemory>>,
 }
 
 /// For a device that is not a GPU it locks nothing and never refuses.
@@ -103,8 +103,6 @@ pub struct Guard {
     unified: bool,
     max_busy_pct: f64,
     background_pct: Option<f64>,
-    /// Whether `background_pct` has been settled, with or without a value.
-    background_settled: bool,
 }
 
 impl Guard {
@@ -116,10 +114,11 @@ impl Guard {
                 processes: processes::identify(root, gpu.clients).with_timeout(READ_TIMEOUT),
                 util_pct: gpu.util_gpu_pct.with_timeout(READ_TIMEOUT),
                 memory: gpu.memory.with_timeout(READ_TIMEOUT),
+                apu_memory: gpu.apu_memory.map(|sensor| sensor.with_timeout(READ_TIMEOUT)),
             }
         });
         let unified = gpu.as_ref().map_or(device, |gpu| &gpu.device).is_unified();
-        Self { root: root.clone(), gpu, unified, max_busy_pct, background_pct: None, background_settled: false }
+        Self { root: root.clone(), gpu, unified, max_busy_pct, background_pct: None }
     }
 
     /// Keeps other echolock runs off this GPU, in every `when-busy` mode. It does not wait. A second lock on the same
@@ -140,10 +139,17 @@ impl Guard {
         all
     }
 
-    /// What the device can still allocate. On unified memory, what the host has available.
+    pub fn apu_memory(&self) -> Option<ApuMemory> {
+        self.gpu.as_ref()?.apu_memory.as_ref()?.read().ok()
+    }
+
+    /// What the device can still allocate. On unified memory, what it can have of the host's.
     pub fn free_memory_bytes(&self) -> Option<u64> {
         match self.unified {
-            true => memory::read(&self.root).ok().map(|memory| memory.available_bytes),
+            true => {
+                let available = memory::read(&self.root).ok()?.available_bytes;
+                Some(self.apu_memory().map_or(available, |apu| apu.vram_bytes + apu.gtt_bytes.min(available)))
+            }
             false => self.gpu.as_ref()?.memory.read().ok().map(|memory| memory.free),
         }
     }
@@ -168,15 +174,17 @@ impl Guard {
         }
         let limit_pct = self.max_busy_pct + self.background_pct.unwrap_or(0.0);
         match utilisation(&gpu.util_pct, limit_pct) {
-            Ok(util) => activity.util_gpu_pct = Some(util),
+            Ok(Utilisation { mean, lowest }) => {
+                activity.util_gpu_pct = Some(mean);
+                // A server's requests come and go, so beside one the desktop's share is what is always there.
+                let desktop = if activity.other_compute.is_empty() { mean } else { lowest };
+                if desktop > self.background_pct.unwrap_or(0.0) && mean <= MAX_BACKGROUND_PCT {
+                    self.background_pct = Some(desktop);
+                }
+            }
             Err(why) => activity.not_watched.push(format!("utilisation of {name}: {why}")),
         }
-        // Beside a compute process the desktop's share is unknown, so the background is taken when there is none.
-        if !self.background_settled && activity.other_compute.is_empty() {
-            let desktop = activity.util_gpu_pct.filter(|_| !activity.graphics.is_empty());
-            self.background_pct = desktop.filter(|&util| util > 0.0 && util <= MAX_BACKGROUND_PCT);
-            self.background_settled = desktop.is_none_or(|util| util <= MAX_BACKGROUND_PCT);
-        }
+        self.background_pct.take_if(|_| activity.graphics.is_empty());
         if let Some(background) = self.background_pct {
             activity.background_pct = Some(background);
             activity.limit_pct += background;
@@ -189,14 +197,21 @@ impl Guard {
     }
 }
 
+/// Of the last few readings, and of them all.
+struct Utilisation {
+    mean: f64,
+    lowest: f64,
+}
+
 /// Stops as soon as the mean is down to `limit_pct`.
-fn utilisation(sensor: &Sensor, limit_pct: f64) -> Result<f64, String> {
+fn utilisation(sensor: &Sensor, limit_pct: f64) -> Result<Utilisation, String> {
     let mut readings = vec![sensor.read()?];
     loop {
         let recent = &readings[readings.len().saturating_sub(WINDOW)..];
         let mean = recent.iter().sum::<f64>() / recent.len() as f64;
         if readings.len() >= MAX_READINGS || readings.len() >= WINDOW && mean <= limit_pct {
-            return Ok((mean * 10.0).round() / 10.0);
+            let lowest = readings.iter().copied().fold(mean, f64::min);
+            return Ok(Utilisation { mean: (mean * 10.0).round() / 10.0, lowest });
         }
         thread::sleep(READING_GAP);
         readings.push(sensor.read()?);

@@ -1,103 +1,16 @@
-//! Which kind of line a kernel message is. Patterns follow the kernel's format strings, whose prefixes change between
-//! releases, and never the level: Xids and GPU resets are logged as mere information.
+//! Makes an event of a kernel message: its kind, and the device and the process that it names.
 
 use std::sync::LazyLock;
 
 use regex::{Regex, RegexSet};
 
+use super::rules::{NVIDIA_DRIVER, OTHER_DRIVER, RULES, Rule};
 use super::xid;
 use crate::base::model::PciAddress;
 use crate::results::record::{KernelCategory, KernelEvent};
 
-struct Rule {
-    category: KernelCategory,
-    fault: bool,
-    pattern: &'static str,
-    explanation: &'static str,
-}
-
-const fn fault(category: KernelCategory, pattern: &'static str, explanation: &'static str) -> Rule {
-    Rule { category, fault: true, pattern, explanation }
-}
-
-const fn notice(category: KernelCategory, pattern: &'static str, explanation: &'static str) -> Rule {
-    Rule { category, fault: false, pattern, explanation }
-}
-
-/// The first rule that matches a line classifies it.
-const RULES: &[Rule] = {
-    use KernelCategory::*;
-    &[
-        notice(Sxid, r"SXid \(PCI:", "An NVSwitch reported an error."),
-        fault(Xid, r"NVRM: (GPU[0-9]+ )?Xid \([^)]*\): *[0-9]+", "The driver reported a GPU error."),
-        fault(Nvrm, r"NVRM: .*fallen off the bus", "The GPU no longer answers; check its power, cooling and slot."),
-        fault(Nvrm, r"NVRM: .*(RmInitAdapter|rm_init_adapter) failed", "The driver could not start the GPU."),
-        fault(Nvrm, r"NVRM: .*(RC watchdog|Heartbeat timed out)", "The GPU or its firmware stopped answering."),
-        notice(
-            Nvrm,
-            r"NVRM: .*(NV_ERR_NO_MEMORY|Out of memory)",
-            "The driver could not allocate memory. On GB10 this precedes some freezes, and also appears in healthy runs.",
-        ),
-        notice(
-            Nvrm,
-            r"NVRM: .*(?i-u:fail|error|assert|timed? ?out|mismatch|\bfault|fatal|crash|unable|cannot|can't|invalid|NV_ERR_)",
-            "NVIDIA's driver reported a problem.",
-        ),
-        // Before the GPU drivers' rules, since these lines carry the name of the driver whose device is at fault.
-        fault(
-            Iommu,
-            r"DMAR: ?\[(DMA (Read|Write)|INTR-REMAP)|DMAR: DRHD: handling fault|AMD-Vi: Event logged|Event logged \[IO_PAGE_FAULT|Unhandled context fault|smmu.*(event 0x[0-9a-f]+ received|event: [CF]_[A-Z]|Unexpected global fault|Blocked unknown Stream ID)",
-            "A device tried to reach memory that the IOMMU had not mapped for it.",
-        ),
-        fault(
-            Pcie,
-            r"PCIe Bus Error: severity=Uncorrect|AER: .*Uncorrect(ed|able).* error (message )?received|DPC: (containment event|.*error detected|ERR_(NON)?FATAL)|AER: .*(recovery failed|can't recover)",
-            "A PCIe link had an error that it could not correct; check the slot, riser and cable.",
-        ),
-        notice(
-            Pcie,
-            r"PCIe Bus Error: severity=|AER: .*error (message )?received|AER: aer_status:",
-            "A PCIe link corrected an error. Many of these cost bandwidth, and point to the slot, riser or cable.",
-        ),
-        fault(
-            Gpu,
-            r"nvgpu: .*\[ERR\].*(?i-u:mmu[ _]fault|error notifier set|timeout|timed out|exception|recovery)",
-            "The Jetson's GPU faulted, and the work on it was stopped.",
-        ),
-        notice(Gpu, r"nvgpu: .*\[ERR\]", "The Jetson's GPU driver reported an error."),
-        fault(
-            Gpu,
-            r"amdgpu.*([Rr]ing [^ ]+ (timeout|reset)|Starting [^ ]+ ring reset|\[(gfx|mm)hub[0-9]*\] .*page fault|VMC page fault|VM_L2_PROTECTION_FAULT|GPU fault detected|GPU reset(\([0-9]+\))? (begin|succeeded|failed|end)|GPU [Rr]ecovery [Ff]ailed|MES(\([0-9]+\))? failed to respond|VRAM is lost|device wedged|device lost from bus|ring [^ ]+ test failed|uncorrectable hardware error)",
-            "The AMD GPU hung or faulted, and the work on it was lost.",
-        ),
-        fault(
-            Gpu,
-            r"(i915|(^|[ \[])xe)[ \]].*(GPU HANG|Resetting [^ ]+ for|reset due to GPU hang|Engine reset|Timedout job|wedged|Engine memory (CAT|cat) error|Fence expiration time out|Failed to reset)|\[drm\] GPU HANG",
-            "The Intel GPU hung or faulted, and the work on it was lost.",
-        ),
-        fault(Oom, r"[Oo]ut of memory[^:]*: Killed process [0-9]+", "Memory ran out, and the kernel killed a process."),
-        notice(
-            Oom,
-            r"invoked oom-killer:|oom-kill:constraint=|[Oo]ut of memory: Kill process|Out of memory and no killable",
-            "Memory ran out, and the kernel looked for a process to kill.",
-        ),
-        notice(
-            Hang,
-            r"INFO: task .* blocked (in I/O wait )?for more than",
-            "A task has been stuck in the kernel, usually on a disk or in a driver.",
-        ),
-        notice(
-            Hang,
-            r"BUG: soft lockup|[Hh]ard LOCKUP|BUG: workqueue lockup|detected (expedited )?stalls|self-detected stall|kthread starved for",
-            "A CPU was stuck in the kernel, so timings taken then are suspect.",
-        ),
-        notice(
-            Mce,
-            r"\[Hardware Error\]|EDAC [^:]*: [0-9]+ [CU]E |Memory failure: 0x|MCE: Killing",
-            "The CPU, memory or firmware reported a hardware error.",
-        ),
-    ]
-};
+/// The syslog level of an error.
+const ERROR_LEVEL: u8 = 3;
 
 fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("a constant pattern")
@@ -111,6 +24,8 @@ static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
         r"(?:^|[ (\[=]|PCI:)((?:[[:xdigit:]]{4,8}:[[:xdigit:]]{2}:[[:xdigit:]]{2})|[[:xdigit:]]{2}:[[:xdigit:]]{2}\.[0-7])",
     )
 });
+static GPU_NUMBER: LazyLock<Regex> = LazyLock::new(|| regex(r"(?:NVRM: GPU|nvidia-modeset: .*GPU:)([0-9]+)\b"));
+static DRIVERS: LazyLock<[Regex; 2]> = LazyLock::new(|| [NVIDIA_DRIVER, OTHER_DRIVER].map(regex));
 static PLATFORM_DEVICE: LazyLock<Regex> = LazyLock::new(|| regex(r"nvgpu: ([0-9a-f]+\.[a-z0-9]+)"));
 
 /// Each way in which a line names a process. A name may hold spaces, colons and brackets.
@@ -133,24 +48,41 @@ fn device(message: &str) -> Option<String> {
     address.map(String::from).or_else(|| Some(PLATFORM_DEVICE.captures(message)?[1].to_owned()))
 }
 
-/// The event for `message`, without its priority and sequence number; `None` for a harmless line.
-pub fn classify(message: &str) -> Option<KernelEvent> {
-    let rule = &RULES[KINDS.matches(message).into_iter().next()?];
+/// For a message that a GPU's driver logged as an error, in words that no rule has.
+fn by_level(message: &str, priority: Option<u8>) -> Option<Rule> {
+    priority.filter(|level| *level <= ERROR_LEVEL)?;
+    let category = match &*DRIVERS {
+        [nvidia, _] if nvidia.is_match(message) => KernelCategory::Nvrm,
+        [_, other] if other.is_match(message) => KernelCategory::Gpu,
+        _ => return None,
+    };
+    Some(Rule { category, fault: false, pattern: "", explanation: "The GPU's driver reported an error." })
+}
+
+/// The event for `message`, without its sequence number; `None` for a harmless line.
+pub fn classify(message: &str, priority: Option<u8>) -> Option<KernelEvent> {
+    let listed = KINDS.matches(message).into_iter().next().map(|at| RULES[at]);
+    let rule =
+        listed.filter(|_| !message.contains("Heartbeat not timed out")).or_else(|| by_level(message, priority))?;
     let xid = XID.captures(message).filter(|_| rule.category == KernelCategory::Xid);
     let xid = xid.and_then(|found| found[1].parse().ok());
     let process = PROCESS.iter().find_map(|pattern| pattern.captures(message));
     let part = |name| Some(process.as_ref()?.name(name)?.as_str());
+    let is_coded = matches!(rule.category, KernelCategory::Xid | KernelCategory::Sxid);
+    let by_its_words = xid::says_fatal(message).filter(|_| is_coded);
     Some(KernelEvent {
         category: rule.category,
         message: message.to_owned(),
-        priority: None,
+        priority,
         seq: None,
         xid,
         device: device(message),
+        gpu_number: GPU_NUMBER.captures(message).and_then(|found| found[1].parse().ok()),
+        unattributed: false,
         pid: part("pid").and_then(|pid| pid.parse().ok()),
         process: part("name").map(str::to_owned),
-        fault: rule.fault && xid.is_none_or(xid::is_fault),
-        explanation: Some(xid.map_or_else(|| rule.explanation.to_owned(), xid::explain)),
+        fault: by_its_words.unwrap_or(rule.fault && xid.is_none_or(xid::is_fault)),
+        explanation: Some(xid.map_or_else(|| rule.explanation.to_owned(), |xid| xid::explain(xid, by_its_words))),
     })
 }
 
@@ -158,6 +90,52 @@ pub fn classify(message: &str) -> Option<KernelEvent> {
 mod tests {
     use super::*;
     use crate::base::model::{Backend, DeviceInfo, DeviceKind};
+
+    fn classify(message: &str) -> Option<KernelEvent> {
+        super::classify(message, None)
+    }
+
+    #[test]
+    fn lost_gpus_and_dead_firmware_are_faults_in_each_spelling_of_the_sources() {
+        for line in [
+            "NVRM: GPU is lost, skipping nvidia_ioctl",
+            "NVRM: GPU0 rpcSendMessage: GPU lost, skipping RPC",
+            "NVRM: _kgspRpcRecvPoll: GSP RM heartbeat timed out",
+            "NVRM: _kgspRpcRecvPoll: LibOS heartbeat timed out",
+            "NVRM: _kgspLogXid119: ********************************* GSP Timeout ***",
+            "NVRM: ksec2WaitForGspTargetMaskReleased: SEC2 GSP Boot:Timeout waiting for GSP target mask release.",
+            "NVRM: ksec2PollForResponse_IMPL: SEC2 command timed out",
+            "NVRM: kfspPollForQueueEmpty: Timed out waiting for FSP command queue to be empty.",
+            "nvidia-uvm: uvm_global.c:1 [pid:7] Encountered a global fatal error: Reset required",
+            "NVRM: Xid (PCI:0000:01:00): 45, pid=1, name=nonfatal, LINK_EVT Fatal XC0",
+            "NVRM: Xid (PCI:0000:01:00): 154, GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)",
+            "[drm:amdgpu_cs_ioctl [amdgpu]] *ERROR* Not enough memory for command submission!",
+            "amdgpu 0000:03:00.0: amdgpu: hw_init of IP block <smu> failed -62",
+            "amdgpu: cp queue preemption time out.",
+            "Fence expiration time out i915-0000:00:02.0:worker[77]:2a!",
+            "xe 0000:03:00.0: [drm] *ERROR* GT0: Timed out wait for G2H, fence 7, action 5503, done no",
+            "xe 0000:03:00.0: [drm] *ERROR* GT0: GuC reset timed out, GDRST=0x8",
+        ] {
+            assert!(classify(line).is_some_and(|event| event.fault), "{line}");
+        }
+    }
+
+    #[test]
+    fn what_says_that_it_is_harmless_or_only_complains_is_no_fault() {
+        for line in [
+            "NVRM: Xid (PCI:0000:01:00): 999, pid=1, name=Fatal, TREX Non-fatal XC0",
+            "NVRM: Xid (PCI:0000:01:00): 154, GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)",
+            "NVRM: nvAssertFailed: Assertion failed: timeoutUs != 0 @ kernel_gsp.c:1",
+            "[drm:dc_dmub_srv_wait_idle [amdgpu]] *ERROR* Error waiting for DMUB idle: status=3",
+            "i915 0000:00:02.0: [drm] *ERROR* Atomic update failure on pipe A",
+            "nouveau 0000:01:00.0: gr: failed to construct context",
+        ] {
+            assert!(classify(line).is_some_and(|event| !event.fault), "{line}");
+        }
+        assert_eq!(classify("NVRM: _kgspIsHeartbeatTimedOut: Heartbeat not timed out, diff 1 timeout 5200"), None);
+        let odd = "amdgpu 0000:03:00.0: amdgpu: SMU: I'm not done with your previous command";
+        assert_eq!([3, 6].map(|level| super::classify(odd, Some(level)).is_some()), [true, false]);
+    }
 
     #[test]
     fn lines_are_known_by_their_kind() {

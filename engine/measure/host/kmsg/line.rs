@@ -7,8 +7,9 @@ use serde_json::Value;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Line {
-    /// Empty for a line that is not the kernel's own.
     pub message: String,
+    /// Whether a program wrote it, and not the kernel. `message` then starts with that program's name, if the log has it.
+    pub is_user_space: bool,
     pub priority: Option<u8>,
     pub seq: Option<u64>,
     /// Since boot, by the clock of whatever wrote the log.
@@ -19,15 +20,21 @@ pub(super) struct Line {
 
 const LEVELS: [&str; 8] = ["emerg", "alert", "crit", "err", "warn", "notice", "info", "debug"];
 
+/// What `grep` or `pdsh` puts before each line: a file or a host, and perhaps a line's number.
+static LABEL: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^[\w./@+-]+:(?:[0-9]+:)? ?").expect("a constant pattern"));
+
 /// Everything that `dmesg`, `journalctl` and syslog daemons put before a message, in the order that they do.
 static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(
         r"(?x)^
         (?: <(?<code>[0-9]+)> | (?<facility>[a-z0-9]+)\ *:(?<level>emerg|alert|crit|err|warn|notice|info|debug)\ *:\ )?
         (?:
-          (?: \[\ *(?<received>[0-9]+\.[0-9]+)\] | (?<date>[^\[:]{0,24}?[\ T][0-9]{2}:[0-9]{2}:[0-9]{2}[^\ ]*(?:\ [A-Z]{3,5})?) )
-          \ (?:[^\ :\[]+\ )?? kernel:(?:\ |$)
-        | (?<stamp>[^\[:]{0,24}?[\ T][0-9]{2}:[0-9]{2}:[0-9]{2}[^\ ]*)\ (?<host>[A-Za-z0-9._-]+\ [^\ :]+:\ )?
+          (?: \[\ *(?<received>[0-9]+\.[0-9]+)\]
+            | (?<date>(?:[^\[:]{0,24}?[\ T])?[0-9]{2}:[0-9]{2}:[0-9]{2}[^\ ]*(?:\ [A-Z]{3,5})?|[0-9]{9,}\.[0-9]+) )
+          \ (?:[^\ :\[]+\ )?? kernel(?:\[[0-9]+\])?:(?:\ |$)
+        | (?<stamp>(?:[^\[:]{0,24}?[\ T])?[0-9]{2}:[0-9]{2}:[0-9]{2}[0-9.,:Z+-]*|[0-9]{9,}\.[0-9]+)
+          \ (?<host>[A-Za-z0-9._-]+\ (?<tag>[^\ :]+:)\ )?
         )?
         (?: \[\ *(?<uptime>[0-9]+\.[0-9]+)(?:\ *<[\ 0-9.]+>)?\] | \[(?<human>[^\]:]*\ [0-9]{2}:[0-9]{2}[^\]]*)\] | \[\ *\+[0-9.]+\] )?
         (?: \ ?\[\ *[TC][0-9]+\] )?\ *",
@@ -41,7 +48,15 @@ pub(super) fn parse(text: &str) -> Line {
     let text = plain.as_deref().unwrap_or(text).replace(['\u{a0}', '\u{2007}', '\u{202f}'], " ");
     let text = text.trim_start_matches('\u{feff}');
     let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\0');
-    raw(text).or_else(|| journal(text)).unwrap_or_else(|| printed(text))
+    let timed = |text| raw(text).or_else(|| journal(text)).or_else(|| Some(printed(text)).filter(Line::has_time));
+    // A driver's name looks like a label too, but no time follows it.
+    timed(text).or_else(|| timed(&text[LABEL.find(text)?.end()..])).unwrap_or_else(|| printed(text))
+}
+
+impl Line {
+    pub fn has_time(&self) -> bool {
+        self.t_ns.is_some() || self.logged_at.is_some()
+    }
 }
 
 /// A `/dev/kmsg` record: `prio,seq,usec,flag[,more];text`.
@@ -50,8 +65,9 @@ fn raw(text: &str) -> Option<Line> {
     let mut numbers = header.split(',').map(|field| field.parse::<u64>().ok());
     let (code, seq, microseconds) = (numbers.next()??, numbers.next()??, numbers.next()??);
     Some(Line {
+        message: unescape(message),
         // User space can write to the log, but never as facility 0.
-        message: if code >> 3 == 0 { unescape(message) } else { String::new() },
+        is_user_space: code >> 3 != 0,
         priority: Some((code & 7) as u8),
         seq: Some(seq),
         t_ns: microseconds.checked_mul(1000),
@@ -82,11 +98,18 @@ fn journal(text: &str) -> Option<Line> {
     let kernels =
         word("_TRANSPORT").is_none_or(|by| by == "kernel") && word("SYSLOG_FACILITY").is_none_or(|of| of == "0");
     Some(Line {
-        message: if kernels { message } else { String::new() },
+        message: match word("SYSLOG_IDENTIFIER").filter(|_| !kernels) {
+            Some(program) => format!("{program}: {message}"),
+            None => message,
+        },
+        is_user_space: !kernels,
         priority: word("PRIORITY").and_then(|level| level.parse().ok()),
         t_ns: word("__MONOTONIC_TIMESTAMP")
             .and_then(|microseconds| microseconds.parse::<u64>().ok()?.checked_mul(1000)),
-        ..Line::default()
+        logged_at: word("__REALTIME_TIMESTAMP").and_then(|microseconds| {
+            Some(format!("{:.0}", jiff::Timestamp::from_microsecond(microseconds.parse().ok()?).ok()?))
+        }),
+        seq: None,
     })
 }
 
@@ -98,13 +121,15 @@ fn printed(text: &str) -> Line {
     // recognised by the comma in its timestamp.
     let (start, tagged) = match prefix.name("host") {
         Some(host) if part("stamp").is_some_and(|stamp| stamp.contains(',')) => (host.start(), false),
-        host => (prefix[0].len(), host.is_some()),
+        _ => prefix.name("tag").map_or((prefix[0].len(), false), |tag| (tag.start(), true)),
     };
     let kernels = !tagged && code.is_none_or(|code| code >> 3 == 0) && part("facility").is_none_or(|of| of == "kern");
     let level = part("level").and_then(|level| LEVELS.iter().position(|known| *known == level));
     let seconds = part("uptime").or(part("received")).and_then(|seconds| seconds.parse::<f64>().ok());
     Line {
-        message: if kernels { text[start..].into() } else { String::new() },
+        // rsyslog spells a line break within a message so.
+        message: text[start..].replace("#012", "\n"),
+        is_user_space: !kernels,
         priority: code.map(|code| (code & 7) as u8).or(level.map(|level| level as u8)),
         seq: None,
         t_ns: seconds.map(|seconds| ((seconds * 1e6).round() as u64).saturating_mul(1000)),
@@ -148,9 +173,16 @@ mod tests {
                 "Mon 2025-09-01 10:00:00 CEST spark kernel: ",
                 "Sep 01 10:00:00 kernel: ",
                 "[    5.140900] spark kernel: ",
+                "22:39:31 kernel: ",
+                "1772511011.000000 spark kernel: ",
+                "Jul 01 16:00:00 orin kernel[700]: [    5.140900] ",
+                "kern.log.1:Mar 21 21:42:01 spark kernel: [    5.140900] ",
+                "/var/log/kern.log:812:Mar 21 21:42:01 spark kernel: ",
+                "node1: [    5.140900] ",
+                "node1: 4,812,5140900,-;",
             ] {
                 let line = parse(&format!("{prefix}{message}\r\n"));
-                assert_eq!(line.message, message, "after {prefix:?}");
+                assert_eq!((&*line.message, line.is_user_space), (message, false), "after {prefix:?}");
                 assert!(!prefix.contains("5.140900") || line.t_ns == Some(5_140_900_000), "{prefix:?}");
             }
         }
@@ -165,7 +197,7 @@ mod tests {
             "Sep 01 10:00:00 spark monitor[77]: saw NVRM: Xid (PCI:0000:06:00): 79",
             r#"{"MESSAGE":"NVRM: Xid (PCI:0000:06:00): 79","_TRANSPORT":"stdout"}"#,
         ] {
-            assert_eq!(parse(line).message, "", "{line}");
+            assert!(parse(line).is_user_space, "{line}");
         }
     }
 

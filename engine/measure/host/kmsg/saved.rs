@@ -2,9 +2,10 @@
 
 use std::io::{self, Read};
 
+use super::event;
 use super::line::Line;
+use super::scanner::Scanner;
 use super::source::{self, Source};
-use super::{Scanner, event};
 use crate::results::record::KernelEvent;
 
 const PACKED: [(&[u8], &str); 5] = [
@@ -40,8 +41,16 @@ pub struct LoggedEvent {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct LineCounts {
     pub lines: u64,
-    /// Gaps in the sequence numbers, which only raw records have.
+    /// Gaps in the sequence numbers of raw records, and the lines that the log says were skipped.
     pub lost: u64,
+    /// It tells of a loss without giving its size.
+    pub lost_more: bool,
+}
+
+impl LineCounts {
+    fn of(scanner: &Scanner) -> Self {
+        Self { lines: scanner.lines, lost: scanner.lost, lost_more: scanner.lost_more }
+    }
 }
 
 fn entries(each: &mut dyn FnMut(LoggedEvent)) -> impl FnMut(u64, Line) {
@@ -54,7 +63,11 @@ fn entries(each: &mut dyn FnMut(LoggedEvent)) -> impl FnMut(u64, Line) {
 
 /// A saved log: raw records, `dmesg` or `journalctl` output, a syslog file, or bare messages; in UTF-8, or in the
 /// UTF-16 that PowerShell's `>` writes.
-pub fn read_saved(mut input: impl Read, each: &mut dyn FnMut(LoggedEvent)) -> Result<LineCounts, SavedError> {
+pub fn read_saved(input: impl Read, each: &mut dyn FnMut(LoggedEvent)) -> Result<LineCounts, SavedError> {
+    scan_saved(input, &mut entries(each))
+}
+
+pub(super) fn scan_saved(mut input: impl Read, each: &mut dyn FnMut(u64, Line)) -> Result<LineCounts, SavedError> {
     let mut next = || -> io::Result<Vec<u8>> {
         let mut chunk = Vec::new();
         input.by_ref().take(64 << 10).read_to_end(&mut chunk).map(|_| chunk)
@@ -71,24 +84,29 @@ pub fn read_saved(mut input: impl Read, each: &mut dyn FnMut(LoggedEvent)) -> Re
     if wide.is_none() && chunk.iter().filter(|byte| matches!(byte, 1..=6 | 14..=25)).count() * 50 > chunk.len() {
         return Err(SavedError::Binary);
     }
-    let (mut scanner, mut each) = (Scanner::default(), entries(each));
+    let mut scanner = Scanner::default();
     while !chunk.is_empty() {
         if let Some(unit) = wide {
             let units: Vec<u16> = chunk.as_chunks().0.iter().map(|pair| unit(*pair)).collect();
             chunk = String::from_utf16_lossy(&units).into_bytes();
         }
-        scanner.feed(&chunk, &mut each);
+        scanner.feed(&chunk, each);
         chunk = next()?;
     }
-    scanner.finish(&mut each);
-    Ok(LineCounts { lines: scanner.lines, lost: scanner.lost })
+    scanner.finish(each);
+    Ok(LineCounts::of(&scanner))
 }
 
 /// What this machine's log holds now.
 pub fn read_live(each: &mut dyn FnMut(LoggedEvent)) -> Result<LineCounts, SavedError> {
-    let (mut scanner, mut each) = (Scanner::default(), entries(each));
+    scan_live(&mut entries(each))
+}
+
+pub(super) fn scan_live(each: &mut dyn FnMut(u64, Line)) -> Result<LineCounts, SavedError> {
+    let mut scanner = Scanner::default();
     source::of_this_machine(source::DEVICE.as_ref(), Source::whole_journal)
-        .and_then(|mut source| source.drain(usize::MAX, &mut |bytes| scanner.feed(bytes, &mut each)))
+        .and_then(|mut source| source.drain(usize::MAX, &mut |bytes| scanner.feed(bytes, each)))
         .map_err(SavedError::NotWatched)?;
-    Ok(LineCounts { lines: scanner.lines, lost: scanner.lost })
+    scanner.finish(each);
+    Ok(LineCounts::of(&scanner))
 }

@@ -16,6 +16,8 @@ use crate::measure::host::sensor::{Sensor, SensorResult};
 pub(super) const DEVICE: &str = "/dev/kmsg";
 pub(super) const JOURNAL: &str = "journalctl -k";
 const JOURNAL_LIMIT: Duration = Duration::from_secs(10);
+/// What `-k` selects, and with it journald's own word that it has missed some of that.
+const THIS_BOOT: [&str; 4] = ["--boot", "_TRANSPORT=kernel", "+", "MESSAGE_ID=e9bf28e6e834481bb6f48f548ad13606"];
 
 pub(super) struct Source {
     pub name: String,
@@ -48,7 +50,8 @@ impl Source {
         let start = || -> io::Result<Self> {
             // In a group of its own, Ctrl-C does not end it before we have read its last lines. It ends by itself when
             // its pipe closes, so it does not outlive a `kill -9` of this process.
-            let mut child = journalctl().args(options).stdout(Stdio::piped()).process_group(0).spawn()?;
+            let mut child =
+                journalctl().args(options).args(THIS_BOOT).stdout(Stdio::piped()).process_group(0).spawn()?;
             let file = File::from(OwnedFd::from(child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?));
             let source = Self { name: JOURNAL.into(), file, journalctl: Some(child) };
             fcntl_setfl(&source.file, OFlags::NONBLOCK)?;
@@ -108,9 +111,10 @@ impl Drop for Source {
     }
 }
 
-fn journalctl() -> Command {
+/// It prints one JSON object for each entry.
+pub(super) fn journalctl() -> Command {
     let mut command = Command::new("journalctl");
-    command.args(["-k", "--quiet", "--no-pager", "--all", "--output=json"]).stdin(Stdio::null()).stderr(Stdio::null());
+    command.args(["--quiet", "--no-pager", "--all", "--output=json"]).stdin(Stdio::null()).stderr(Stdio::null());
     command
 }
 
@@ -118,7 +122,7 @@ fn journalctl() -> Command {
 /// kernel entries, so none means that we may not see them.
 fn journal_cursor() -> SensorResult<String> {
     let newest = Sensor::new(|| {
-        let output = journalctl().arg("--lines=1").output().map_err(|error| error.to_string())?;
+        let output = journalctl().args(["-k", "--lines=1"]).output().map_err(|error| error.to_string())?;
         let entry = serde_json::from_slice::<serde_json::Value>(&output.stdout).unwrap_or_default();
         entry["__CURSOR"].as_str().map(str::to_owned).ok_or_else(|| "shows no entries".into())
     });

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::scanner::{LONGEST_LINE, Scanner};
 use super::source::{self, Source};
-use super::{LONGEST_LINE, Scanner, event, line};
+use super::{event, line};
 use crate::base::sys::now_ns;
 use crate::measure::host::sensor::{SensorResult, lock};
 use crate::results::record::{self, Event, KernelLogState, Record};
@@ -43,7 +44,8 @@ impl Follower {
             }
         };
         let outcome = source.drain(BATCH_BYTES, &mut |bytes| scanner.feed(bytes, &mut each));
-        state.lost = (!journal).then_some(scanner.lost);
+        scanner.end_message(&mut each);
+        state.lost = Some(scanner.lost);
         match outcome {
             Ok(true) if journal => self.fail(format!("{} ended during the run", source::JOURNAL)),
             Ok(at_end) => return at_end,
@@ -88,8 +90,8 @@ impl Watcher {
             scanner.finish(&mut |_, _| {});
             scanner.lost = 0;
         }
-        let lost = (!source.is_journal()).then_some(0);
-        follower.state = KernelLogState { watched: true, source: Some(source.name.clone()), reason: None, lost };
+        follower.state =
+            KernelLogState { watched: true, source: Some(source.name.clone()), reason: None, lost: Some(0) };
         let (descriptor, shared) = (source.file.try_clone(), Arc::downgrade(&self.0));
         follower.source = Some(source);
         descriptor
@@ -105,7 +107,7 @@ impl Watcher {
         lock(&self.0).drain();
     }
 
-    /// For the manifest. `lost` is null for the journal, which does not tell.
+    /// For the manifest.
     pub fn state(&self) -> KernelLogState {
         lock(&self.0).state.clone()
     }

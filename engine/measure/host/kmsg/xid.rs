@@ -1,8 +1,26 @@
 //! What each of NVIDIA's Xid numbers means. The meanings are those of the driver's `nverror.h`; the usual causes are a
 //! judgement.
 
-pub(super) fn explain(xid: u32) -> String {
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+/// A process's name matches too, so that a word within it is passed over.
+static SEVERITY: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"name=[^,]*|(?i-u:\b(?<harmless>non[- ]?fatal\b|to 0x0 \(None\))|\b(?<fatal>fatal)\b)")
+        .expect("a constant pattern")
+});
+
+/// Whether the line calls itself fatal, if it says either. A recovery action that changes to none says that it is not.
+pub(super) fn says_fatal(message: &str) -> Option<bool> {
+    let mut words = SEVERITY.captures_iter(message);
+    words.find_map(|word| word.name("harmless").map(|_| false).or(word.name("fatal").map(|_| true)))
+}
+
+pub(super) fn explain(xid: u32, says_fatal: Option<bool>) -> String {
     let meaning = match xid {
+        144..=150 if says_fatal == Some(false) => "an NVLink reported an error that it recovered from",
+        154 if says_fatal == Some(false) => "the GPU no longer needs a recovery action",
         8 => "the GPU stopped making progress, usually in a very long kernel or through a driver bug",
         13 => "a program used a bad address or instruction, which is usually that program's bug",
         31 => "a program touched GPU memory that it had not mapped, which is usually that program's bug",

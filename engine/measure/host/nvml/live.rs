@@ -2,10 +2,12 @@
 
 use std::sync::{Arc, OnceLock};
 
-use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor, TemperatureThreshold};
-use nvml_wrapper::enums::device::UsedGpuMemory;
+use nvml_wrapper::enum_wrappers::device::{Clock, EccCounter, MemoryError, TemperatureSensor, TemperatureThreshold};
+use nvml_wrapper::enums::device::{SampleValue, UsedGpuMemory};
 use nvml_wrapper::error::{Bits, NvmlError};
 use nvml_wrapper::struct_wrappers::device::ProcessInfo;
+use nvml_wrapper::structs::device::FieldId;
+use nvml_wrapper::sys_exports::field_id;
 use nvml_wrapper::{Device, Nvml};
 use serde_json::{Value, json};
 
@@ -32,7 +34,7 @@ fn library() -> SensorResult<&'static Nvml> {
                 loaded => return loaded.map_err(explain),
             }
         }
-        Err(format!("{} cannot be loaded", LIBRARIES[0]))
+        Err(format!("{} {}", LIBRARIES[0], super::NOT_INSTALLED))
     };
     NVML.get_or_init(load).as_ref().map_err(String::clone)
 }
@@ -41,6 +43,8 @@ fn explain(error: NvmlError) -> String {
     match error {
         NvmlError::NotSupported => NOT_SUPPORTED.into(),
         NvmlError::FailedToLoadSymbol(_) | NvmlError::FunctionNotFound => "this driver lacks the call".into(),
+        NvmlError::GpuLost => "GPU is lost".into(),
+        NvmlError::LibRmVersionMismatch => "Driver/library version mismatch".into(),
         other => other.to_string(),
     }
 }
@@ -50,6 +54,14 @@ pub(super) fn devices() -> SensorResult<Vec<Handle>> {
     // One that is lost, or that a device cgroup denies us, must not hide the others.
     let indices = 0..nvml.device_count().map_err(explain)?;
     Ok(indices.filter_map(|index| nvml.device_by_index(index).ok()).map(Arc::new).collect())
+}
+
+pub(super) fn unreachable() -> Vec<String> {
+    let Ok(nvml) = library() else { return Vec::new() };
+    let errors =
+        (0..nvml.device_count().unwrap_or(0)).filter_map(|index| Some((index, nvml.device_by_index(index).err()?)));
+    let faults = errors.filter(|(_, error)| !matches!(error, NvmlError::NoPermission));
+    faults.map(|(index, error)| format!("NVML: GPU {index}: {}", explain(error))).collect()
 }
 
 pub(super) fn instances(device: &Handle) -> Vec<Handle> {
@@ -113,7 +125,26 @@ fn call(device: &Device, query: Query) -> Result<Value, NvmlError> {
         Query::ComputeMode => json!(format!("{:?}", device.compute_mode()?)),
         Query::Link => link(device.current_pcie_link_gen()?, device.current_pcie_link_width()?),
         Query::MaxLink => link(device.max_pcie_link_gen()?, device.max_pcie_link_width()?),
+        Query::Minor => json!(device.minor_number()?),
+        Query::EccCorrected => json!(device.total_ecc_errors(MemoryError::Corrected, EccCounter::Volatile)?),
+        Query::EccUncorrected => json!(device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile)?),
+        Query::RemappedRows => {
+            json!(
+                count(device, field_id::NVML_FI_DEV_REMAPPED_COR)? + count(device, field_id::NVML_FI_DEV_REMAPPED_UNC)?
+            )
+        }
+        Query::RemapPending => json!(count(device, field_id::NVML_FI_DEV_REMAPPED_PENDING)? > 0),
+        Query::RemapFailed => json!(count(device, field_id::NVML_FI_DEV_REMAPPED_FAILURE)? > 0),
+        Query::RetirementPending => json!(device.are_pages_pending_retired()?),
     })
+}
+
+fn count(device: &Device, field: u32) -> Result<u64, NvmlError> {
+    match device.field_values_for(&[FieldId(field)])?.pop().ok_or(NvmlError::NotSupported)??.value? {
+        SampleValue::U32(count) => Ok(count.into()),
+        SampleValue::U64(count) => Ok(count),
+        SampleValue::I64(_) | SampleValue::F64(_) => Err(NvmlError::NotSupported),
+    }
 }
 
 fn processes(listed: Vec<ProcessInfo>) -> Value {

@@ -17,6 +17,7 @@ use super::Root;
 use super::sensor::{Sensor, SensorResult};
 
 const NOT_SUPPORTED: &str = "Not Supported";
+const NOT_INSTALLED: &str = "cannot be loaded";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, EnumString, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
@@ -66,6 +67,14 @@ pub(super) enum Query {
     Link,
     #[strum(serialize = "max_pcie_link")]
     MaxLink,
+    #[strum(serialize = "minor_number")]
+    Minor,
+    EccCorrected,
+    EccUncorrected,
+    RemappedRows,
+    RemapPending,
+    RemapFailed,
+    RetirementPending,
 }
 
 impl Query {
@@ -149,6 +158,17 @@ pub(super) fn devices(root: &Root) -> SensorResult<Vec<Handle>> {
         Some(file) => replay::handles(&file, "/devices"),
     }
     .map_err(|why| format!("NVML: {why}"))
+}
+
+/// Why NVML does not start, or cannot open a GPU that we may use.
+pub(super) fn errors(root: &Root) -> Vec<String> {
+    match (replay_file(root), devices(root)) {
+        (Some(file), _) if !file.exists() => Vec::new(),
+        (_, Err(why)) if why.ends_with(NOT_INSTALLED) => Vec::new(),
+        (_, Err(why)) => vec![why],
+        (None, Ok(_)) => live::unreachable(),
+        (Some(_), Ok(_)) => Vec::new(),
+    }
 }
 
 /// The driver's version, and the newest CUDA that it runs.

@@ -4,11 +4,10 @@ use super::super::figures;
 use super::super::kernel::KernelEventGroup;
 use super::super::outline::Outline;
 use super::super::results::Group;
-use super::super::telemetry::{DeviceTelemetry, SensorValues};
+use super::super::telemetry::DeviceTelemetry;
 use super::clause;
 use crate::base::lists::{grouped, some_of};
-use crate::base::model::{Better, DeviceInfo, DeviceKind, Finding, LOW_CLOCK_SHARE, Severity};
-use crate::base::stats;
+use crate::base::model::{Better, DeviceInfo, DeviceKind, Finding, Severity};
 use crate::base::units::{counted, format_number, format_quantity, format_seconds};
 
 pub fn kernel_events(outline: &Outline, groups: &[KernelEventGroup]) -> Vec<Finding> {
@@ -27,7 +26,8 @@ pub fn kernel_events(outline: &Outline, groups: &[KernelEventGroup]) -> Vec<Find
                 "gpu_fault",
                 Severity::Fail,
                 format!(
-                    "The kernel logged {what} on {name} {when}: {meaning}. Reboot if it recurs; kernel.jsonl has the lines."
+                    "The kernel logged {what} on {name} {when}: {meaning}. Reboot if it recurs; kernel.jsonl has the lines.\n{}",
+                    first.message
                 ),
             ),
             None => Finding::new(
@@ -38,57 +38,6 @@ pub fn kernel_events(outline: &Outline, groups: &[KernelEventGroup]) -> Vec<Find
         }
     };
     grouped(by_kind).into_iter().map(finding).collect()
-}
-
-/// A device that works hard far below its default clock, and gives no reason.
-pub fn stuck_clocks(outline: &Outline, groups: &[Group], telemetry: &[DeviceTelemetry]) -> Vec<Finding> {
-    let stuck = |(at, (device, sensors)): (usize, (&DeviceInfo, &DeviceTelemetry))| {
-        let default = figures::default_clock_mhz(device).filter(|_| device.is_gpu())?;
-        // A series is often shorter than the sampler's second, so its own reading of the clock counts too.
-        let own = groups.iter().flat_map(|group| &group.members).filter(|(step, _)| step.device == at);
-        let own =
-            own.filter(|(_, series)| sensors.throttle_periods(series.span.0 - 1.0, series.span.1 + 1.0).is_empty());
-        let own = own.filter_map(|(_, series)| series.stats.as_ref().filter(|stats| stats.loaded)?.sm_clock_mhz);
-        let sampled = sensors.busy.kept().iter().filter_map(|reading| reading.sm_clock_mhz);
-        let (own, sampled): (Vec<f64>, Vec<f64>) = (own.collect(), sampled.collect());
-        let is_low = |clock: &f64| *clock > 0.0 && *clock < LOW_CLOCK_SHARE * default;
-        let low: Vec<f64> = own.iter().chain(&sampled).copied().filter(is_low).collect();
-        // One or two low samples may be a clock that is still rising. A series' own reading comes after its warm-up.
-        let always = low.len() == own.len() + sampled.len() && (low.len() > 1 || !own.is_empty());
-        let often = low.len() >= 3 && low.len() * 4 >= own.len() + sampled.len();
-        let clock = stats::median(&low).filter(|_| always || often)?;
-
-        let typical = |read: fn(&SensorValues) -> Option<f64>, unit: &str| {
-            let readings =
-                sensors.busy.kept().iter().filter(|reading| reading.sm_clock_mhz.as_ref().is_some_and(is_low));
-            stats::median(&readings.filter_map(read).collect::<Vec<_>>()).map(|value| format!(", {value:.0} {unit}"))
-        };
-        let message = format!(
-            "{} ran at {clock:.0} MHz while busy, against a default of {} MHz{}{}, and {}. {}",
-            device.name,
-            format_number(default),
-            typical(|reading| reading.temp_c, "°C").unwrap_or_default(),
-            typical(|reading| reading.power_w, "W").unwrap_or_default(),
-            if sensors.reasons_known { "gave no throttle reason" } else { "its throttle reasons could not be read" },
-            remedy(device, sensors)
-        );
-        Some(Finding::new(Finding::CLOCK_STUCK_LOW, Severity::Warn, message))
-    };
-    outline.devices.iter().zip(telemetry).enumerate().filter_map(stuck).collect()
-}
-
-fn remedy(device: &DeviceInfo, sensors: &DeviceTelemetry) -> &'static str {
-    let named = |words: &[&str]| words.iter().any(|word| device.name.contains(word));
-    if named(&["GB10"]) {
-        "Owners report this as a stuck power state that a reboot does not clear: shut down, unplug the mains for a \
-         minute, and start again."
-    } else if sensors.clocks_set {
-        "Its clocks have been set by hand: \"nvidia-smi -rgc\" and \"nvidia-smi -rac\" release them."
-    } else if named(&["Orin", "Thor", "Tegra"]) {
-        "A low power mode caps the clock: see \"nvpmodel -q\"."
-    } else {
-        "Look for a locked clock or a power-saving mode, and failing that, power the machine off and on."
-    }
 }
 
 pub fn above_declared(groups: &[Group]) -> Vec<Finding> {

@@ -40,7 +40,6 @@ pub fn find(
         stops.for_each(|finding| finding.severity = Severity::Note);
     }
     steps::settle_teardown(outline, &mut found);
-    found.extend(device::stuck_clocks(outline, groups, telemetry));
     found.extend(throttling::find(outline, groups));
     found.extend(shapes::find(outline, groups, telemetry));
     found.extend(repeats::imprecise(groups));

@@ -1,12 +1,16 @@
 //! Findings on what was planned and not done. With missed expectations and GPU faults, these decide the exit code.
 
+use std::collections::HashSet;
+
 use super::super::outline::{Outline, RecordedStep};
 use super::super::results::Group;
 use super::clause;
 use crate::base::lists::{grouped, some_of, unique};
-use crate::base::model::{Finding, MetricRole, Severity, StepStatus, Verdict, split_output};
+use crate::base::model::{
+    Entry, Finding, MetricRole, ProbeSpec, Severity, StepStatus, Verdict, WRONG_KERNEL_ADVICE, split_output,
+};
 use crate::base::units::counted;
-use crate::results::record::RunStatus;
+use crate::results::record::{RunStatus, StepCause};
 
 fn ids(steps: &[&RecordedStep]) -> String {
     some_of(&steps.iter().map(|step| step.id.clone()).collect::<Vec<_>>(), ", ")
@@ -19,13 +23,18 @@ fn quoted(reason: Option<&str>) -> (String, String) {
 }
 
 pub fn wrong_answers(outline: &Outline, groups: &[Group]) -> Vec<Finding> {
+    let has_kernel = |entry: &&Entry| entry.points.iter().any(|point| point.work.kernel().is_some());
+    let with_kernel: HashSet<_> = outline.entries().iter().filter(has_kernel).map(|entry| &entry.id).collect();
+    let advice = |entry, spec: &ProbeSpec| {
+        if with_kernel.contains(entry) { WRONG_KERNEL_ADVICE } else { spec.wrong_answer_advice }
+    };
     let wrong = groups.iter().map(|group| &group.result).filter(|result| result.verdict == Verdict::Wrong);
     // A configuration's rates follow from its duration, which stands for them.
     let follows = [MetricRole::UnderMemoryRoof, MetricRole::UnderComputeRoof, MetricRole::ShareOfRoof].map(Some);
     let wrong = wrong.filter(|result| !(result.spec.sweeps_in_one_step && follows.contains(&result.role())));
     let wrong = wrong.map(|result| {
         let (why, output) = quoted(result.reason.as_deref());
-        ((&result.entry, result.spec.wrong_answer_advice), (format!("{}{why}", result.title()), output))
+        ((&result.entry, advice(&result.entry, &result.spec)), (format!("{}{why}", result.title()), output))
     });
     let unnamed = outline.steps.iter().filter(|step| {
         (step.status == Some(StepStatus::VerifyFailed) || step.recorded.failed_check.is_some())
@@ -34,7 +43,7 @@ pub fn wrong_answers(outline: &Outline, groups: &[Group]) -> Vec<Finding> {
     let unnamed = unnamed.map(|step| {
         let why = step.recorded.failed_check.clone().or_else(|| step.why()).unwrap_or("a check failed".into());
         let (why, output) = quoted(Some(&why));
-        ((&step.entry, step.spec.wrong_answer_advice), (format!("step {}{why}", step.id), output))
+        ((&step.entry, advice(&step.entry, &step.spec)), (format!("step {}{why}", step.id), output))
     });
     let finding = |((_, advice), answers): (_, Vec<(String, String)>)| {
         let (what, outputs): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
@@ -48,6 +57,9 @@ pub fn wrong_answers(outline: &Outline, groups: &[Group]) -> Vec<Finding> {
 pub fn failures(outline: &Outline) -> Vec<Finding> {
     let ended_badly = outline.steps.iter().filter_map(|step| {
         let (kind, severity, what, next) = match (step.status?, step.measures) {
+            (StepStatus::Error, _) if step.cause == Some(StepCause::KernelFault) => {
+                ("step_failed", Severity::Fail, "failed", " kernel.jsonl has that line, and those around it.")
+            }
             (StepStatus::Error, _) => ("step_failed", Severity::Fail, "failed", " See stderr.log."),
             (StepStatus::Timeout, _) => (
                 "step_timeout",
@@ -150,7 +162,9 @@ pub fn losses(outline: &Outline, damaged: u64) -> Vec<Finding> {
 
 /// `failed` says whether another finding already fails the run.
 pub fn whole_run(outline: &Outline, groups: &[Group], failed: bool) -> Option<Finding> {
-    if groups.iter().all(|group| group.result.median.is_none()) {
+    // `doctor` makes a run with no entry when it can apply no load.
+    let has_work = outline.plan.as_ref().is_none_or(|plan| !plan.entries.is_empty());
+    if has_work && groups.iter().all(|group| group.result.median.is_none()) {
         let unsupported =
             groups.iter().map(|group| &group.result).find(|result| result.verdict == Verdict::Unsupported);
         let why = unsupported.and_then(|result| result.reason.as_deref()).map(|why| format!(": {}", clause(why)));

@@ -10,7 +10,14 @@ use crate::base::model::{Finding, LOW_CLOCK_SHARE, Severity};
 use crate::base::units::format_number;
 use crate::results::record::Flag;
 
-const POWER_CAP: &str = "sw_power_cap";
+/// What NVIDIA's, AMD's and Intel's drivers call it.
+const POWER_CAP: [&str; 4] = ["sw_power_cap", "power_limit", "pl1", "pl2"];
+
+/// Whether its owner has set the power limit under the default.
+fn has_lowered_limit(outline: &Outline, device: usize) -> bool {
+    let watts = |name: &str| outline.env["devices"][device]["settings"][name].as_f64();
+    watts("power_limit_w").zip(watts("default_power_limit_w")).is_some_and(|(limit, default)| limit < default)
+}
 
 pub fn find(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
     let mut throttle_periods = Vec::new();
@@ -29,8 +36,8 @@ pub fn find(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
         // A card is built to run matrix work at its power cap, and touches it in other work with little loss of clock.
         let default = outline.devices.get(*device).and_then(default_clock_mhz);
         let deep = all.lowest_mhz.zip(default).is_some_and(|(lowest, default)| lowest < LOW_CLOCK_SHARE * default);
-        let by_design =
-            all.reasons.iter().all(|reason| reason == POWER_CAP) && (is_compute(&group.result.unit) || !deep);
+        let by_design = all.reasons.iter().all(|reason| POWER_CAP.contains(&reason.as_str()))
+            && (is_compute(&group.result.unit) || !deep || has_lowered_limit(outline, *device));
         group.result.flags.push(if by_design { Flag::PowerCap } else { Flag::Throttled });
         let which = format!(
             "{}, launches {} to {} of {launches} in repeat {repeat}{}",
@@ -58,8 +65,9 @@ fn throttled(reasons: &[String], by_design: bool, hits: &[(String, String, Throt
     if by_design {
         let entries: Vec<String> = unique(hits.iter().map(|hit| hit.0.clone()));
         let message = format!(
-            "The GPU reached its power cap ({POWER_CAP}) in {}{depth}: {}. That is normal under heavy load, and the \
+            "The GPU reached its power cap ({}) in {}{depth}: {}. That is normal under heavy load, and the \
              launches are kept.",
+            reasons.join(" and "),
             some_of(&entries, ", "),
             hits[0].1
         );

@@ -1,7 +1,7 @@
 //! The `load-warmup` and `load-stop` steps. A probe starts only once each load is on target, and its step passes only
 //! if each stayed so.
 
-use super::CellContext;
+use super::{CellContext, settle};
 use crate::base::model::{LoadKind, LoadName, StepStatus};
 use crate::run::load::LoadTask;
 use crate::run::runner::event_loop::EventLoop;
@@ -44,9 +44,12 @@ pub fn warm_up(run: &mut EventLoop, cell: &CellContext) -> StepOutcome {
             return StepOutcome::new(StepStatus::Error, format!("cannot start the {name} load: {error}"));
         }
     }
-    if run.wait_until(duration(limit_s), |run| run.loads.all_on_target()) {
-        let warmup_s = cell.plan.conditions.get(&cell.cell.condition).map_or(0.0, |condition| condition.warmup_s);
-        run.sleep(duration(warmup_s));
+    let is_on_target = run.wait_until(duration(limit_s), |run| run.loads.all_on_target());
+    if let Some(condition) = cell.plan.conditions.get(&cell.cell.condition).filter(|_| is_on_target) {
+        match condition.steady {
+            Some(steady) => settle::level_off(run, cell, condition.warmup_s, steady),
+            None => run.sleep(duration(condition.warmup_s)),
+        }
     }
     if run.step_must_stop() {
         return StepOutcome::CUT_SHORT;

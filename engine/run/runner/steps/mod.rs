@@ -17,7 +17,7 @@ pub use self::services::{kill_all as kill_services, stop_of};
 use super::admission::LoadFootprint;
 use super::current_step::CurrentStep;
 use super::event_loop::EventLoop;
-use super::{Notice, Options, scratch, start};
+use super::{Notice, Options, scratch, sizing};
 use crate::base::model::{Cell, DeviceInfo, Entry, Load, Needs, Plan, Point, Room, ServicePoint, StepKind, StepStatus};
 
 /// What the steps of one cell share.
@@ -39,7 +39,7 @@ pub struct CellContext<'a> {
 
 impl<'a> CellContext<'a> {
     pub fn loads(&self) -> &'a [Load] {
-        start::loads(self.plan, &self.cell.condition)
+        sizing::loads(self.plan, &self.cell.condition)
     }
 
     pub fn point(&self) -> &'a Point {
