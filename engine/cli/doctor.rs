@@ -29,7 +29,7 @@ pub struct Args {
     /// Examine a captured machine: read DIR/sys, DIR/proc and DIR/nvml.json
     #[arg(long, value_name = "DIR")]
     sysroot: Option<Utf8PathBuf>,
-    /// Read this saved log in the place of the kernel log and the journal
+    /// Read this saved log in the place of the kernel log and the journal; - is stdin
     #[arg(long, value_name = "FILE")]
     kmsg: Option<Utf8PathBuf>,
     /// The folder that gets the run directory [default: runs, or a temporary one if that cannot be written]
@@ -48,7 +48,7 @@ fn default_out() -> std::io::Result<Utf8PathBuf> {
 pub fn run(args: Args) -> Outcome {
     let options = Options {
         root: Root::new(args.sysroot.as_deref().map(AsRef::as_ref)).or_exit(Exit::Usage)?,
-        kmsg: args.kmsg.clone(),
+        kmsg: args.kmsg.clone().map(|file| if file == "-" { "/dev/stdin".into() } else { file }),
         stop: Stop::on_signals().or_exit(Exit::Unavailable)?,
         ..Options::default()
     };

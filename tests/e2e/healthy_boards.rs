@@ -31,6 +31,7 @@ fn a_nightly_is_sized_to_fit_beside_a_large_model() {
     board.run("plan gb10-nightly --dry-run --sysroot root").exits(0).says("It fits here: 8.3 GiB is available");
     let refused = board.run("plan gb10-nightly --dry-run --sysroot root --set memory-floor=auto").exits(0);
     refused.says("It would be refused here").says("lower memory-floor to 4GiB");
+    assert!(dry_run(&board, "smoke")["refused"].is_null());
     assert!(dry_run(&gb10_with(3.0), "gb10-nightly")["refused"].as_str().unwrap().contains("risks freezing"));
     assert!(!board.path("runs").exists());
 }

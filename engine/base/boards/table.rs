@@ -160,6 +160,10 @@ pub static BOARDS: &[Board] = &[
         plan: None,
         bandwidth: Figure { value: 4814.0, source: "the driver: 2 × memory clock × bus width" },
         default_clock_mhz: HOPPER_CLOCK,
-        typical: &[memory("read", 4701.0, 4705.0, ON_H200), decode([0.76, 0.76], ON_H200)],
+        typical: &[
+            memory("read", 4701.0, 4705.0, ON_H200),
+            decode([0.76, 0.76], ON_H200),
+            mma(&[("format", "bf16"), ("instruction", "wgmma")], 923.0, 969.0, ON_H200),
+        ],
     },
 ];

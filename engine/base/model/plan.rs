@@ -120,6 +120,17 @@ pub enum Amount {
     Percent(f64),
 }
 
+impl Amount {
+    /// The memory floor on a host of `total_bytes`: `setting`, or else 10% and at least 1 GiB.
+    pub fn floor_bytes(setting: Option<Self>, total_bytes: u64) -> u64 {
+        match setting {
+            Some(Self::Bytes(bytes)) => bytes,
+            Some(Self::Percent(percent)) => (total_bytes as f64 * percent / 100.0) as u64,
+            None => (total_bytes / 10).max(crate::base::units::GIB),
+        }
+    }
+}
+
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantArray, strum::VariantNames,
 )]

@@ -6,7 +6,7 @@
 use super::cgroup;
 use super::root::{self, Root, integer_field};
 use crate::base::model::{Amount, DeviceInfo, DeviceKind};
-use crate::base::units::{GIB, KIB};
+use crate::base::units::KIB;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot tell how much memory is free ({0}); is /proc mounted?")]
@@ -27,13 +27,9 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// The memory that a run must leave to the host: `setting`, or else 10% and at least 1 GiB.
+    /// The memory that a run must leave to the host.
     pub fn floor_bytes(&self, setting: Option<Amount>) -> u64 {
-        match setting {
-            Some(Amount::Bytes(bytes)) => bytes,
-            Some(Amount::Percent(percent)) => (self.total_bytes as f64 * percent / 100.0) as u64,
-            None => (self.total_bytes / 10).max(GIB),
-        }
+        Amount::floor_bytes(setting, self.total_bytes)
     }
 }
 
@@ -81,6 +77,7 @@ pub fn whole_host(root: &Root) -> Result<Memory, MemoryError> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::base::units::GIB;
     use crate::measure::host::root::tree;
 
     const MEMINFO: (&str, &str) =

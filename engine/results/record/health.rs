@@ -11,6 +11,8 @@ pub struct Health {
     pub gpus: Vec<GpuHealth>,
     /// Only from `doctor`, whose subject is the whole machine.
     pub bus: Vec<BusGpu>,
+    /// A container, a scheduler or `CUDA_VISIBLE_DEVICES` may hide some of those from us.
+    pub is_confined: bool,
     pub driver: DriverHealth,
     pub rdma: Vec<RdmaPort>,
     /// Null unless the plan has a gate, or is `doctor`'s.
@@ -28,7 +30,7 @@ pub struct Health {
 pub struct GpuHealth {
     #[serde(flatten)]
     pub device: DeviceEnv,
-    /// Taken before any work of ours: one of a GPU that rests, and a few of one that is busy.
+    /// Taken before any work of ours: one of a GPU that rests, and a few of one that is busy or throttled.
     #[serde(default)]
     pub readings: Vec<GpuReading>,
     /// `device.unavailable` has the reason for a null.
@@ -115,8 +117,11 @@ pub struct RdmaPort {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LogHistory {
-    /// Of this boot, with what NVIDIA's driver says of a version mismatch or of memory running out.
+    /// Of this boot, with NVIDIA's lines on a version mismatch, on memory running out and on memory wearing out.
     pub faults: Vec<CountedEvent>,
+    /// All of this boot's lines, and those of a GPU's driver that are not in `faults`.
+    pub lines: u64,
+    pub notices: u64,
     pub lost: u64,
     /// The latest first.
     pub earlier_boots: Vec<BootEnd>,
@@ -138,6 +143,8 @@ pub struct BootEnd {
     pub shut_down: Option<bool>,
     /// NVIDIA's `NV_ERR_NO_MEMORY`, if it is among the last lines.
     pub no_memory: Option<String>,
+    /// A fault among its last lines.
+    pub last_fault: Option<String>,
     /// As the log spells it.
     pub last_time: Option<String>,
 }

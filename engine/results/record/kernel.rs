@@ -105,12 +105,22 @@ impl KernelEvent {
     }
 
     pub fn is_no_memory(&self) -> bool {
-        self.category == KernelCategory::Nvrm && self.message.contains("NV_ERR_NO_MEMORY")
+        self.driver().is_some()
+            && ["NV_ERR_NO_MEMORY", "Not enough memory for"].iter().any(|it| self.message.contains(it))
     }
 
-    /// Whether it is what NVIDIA's driver logs when a program's own kernel faults, or is killed while it hangs.
+    pub fn is_memory_wear(&self) -> bool {
+        matches!(self.xid, Some(63 | 92))
+    }
+
+    /// Whether it is what a driver logs when a program's own kernel faults, or is killed while it hangs.
     pub fn blames_program(&self) -> bool {
-        matches!(self.xid, Some(13 | 31 | 43 | 109))
+        let has = |words: &[&str]| words.iter().any(|word| self.message.contains(word));
+        match self.driver() {
+            Some(GpuDriver::Amd) => has(&["page fault", "PROTECTION_FAULT"]),
+            Some(GpuDriver::Jetson) => has(&["notifier set to 13 ", "notifier set to 31 ", "mmu fault", "MMU FAULT"]),
+            _ => matches!(self.xid, Some(13 | 31 | 43 | 109)),
+        }
     }
 
     /// The process that the OOM killer ended, on the one line of its report that says so.

@@ -20,9 +20,11 @@ const UNKNOWN_CARD_BYTES: u64 = 4 * GIB;
 /// The lowest floor that is advised for a large board.
 pub const LOWEST_ADVISED_FLOOR: u64 = 4 * GIB;
 
-/// A step that wants no more than this of the host's memory may run under the default floor. With its process and its
-/// GPU context it may then take `SMALL_STEP_ALLOWANCE` of what was available when the run began.
+/// A step that wants no more than this of the host's memory may run under the default floor. Where the host was under
+/// that floor from the start, so may one that can fit itself into `SMALL_ROOM_BYTES`.
 const SMALL_STEP_BYTES: u64 = 128 * MIB;
+const SMALL_ROOM_BYTES: u64 = 512 * MIB;
+/// With its process and its GPU context, it may take this much of what was available when the run began.
 const SMALL_STEP_ALLOWANCE: u64 = GIB;
 
 /// The memory that is free at one moment.
@@ -32,6 +34,8 @@ pub struct FreeMemory {
     floor_bytes: u64,
     /// The floor is the default, and not one that the user chose.
     has_default_floor: bool,
+    /// The most that a step may have above the floor.
+    most_spare_bytes: u64,
     /// What the device can have without taking any of the host's: a card's memory, or an APU's carve-out.
     own_bytes: u64,
     /// The most of the host's that the device can have after that. None for a card.
@@ -81,7 +85,15 @@ impl FreeMemory {
     pub fn of_host(root: &Root, floor: Option<Amount>) -> Result<Self, String> {
         let memory = memory::read(root).map_err(|error| error.to_string())?;
         let (floor_bytes, has_default_floor) = (memory.floor_bytes(floor), floor.is_none());
-        Ok(Self { memory, floor_bytes, has_default_floor, own_bytes: 0, shared_bytes: Some(u64::MAX), host_only: true })
+        Ok(Self {
+            memory,
+            floor_bytes,
+            has_default_floor,
+            most_spare_bytes: u64::MAX,
+            own_bytes: 0,
+            shared_bytes: Some(u64::MAX),
+            host_only: true,
+        })
     }
 
     pub fn available_bytes(&self) -> u64 {
@@ -104,27 +116,35 @@ impl FreeMemory {
         self
     }
 
-    /// With a lower floor if `wanted` is next to nothing. `first_available` is what was available when the run began.
-    pub fn for_step(mut self, wanted: &Needs, first_available: u64) -> Self {
-        if self.has_default_floor && self.of_the_host(wanted) <= SMALL_STEP_BYTES {
-            self.floor_bytes = self.floor_bytes.min(first_available.saturating_sub(SMALL_STEP_ALLOWANCE).max(GIB));
-        }
-        self
+    /// With a lower floor for a step that needs next to nothing. `first_available` is what was available when the run began.
+    pub fn for_step(self, needs: impl Fn(&Room) -> Needs, first_available: u64) -> Self {
+        let floor_bytes = first_available.saturating_sub(SMALL_STEP_ALLOWANCE).max(GIB);
+        let lowered = Self { floor_bytes, most_spare_bytes: SMALL_ROOM_BYTES, ..self };
+        let is_small = self.of_the_host(&needs(&Room::NOMINAL)) <= SMALL_STEP_BYTES;
+        let shrinks =
+            || first_available < self.floor_bytes && self.of_the_host(&needs(&lowered.room([]))) <= SMALL_ROOM_BYTES;
+        if self.has_default_floor && floor_bytes < self.floor_bytes && (is_small || shrinks()) { lowered } else { self }
     }
 
     /// [`Self::for_step`], for the largest step of `entry`. A service may grow as it likes, so it gets the whole floor.
     pub fn for_entry(self, plan: &Plan, entry: &Entry, first_available: Option<u64>) -> Self {
         let has_service = entry.is_service() || entry.points.iter().any(|point| !point.with.is_empty());
-        let Some(first_available) = first_available.filter(|_| !has_service) else { return self };
-        let probe = entry.points.iter().map(|point| entry.needs(point, &Room::NOMINAL));
+        let is_short =
+            |first: &u64| first.saturating_sub(SMALL_STEP_ALLOWANCE) < self.floor_bytes && self.has_default_floor;
+        let Some(first_available) = first_available.filter(|first| !has_service && is_short(first)) else {
+            return self;
+        };
         let conditions = entry.under.iter().filter_map(|name| plan.conditions.get(name));
-        let loads = conditions.map(|condition| self.footprint(&condition.loads, true).needs);
-        let wanted = together(&probe.fold(Needs::default(), Needs::then), &loads.fold(Needs::default(), Needs::then));
-        self.for_step(&wanted, first_available)
+        let loads = conditions.map(|it| self.footprint(&it.loads, true).needs).fold(Needs::default(), Needs::then);
+        // One step's needs stand for a whole sweep's, where it measures them all.
+        let probe = |room: &Room| {
+            entry.scheduled_points().iter().map(|point| entry.needs(point, room)).fold(Needs::default(), Needs::then)
+        };
+        self.for_step(|room| together(&probe(room), &loads), first_available)
     }
 
     fn spare_bytes(&self) -> u64 {
-        self.memory.available_bytes.saturating_sub(self.floor_bytes)
+        self.memory.available_bytes.saturating_sub(self.floor_bytes).min(self.most_spare_bytes)
     }
 
     /// What `needs` takes of the host's memory.
@@ -291,7 +311,15 @@ mod tests {
             swap_used_bytes: 0,
         };
         let (own_bytes, shared_bytes) = card_gib.map_or((0, Some(u64::MAX)), |gib| (gib * GIB, None));
-        FreeMemory { memory, floor_bytes: 12 * GIB, has_default_floor: true, own_bytes, shared_bytes, host_only: false }
+        FreeMemory {
+            memory,
+            floor_bytes: 12 * GIB,
+            has_default_floor: true,
+            most_spare_bytes: u64::MAX,
+            own_bytes,
+            shared_bytes,
+            host_only: false,
+        }
     }
 
     fn on_device(gib: u64) -> Needs {
@@ -330,13 +358,16 @@ mod tests {
     #[test]
     fn only_a_step_that_needs_next_to_nothing_may_run_under_the_default_floor() {
         let admits = |free: FreeMemory, needs: Needs| {
-            free.for_step(&needs, free.available_bytes()).admit(&needs, &Needs::default()).is_ok()
+            free.for_step(|_| needs, free.available_bytes()).admit(&needs, &Needs::default()).is_ok()
         };
         let small = Needs { device_bytes: 64 * MIB, ..Needs::default() };
         assert!(admits(free(8, None), small) && admits(free(8, Some(80)), on_device(16)));
         assert!(!admits(free(8, None), on_device(1)) && !admits(free(1, None), small));
         assert!(!admits(FreeMemory { has_default_floor: false, ..free(8, None) }, small));
-        assert!(free(6, None).for_step(&small, 8 * GIB).admit(&small, &Needs::default()).is_err(), "memory has fallen");
+        assert!(
+            free(6, None).for_step(|_| small, 8 * GIB).admit(&small, &Needs::default()).is_err(),
+            "memory has fallen"
+        );
     }
 
     #[test]

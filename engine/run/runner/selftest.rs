@@ -8,7 +8,7 @@ use super::admission::{FreeMemory, admit_disk};
 use super::guard::GuardedDevices;
 use super::one_shot::{JobRun, SMALL_JOB_LIMIT, run_jobs};
 use super::{Error, Observer, Stop};
-use crate::base::model::{Case, DeviceInfo, Fault, Job, Needs, Policy, Room, StepStatus, Verdict};
+use crate::base::model::{Case, DeviceInfo, Fault, Job, Needs, Policy, StepStatus, Verdict};
 use crate::base::units::counted;
 use crate::measure::host::Root;
 use crate::probes::{self, PROBES, Probe};
@@ -93,7 +93,7 @@ impl<'a> Selftest<'a> {
         };
         let free = FreeMemory::read(&Root::live(), self.device, None, (&self.guard, 0));
         let free = free.map_err(Error::Unavailable)?;
-        let free = free.for_step(&(spec.needs)(&params, &Room::NOMINAL), free.available_bytes());
+        let free = free.for_step(|room| (spec.needs)(&params, room), free.available_bytes());
         let room = free.room([]);
         let needs = (spec.needs)(&params, &room);
         free.admit(&needs, &Needs::default())

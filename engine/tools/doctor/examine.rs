@@ -86,12 +86,14 @@ pub fn examine(request: &Request) -> Result<Examined, Error> {
     let mut health = health::read(root, &infos, Some(log), request.devices.is_empty() || failure.is_some());
     let waited = format_seconds(limit.as_secs_f64());
     health.driver.hangs.extend((!nvml_answered).then(|| format!("NVML's list of GPUs, within {waited}")));
+    let auto_fails =
+        || request.backend == Backend::Cuda && runner::discover_within(Backend::Auto, limit, stop).is_err();
     match failure.filter(|_| root.is_live()) {
         Some(_) if took >= limit => {
             health.driver.hangs.push(format!("the compute driver's list of GPUs, within {waited}"))
         }
         // Only `auto` tells a driver that fails from one that was never installed.
-        Some(error) if request.backend == Backend::Auto => health.driver.errors.push(error),
+        Some(error) if request.backend == Backend::Auto || auto_fails() => health.driver.errors.push(error),
         _ => {}
     }
     if !health.driver.hangs.is_empty() {

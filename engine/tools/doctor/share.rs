@@ -7,6 +7,9 @@ use regex::Regex;
 use super::Report;
 use crate::base::model::split_output;
 
+/// A name this long is taken out even from within a word.
+const LONG_NAME: usize = 8;
+
 /// Each with what stands in its place. The first group is what comes before it, and stays.
 static PERSONAL: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| {
     [
@@ -26,9 +29,16 @@ impl Report {
         let short_name = self.hostname.as_ref().and_then(|name| name.split('.').next()).map(str::to_owned);
         let users = ["USER", "LOGNAME", "SUDO_USER"].map(|name| std::env::var(name).ok());
         let names = [self.hostname.take(), short_name].into_iter().chain(users).flatten();
-        // A Jetson's user is often called nvidia, and that tells nothing.
-        let names = names.filter(|name| !["", "nvidia", "root", "ubuntu"].contains(&name.as_str()));
-        let names = names.map(|name| (format!(r"(\b){}\b", regex::escape(&name)), "[name]"));
+        // A name that is a product's, or any word, tells nothing: a Jetson's user is often called nvidia.
+        let products =
+            ["gpu", "board"].map(|key| self.machine.get(key).map(|it| it.to_lowercase()).unwrap_or_default());
+        let products = products.join(" ") + " nvidia root ubuntu";
+        let is_common =
+            |name: &String| name.len() < 3 || products.split([' ', '_']).any(|it| it == name.to_lowercase());
+        let names = names.filter(|name| !is_common(name)).map(|name| {
+            let edge = if name.len() < LONG_NAME { r"\b" } else { "" };
+            (format!("({edge}){}{edge}", regex::escape(&name)), "[name]")
+        });
         let paths = paths.iter().map(|path| (format!(r"(^|\s){}(?:/[^\s:]*|\b)", regex::escape(path)), "[path]"));
         let own = Vec::from_iter(
             paths.chain(names).filter_map(|(pattern, instead)| Some((Regex::new(&pattern).ok()?, instead))),

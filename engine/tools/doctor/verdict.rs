@@ -119,8 +119,15 @@ fn why_not_loaded(gpu: &Gpu, summary: &Summary) -> Option<String> {
     let stopped = || {
         let step = summary.about.steps.other.iter().find(|step| step.status != StepStatus::Unsupported);
         let stop = summary.findings.iter().find(|it| Finding::EARLY_STOPS.contains(&it.kind.as_str()));
-        let reason = stop.map(|it| &it.message).or(step?.reason.as_ref())?;
-        Some(split_output(reason).0.trim_end_matches('.').to_owned())
+        match (stop, step) {
+            (None, Some(step)) if step.status == StepStatus::VerifyFailed => {
+                Some("the load ended at a wrong answer".into())
+            }
+            _ => stop
+                .map(|it| &it.message)
+                .or_else(|| step?.reason.as_ref())
+                .map(|it| split_output(it).0.trim_end_matches('.').into()),
+        }
     };
     gpu.not_loaded.clone().or_else(|| gpu.left_out.clone()).or_else(stopped)
 }
@@ -182,6 +189,11 @@ pub fn report(summary: &Summary, examined: &Examined, run: Utf8PathBuf, is_captu
     }
 }
 
+/// A reason without the advice that may follow it.
+fn first_clause(why: &str) -> &str {
+    [". ", "; "].iter().fold(why, |why, end| why.split(end).next().unwrap_or(why))
+}
+
 fn conclude(problems: &[Problem], summary: &Summary, examined: &Examined, is_captured: bool) -> (Verdict, String) {
     let faults = unique(problems.iter().filter(|it| it.severity != Severity::Note).map(|it| it.message.clone()));
     if !faults.is_empty() {
@@ -191,7 +203,9 @@ fn conclude(problems: &[Problem], summary: &Summary, examined: &Examined, is_cap
     let has_reachable = examined.gpus.iter().any(|gpu| gpu.is_reachable);
     let gpus = Vec::from_iter(examined.gpus.iter().filter(|gpu| gpu.is_reachable == has_reachable));
     let name = match &gpus[..] {
-        [] => return (Verdict::Unknown, format!("Unknown: no GPU was found, as {}.", examined.why_none)),
+        [] => {
+            return (Verdict::Unknown, format!("Unknown: no GPU was found, as {}.", first_clause(&examined.why_none)));
+        }
         [gpu] => gpu.info.name.clone(),
         all => format!("the {}", counted(all.len(), "GPU")),
     };
@@ -212,7 +226,7 @@ fn conclude(problems: &[Problem], summary: &Summary, examined: &Examined, is_cap
         gpus.iter().find_map(|gpu| Some((gpu.info.label(examined.gpus.len() > 1), why_not_loaded(gpu, summary)?)));
     match (gap, unjudged) {
         (Some((name, why)), _) => {
-            let why = if why.contains("does not fit") { "there is too little free memory" } else { &why };
+            let why = if why.contains("does not fit") { "there is too little free memory" } else { first_clause(&why) };
             (
                 Verdict::Unknown,
                 format!("Unknown: nothing wrong was found{notes}, but {name} did not get the whole load, as {why}."),

@@ -46,8 +46,11 @@ fn with_no_gpu_it_does_not_know() {
 #[test]
 fn a_driver_that_does_not_start_crashes_or_hangs_is_the_problem() {
     let sandbox = with_stand_in();
-    for (init, code) in [("999", "driver_fails"), ("crash", "driver_fails"), ("hang", "driver_hangs")] {
-        let report = on(&sandbox, "gb10", &format!("CUDA_INIT={init}"), "doctor --format json").exits(1).json();
+    for (init, backend, code) in
+        [("999", "cuda", "driver_fails"), ("crash", "auto", "driver_fails"), ("hang", "auto", "driver_hangs")]
+    {
+        let line = format!("doctor --backend {backend} --format json");
+        let report = on(&sandbox, "gb10", &format!("CUDA_INIT={init}"), &line).exits(1).json();
         assert!(outline(&report).starts_with(&format!("sick, fail {code}")), "{report:#}");
     }
 }

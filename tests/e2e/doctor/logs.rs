@@ -27,6 +27,7 @@ fn on_gb10(log: &str, tree: &str, expected: &str, words: &[&str]) {
 fn how_an_earlier_boot_ended_tells_a_power_off_from_a_freeze_and_a_crash() {
     let cut = journal("vllm[9]: Avg generation throughput: 30 tokens/s");
     on_gb10(&journal("systemd-journald[3]: Journal stopped"), "", "healthy", &["1 boot shut down in order"]);
+    on_gb10(&journal("kernel: PM: suspend entry (deep)"), "", "healthy", &["ends in a suspend"]);
     on_gb10(&cut, "", "sick, warn power_off", &["Mar 03 04:10:11", "-lgc"]);
     on_gb10(&cut, "[proc]\nuptime = 2000000.00 1.00", "healthy, note power_off", &[]);
     on_gb10(&cut, "[sys/fs/pstore]\ndmesg-efi-1 = Panic", "sick, warn kernel_crash", &[]);
@@ -37,6 +38,8 @@ fn how_an_earlier_boot_ended_tells_a_power_off_from_a_freeze_and_a_crash() {
 fn the_faults_of_this_boot_are_told_from_a_programs_own() {
     for (line, expected) in [
         (MLX5, "healthy"),
+        ("NVRM: Xid (PCI:000f:01:00): 92, High single-bit ECC error rate", "sick, warn memory_wearing"),
+        ("amdgpu 0000:03:00.0: amdgpu: [gfxhub] page fault (src_id:0 ring:24)", "healthy, note program_fault_logged"),
         (NO_MEMORY, "healthy, note memory_ran_out"),
         ("NVRM: Xid (PCI:000f:01:00): 31, pid=7, name=python, MMU Fault", "healthy, note program_fault_logged"),
         ("NVRM: Xid (PCI:000f:01:00): 79, GPU has fallen off the bus.", "sick, warn gpu_fault_logged"),

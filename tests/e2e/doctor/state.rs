@@ -32,7 +32,9 @@ fn a_gb10_is_stuck_only_when_busy_and_far_under_any_cap() {
     }
     check(&gb10("", json!({"sm_clock_mhz": 208})), "", "healthy", &[]);
     check(&gb10("", busy_at(2000, 0)), "", "unknown", &["2,000 MHz while busy"]);
-    check(&gb10("", busy_at(900, 2)), "", "unknown", &["set by hand"]);
+    check(&gb10("", busy_at(700, 2)), "", "unknown", &["set by hand"]);
+    check(&gb10("", busy_at(900, 0)), "", "unknown", &[]);
+    check(&gb10("", busy_at(611, 4)), "", "sick, warn clock_stuck_low", &["gave its power cap as the reason"]);
 }
 
 #[test]
@@ -76,12 +78,15 @@ fn a_driver_that_is_missing_or_out_of_step_is_found_without_its_help() {
     check(&dead(&upgraded, mismatch), "", "sick, fail driver_mismatch", &["580.95.05", "580.126.09", "Reboot"]);
     check(&dead(loaded, mismatch), "", "sick, fail driver_mismatch", &[]);
     check(&dead(loaded, "Unknown Error"), "", "sick, fail driver_fails", &["Unknown Error"]);
+    let unlisted = gb10(&format!("{on_bus}{loaded}"), json!({}));
+    unlisted.write("root/nvml.json", json!({"driver": "580.95.05", "devices": []}).to_string());
+    check(&unlisted, "", "sick, fail gpu_not_listed", &["000f:01:00.0"]);
     check(&dead("uevent = DRIVER=vfio-pci", "Insufficient Permissions"), "", "unknown", &[]);
     check(&gb10("", json!({"sm_clock_mhz": {"error": "GPU is lost"}})), "", "sick, fail gpu_lost", &[]);
 }
 
 #[test]
-fn decaying_memory_and_the_power_brake_name_their_gpu() {
+fn a_card_in_a_server_is_judged_by_its_own_state() {
     let sound = json!({"ecc_corrected": 0, "ecc_uncorrected": 0, "remapped_rows": 0, "remap_pending": false});
     for (answers, expected) in [
         (json!({}), "healthy"),
@@ -92,11 +97,17 @@ fn decaying_memory_and_the_power_brake_name_their_gpu() {
         (json!({"remap_failed": true}), "sick, fail remap_failed"),
         (json!({"clock_events": 0x88}), "sick, warn power_brake"),
         (busy_at(1100, 0x40), "sick, warn throttled"),
+        (json!({"clock_events": 0x48, "temp_c": 99}), "sick, warn throttled"),
+        (json!({"clock_events": 0x20}), "healthy"),
+        (busy_at(345, 0), "sick, warn clock_stuck_low"),
+        (busy_at(345, 1), "unknown"),
+        (json!({"sm_clock_mhz": 1095, "power_w": 300, "utilization": {"gpu": 99}, "clock_events": 0}), "unknown"),
+        (json!({"sm_clock_mhz": {"error": "Unknown Error"}}), "sick, fail gpu_lost"),
     ] {
         let server = machine("server");
         answer(&server, 3, sound.clone());
         answer(&server, 3, answers);
-        check(&server, "--device 1 --device 3", expected, &["GPU 3 (NVIDIA H100 80GB HBM3)"]);
+        check(&server, "--device 1 --device 3", expected, &[]);
         check(&server, "--device 1", "healthy", &[]);
     }
 }
@@ -165,7 +176,8 @@ fn the_two_ports_of_a_cable_need_one_mtu_and_two_subnets() {
     check(&joined([first, (200, 1500, 101, 3)]), "", "sick, warn rdma_mtu", &["en1 has an MTU of 1500"]);
     check(&joined([(200, 1500, 100, 3), (200, 1500, 101, 3)]), "", "healthy, note rdma_mtu", &[]);
     check(&joined([first, first]), "", "sick, warn rdma_subnet", &["192.168.100.0/24"]);
-    check(&joined([first, (25, 9000, 101, 3)]), "", "sick, warn rdma_rate", &["25 Gb/s"]);
+    check(&joined([first, (25, 1500, 101, 3)]), "", "healthy, note rdma_rate", &["25 Gb/s"]);
+    check(&joined([(25, 9000, 100, 3), (25, 9000, 101, 3)]), "", "sick, warn rdma_rate", &[]);
     check(&joined([first, (200, 9000, 101, 5)]), "", "healthy, note rdma_gid_index", &["en1 has it at 5"]);
     assert!(!joined([first, first]).run("doctor --sysroot root --share").exits(1).stdout.contains("192.168"));
 }

@@ -26,7 +26,7 @@ fn a_mistake_is_found_before_any_device_is_opened() {
         ("use=\"in\"", "use=\"in\" fill=\"unifrom\"", "uniform"),
         ("use=\"in\"", "use=\"in\" fill=\"normal\" max=3", "max does not go with"),
         ("launch", "sweep \"a\" 1 2\nconstraint \"${a} > 2\"\nlaunch", "rule out every point"),
-        ("launch", "sweep \"a\" 1 2\nlaunch", "unknown kernel parameter \"a\""),
+        ("launch", "sweep \"a\" 1 2\nlaunch", "nothing uses the swept \"a\""),
     ] {
         sandbox.write_kernel_plan(&SCALE_KEYS.replacen(from, to, 1));
         sandbox.run("check plan.kdl").exits(2).says(why);

@@ -114,7 +114,11 @@ fn memory_errors(board: Handle) -> Sensor<MemoryErrors> {
             remap_pending: flag(Query::RemapPending) || flag(Query::RetirementPending),
             remap_failed: flag(Query::RemapFailed),
         };
-        if errors == MemoryErrors::default() { Err(NO_ECC.into()) } else { Ok(errors) }
+        match board.query::<u64>(Query::EccUncorrected) {
+            _ if errors != MemoryErrors::default() => Ok(errors),
+            Err(why) if board.query(Query::Ecc) == Ok(true) => Err(why),
+            _ => Err(NO_ECC.into()),
+        }
     })
 }
 

@@ -13,7 +13,7 @@ use super::root::{self, Root, field, integer, integer_field};
 use super::sensor::Sensor;
 use super::{env, kmsg};
 use crate::base::model::{DeviceInfo, DeviceKind};
-use crate::results::record::{GpuHealth, GpuReading, Health, LogHistory};
+use crate::results::record::{GpuHealth, GpuReading, Health, KernelEvent, LogHistory, is_throttling};
 
 /// For all that is read of one GPU.
 const GPU_LIMIT: Duration = Duration::from_secs(8);
@@ -25,6 +25,7 @@ const READING_GAP: Duration = Duration::from_millis(150);
 pub fn read(root: &Root, gpus: &[DeviceInfo], log: Option<LogHistory>, is_whole_machine: bool) -> Health {
     let mut health = Health {
         bus: if is_whole_machine { on_bus(root) } else { Vec::new() },
+        is_confined: is_confined(root),
         driver: driver::read(root, is_whole_machine),
         rdma: rdma::ports(root),
         crash_record: crash_record(root),
@@ -80,7 +81,7 @@ fn of_gpus(root: &Root, mut log: LogHistory, gpus: &[DeviceInfo], is_whole_machi
         is_whole_machine && event.driver().is_some()
             || event.is_version_mismatch()
             || event.is_no_memory()
-            || gpus.iter().any(|gpu| event.is_fault_on(gpu))
+            || gpus.iter().any(|gpu| KernelEvent { fault: true, ..event.clone() }.is_fault_on(gpu))
     });
     log
 }
@@ -96,8 +97,9 @@ fn of_gpu(root: &Root, device: &DeviceInfo) -> GpuHealth {
         util_gpu_pct: gpu.util_gpu_pct.read().ok(),
         clock_event_names: gpu.clock_events.read().ok(),
     };
+    let is_throttled = |it: &GpuReading| it.clock_event_names.iter().flatten().any(|name| is_throttling(name));
     let mut readings = vec![reading()];
-    while readings.len() < BUSY_READINGS && readings.iter().all(GpuReading::is_busy) {
+    while readings.len() < BUSY_READINGS && readings.iter().all(|it| it.is_busy() || is_throttled(it)) {
         thread::sleep(READING_GAP);
         readings.push(reading());
     }
@@ -107,6 +109,14 @@ fn of_gpu(root: &Root, device: &DeviceInfo) -> GpuHealth {
     let memory_errors = gpu.memory_errors.read();
     note("memory_errors", memory_errors.clone().err());
     GpuHealth { device, readings, memory_errors: memory_errors.ok() }
+}
+
+fn is_confined(root: &Root) -> bool {
+    let is_set = |name| std::env::var_os(name).is_some();
+    // A container's first process is its own program.
+    let has_init = root.text("proc/1/comm").is_some_and(|name| ["systemd", "init"].contains(&name.as_str()));
+    is_set("CUDA_VISIBLE_DEVICES")
+        || root.is_live() && (is_set("SLURM_JOB_ID") || !has_init || root.join(".dockerenv").exists())
 }
 
 /// The kernel keeps its last words in pstore, and at the next boot systemd moves them to its own folder.

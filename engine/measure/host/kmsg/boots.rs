@@ -41,7 +41,10 @@ struct Boot {
     has_user_space: bool,
     /// Each with the count of lines at which it last came.
     shutdown: Option<u64>,
+    suspend: Option<u64>,
     no_memory: Option<(u64, String)>,
+    last_fault: Option<(u64, String)>,
+    notices: u64,
 }
 
 impl Boot {
@@ -51,13 +54,20 @@ impl Boot {
         if SHUTDOWN.is_match(&line.message) {
             self.shutdown = Some(self.lines);
         }
+        if line.message.starts_with("PM: suspend e") {
+            self.suspend = line.message.contains("entry").then_some(self.lines);
+        }
         let event = event(&line);
         self.last_time = line.logged_at.or(self.last_time.take());
         let Some(event) = event else { return };
         if event.is_no_memory() {
             self.no_memory = Some((self.lines, event.message.clone()));
         }
-        if !event.fault && !event.is_version_mismatch() && !event.is_no_memory() {
+        if event.fault && event.driver().is_some() && !event.blames_program() {
+            self.last_fault = Some((self.lines, event.message.clone()));
+        }
+        if !event.fault && !event.is_version_mismatch() && !event.is_no_memory() && !event.is_memory_wear() {
+            self.notices += u64::from(event.driver().is_some());
             return;
         }
         let kind = |it: &KernelEvent| (it.explanation.clone(), it.device.clone(), it.gpu_number);
@@ -72,9 +82,14 @@ impl Boot {
     fn end(self, is_journal: bool) -> BootEnd {
         let is_late = |at: u64| self.lines - at < LAST_LINES;
         let shut_down = self.shutdown.is_some_and(is_late);
+        let late =
+            |line: &Option<(u64, String)>| line.clone().filter(|(at, _)| is_late(*at)).map(|(_, message)| message);
+        // A machine that is unplugged while it sleeps has not failed.
+        let would_show = (is_journal || self.has_user_space) && self.suspend.is_none();
         BootEnd {
-            shut_down: (shut_down || is_journal || self.has_user_space).then_some(shut_down),
-            no_memory: self.no_memory.clone().filter(|(at, _)| is_late(*at)).map(|(_, message)| message),
+            shut_down: (shut_down || would_show).then_some(shut_down),
+            no_memory: late(&self.no_memory),
+            last_fault: late(&self.last_fault),
             last_time: self.last_time,
         }
     }
@@ -107,6 +122,8 @@ fn of_file(path: &Path) -> SensorResult<LogHistory> {
     earlier.truncate(EARLIER_BOOTS);
     Ok(LogHistory {
         faults: boot.events,
+        lines: boot.lines,
+        notices: boot.notices,
         lost: counts.lost,
         faults_unread: (counts.lines == 0).then(|| "the log is empty".into()),
         boots_unread: earlier.is_empty().then(|| "the log holds only one boot".into()),
@@ -114,7 +131,7 @@ fn of_file(path: &Path) -> SensorResult<LogHistory> {
     })
 }
 
-fn of_this_boot(root: &Root) -> SensorResult<(Vec<CountedEvent>, u64)> {
+fn of_this_boot(root: &Root) -> SensorResult<LogHistory> {
     if !root.is_live() {
         return Err("a captured machine has none; give a saved one with --kmsg".into());
     }
@@ -123,7 +140,13 @@ fn of_this_boot(root: &Root) -> SensorResult<(Vec<CountedEvent>, u64)> {
         super::SavedError::NotWatched(why) => why,
         other => other.to_string(),
     })?;
-    Ok((boot.events, counts.lost))
+    Ok(LogHistory {
+        faults: boot.events,
+        lines: boot.lines,
+        notices: boot.notices,
+        lost: counts.lost,
+        ..Default::default()
+    })
 }
 
 /// The latest first.
@@ -162,11 +185,8 @@ pub fn history(root: &Root, file: Option<&Path>) -> Result<LogHistory, String> {
     if let Some(path) = file {
         return of_file(path);
     }
-    let mut history = LogHistory::default();
-    match limited(root, of_this_boot) {
-        Ok(read) => (history.faults, history.lost) = read,
-        Err(why) => history.faults_unread = Some(why),
-    }
+    let unread = |why| LogHistory { faults_unread: Some(why), ..LogHistory::default() };
+    let mut history = limited(root, of_this_boot).unwrap_or_else(unread);
     match limited(root, of_journal) {
         Ok(ends) => history.earlier_boots = ends,
         Err(why) => history.boots_unread = Some(why),

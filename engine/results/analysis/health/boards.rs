@@ -53,14 +53,16 @@ pub fn gb10_firmware(gpu: &Gpu) -> Outcome {
     let release = bios.and_then(|bios| numbers(bios.strip_prefix("GX10DGX.")?).first().copied());
     let is_old =
         release.is_some_and(|it| it <= 104) || vbios.is_some_and(|it| it.to_uppercase().starts_with("9A.0B.1E"));
-    let summary = format!("{} has firmware on which a board has run at half speed", gpu.name);
+    let summary = format!("{} has old firmware", gpu.name);
     match is_old {
         _ if seen.is_empty() => Outcome::unchecked("its version cannot be read"),
         false => Outcome::Passed(seen),
         true if rates::are_normal(gpu) => OLD_FIRMWARE
             .found(Severity::Note, summary, format!("It has {seen}, and runs at its usual speed now."))
             .into(),
-        true => OLD_FIRMWARE.found(Severity::Warn, summary, format!("It has {seen}.")).into(),
+        true => OLD_FIRMWARE
+            .found(Severity::Warn, summary, format!("It has {seen}, with which a board has run at half speed."))
+            .into(),
     }
 }
 

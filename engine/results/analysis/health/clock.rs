@@ -1,5 +1,6 @@
 //! The rules on a GPU's clock: stuck low, or held down by the hardware.
 
+use super::super::figures::default_clock_mhz;
 use super::outcome::{Fault, NOT_LOADED, Outcome};
 use super::subject::Gpu;
 use crate::base::lists::unique;
@@ -9,9 +10,14 @@ use crate::base::units::format_number;
 use crate::results::record::{GpuReading, is_throttling};
 
 /// Stuck boards run at 513 to 799 MHz, and the caps that owners set are all above this.
-const GB10_STUCK_BELOW_MHZ: f64 = 1000.0;
-/// AMD's and Intel's drivers declare only a peak clock, which memory-bound work is often far under.
+const GB10_STUCK_BELOW_MHZ: f64 = 850.0;
+/// A stuck GB10 draws less than this. Any other GPU draws less than this share of its limit, and a capped one more.
+const GB10_STUCK_BELOW_W: f64 = 40.0;
+const STUCK_POWER_SHARE: f64 = 0.35;
+/// Some drivers declare only a peak clock, which healthy work is often far under.
 const LOW_SHARE_OF_PEAK: f64 = 0.35;
+
+const HOT_C: f64 = 85.0;
 
 const STUCK: Fault = Fault {
     code: Finding::CLOCK_STUCK_LOW,
@@ -54,20 +60,27 @@ fn at_work(gpu: &Gpu) -> (Vec<GpuReading>, bool) {
     }));
     // A desktop can keep AMD's or Intel's GPU busy at a low clock, so only NVIDIA's is judged by others' work.
     let by_others = gpu.busy_readings().iter().filter(|_| gpu.is_read_through("nvml") || gpu.is_read_through("jetson"));
-    all.extend(by_others.filter(|reading| !reasons(reading).any(|name| is_throttling(name))).cloned());
+    let explains = |reading: &GpuReading, name: &str| match name {
+        "sw_power_cap" if gpu.is_board("gb10") => reading.power_w.is_none_or(|watts| watts >= GB10_STUCK_BELOW_W),
+        _ => name == "gpu_idle" || is_throttling(name),
+    };
+    all.extend(by_others.filter(|reading| !reasons(reading).any(|name| explains(reading, name))).cloned());
     all.retain(|reading| reading.sm_clock_mhz.is_some_and(|clock| clock > 0.0));
     (all, has_series)
 }
 
 /// How its owner has capped it, if they have.
-fn owners_cap(gpu: &Gpu, clock_mhz: f64) -> Option<String> {
+fn owners_cap(gpu: &Gpu, clock_mhz: f64, power_w: Option<f64>) -> Option<String> {
     let is_set = gpu.sensors.iter().any(|sensors| sensors.clocks_set)
         || gpu.readings().iter().flat_map(reasons).any(|name| name == "applications_clocks_setting");
     let level = gpu.setting("performance_level").and_then(|it| it.as_str()).filter(|level| *level != "auto");
     let mode = gpu.number("max_sm_clock_mhz").filter(|most| gpu.is_read_through("jetson") && clock_mhz >= 0.9 * most);
+    let limit = gpu.number("power_limit_w").filter(|_| !gpu.is_board("gb10"));
+    let drawn = power_w.zip(limit).filter(|(watts, limit)| *watts >= STUCK_POWER_SHARE * limit);
     (is_set.then(|| "its clocks are set by hand, which \"nvidia-smi -rgc\" and \"nvidia-smi -rac\" undo".to_owned()))
         .or(level.map(|level| format!("its performance level is set to {level}")))
         .or(mode.map(|_| "its power mode allows no more, as \"nvpmodel -q\" shows".to_owned()))
+        .or(drawn.map(|(watts, _)| format!("its clock seems locked: it drew {watts:.0} W, which a stuck GPU does not")))
 }
 
 pub fn under_load(gpu: &Gpu) -> Outcome {
@@ -76,6 +89,11 @@ pub fn under_load(gpu: &Gpu) -> Outcome {
         median(&Vec::from_iter(readings.iter().filter_map(|reading| read(reading))))
     };
     let Some(usual) = typical(&Vec::from_iter(&readings), |it| it.sm_clock_mhz) else {
+        if let Some(first @ GpuReading { sm_clock_mhz: Some(clock), .. }) = gpu.busy_readings().first()
+            && let Some(reason) = reasons(first).next()
+        {
+            return Outcome::Passed(format!("{} MHz while busy, for the reason {reason}", format_number(*clock)));
+        }
         return match gpu.sensors.iter().any(|it| !it.throttle_periods(f64::MIN, f64::MAX).is_empty()) {
             true => Outcome::Passed("it gave a reason whenever it lowered its clock".into()),
             false if gpu.groups.is_empty() => Outcome::unchecked(NOT_LOADED),
@@ -88,20 +106,22 @@ pub fn under_load(gpu: &Gpu) -> Outcome {
             format_number(usual)
         ));
     };
-    let limit = match gpu.info.clock_mhz {
+    let is_peak = default_clock_mhz(gpu.info).is_none() && gpu.number("default_sm_clock_mhz").is_none();
+    let limit = match is_peak && !gpu.is_read_through("jetson") {
         _ if gpu.is_board("gb10") => GB10_STUCK_BELOW_MHZ,
-        None if !gpu.is_read_through("nvml") && !gpu.is_read_through("jetson") => LOW_SHARE_OF_PEAK * default,
-        _ => LOW_CLOCK_SHARE * default,
+        true => LOW_SHARE_OF_PEAK * default,
+        false => LOW_CLOCK_SHARE * default,
     };
     let low = Vec::from_iter(readings.iter().filter(|reading| reading.sm_clock_mhz < Some(limit)));
     let is_always = low.len() == readings.len() && (low.len() > 1 || has_series);
     let is_often = low.len() >= 3 && low.len() * 4 >= readings.len();
+    let what = if is_peak { "maximum" } else { "default" };
     let against =
-        |clock| format!("{} MHz while busy, against a default of {} MHz", format_number(clock), format_number(default));
+        |clock| format!("{} MHz while busy, against a {what} of {} MHz", format_number(clock), format_number(default));
     let Some(clock) = typical(&low, |it| it.sm_clock_mhz).filter(|_| is_always || is_often) else {
         return Outcome::Passed(against(usual.round()));
     };
-    if let Some(cap) = owners_cap(gpu, clock) {
+    if let Some(cap) = owners_cap(gpu, clock, typical(&low, |it| it.power_w)) {
         let message = format!("{} ran at {}, since {cap}.", gpu.name, against(clock.round()));
         return Finding::new(Finding::CLOCK_CAPPED, Severity::Note, message).into();
     }
@@ -114,7 +134,11 @@ pub fn under_load(gpu: &Gpu) -> Outcome {
         "It ran at {}{}, and {}.",
         against(clock.round()),
         if state.is_empty() { state } else { format!(", at {state}") },
-        if knows_reasons { "gave no throttle reason" } else { "its throttle reasons could not be read" },
+        match low.iter().flat_map(|reading| reasons(reading)).any(|name| name == "sw_power_cap") {
+            true => "gave its power cap as the reason, which so little power cannot reach",
+            false if knows_reasons => "gave no throttle reason",
+            false => "its throttle reasons could not be read",
+        },
     );
     let fault = if gpu.is_board("gb10") { STUCK_GB10 } else { STUCK };
     fault.found(Severity::Warn, format!("{} is stuck at a low clock", gpu.name), evidence).into()
@@ -131,14 +155,23 @@ pub fn throttling(gpu: &Gpu) -> Outcome {
         return POWER_BRAKE.found(Severity::Warn, summary, format!("It gives the throttle reason {brake}{at}.")).into();
     }
     let is_fault = |name: &&String| name.contains("thermal") || *name == "hw_slowdown";
-    let busy = gpu.busy_readings();
-    match busy.first().and_then(|first| reasons(first).find(is_fault)) {
-        Some(name) if busy.iter().all(|reading| reasons(reading).any(|other| other == name)) => {
-            let heat = busy[0].temp_c.map(|degrees| format!(" and {degrees:.0} °C")).unwrap_or_default();
-            let evidence = format!("Under another program's work it gives the throttle reason {name}{at}{heat}.");
+    let before = gpu.readings();
+    // At rest, some laptops give the software's reason whatever their temperature.
+    let is_hot =
+        |first: &GpuReading, name: &str| first.is_busy() || name.starts_with("hw_") || first.temp_c > Some(HOT_C);
+    let lasts = |name: &&String| before.len() > 1 && before.iter().all(|it| reasons(it).any(|other| other == *name));
+    let lasting =
+        before.first().and_then(|first| reasons(first).filter(is_fault).filter(lasts).find(|it| is_hot(first, it)));
+    match (lasting, seen.iter().copied().find(is_fault)) {
+        (Some(name), _) => {
+            let heat = before[0].temp_c.map(|degrees| format!(" and {degrees:.0} °C")).unwrap_or_default();
+            let evidence = format!("Before any work of ours it gave the throttle reason {name}{at}{heat}.");
             THROTTLED.found(Severity::Warn, format!("{} is throttled", gpu.name), evidence).into()
         }
-        _ if seen.iter().any(is_fault) => Outcome::NotApplicable,
+        (_, Some(name)) if gpu.groups.is_empty() => {
+            Outcome::Passed(format!("it gave {name}, but not while hot or for long"))
+        }
+        (_, Some(_)) => Outcome::NotApplicable,
         _ => match gpu.why_no("clock_event_names").filter(|_| gpu.sensors.iter().all(|it| !it.reasons_known)) {
             Some(why) => Outcome::unchecked(why),
             None => Outcome::Passed("no power brake, and no slowdown for heat".into()),

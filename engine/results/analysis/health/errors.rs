@@ -22,7 +22,7 @@ const UNCORRECTED: Fault = Fault {
     cure: "Reset the GPU or reboot, and then test its memory with \"echolock run soak\". If more come, have it replaced.",
     source: SOURCE,
 };
-const WEARING: Fault = Fault {
+pub const WEARING: Fault = Fault {
     code: "memory_wearing",
     cure: "Test its memory with \"echolock run soak\". If the counts keep growing, have the GPU replaced.",
     source: SOURCE,
@@ -50,6 +50,9 @@ pub fn memory(gpu: &Gpu) -> Outcome {
         }
         _ => return Outcome::Passed(seen),
     };
-    let evidence = if seen.is_empty() { "The driver says so.".into() } else { format!("The driver counts {seen}.") };
+    let flags = [(errors.remap_failed, "a remap as failed"), (errors.remap_pending, "a remap as pending")];
+    let flag = flags.iter().find(|(is_set, _)| *is_set).map(|(_, what)| format!("marks {what}"));
+    let said = Vec::from_iter(flag.into_iter().chain((!seen.is_empty()).then(|| format!("counts {seen}"))));
+    let evidence = format!("The driver {}.", said.join(", and "));
     fault.found(severity, format!("the memory of {} {what}", gpu.name), evidence).into()
 }

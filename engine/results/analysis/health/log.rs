@@ -1,10 +1,11 @@
 //! The rules on what the kernel logged before the run, in this boot and at the end of earlier ones.
 
+use super::errors::WEARING;
 use super::outcome::{Fault, Outcome};
 use super::subject::Machine;
 use crate::base::model::{Finding, Severity};
 use crate::base::units::counted;
-use crate::results::record::{BootEnd, CountedEvent};
+use crate::results::record::{BootEnd, CountedEvent, KernelEvent};
 
 /// A machine that has stayed up this long since it went down is not warned of that.
 const RECENT_S: f64 = 7.0 * 86400.0;
@@ -17,7 +18,7 @@ const GPU_FAULT: Fault = Fault {
 };
 const PROGRAM_FAULT: Fault = Fault {
     code: "program_fault_logged",
-    cure: "Look at the program that the line names. Suspect the GPU only if programs that work elsewhere fault here.",
+    cure: "Look at the program that was running, which \"echolock kmsg\" names. Suspect the GPU only if programs that work elsewhere fault here.",
     source: "NVIDIA's catalogue of Xid errors",
 };
 const FIRMWARE_TIMEOUT: Fault = Fault {
@@ -43,32 +44,51 @@ const KERNEL_CRASH: Fault = Fault {
     source: "Linux's documentation of pstore",
 };
 
-fn logged(CountedEvent { first: event, count }: &CountedEvent) -> Finding {
+/// The GPU that a line is about, as far as can be told.
+fn subject(machine: &Machine, event: &KernelEvent) -> String {
+    let (gpus, as_fault) = (&machine.health.gpus, KernelEvent { fault: true, ..event.clone() });
+    let known = gpus.iter().map(|gpu| &gpu.device.info).find(|gpu| as_fault.is_fault_on(gpu));
+    match (known, &event.device, event.gpu_number) {
+        (Some(gpu), ..) => gpu.label(gpus.len() > 1),
+        (_, Some(address), _) => format!("the GPU at {address}"),
+        (_, _, Some(number)) => format!("the driver's GPU{number}"),
+        _ => "a GPU".into(),
+    }
+}
+
+fn logged(machine: &Machine, CountedEvent { first: event, count }: &CountedEvent) -> Finding {
     let meaning = event.explanation.as_deref().unwrap_or("The driver reported a fault.");
     let evidence = format!("{meaning} The log has it {}.\n{}", counted(*count, "time"), event.message);
-    let names_firmware = ["GSP", "SEC2", "FSP"].iter().any(|word| event.message.contains(word));
+    let names_firmware = ["GSP", "_kgsp", "SEC2", "FSP"].iter().any(|word| event.message.contains(word));
+    let gpu = subject(machine, event);
     let (fault, severity, summary) = match event {
-        _ if event.is_no_memory() && !event.fault => {
-            (MEMORY_RAN_OUT, Severity::Note, "the driver has run short of memory")
+        _ if event.is_no_memory() => (MEMORY_RAN_OUT, Severity::Note, "the driver has run short of memory".into()),
+        _ if event.is_memory_wear() => (WEARING, Severity::Warn, format!("the memory of {gpu} is wearing out")),
+        _ if event.blames_program() => (PROGRAM_FAULT, Severity::Note, format!("a program has faulted on {gpu}")),
+        _ if names_firmware => {
+            (FIRMWARE_TIMEOUT, Severity::Warn, format!("the firmware of {gpu} has failed to answer"))
         }
-        _ if event.blames_program() => {
-            (PROGRAM_FAULT, Severity::Note, "a program has faulted on the GPU since the boot")
-        }
-        _ if names_firmware => (FIRMWARE_TIMEOUT, Severity::Warn, "the GPU's firmware has failed to answer"),
-        _ => (GPU_FAULT, Severity::Warn, "the kernel has logged a fault of the GPU since the boot"),
+        _ => (GPU_FAULT, Severity::Warn, format!("the kernel has logged a fault of {gpu} since the boot")),
     };
     fault.found(severity, summary, evidence)
 }
 
 pub fn this_boot(machine: &Machine) -> Outcome {
     let Some(log) = &machine.health.log else { return Outcome::NotApplicable };
-    let found = Vec::from_iter(log.faults.iter().filter(|fault| !fault.first.is_version_mismatch()).map(logged));
+    let found = Vec::from_iter(
+        log.faults.iter().filter(|fault| !fault.first.is_version_mismatch()).map(|it| logged(machine, it)),
+    );
     match (&log.faults_unread, log.lost) {
         (Some(why), _) => Outcome::unchecked(why),
         (_, lost @ 1..) if found.is_empty() => {
             Outcome::unchecked(format!("it shows no fault of a GPU, but has lost {}", counted(lost, "line")))
         }
-        _ => Outcome::of(found, "no fault of a GPU"),
+        _ => {
+            let lesser =
+                format!("; \"echolock kmsg\" shows {} of a GPU's driver", counted(log.notices, "lesser complaint"));
+            let lesser = if log.notices > 0 { &lesser } else { "" };
+            Outcome::of(found, format!("no fault of a GPU in {}{lesser}", counted(log.lines, "line")))
+        }
     }
 }
 
@@ -79,17 +99,19 @@ pub fn earlier_boots(machine: &Machine) -> Outcome {
     let Some((back, end)) = log.earlier_boots.iter().enumerate().find(|(_, end)| is_cut(end)) else {
         return match &log.boots_unread {
             Some(why) => Outcome::unchecked(why),
-            None if log.earlier_boots.iter().all(|end| end.shut_down.is_none()) => {
-                Outcome::unchecked("a log of the kernel's lines alone does not show a shutdown")
-            }
+            None if log.earlier_boots.iter().all(|end| end.shut_down.is_none()) => Outcome::unchecked(
+                "the log would not show a shutdown: it has only the kernel's lines, or ends in a suspend",
+            ),
             None => Outcome::Passed(format!("{} shut down in order", counted(log.earlier_boots.len(), "boot"))),
         };
     };
-    let which =
-        if back == 0 { "the boot before this one".into() } else { format!("the boot {} before this one", back + 1) };
+    let which = if back == 0 { "the last boot".into() } else { format!("the boot that was {} boots ago", back + 1) };
     let at = end.last_time.as_ref().map(|time| format!(" at {time}")).unwrap_or_default();
-    let others =
-        if count > 1 { format!(" So do {count} of the last {}.", log.earlier_boots.len()) } else { String::new() };
+    let others = if count > 1 {
+        format!(" In all, {count} of the last {} end so.", log.earlier_boots.len())
+    } else {
+        String::new()
+    };
     let ends = format!("The log of {which} ends{at} with no shutdown.{others}");
     // A server is often switched off from afar, so once says nothing of it.
     let is_server = !health.gpus.is_empty() && health.gpus.iter().all(|gpu| !gpu.device.info.is_unified());
@@ -105,6 +127,8 @@ pub fn earlier_boots(machine: &Machine) -> Outcome {
         }
         (_, record) => {
             let evidence = if record.is_some() { format!("{ends} pstore holds no crash.") } else { ends };
+            let last = end.last_fault.as_ref().map(|line| format!(" A fault of a GPU came shortly before.\n{line}"));
+            let evidence = evidence + &last.unwrap_or_default();
             POWER_OFF.found(severity(!is_server || count > 1), "the machine has lost power, or frozen", evidence)
         }
     };

@@ -2,7 +2,7 @@
 
 use super::outcome::{Fault, Outcome};
 use super::subject::Machine;
-use crate::base::lists::{grouped, unique};
+use crate::base::lists::unique;
 use crate::base::model::Severity;
 use crate::results::record::RdmaPort;
 
@@ -34,6 +34,20 @@ fn active<'a>(machine: &Machine<'a>) -> Vec<&'a RdmaPort> {
     machine.health.rdma.iter().filter(|port| port.active && machine.has_board("gb10")).collect()
 }
 
+fn is_slow(port: &RdmaPort) -> bool {
+    port.rate_gbit.is_some_and(|rate| rate < LEAST_RATE_GBIT)
+}
+
+/// Of two subnets such as `192.168.0.0/16`.
+fn overlap(one: &str, other: &str) -> Option<bool> {
+    let parse = |subnet: &str| {
+        let (address, bits) = subnet.split_once('/')?;
+        Some((address.parse::<std::net::Ipv4Addr>().ok()?.to_bits(), bits.parse::<u32>().ok()?))
+    };
+    let ((one, bits), (other, other_bits)) = parse(one).zip(parse(other))?;
+    Some((one ^ other).leading_zeros() >= bits.min(other_bits))
+}
+
 /// `PORT has VALUE`, for each port that has one.
 fn each(ports: &[&RdmaPort], value: impl Fn(&RdmaPort) -> Option<String>) -> String {
     let said =
@@ -48,13 +62,24 @@ pub fn ports(machine: &Machine) -> Outcome {
     } else if ports.is_empty() {
         return Outcome::Passed("none is up, as is normal with no cable".into());
     }
-    let slow = each(&ports, |port| Some(format!("{} Gb/s", port.rate_gbit.filter(|rate| *rate < LEAST_RATE_GBIT)?)));
+    let slow = each(&ports, |port| Some(format!("{} Gb/s", port.rate_gbit.filter(|_| is_slow(port))?)));
+    // The two ports of one cable have one rate. So beside fast ones, a slow port is another cable's, such as a LAN's.
+    let fast = Vec::from_iter(ports.iter().copied().filter(|port| !is_slow(port)));
+    let (ports, severity) = if fast.is_empty() { (ports, Severity::Warn) } else { (fast, Severity::Note) };
     found.extend(
-        (!slow.is_empty()).then(|| RATE.found(Severity::Warn, "an RDMA port runs at a low rate", format!("{slow}."))),
+        (!slow.is_empty()).then(|| RATE.found(severity, "an RDMA port runs at a low rate", format!("{slow}."))),
     );
 
     // A port with no address carries no traffic, whatever its MTU.
     let used = Vec::from_iter(ports.iter().copied().filter(|port| !port.subnets.is_empty()));
+    let bare = each(&ports, |port| port.subnets.is_empty().then(|| "no address".into()));
+    if !used.is_empty() && !bare.is_empty() {
+        found.push(SUBNET.found(
+            Severity::Note,
+            "an RDMA port is not in use",
+            format!("{bare}, so its bandwidth is lost."),
+        ));
+    }
     let used = if used.is_empty() { &ports } else { &used };
     let mtus = each(used, |port| Some(format!("an MTU of {}", port.mtu?))) + ".";
     match unique(used.iter().filter_map(|port| port.mtu))[..] {
@@ -62,11 +87,12 @@ pub fn ports(machine: &Machine) -> Outcome {
         [..JUMBO_MTU] => found.push(MTU.found(Severity::Note, "the RDMA ports lose about 15% to a small MTU", mtus)),
         _ => {}
     }
-    let by_subnet = grouped(ports.iter().flat_map(|port| unique(&port.subnets).into_iter().map(move |it| (it, *port))));
-    for (subnet, sharing) in by_subnet {
-        // A bond shows as one interface on both ports.
-        if unique(sharing.iter().map(|port| &port.interface)).len() > 1 {
-            let evidence = each(&sharing, |_| Some(subnet.clone())) + ", so all traffic leaves by one of them.";
+    let pairs = ports.iter().enumerate().flat_map(|(at, one)| ports[..at].iter().map(move |other| [*other, *one]));
+    // A bond shows as one interface on both ports.
+    for pair @ [one, other] in pairs.filter(|[one, other]| one.interface != other.interface) {
+        if one.subnets.iter().any(|own| other.subnets.iter().any(|theirs| overlap(own, theirs) == Some(true))) {
+            let evidence =
+                each(&pair, |port| Some(port.subnets.join(" "))) + ", so traffic may leave by the wrong one.";
             found.push(SUBNET.found(Severity::Warn, "two RDMA ports are in one subnet", evidence));
         }
     }
