@@ -12,7 +12,7 @@ pub use parse::{
     UnitError, convert, is_known, parse_age, parse_byte_count, parse_bytes, parse_in, parse_percent, parse_positive,
     parse_seconds,
 };
-pub use text::{counted, hex, printable};
+pub use text::{counted, decode, hex, printable};
 
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;

@@ -21,7 +21,7 @@ const MAX_WARNINGS: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Libraries, programs, archives, wheels, fatbins, CUBINs, PTX, AMD code objects, or folders of them
+    /// Libraries, programs, archives, wheels, fatbins, CUBINs, PTX, AMD code objects, folders of them, or a saved --format json
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// List the objects for these targets, such as sm_121 or gfx1151, and their kernels
@@ -111,6 +111,7 @@ pub fn run(args: Args) -> Outcome {
     let selection =
         Selection { targets: args.target, kernel: args.kernel, offset: args.offset.unwrap_or(0), limit: args.limit };
     let report = inspect::report(&survey.binaries, &selection, gpu.as_ref());
+    let report = report.map_err(|error| Exit::Usage.because(printable(&error.to_string())))?;
     match args.format {
         Format::Json => output::json(&report),
         Format::Text => text::print(&report, selects && args.extract.is_none()),
@@ -127,8 +128,11 @@ pub fn run(args: Args) -> Outcome {
     })
 }
 
-/// Says what of a file was not read, and where a container and its payload disagree.
+/// Says if a file is known only from a saved report, what of it was not read, and where a container and its payload disagree.
 pub(super) fn warn(binary: &Binary) {
+    if let Some(note) = binary.saved_note() {
+        output::progress(printable(&format!("note: {}: {note}", binary.path.display())));
+    }
     let mut warnings = binary.contents.warnings();
     let say = |text: String| output::warning(printable(&format!("{}: {text}", binary.path.display())));
     warnings.by_ref().take(MAX_WARNINGS).for_each(say);

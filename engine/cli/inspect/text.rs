@@ -6,7 +6,7 @@ use std::fmt::Display;
 use crate::base::units::{counted, format_bytes, printable};
 use crate::cli::output;
 use crate::report::Table;
-use crate::tools::codeobj::{Coverage, Gpu, Kernel, Kind, demangle};
+use crate::tools::codeobj::{Coverage, Gpu, Kernel, Kind, Linkage, Loads, MemberVerdict, demangle};
 use crate::tools::inspect::{Chosen, FileReport, Report};
 
 fn known(value: Option<impl Display>) -> String {
@@ -20,10 +20,11 @@ pub fn print(report: &Report, listing: bool) {
     for (index, file) in report.files.iter().enumerate() {
         let gap = if index == 0 { "" } else { "\n" };
         output::line(format_args!(
-            "{gap}{}: {}, sha256 {}",
+            "{gap}{}{}: {}, sha256 {}",
             printable(&file.path),
+            file.saved_in.as_ref().map(|report| format!(" (as saved in {})", printable(report))).unwrap_or_default(),
             format_bytes(file.bytes),
-            file.sha256
+            printable(file.sha256)
         ));
         if !listing || file.targets.is_empty() {
             output::line(summary(file));
@@ -59,7 +60,7 @@ fn summary(file: &FileReport) -> String {
     let mut table = Table::new(["target", "kind"], ["objects", "kernels", "decoded", "partial"]);
     for tally in &file.targets {
         table.row([
-            known(tally.target),
+            known(tally.target.as_ref()),
             tally.ptx_version.map_or(tally.kind.to_string(), |version| format!("ptx {version}")),
             tally.objects.to_string(),
             tally.kernels.to_string(),
@@ -68,7 +69,7 @@ fn summary(file: &FileReport) -> String {
         ]);
     }
     let kinds = file.targets.chunk_by(|one, next| one.kind == next.kind).map(|tallies| {
-        let objects = tallies.iter().map(|tally| tally.objects).sum::<usize>();
+        let objects = tallies.iter().map(|tally| tally.objects).fold(0, usize::saturating_add);
         let objects = match tallies[0].kind {
             Kind::Cubin => counted(objects, "CUBIN"),
             Kind::Ptx => format!("{objects} PTX"),
@@ -77,9 +78,13 @@ fn summary(file: &FileReport) -> String {
         };
         format!("{objects} for {}", counted(tallies.len(), "target"))
     });
-    let kernels = counted(file.targets.iter().map(|tally| tally.kernels).sum::<usize>(), "kernel");
+    let kernels = counted(file.targets.iter().map(|tally| tally.kernels).fold(0, usize::saturating_add), "kernel");
     let partial = if file.coverage == Coverage::Partial { "; partial, as not all could be read" } else { "" };
-    format!("{}; {kernels}{partial}\n\n{}", kinds.collect::<Vec<_>>().join(", "), table.text().trim_end())
+    let inputs = match file.link_inputs {
+        0 => String::new(),
+        count => format!("; linked from {}", counted(count, "more object")),
+    };
+    format!("{}; {kernels}{inputs}{partial}\n\n{}", kinds.collect::<Vec<_>>().join(", "), table.text().trim_end())
 }
 
 fn heading(Chosen { object, number, .. }: &Chosen) -> String {
@@ -90,8 +95,13 @@ fn heading(Chosen { object, number, .. }: &Chosen) -> String {
     let place = if object.place.is_empty() { String::new() } else { format!("in {} ", printable(&object.place)) };
     facts.push(format!("{place}at {:#x}", object.offset));
     facts.extend(object.target_mismatch.as_ref().map(|outer| format!("MISMATCH: its container says {outer}")));
+    facts.extend(match object.linkage {
+        Linkage::Unlinked => Some("not linked".to_owned()),
+        Linkage::LinkInput => Some("an input of the linked code".to_owned()),
+        Linkage::Whole | Linkage::LinkOutput => None,
+    });
     facts.extend((object.coverage == Coverage::Partial).then(|| "partial".to_owned()));
-    let sha256 = known(object.sha256.as_ref());
+    let sha256 = known(object.sha256.as_deref().map(printable));
     format!(
         "\n#{number} {} for {}: {}\n  sha256 {sha256}",
         object.kind,
@@ -125,6 +135,27 @@ fn params(kernel: &Kernel) -> String {
 
 fn verdict(file: &FileReport, gpu: &Gpu) -> String {
     let Some(verdict) = &file.verdict else { return format!("\nfor {gpu}: there is nothing to load") };
-    let reasons: String = verdict.reasons.iter().map(|reason| format!("\n  {}", printable(reason))).collect();
-    format!("\nfor {gpu}: {}{reasons}", verdict.verdict)
+    let lines = |reasons: &[String], indent: &str| -> String {
+        reasons.iter().map(|reason| format!("\n{indent}{}", printable(reason))).collect()
+    };
+    if verdict.members.is_empty() {
+        return format!("\nfor {gpu}: {}{}", verdict.verdict, lines(&verdict.reasons, "  "));
+    }
+    // A wheel's reasons are its members', after one on its own damage.
+    let own = verdict.reasons.len().saturating_sub(verdict.members.iter().map(|it| it.verdict.reasons.len()).sum());
+    let member = |MemberVerdict { path, verdict }: &MemberVerdict| {
+        format!("\n  {}: {}{}", printable(path), verdict.verdict, lines(&verdict.reasons, "    "))
+    };
+    let failing = verdict.members.iter().filter(|member| member.verdict.verdict == Loads::WillNotLoad).count();
+    let headline = match (failing, verdict.members.len()) {
+        (1.., all) if failing < all => {
+            format!("{} of its {all} libraries will load, and {failing} will not", all - failing)
+        }
+        _ => verdict.verdict.to_string(),
+    };
+    format!(
+        "\nfor {gpu}: {headline}{}{}",
+        lines(&verdict.reasons[..own], "  "),
+        String::from_iter(verdict.members.iter().map(member))
+    )
 }

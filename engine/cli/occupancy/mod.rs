@@ -22,7 +22,7 @@ use crate::tools::target_gpu::TargetGpu;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Take registers, shared memory and launch bounds from the kernels of this binary
+    /// Take registers, shared memory and launch bounds from the kernels of this binary, or of its saved `inspect --format json`
     file: Option<PathBuf>,
     /// Only the binary's kernels with this in their name
     #[arg(long, value_name = "REGEX", requires = "file")]

@@ -1,8 +1,9 @@
 //! What is known of a file's GPU code. What is unknown is `None`.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::codec::Codec;
 use super::{Problem, Target, Version};
@@ -12,6 +13,10 @@ pub struct Contents {
     pub objects: Vec<Object>,
     /// Problems in the containers. Each object has a list of its own.
     pub problems: Vec<Problem>,
+}
+
+pub(super) fn modules(objects: &[Object]) -> impl Iterator<Item = &[Object]> {
+    objects.chunk_by(|one, next| one.module == next.module)
 }
 
 impl Contents {
@@ -30,7 +35,38 @@ impl Contents {
     }
 
     pub fn modules(&self) -> impl Iterator<Item = &[Object]> {
-        self.objects.chunk_by(|one, next| one.module == next.module)
+        modules(&self.objects)
+    }
+
+    /// The objects of each member of a wheel, or else all of them. A program loads each such library by itself.
+    pub fn libraries(&self) -> impl Iterator<Item = &[Object]> {
+        self.objects.chunk_by(|one, next| one.member == next.member)
+    }
+
+    /// Finds the modules that the device linker made, by the kernels that they share with its inputs.
+    pub fn resolve_links(&mut self) {
+        for library in self.objects.chunk_by_mut(|one, next| one.member == next.member) {
+            let is_unlinked = |object: &Object| object.linkage == Linkage::Unlinked;
+            let unlinked = modules(library).filter(|module| module.iter().any(is_unlinked));
+            let names: HashSet<_> = unlinked.flatten().flat_map(|it| &it.kernels).map(|it| it.name.clone()).collect();
+            let is_output = |module: &[Object]| {
+                let mut kernels = module.iter().flat_map(|object| &object.kernels);
+                !names.is_empty() && !module.iter().any(is_unlinked) && kernels.any(|it| names.contains(&it.name))
+            };
+            let has_output = modules(library).any(is_output);
+            for module in library.chunk_by_mut(|one, next| one.module == next.module) {
+                let linkage = match module.iter().any(is_unlinked) {
+                    true if has_output => Linkage::LinkInput,
+                    true => Linkage::Unlinked,
+                    false if is_output(module) => Linkage::LinkOutput,
+                    false => continue,
+                };
+                for object in module {
+                    object.linkage = linkage;
+                    object.kernels.retain(|_| linkage != Linkage::LinkInput);
+                }
+            }
+        }
     }
 
     /// What was not read, and where a container and its payload disagree, in words.
@@ -55,7 +91,7 @@ impl Contents {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Kind {
@@ -66,7 +102,7 @@ pub enum Kind {
     Ir,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Coverage {
     Complete,
@@ -79,8 +115,22 @@ impl Coverage {
     }
 }
 
+/// Code from `nvcc -rdc=true` must go through the device linker before a driver loads it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Linkage {
+    /// It needs no linking.
+    #[default]
+    Whole,
+    Unlinked,
+    /// What the linker made. A driver that cannot run it links its inputs again, if each has PTX.
+    LinkOutput,
+    /// What that was made from. Its kernels are listed only with the output, which has their real resources.
+    LinkInput,
+}
+
 /// The code of one module for one target.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Object {
     pub kind: Kind,
     /// As the payload gives it, or else as its container does.
@@ -89,6 +139,11 @@ pub struct Object {
     pub target_mismatch: Option<Target>,
     /// The objects of one fatbin or bundle share this number. A driver loads one of them.
     pub module: usize,
+    /// The library or other file within a wheel that holds it.
+    #[serde(default)]
+    pub member: Option<Arc<str>>,
+    #[serde(default)]
+    pub linkage: Linkage,
     pub place: Arc<str>,
     pub offset: u64,
     /// The decoded stream that `offset` counts in; null for the file itself.
@@ -105,11 +160,16 @@ pub struct Object {
     pub coverage: Coverage,
     pub problems: Vec<Problem>,
     /// Not serialised here, since a report selects which of them to print.
-    #[serde(skip)]
+    #[serde(skip_serializing)]
     pub kernels: Vec<Kernel>,
 }
 
 impl Object {
+    /// Whether `place` ends in the section where nvcc keeps code for the device linker. PE keeps 8 bytes of its name.
+    pub fn is_in_unlinked_section(place: &str) -> bool {
+        place.rsplit('!').next().is_some_and(|section| section.starts_with("__nv_rel"))
+    }
+
     /// As a message names it: `PTX 8.8 for sm_121`.
     pub(super) fn label(&self) -> String {
         let target = self.target.as_ref().map_or("an unknown target".to_owned(), Target::to_string);
@@ -126,13 +186,14 @@ pub(super) struct Parsed {
     pub target: Option<Target>,
     /// Whether its format can record the suffix of a target such as `sm_90a`.
     pub knows_suffix: bool,
+    pub is_unlinked: bool,
     pub ptx_version: Option<Version>,
     pub toolkit: Option<Version>,
     pub kernels: Vec<Kernel>,
     pub problems: Vec<Problem>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Kernel {
     /// Mangled.
     pub name: String,
@@ -157,13 +218,13 @@ pub struct Kernel {
     pub amd: Option<Box<Amd>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Param {
     pub offset: Option<u32>,
     pub size: Option<u32>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Amd {
     pub scalar_registers: Option<u32>,
     pub scalar_spills: Option<u32>,

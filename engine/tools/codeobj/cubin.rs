@@ -96,6 +96,7 @@ pub fn read(bytes: &[u8], budget: &Budget, parsed: &mut Parsed) -> Result<(), Pr
     })?;
 
     let linked = header.e_type(Le) != elf::ET_REL;
+    parsed.is_unlinked = !linked;
     // Before linking, variables that several kernels may share are in no kernel's section.
     let shared_is_placed = linked || !cubin.by_name.contains_key(&b".nv_debug.shared"[..]);
     for (index, symbol) in symbols.enumerate() {

@@ -33,12 +33,12 @@ use sha2::{Digest, Sha256};
 
 use budget::Budget;
 pub use budget::Limits;
-pub use contents::{Contents, Coverage, Kernel, Kind, Object};
+pub use contents::{Contents, Coverage, Kernel, Kind, Linkage, Object};
 pub use demangle::demangle;
 pub use driver::Version;
 pub use problem::Problem;
 pub use target::Target;
-pub use verdict::{Gpu, Loads, Verdict};
+pub use verdict::{Gpu, Loads, MemberVerdict, Verdict};
 pub use walk::Format;
 use walk::{Part, Walk};
 
@@ -69,6 +69,7 @@ pub fn read(bytes: &[u8], options: &Options) -> Option<Contents> {
     let reader = Reader { options, budget: Budget::new(options, bytes.len() as u64) };
     let mut contents = reader.container(format, &span::Span::of_file(bytes));
     contents.number_modules();
+    contents.resolve_links();
     Some(contents)
 }
 

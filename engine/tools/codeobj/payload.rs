@@ -4,7 +4,7 @@ use super::codec::Codec;
 use super::contents::Parsed;
 use super::span::Span;
 use super::walk::Format;
-use super::{Contents, Coverage, Kind, Object, Problem, Reader, Target, amdgpu, cubin, ptx, sha256};
+use super::{Contents, Coverage, Kind, Linkage, Object, Problem, Reader, Target, amdgpu, cubin, ptx, sha256};
 
 /// An object as its container describes it.
 pub struct Payload<'a> {
@@ -43,6 +43,8 @@ impl<'a> Payload<'a> {
             target: self.target.clone(),
             target_mismatch: None,
             module: self.begins_module.into(),
+            member: None,
+            linkage: if Object::is_in_unlinked_section(&self.span.place) { Linkage::Unlinked } else { Linkage::Whole },
             place: self.span.place.clone(),
             offset: self.span.offset,
             offset_in: self.span.stream.clone(),
@@ -132,6 +134,9 @@ impl Reader<'_> {
                 (object.target, object.target_mismatch) = (Some(target), mismatch.then(|| outer.clone()));
             }
             (inner, outer) => object.target = inner.or_else(|| outer.clone()),
+        }
+        if parsed.is_unlinked {
+            object.linkage = Linkage::Unlinked;
         }
         (object.ptx_version, object.toolkit, object.kernels) = (parsed.ptx_version, parsed.toolkit, parsed.kernels);
     }

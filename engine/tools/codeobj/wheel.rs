@@ -59,7 +59,10 @@ impl Reader<'_> {
         bytes.try_reserve_exact(size as usize).map_err(|_| of_member(Problem::limit("there is no memory for it")))?;
         let inflated = codec::exactly(member, size as usize, &mut bytes);
         if let Some(format) = Format::of(&bytes) {
-            contents.append(self.container(format, &wheel.decoded(&name, &bytes)));
+            let span = wheel.decoded(&name, &bytes);
+            let mut inside = self.container(format, &span);
+            inside.objects.iter_mut().for_each(|object| _ = object.member.get_or_insert_with(|| span.place.clone()));
+            contents.append(inside);
         }
         inflated.map_err(|error| of_member(Problem::damaged(error)))
     }

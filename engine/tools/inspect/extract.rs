@@ -34,6 +34,12 @@ fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
 
 /// Writes each object that was decoded whole, and says how many. They are decoded again, as none is kept in memory.
 pub fn extract(objects: &[Chosen], folder: &Path, limits: Limits) -> Result<usize, Error> {
+    if let Some(saved) = objects.iter().find_map(|chosen| chosen.binary.saved.as_ref()) {
+        return Err(Error::Refused(format!(
+            "{} is a saved report, and holds no code to extract",
+            saved.path.display()
+        )));
+    }
     fs::create_dir_all(folder).map_err(Error::io("create", folder))?;
     let mut written = 0;
     for of_file in objects.chunk_by(|one, next| std::ptr::eq(one.binary, next.binary)) {

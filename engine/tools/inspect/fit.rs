@@ -1,5 +1,6 @@
 //! The occupancy of kernels in a binary, using the resources of the code that the device would load.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
 
 use regex::Regex;
@@ -8,7 +9,7 @@ use serde::Serialize;
 use super::select::matcher;
 use super::{Binary, Error};
 use crate::base::model::Arch;
-use crate::tools::codeobj::{Gpu, Kernel, Kind, Object, Target, demangle};
+use crate::tools::codeobj::{Gpu, Kernel, Kind, Linkage, Object, Target, demangle};
 use crate::tools::occupancy::{self, Analysis, Demand, Limits};
 
 /// The launch settings that the user gave. They override those in a binary.
@@ -26,6 +27,9 @@ pub struct LaunchConfig {
 pub struct Fit<'a> {
     pub kernel: &'a str,
     pub target: Option<&'a Target>,
+    /// The report that its figures were read from, in the place of the binary.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saved_in: Option<Cow<'a, str>>,
     #[serde(flatten)]
     pub analysis: Analysis,
 }
@@ -60,6 +64,15 @@ pub fn only_arch(binaries: &[Binary]) -> Option<Arch> {
     sms.first().filter(|_| sms.len() == 1).map(|sm| Arch { sm: *sm, suffix: None })
 }
 
+/// Fails if a saved report has left out the CUBINs that this GPU would load, and would answer with those of an older one.
+fn check_held(binary: &Binary, gpu: &Gpu) -> Result<(), Error> {
+    let cubins =
+        binary.saved_in_part().into_iter().flat_map(|whole| &whole.targets).filter(|it| it.kind == Kind::Cubin);
+    let is_held = |best: &&Target| binary.contents.objects.iter().any(|object| object.target.as_ref() == Some(best));
+    let best = cubins.filter_map(|it| it.target.as_ref()).filter(|it| it.runs_natively_on(&gpu.target)).max();
+    best.filter(|best| !is_held(best)).map_or(Ok(()), |best| Err(binary.left_out(format_args!("the code for {best}"))))
+}
+
 /// Each kernel whose name has `pattern` in it, or just the one whose whole name that is. Never empty.
 pub fn fit<'a>(
     binaries: &'a [Binary],
@@ -68,8 +81,15 @@ pub fn fit<'a>(
     launch: &LaunchConfig,
 ) -> Result<Vec<Fit<'a>>, Error> {
     let gpu = Gpu { target: Target::Cuda(Arch { sm: limits.sm, suffix: None }), driver: None };
+    binaries.iter().try_for_each(|binary| check_held(binary, &gpu))?;
     let modules = binaries.iter().flat_map(|binary| binary.contents.modules());
     let loaded: Vec<_> = modules.filter_map(|module| gpu.choose(module)).collect();
+    let mut objects = binaries.iter().flat_map(|binary| &binary.contents.objects);
+    if loaded.is_empty() && objects.any(|object| object.linkage == Linkage::Unlinked) {
+        let why =
+            "its code is not linked yet, and the linker decides what a kernel uses: give the result of nvcc -dlink";
+        return Err(Error::Refused(why.into()));
+    }
     if loaded.is_empty() {
         let has: Vec<_> = cubin_sms(binaries).iter().map(|sm| format!("sm_{sm}")).collect();
         let has = if has.is_empty() { "no CUBIN at all".to_owned() } else { format!("CUBINs for {}", has.join(", ")) };
@@ -89,16 +109,21 @@ pub fn fit<'a>(
     }
     let mut seen = HashSet::new();
     kernels.retain(|(_, kernel)| seen.insert((&kernel.name, kernel.registers, kernel.shared_bytes)));
+    let saved_in = binaries.first().and_then(|binary| Some(binary.saved.as_ref()?.path.to_string_lossy()));
     let fit = |(object, kernel): &(&'a Object, &'a Kernel)| {
         Some(Fit {
             kernel: &kernel.name,
             target: object.target.as_ref(),
+            saved_in: saved_in.clone(),
             analysis: launch.analyse(limits, Some(kernel))?,
         })
     };
     let fits: Vec<_> = kernels.iter().filter_map(fit).collect();
     Err(Error::Refused(match kernels.first() {
         _ if !fits.is_empty() => return Ok(fits),
+        None if let Some(binary) = binaries.iter().find(|binary| binary.saved_in_part().is_some()) => {
+            return Err(binary.left_out("such a kernel"));
+        }
         None => format!("the code for {gpu} has no such kernel; `echolock inspect --kernel .` lists them"),
         Some((_, kernel)) if kernel.registers_virtual && launch.registers.is_none() => {
             format!("for {gpu} there is only PTX, whose registers are virtual: compile it, or give --registers")

@@ -2,6 +2,7 @@
 
 mod extract;
 mod fit;
+mod saved;
 mod select;
 
 use std::collections::HashSet;
@@ -11,7 +12,7 @@ use std::{fs, io};
 
 pub use extract::extract;
 pub use fit::{Fit, LaunchConfig, fit, only_arch};
-pub use select::{Chosen, FileReport, Report, Selection, report};
+pub use select::{Chosen, FileReport, Report, Selection, report, select};
 
 use crate::base::sys::mapped;
 use crate::tools::codeobj::{self, Contents, Format, Options};
@@ -24,7 +25,7 @@ pub enum Error {
     Empty(PathBuf),
     #[error(
         "{} is in no format that holds GPU code: ELF, PE, a static archive, a wheel, a fatbin, a CUBIN, PTX, \
-         an offload bundle or an AMDGPU code object",
+         an offload bundle, an AMDGPU code object, or a saved `inspect --format json`",
         .0.display()
     )]
     Unknown(PathBuf),
@@ -43,6 +44,8 @@ pub struct Binary {
     pub bytes: u64,
     pub sha256: String,
     pub contents: Contents,
+    /// Null for a file that was read itself.
+    pub saved: Option<saved::Saved>,
 }
 
 /// What could be read, and what could not. A bad file does not keep the others from being read.
@@ -60,7 +63,7 @@ pub fn read(paths: &[PathBuf], options: &Options) -> Survey {
             survey.folder(path, options);
         } else {
             match named_file(path, options) {
-                Ok(binary) => survey.binaries.push(binary),
+                Ok(binaries) => survey.binaries.extend(binaries),
                 Err(error) => survey.errors.push(error),
             }
         }
@@ -68,12 +71,17 @@ pub fn read(paths: &[PathBuf], options: &Options) -> Survey {
     survey
 }
 
-fn named_file(path: &Path, options: &Options) -> Result<Binary, Error> {
+/// The file itself, or those that it is a saved report of.
+fn named_file(path: &Path, options: &Options) -> Result<Vec<Binary>, Error> {
     let bytes = mapped::map(path).map_err(Error::io("read", path))?;
+    if saved::is_json(&bytes) {
+        return saved::read(path, &bytes);
+    }
     let unknown = || if bytes.is_empty() { Error::Empty(path.into()) } else { Error::Unknown(path.into()) };
     Format::of(&bytes).ok_or_else(unknown)?;
     let (sha256, contents) = codeobj::join(|| codeobj::sha256(&bytes), || codeobj::read(&bytes, options));
-    Ok(Binary { path: path.into(), bytes: bytes.len() as u64, sha256, contents: contents.ok_or_else(unknown)? })
+    let contents = contents.ok_or_else(unknown)?;
+    Ok(vec![Binary { path: path.into(), bytes: bytes.len() as u64, sha256, contents, saved: None }])
 }
 
 fn found_file(path: &Path, options: &Options) -> Result<Option<Binary>, Error> {
@@ -83,7 +91,13 @@ fn found_file(path: &Path, options: &Options) -> Result<Option<Binary>, Error> {
     let contents = codeobj::read(&bytes, options)
         .filter(|contents| !contents.objects.is_empty() || !contents.problems.is_empty() && sure());
     let sha256 = || codeobj::sha256(&bytes);
-    Ok(contents.map(|contents| Binary { path: path.into(), bytes: bytes.len() as u64, sha256: sha256(), contents }))
+    Ok(contents.map(|contents| Binary {
+        path: path.into(),
+        bytes: bytes.len() as u64,
+        sha256: sha256(),
+        contents,
+        saved: None,
+    }))
 }
 
 impl Survey {

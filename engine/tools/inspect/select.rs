@@ -4,10 +4,12 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
 use regex::Regex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::Binary;
-use crate::tools::codeobj::{Coverage, Gpu, Kernel, Kind, Loads, Object, Problem, Target, Verdict, Version, demangle};
+use super::{Binary, Error};
+use crate::tools::codeobj::{
+    Coverage, Gpu, Kernel, Kind, Linkage, Loads, Object, Problem, Target, Verdict, Version, demangle,
+};
 
 #[derive(Default)]
 pub struct Selection {
@@ -43,16 +45,21 @@ pub struct FileReport<'a> {
     /// Problems in the containers. Each object has a list of its own.
     pub problems: &'a [Problem],
     /// Every target in the file, whatever is selected.
-    pub targets: Vec<TargetSummary<'a>>,
+    pub targets: Vec<TargetSummary>,
+    /// The objects that its linked code was made from. They are not in `targets`.
+    pub link_inputs: usize,
+    /// The report that this was read from, in the place of the file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saved_in: Option<Cow<'a, str>>,
     #[serde(rename = "for")]
     pub verdict: Option<Verdict>,
 }
 
 /// A file's objects of one kind for one target.
-#[derive(Serialize)]
-pub struct TargetSummary<'a> {
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TargetSummary {
     pub kind: Kind,
-    pub target: Option<&'a Target>,
+    pub target: Option<Target>,
     /// The newest PTX version among them.
     pub ptx_version: Option<Version>,
     pub objects: usize,
@@ -83,15 +90,22 @@ pub(super) fn matcher<'a>(pattern: Option<&Regex>) -> impl FnMut(&'a Kernel) -> 
     }
 }
 
-pub fn report<'a>(binaries: &'a [Binary], selection: &Selection, gpu: Option<&'a Gpu>) -> Report<'a> {
-    let files: Vec<_> = binaries.iter().map(|binary| file_report(binary, gpu)).collect();
+/// It fails only for a verdict that a saved report does not hold.
+pub fn report<'a>(binaries: &'a [Binary], selection: &Selection, gpu: Option<&'a Gpu>) -> Result<Report<'a>, Error> {
+    let files = binaries.iter().map(|binary| file_report(binary, gpu)).collect::<Result<Vec<_>, _>>()?;
     let worst = files.iter().filter_map(|file| Some(file.verdict.as_ref()?.verdict)).max();
+    Ok(Report { gpu, verdict: gpu.map(|_| worst.unwrap_or(Loads::WillNotLoad)), files, ..select(binaries, selection) })
+}
+
+/// A report of the selected objects alone, with no files and no verdict.
+pub fn select<'a>(binaries: &'a [Binary], selection: &Selection) -> Report<'a> {
     let page = selection.offset..selection.limit.map_or(usize::MAX, |limit| selection.offset.saturating_add(limit));
     let by_kernel = selection.kernel.is_some() || page != (0..usize::MAX);
     let mut matches = matcher(selection.kernel.as_ref());
     let (mut objects, mut selected) = (Vec::new(), 0);
-    let all = binaries.iter().flat_map(|binary| binary.contents.objects.iter().map(move |object| (binary, object)));
-    for ((binary, object), number) in all.zip(1..) {
+    let all = binaries.iter().flat_map(|binary| binary.contents.objects.iter().zip(0..).map(move |it| (binary, it)));
+    for ((binary, (object, at)), number) in all.zip(1..) {
+        let number = binary.saved.as_ref().map_or(number, |saved| saved.numbers[at]);
         let is_for = |wanted: &Target| object.target.as_ref().is_some_and(|target| wanted.selects(target));
         if !selection.targets.is_empty() && !selection.targets.iter().any(is_for) {
             continue;
@@ -106,35 +120,45 @@ pub fn report<'a>(binaries: &'a [Binary], selection: &Selection, gpu: Option<&'a
             objects.push(Chosen { file: binary.path.to_string_lossy(), number, object, kernels, binary });
         }
     }
-    Report {
-        gpu,
-        verdict: gpu.map(|_| worst.unwrap_or(Loads::WillNotLoad)),
-        files,
-        kernels: selected,
-        next_offset: Some(page.end).filter(|end| *end < selected),
-        objects,
-    }
+    let next_offset = Some(page.end).filter(|end| *end < selected);
+    Report { gpu: None, verdict: None, files: Vec::new(), kernels: selected, next_offset, objects }
 }
 
-fn file_report<'a>(binary: &'a Binary, gpu: Option<&Gpu>) -> FileReport<'a> {
+fn targets<'a>(objects: impl Iterator<Item = &'a Object>) -> Vec<TargetSummary> {
     let mut tallies = BTreeMap::new();
-    for object in &binary.contents.objects {
-        let (kind, target) = (object.kind, object.target.as_ref());
-        let none = TargetSummary { kind, target, ptx_version: None, objects: 0, partial: 0, kernels: 0, bytes: 0 };
-        let tally = tallies.entry((kind, target)).or_insert(none);
+    for object @ Object { kind, target, .. } in objects {
+        let tally = tallies.entry((kind, target)).or_insert_with(|| {
+            let (kind, target) = (*kind, target.clone());
+            TargetSummary { kind, target, ptx_version: None, objects: 0, partial: 0, kernels: 0, bytes: 0 }
+        });
         tally.ptx_version = tally.ptx_version.max(object.ptx_version);
         tally.objects += 1;
         tally.partial += usize::from(object.coverage == Coverage::Partial);
         tally.kernels += object.kernels.len();
-        tally.bytes += object.bytes.unwrap_or(0);
+        tally.bytes = tally.bytes.saturating_add(object.bytes.unwrap_or(0));
     }
-    FileReport {
+    tallies.into_values().collect()
+}
+
+fn file_report<'a>(binary: &'a Binary, gpu: Option<&Gpu>) -> Result<FileReport<'a>, Error> {
+    let is_input = |object: &&Object| object.linkage == Linkage::LinkInput;
+    let (contents, whole) = (&binary.contents, binary.saved_in_part());
+    let verdict = match (gpu, whole.map(|whole| &whole.verdict)) {
+        (None, _) => None,
+        (Some(gpu), None) => gpu.judge(contents),
+        (Some(gpu), Some(Some((judged, verdict)))) if gpu == judged => Some(verdict.clone()),
+        (Some(gpu), Some(_)) => return Err(binary.left_out(format_args!("whether it loads on {gpu}"))),
+    };
+    Ok(FileReport {
         path: binary.path.to_string_lossy(),
         bytes: binary.bytes,
         sha256: &binary.sha256,
-        coverage: binary.contents.coverage(),
-        problems: &binary.contents.problems,
-        targets: tallies.into_values().collect(),
-        verdict: gpu.and_then(|gpu| gpu.judge(&binary.contents)),
-    }
+        coverage: whole.map_or_else(|| contents.coverage(), |whole| whole.coverage),
+        problems: &contents.problems,
+        targets: whole
+            .map_or_else(|| targets(contents.objects.iter().filter(|it| !is_input(it))), |it| it.targets.clone()),
+        link_inputs: whole.map_or_else(|| contents.objects.iter().filter(is_input).count(), |whole| whole.link_inputs),
+        saved_in: binary.saved.as_ref().map(|saved| saved.path.to_string_lossy()),
+        verdict,
+    })
 }

@@ -51,10 +51,10 @@ fn read(path: &Path, call: &Call) -> Result<Arc<Survey>> {
 }
 
 fn warnings(survey: &Survey) -> Vec<String> {
-    let of_files = survey
-        .binaries
-        .iter()
-        .flat_map(|binary| binary.contents.warnings().map(|warning| format!("{}: {warning}", binary.path.display())));
+    let of_files = survey.binaries.iter().flat_map(|binary| {
+        let all = binary.saved_note().into_iter().chain(binary.contents.warnings());
+        all.map(|warning| format!("{}: {warning}", binary.path.display()))
+    });
     survey.errors.iter().map(ToString::to_string).chain(of_files).take(MAX_WARNINGS).collect()
 }
 
@@ -65,7 +65,7 @@ fn pattern(text: Option<&str>) -> Result<Option<Regex>> {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Inspect {
-    /// A library, program, archive, wheel, fatbin, CUBIN, PTX or AMD code object, or a folder of them.
+    /// A library, program, archive, wheel, fatbin, CUBIN, PTX or AMD code object, a folder of them, or a saved `inspect --format json`.
     path: PathBuf,
     /// List the kernels for this target, such as sm_121 or gfx1151.
     target: Option<String>,
@@ -98,7 +98,7 @@ impl ToolArgs for Inspect {
         let (survey, page) = (read(&self.path, call)?, Page::new(self.offset, self.limit));
 
         let whole =
-            inspect::report(&survey.binaries, &Selection { limit: Some(0), ..Selection::default() }, gpu.as_ref());
+            inspect::report(&survey.binaries, &Selection { limit: Some(0), ..Selection::default() }, gpu.as_ref())?;
         let rest = json!({"verdict": whole.verdict, "kernels": whole.kernels, "warnings": warnings(&survey)});
         if targets.is_empty() && kernel.is_none() && !pages_a_file {
             return Ok(page.of("files", &whole.files, &rest));
@@ -106,7 +106,7 @@ impl ToolArgs for Inspect {
         Ok(page.fill(|limit| {
             let (targets, kernel) = (targets.clone(), kernel.clone());
             let selection = Selection { targets, kernel, offset: page.offset, limit: Some(limit) };
-            let mut report = inspect::report(&survey.binaries, &selection, None);
+            let mut report = inspect::select(&survey.binaries, &selection);
             // The warnings tell of those that could not be read.
             report.objects.retain(|chosen| !chosen.kernels.is_empty());
             let mut reply = rest.clone();
@@ -138,7 +138,7 @@ pub struct Occupancy {
     shared: Option<u64>,
     /// Named barriers that a block uses. By default 1.
     barriers: Option<u32>,
-    /// A binary whose kernels give the registers, shared memory and launch bounds.
+    /// A binary, or its saved `inspect --format json`, whose kernels give the registers, shared memory and launch bounds.
     path: Option<PathBuf>,
     /// A kernel's name in that binary, or a regular expression for several.
     kernel: Option<String>,
@@ -191,6 +191,7 @@ impl ToolArgs for Occupancy {
         let brief = |fit: &inspect::Fit| {
             let mut brief = self.brief(&fit.analysis);
             (brief["kernel"], brief["target"]) = (fit.kernel.into(), json!(fit.target));
+            fit.saved_in.iter().for_each(|report| brief["saved_in"] = json!(report));
             brief
         };
         Ok(match &fits[..] {

@@ -53,3 +53,30 @@ fn a_cancelled_call_stops_and_gets_no_reply() {
     drop(input);
     assert!(next().is_none() && server.wait().unwrap().success());
 }
+
+#[test]
+fn a_line_that_is_not_json_gets_a_parse_error_and_the_server_goes_on() {
+    let sandbox = Sandbox::new();
+    let mut server = sandbox.command(&["mcp"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut input, mut replies) =
+        (server.stdin.take().unwrap(), BufReader::new(server.stdout.take().unwrap()).lines());
+    let mut ask = |line: &[u8]| {
+        input.write_all(&[line, b"\r\n"].concat()).unwrap();
+        serde_json::from_str::<Value>(&replies.next().unwrap().unwrap()).unwrap()
+    };
+    let client =
+        json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "0"}});
+    let start = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": client}).to_string();
+    for (line, id, code) in [
+        (&b"hello"[..], json!(null), json!(-32700)),
+        (start.as_bytes(), json!(1), json!(null)),
+        (b"{\"jsonrpc\": \"2.0\", \"id\": 2", json!(null), json!(-32700)),
+        (b"\"\xff\"", json!(null), json!(-32700)),
+        (b"\n{\"jsonrpc\": \"2.0\", \"id\": 3, \"method\": \"ping\"}", json!(3), json!(null)),
+    ] {
+        let reply = ask(line);
+        assert_eq!((&reply["id"], &reply["error"]["code"]), (&id, &code), "{reply}");
+    }
+    drop(input);
+    assert!(server.wait().unwrap().success());
+}

@@ -1,9 +1,11 @@
 //! `inspect`, `occupancy` and `mcp`, against the vendors' own tools. `tests/setup.d/inspect.sh` installs those.
 
 mod amd;
+mod libraries;
 mod mcp;
 mod nvidia;
 mod occupancy;
+mod saved;
 mod usage;
 
 use std::fs;

@@ -4,6 +4,9 @@ mod lexer;
 mod variable;
 
 use std::collections::{HashMap, HashSet};
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
 
 use lexer::{Lexer, in_word};
 use variable::{Layout, Type, declaration};
@@ -38,9 +41,18 @@ pub fn without_padding(bytes: &[u8]) -> &[u8] {
     &bytes[..bytes.len() - padding]
 }
 
+/// Whether it declares a C++ function that it does not define. Those that the driver supplies, such as `vprintf`, have C names.
+fn calls_another_module(text: &[u8]) -> bool {
+    static DECLARED: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?-u)\n\.extern\s+\.func\s*(\([^)]{0,200}\)\s*)?_Z").expect("the pattern is valid")
+    });
+    DECLARED.is_match(text)
+}
+
 pub fn read(bytes: &[u8], budget: &Budget, parsed: &mut Parsed) -> Result<(), Problem> {
     let narrow = narrowed(bytes);
     let lexer = Lexer::new(narrow.as_deref().unwrap_or(bytes));
+    parsed.is_unlinked = calls_another_module(narrow.as_deref().unwrap_or(bytes));
     let mut module = Module { lexer, budget, shared: HashMap::new(), functions: Body::new(), callers: Vec::new() };
     let ended = module.read(parsed).map_err(|problem| problem.at(module.lexer.at as u64));
     // The resources that a called function uses are known only after compiling.
