@@ -9,11 +9,12 @@ use crate::base::units::{counted, format_seconds, printable};
 use crate::plan::{self, Code, Diagnostics};
 use crate::report::Table;
 use crate::run::missing_programs;
-use crate::run::plan_file::{self, Checked};
+use crate::run::plan_file::{self, Checked, Warning};
+use crate::tools::diff;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Plans in KDL or TOML, or names of built-in ones. With none, the built-in plans are listed
+    /// Plans in KDL or TOML, folders of them, or names of built-in ones. With none, the built-in plans are listed
     files: Vec<Utf8PathBuf>,
     /// Set a variable, which each of the plans must have
     #[arg(long, value_name = "NAME=VALUE", value_parser = plan_args::assignment)]
@@ -36,7 +37,15 @@ pub fn run(args: Args) -> Outcome {
     let listing = args.files.is_empty();
     let (mut diagnostics, mut warnings, mut rows) = (Vec::new(), Vec::new(), Vec::new());
     let mut seen = std::collections::BTreeSet::new();
-    for file in if listing { builtin() } else { args.files } {
+    let mut files: Vec<Utf8PathBuf> = if listing { builtin() } else { Vec::new() };
+    for given in args.files {
+        match plan_file::locate(&given).is_ok_and(|path| path.is_dir()).then(|| diff::plans_in(&given)) {
+            None => files.push(given),
+            Some(Ok(found)) => files.extend(found),
+            Some(Err(why)) => diagnostics.extend(Diagnostics::of_file(given.as_str(), Code::Unreadable, why).0),
+        }
+    }
+    for file in files {
         let path = match plan_file::locate(&file) {
             Ok(path) => path,
             Err(error) => {
@@ -45,12 +54,15 @@ pub fn run(args: Args) -> Outcome {
             }
         };
         let checked = plan_file::check(&path, &args.set, &plan::Disk);
-        for message in checked.iter().filter(|_| !listing).flat_map(|checked| missing_programs::warnings(&checked.plan))
-        {
+        let all_warnings = |checked: &Checked| {
+            let missing = missing_programs::warnings(&checked.plan).into_iter();
+            Vec::from_iter(
+                missing.map(|message| Warning { code: "missing_program", message }).chain(checked.warnings.clone()),
+            )
+        };
+        for Warning { code, message } in checked.iter().filter(|_| !listing).flat_map(all_warnings) {
             match args.format {
-                Format::Json => {
-                    warnings.push(serde_json::json!({ "file": file, "code": "missing_program", "message": message }))
-                }
+                Format::Json => warnings.push(serde_json::json!({ "file": file, "code": code, "message": message })),
                 _ => output::warning(printable(&format!("{file}: {message}"))),
             }
         }
@@ -85,7 +97,7 @@ pub fn run(args: Args) -> Outcome {
     Ok(if diagnostics.is_empty() { Exit::Ok } else { Exit::Usage })
 }
 
-fn size(Checked { plan, steps, estimated_s }: &Checked) -> String {
+fn size(Checked { plan, steps, estimated_s, .. }: &Checked) -> String {
     if plan.entries.is_empty() {
         return "no entries: a part for other plans to include".to_owned();
     }

@@ -8,7 +8,6 @@ use crate::base::units::{format_bytes, format_seconds};
 pub fn caveats(plan: &Plan, total: &Needs, is_sized_here: bool) -> Vec<String> {
     let loads = plan.conditions.values().flat_map(|condition| &condition.loads);
     let fullest = loads.filter_map(|load| fill_percent(&load.kind)).reduce(f64::max);
-    let late = plan.policy.deadline_s.filter(|deadline| *deadline < total.seconds);
     let untimed = plan.entries.iter().filter(|entry| !entry.spec.time_is_known).map(|entry| {
         let (name, nominal_s) = (&entry.spec.name, (entry.spec.needs)(&entry.spec.defaults(), &Room::NOMINAL).seconds);
         let article = if name.starts_with(['a', 'e', 'i', 'o', 'u']) { "An" } else { "A" };
@@ -27,14 +26,18 @@ pub fn caveats(plan: &Plan, total: &Needs, is_sized_here: bool) -> Vec<String> {
         }),
         fullest.map(|percent| format!("Beside that, a mem load fills the host until {percent}% is in use.")),
         (!untimed.is_empty()).then_some(untimed),
-        late.map(|deadline| {
-            format!(
-                "The estimate is past the deadline of {}: the rest would be left for `resume`.",
-                format_seconds(deadline)
-            )
-        }),
+        past_deadline(plan, total.seconds),
     ];
     notes.into_iter().flatten().collect()
+}
+
+/// A sentence, if the plan would be cut short.
+pub fn past_deadline(plan: &Plan, estimated_s: f64) -> Option<String> {
+    let deadline = format_seconds(plan.policy.deadline_s.filter(|deadline| *deadline < estimated_s)?);
+    let estimate = format_seconds(estimated_s.ceil());
+    Some(format!(
+        "The estimate is past the deadline of {deadline}: of {estimate}, the rest would be left for `resume`."
+    ))
 }
 
 /// The percentage of the host's memory that a load fills up to. The estimate leaves such a load out.

@@ -29,6 +29,7 @@ pub fn role(path: &Utf8Path, bytes: &[u8]) -> Role {
     let all_known = keys.iter().all(|key| grammar::FILE.keys().any(|known| known.name == *key));
     match keys.contains(&"probe")
         || keys.contains(&"amend")
+        || keys.contains(&"plan") && !source.is_toml()
         || (keys.contains(&"include") && (all_known || keys.contains(&"plan")))
     {
         true if keys.contains(&"plan") => Role::Named,

@@ -33,10 +33,10 @@ mod write;
 use camino::Utf8Path;
 
 pub use baseline::baseline;
-pub use caveats::caveats;
+pub use caveats::{caveats, past_deadline};
 pub use detect::{Role, role};
 pub use diagnostic::{Code, Diagnostic, Diagnostics, suggestion};
-pub use diff::{Change, ChangeKind, Effect, diff};
+pub use diff::{Change, ChangeKind, Effect, diff, file_change};
 pub use estimate::Estimator;
 pub use graph::schedule;
 pub use resolve::stem;
@@ -78,7 +78,13 @@ pub struct Context<'a> {
     pub check_template: TemplateChecker<'a>,
 }
 
+pub struct Loaded {
+    pub plan: Plan,
+    /// What is valid in its text, and probably not what was meant.
+    pub warnings: Vec<Diagnostic>,
+}
+
 /// Reads and resolves the plan at `path`, or finds everything that is wrong with it.
-pub fn load(path: &Utf8Path, options: &Options, context: &Context) -> Result<Plan, Diagnostics> {
+pub fn load(path: &Utf8Path, options: &Options, context: &Context) -> Result<Loaded, Diagnostics> {
     resolve::resolve(gather::gather(path, &options.set, context.loader)?, options, context)
 }

@@ -61,7 +61,8 @@ pub fn single(request: &Single, registry: &Registry) -> Result<Plan, Diagnostics
     let files = shape::conform(file, &grammar::FILE, &mut problems).into_iter().collect();
     let options = Options { backend: request.backend, devices: request.devices.clone(), ..Options::default() };
     let context = Context { registry, loader: &Disk, check_template: &|_| Ok(()) };
-    let plan = resolve::resolve(Gathered { sources: Vec::new(), files, complete: true, problems }, &options, &context)?;
+    let plan =
+        resolve::resolve(Gathered { sources: Vec::new(), files, complete: true, problems }, &options, &context)?.plan;
     Ok(Plan { name: spec.map_or(plan.name, |spec| spec.name.clone()), ..plan })
 }
 

@@ -5,7 +5,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::base::assets;
 use crate::base::model::{Plan, Room};
-use crate::plan::{self, Diagnostics, Estimator, Loader, Options};
+use crate::plan::{self, Diagnostics, Estimator, Loaded, Loader, Options};
 use crate::{probes, report};
 
 #[derive(Debug, thiserror::Error)]
@@ -32,15 +32,19 @@ pub fn locate(given: &Utf8Path) -> Result<Utf8PathBuf, NotFound> {
 
 /// Reads and resolves the plan at a path from [`locate`], or finds everything that is wrong with it.
 pub fn load(path: &Utf8Path, options: &Options, loader: &dyn Loader) -> Result<Plan, Diagnostics> {
+    load_with_warnings(path, options, loader).map(|loaded| loaded.plan)
+}
+
+fn load_with_warnings(path: &Utf8Path, options: &Options, loader: &dyn Loader) -> Result<Loaded, Diagnostics> {
     let context = plan::Context { registry: probes::registry(), loader, check_template: &report::check_template };
-    let plan = plan::load(path, options, &context)?;
+    let loaded = plan::load(path, options, &context)?;
     // A diff is of two plans as they are written, whether or not their kernels compile.
-    let entries = plan.entries.iter().filter(|_| !options.portable);
+    let entries = loaded.plan.entries.iter().filter(|_| !options.portable);
     let unfit = entries.filter_map(|entry| Some((&entry.id, probes::kernel::check(entry).err()?)));
     let fault =
         |(id, why): (_, String)| Diagnostics::of_file(path.as_str(), plan::Code::Kernel, format!("{id}: {why}")).0;
     match Vec::from_iter(unfit.flat_map(fault)) {
-        faults if faults.is_empty() => Ok(plan),
+        faults if faults.is_empty() => Ok(loaded),
         faults => Err(Diagnostics(faults)),
     }
 }
@@ -50,14 +54,32 @@ pub struct Checked {
     pub plan: Plan,
     pub steps: usize,
     pub estimated_s: f64,
+    pub warnings: Vec<Warning>,
+}
+
+/// Something in a valid plan that its author should see.
+#[derive(Debug, Clone, PartialEq, serde::Serialize)]
+pub struct Warning {
+    /// A stable word for scripts.
+    pub code: &'static str,
+    pub message: String,
 }
 
 /// Validates a plan with these variables set. A file with no entries passes if other plans could include it.
 pub fn check(path: &Utf8Path, set: &[(String, String)], loader: &dyn Loader) -> Result<Checked, Diagnostics> {
-    let plan = load(path, &Options { set: set.to_vec(), may_be_empty: true, ..Options::default() }, loader)?;
+    check_with(path, &Options { set: set.to_vec(), may_be_empty: true, ..Options::default() }, loader)
+}
+
+pub fn check_with(path: &Utf8Path, options: &Options, loader: &dyn Loader) -> Result<Checked, Diagnostics> {
+    let Loaded { plan, warnings } = load_with_warnings(path, options, loader)?;
     let steps = plan::schedule(&plan);
     let estimated_s = Estimator::new(&plan).total(&steps, &Room::NOMINAL).seconds;
-    Ok(Checked { plan, steps: steps.len(), estimated_s })
+    let of_text = warnings.into_iter().map(|found| {
+        let line = found.file.zip(found.line).map(|(file, line)| format!(" ({file}:{line})")).unwrap_or_default();
+        Warning { code: "if_is_true", message: found.message + &line }
+    });
+    let late = plan::past_deadline(&plan, estimated_s).map(|message| Warning { code: "past_deadline", message });
+    Ok(Checked { warnings: of_text.chain(late).collect(), plan, steps: steps.len(), estimated_s })
 }
 
 #[cfg(test)]

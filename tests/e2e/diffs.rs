@@ -109,3 +109,82 @@ fn an_authors_text_stays_text_in_a_comment_and_a_flood_hides_no_loosened_limit()
     );
     assert!(page.contains(r"a|b\n`x` @team &lt;img src=x&gt; [l](u)") && !page.contains("<img"), "{}", &page[..2000]);
 }
+
+#[test]
+fn a_script_that_a_plan_names_is_part_of_it() {
+    let sandbox = repository();
+    sandbox.write("plans/d.kdl", r#"probe "command" { run "python3" "bench.py" "--key" "./secret.txt"; }"#);
+    sandbox.write("plans/bench.py", "import os\nprint(1)\n");
+    sandbox.write("plans/secret.txt", "old password");
+    git(&sandbox, "git add -A; git commit -qm scripts");
+
+    sandbox.write("plans/bench.py", "import os\nprint(2)\n");
+    sandbox.write("plans/secret.txt", "new password");
+    let ran = sandbox.run("diff --git HEAD --exit-code").exits(1).says("line 2: print(1) -> line 2: print(2)");
+    assert!(ran.stdout.contains("the file secret.txt") && !ran.stdout.contains("password"), "{}", ran.stdout);
+    git(&sandbox, "git checkout -q .; git rm -q plans/bench.py");
+    assert_eq!(changes(sandbox.run("diff --git HEAD --format json")), ["plans/d.kdl removed the file bench.py"]);
+    sandbox.run("diff --git HEAD plans/bench.py --format markdown").exits(0).says("**deleted**");
+}
+
+#[test]
+fn three_dots_compare_from_the_merge_base_and_leave_the_working_tree_out() {
+    let sandbox = repository();
+    git(
+        &sandbox,
+        "git branch -M main; git checkout -qb topic; echo 'probe \"memory\" repeats=1' > plans/c.kdl; git commit -qam topic
+         git checkout -q main; git rm -q plans/b.toml; git commit -qm later; git checkout -q topic; rm plans/a.kdl",
+    );
+    let plans = |range: &str| {
+        let found = changes(sandbox.run(&format!("diff --git {range} --format json")).exits(0));
+        std::collections::BTreeSet::from_iter(found.iter().map(|line| line.split(' ').next().unwrap().to_owned()))
+    };
+    assert_eq!(Vec::from_iter(plans("main...HEAD")), ["plans/c.kdl"]);
+    assert_eq!(Vec::from_iter(plans("main..HEAD")), ["plans/b.toml", "plans/c.kdl"]);
+    sandbox.run("diff --git main...nowhere").exits(2).says("is not a revision");
+}
+
+#[test]
+fn check_takes_a_folder_and_both_commands_warn() {
+    let sandbox = repository();
+    let ran = sandbox.run("check plans").exits(0).says("plans/a.kdl").says("plans/b.toml").says("plans/c.kdl");
+    assert!(!ran.stdout.contains("shared"), "{}", ran.stdout);
+    sandbox.write("plans/c.kdl", "defaults deadline=\"1s\"\nprobe \"memory\" { if 0; }");
+    let warnings = sandbox.run("check . --format json").exits(0).json()["warnings"].take();
+    assert_eq!([&warnings[0]["code"], &warnings[1]["code"]], ["if_is_true", "past_deadline"]);
+    sandbox.run("check plans/c.kdl").exits(0).says("1 entry").says("plans/c.kdl:2");
+    sandbox.run("diff --git HEAD").exits(0).says("past the deadline of 1 s");
+    sandbox.run("diff --git HEAD --format markdown").exits(0).says("**Warning** in `plans/c.kdl`");
+
+    sandbox.write("plans/parts/shared ü.kdl", "probe \"memroy\"");
+    sandbox.run("check plans").exits(2).says("memroy");
+    sandbox.write("empty/Cargo.toml", "[package]");
+    sandbox.run("check empty").exits(2).says("holds no plan");
+}
+
+#[test]
+fn a_comment_has_a_shared_change_once_and_only_the_words_that_changed() {
+    let sandbox = repository();
+    let part = r##"probe "command" id="serve" {
+        run "llama-bench" "--model" "/models/llama-3.1-8b.gguf" "--n-gpu-layers" "99" "--batch-size" "512" "--output" "json"
+        metric "rate" pattern=#"(\d+\.\d+) t/s"# unit="tok/s"
+        expect "rate" min=40
+    }"##;
+    sandbox.write("plans/parts/shared ü.kdl", part);
+    git(&sandbox, "git commit -qam serve");
+    let edited = part.replace("\"99\"", "\"20\"").replace("t/s\"#", "t/s \"#").replace("serve", "llama");
+    sandbox.write("plans/parts/shared ü.kdl", edited);
+    insta::assert_snapshot!(sandbox.run("diff --git HEAD --format markdown").exits(0).stdout, @r#"
+    ## Plan changes
+
+    3 changes in 2 plans; 1 check loosened; 1 change to commands or templates.
+
+    ### In 2 plans: `plans/a.kdl`, `plans/b.toml`
+
+    | Change | Entry | What | Old | New |
+    |---|---|---|---|---|
+    | **loosened** | `llama` | `metric rate` | `"(\d+\.\d+) t/s" in …` | `"(\d+\.\d+) t/s " in …` |
+    | **runs** | `llama` | `command` | `… "--n-gpu-layers" "99" "--batch-size" …` | `… "--n-gpu-layers" "20" "--batch-size" …` |
+    | changed | `llama` | `renamed` | `serve` | `llama` |
+    "#);
+}

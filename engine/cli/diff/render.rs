@@ -1,45 +1,43 @@
-//! Changes as text, Markdown and JSON. Whatever a plan's author wrote stays text in each.
+//! Changes as text and JSON. Whatever a plan's author wrote stays text in each.
 
 use serde::Serialize;
 
 use crate::base::units::{counted, printable};
 use crate::plan::{Change, ChangeKind, Effect};
-use crate::report::Table;
+use crate::run::plan_file::Warning;
 use crate::tools::diff::PlanChanges;
 
-/// A GitHub comment holds 65,536 characters.
-const MARKDOWN_BYTES: usize = 60_000;
-const CELL_CHARS: usize = 400;
-const UNCHANGED: &str = "No plan changes in meaning.";
+pub const UNCHANGED: &str = "No plan changes in meaning.";
 
 #[derive(Serialize)]
 pub struct Json<'a> {
-    changes: Vec<JsonChange<'a>>,
+    changes: Vec<OfPlan<'a, Change>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<OfPlan<'a, Warning>>,
 }
 
 #[derive(Serialize)]
-struct JsonChange<'a> {
+struct OfPlan<'a, T> {
     plan: &'a str,
     #[serde(flatten)]
-    change: &'a Change,
+    item: &'a T,
 }
 
 pub fn json(compared: &[PlanChanges]) -> Json<'_> {
-    Json {
-        changes: compared
-            .iter()
-            .flat_map(|one| one.changes.iter().map(|change| JsonChange { plan: &one.plan, change }))
-            .collect(),
+    fn each<T>(compared: &[PlanChanges], items: fn(&PlanChanges) -> &Vec<T>) -> Vec<OfPlan<'_, T>> {
+        compared.iter().flat_map(|one| items(one).iter().map(|item| OfPlan { plan: &one.plan, item })).collect()
     }
+    Json { changes: each(compared, |one| &one.changes), warnings: each(compared, |one| &one.warnings) }
 }
 
-fn summary(compared: &[PlanChanges]) -> String {
-    let all = || compared.iter().flat_map(|one| &one.changes);
-    let count = |effect| all().filter(|change| change.effect == Some(effect)).count();
-    let mut parts = vec![format!("{} in {}", counted(all().count(), "change"), counted(compared.len(), "plan"))];
+pub fn summary<'a>(changes: impl Iterator<Item = &'a Change> + Clone, plans: usize) -> String {
+    let with = |effect| changes.clone().filter(move |change| change.effect == Some(effect));
+    let count = |effect| with(effect).count();
+    let noun = |effect| if with(effect).all(|change| change.what.starts_with("expect ")) { "limit" } else { "check" };
+    let mut parts = vec![format!("{} in {}", counted(changes.clone().count(), "change"), counted(plans, "plan"))];
     for (effect, noun, verb) in [
-        (Effect::Loosened, "limit", "loosened"),
-        (Effect::Tightened, "limit", "tightened"),
+        (Effect::Loosened, noun(Effect::Loosened), "loosened"),
+        (Effect::Tightened, noun(Effect::Tightened), "tightened"),
         (Effect::Executes, "change", "to commands or templates"),
     ] {
         parts.extend((count(effect) > 0).then(|| format!("{} {verb}", counted(count(effect), noun))));
@@ -63,71 +61,13 @@ pub fn text(compared: &[PlanChanges]) -> String {
             let entry = change.entry.as_ref().map_or(String::new(), |entry| format!("{entry}: "));
             let values =
                 [&change.old, &change.new].into_iter().flatten().map(String::as_str).collect::<Vec<_>>().join(" -> ");
-            text += &printable(&format!("  {sign} {entry}{}: {values}", change.what));
+            let is_unsaid = change.effect == Some(Effect::Loosened) && !change.what.contains("loosened");
+            let mark = if is_unsaid { " (loosened)" } else { "" };
+            text += &printable(&format!("  {sign} {entry}{}: {values}{mark}", change.what));
             text.push('\n');
         }
+        text.extend(one.warnings.iter().map(|warning| format!("  warning: {}\n", printable(&warning.message))));
         text.push('\n');
     }
-    text + &summary(compared)
-}
-
-/// A code span, in which neither markup nor a mention takes effect.
-fn code(text: &str) -> String {
-    let cut = text.char_indices().nth(CELL_CHARS).map_or(text.len(), |(offset, _)| offset);
-    let shown = printable(&text[..cut]).replace("\\|", "\\\u{200b}|").replace('|', "\\|")
-        + if cut < text.len() { "…" } else { "" };
-    let fence = "`".repeat(shown.split(|c| c != '`').map(str::len).max().unwrap_or(0) + 1);
-    let pad = if fence.len() > 1 { " " } else { "" };
-    if shown.is_empty() { String::new() } else { format!("{fence}{pad}{shown}{pad}{fence}") }
-}
-
-fn row(change: &Change) -> String {
-    let (old, new) = (change.old.as_deref().unwrap_or(""), change.new.as_deref().unwrap_or(""));
-    // If the two values are long and begin alike, most of that beginning is cut, so the difference stays in view.
-    let shared = old.bytes().zip(new.bytes()).take_while(|(one, other)| one == other).count();
-    let skip = if shared > CELL_CHARS / 2 { old.floor_char_boundary(shared - CELL_CHARS / 8) } else { 0 };
-    let [old, new] = [old, new].map(|text| code(&format!("{}{}", if skip > 0 { "…" } else { "" }, &text[skip..])));
-    let kind = match (change.effect, change.kind) {
-        (Some(Effect::Loosened), _) => "**loosened**",
-        (Some(Effect::Tightened), _) => "tightened",
-        (Some(Effect::Executes), _) => "**runs**",
-        (_, ChangeKind::Added) => "added",
-        (_, ChangeKind::Removed) => "removed",
-        (_, ChangeKind::Changed) => "changed",
-    };
-    Table::markdown_row([kind.into(), code(change.entry.as_deref().unwrap_or("")), code(&change.what), old, new])
-}
-
-pub fn markdown(compared: &[PlanChanges]) -> String {
-    let header = Table::new(["Change", "Entry", "What", "Old", "New"], [""; 0]).markdown_header();
-    if compared.is_empty() {
-        return UNCHANGED.to_owned();
-    }
-    // The most important changes of all the plans get their rows first, so the size limit cuts only lesser ones.
-    let mut ranked: Vec<_> = compared
-        .iter()
-        .enumerate()
-        .flat_map(|(index, one)| one.changes.iter().map(move |change| (index, change)))
-        .collect();
-    ranked.sort_by_key(|(_, change)| (change.effect.is_none(), change.effect, change.what == "cell"));
-    let (mut sections, mut bytes, mut shown) = (vec![String::new(); compared.len()], 0, 0);
-    for (index, change) in &ranked {
-        let head = if sections[*index].is_empty() {
-            format!("\n### {}\n\n{header}", code(&compared[*index].plan))
-        } else {
-            String::new()
-        };
-        let text = head + &row(change);
-        bytes += text.len();
-        if bytes > MARKDOWN_BYTES {
-            break;
-        }
-        sections[*index] += &text;
-        shown += 1;
-    }
-    let rest = match ranked.len() - shown {
-        0 => String::new(),
-        count => format!("\n{} did not fit here: `echolock diff` lists them all.", counted(count, "more change")),
-    };
-    format!("## Plan changes\n\n{}\n{}{rest}", summary(compared), sections.concat()).trim_end().to_owned()
+    text + &summary(compared.iter().flat_map(|one| &one.changes), compared.len())
 }

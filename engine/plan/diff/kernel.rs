@@ -1,9 +1,9 @@
 //! The changes to a user's kernel: its text, its arguments, and what checks it.
 
 use super::entry::program;
-use super::{Changes, Effect, paired};
+use super::{Changes, Effect, loosened_if, paired};
 use crate::base::model::{
-    ArgKind, BuildOptions, Flops, KernelArg, KernelCode, LaunchShape, Reference, SourceFile, Sources, Tolerance, Usage,
+    ArgKind, BufferArg, BuildOptions, Flops, KernelArg, KernelCode, LaunchShape, Reference, Tolerance, Usage,
     UserKernel,
 };
 use crate::plan::write::arg_keys;
@@ -34,24 +34,23 @@ fn reference(reference: &Reference) -> String {
     }
 }
 
-/// Whether a buffer is no longer compared, no longer poisoned, or no longer varied.
+/// Whether a buffer is no longer compared, no longer poisoned or varied, or holds other data or less of it.
 fn is_checked_less(old: &KernelArg, new: &KernelArg) -> bool {
     let (ArgKind::Buffer(old), ArgKind::Buffer(new)) = (&old.kind, &new.kind) else { return false };
+    let count = |buffer: &BufferArg| buffer.shape.iter().fold(1u64, |all, side| all.saturating_mul(*side));
     let has_lost = |holds: fn(Usage) -> bool| holds(old.usage) && !holds(new.usage);
-    has_lost(|it| it != Usage::Scratch) || has_lost(|it| it == Usage::Out) || new.fixed && !old.fixed
+    has_lost(|it| it != Usage::Scratch)
+        || has_lost(|it| it == Usage::Out)
+        || new.fixed && !old.fixed
+        || new.fill != old.fill
+        || count(new) < count(old)
 }
 
 impl Changes {
-    pub(super) fn sources(&mut self, old: &Sources, new: &Sources) {
-        for (path, sides) in paired(old, new) {
-            self.marked(&format!("the text of {path}"), sides, SourceFile::identity, Some(Effect::Executes));
-        }
-    }
-
     /// What follows from a swept key changes at every point, so only its first change of each effect is listed.
-    pub(super) fn kernel(&mut self, sides: [Option<&UserKernel>; 2], is_same_point: bool) {
+    pub(super) fn kernel(&mut self, sides: [Option<&UserKernel>; 2], is_same_point: bool, has_limit: bool) {
         let known = self.list.len();
-        self.kernel_at_point(sides, is_same_point);
+        self.kernel_at_point(sides, is_same_point, has_limit);
         for change in self.list.split_off(known) {
             let mut of_entry = self.list.iter().rev().take_while(|listed| listed.entry == change.entry);
             if !of_entry.any(|listed| (&listed.what, listed.effect) == (&change.what, change.effect)) {
@@ -61,7 +60,7 @@ impl Changes {
     }
 
     /// Of a point that is new, only what checks it is compared.
-    fn kernel_at_point(&mut self, sides: [Option<&UserKernel>; 2], is_same_point: bool) {
+    fn kernel_at_point(&mut self, sides: [Option<&UserKernel>; 2], is_same_point: bool, has_limit: bool) {
         let Some(UserKernel { code: _, launch: _, defines: _, args: _, reference: _, bytes: _, flops: _ }) =
             sides[1].or(sides[0])
         else {
@@ -69,7 +68,7 @@ impl Changes {
         };
         let references = sides.map(|side| side?.reference.as_ref());
         let effect = match references {
-            [Some(_), None] => Effect::Loosened,
+            [Some(_), _] => Effect::Loosened,
             _ => Effect::Executes,
         };
         let identities = references.map(|side| side.map(reference));
@@ -100,7 +99,7 @@ impl Changes {
         self.marked("launch", sides.map(|side| side.map(|it| &it.launch)), launch, None);
         let shapes =
             references.map(|side| if let Reference::Kernel { launch, .. } = side? { Some(launch) } else { None });
-        self.marked("launch of the reference", shapes, launch, None);
+        self.marked("launch of the reference", shapes, launch, loosened_if(shapes.iter().all(Option::is_some)));
         let [old, new] = sides.map(|side| side.into_iter().flat_map(|kernel| &kernel.defines));
         for (name, values) in paired(old, new) {
             self.marked(&format!("define {name}"), values, String::clone, None);
@@ -113,8 +112,10 @@ impl Changes {
             let [old, new] = pair.map(|side| side.map(arg));
             self.marked(&format!("arg {name}"), [old.as_ref(), new.as_ref()], String::clone, effect);
         }
-        self.marked("bytes", sides.map(|side| side?.bytes.as_ref()), u64::to_string, None);
+        // They multiply the rates that a limit judges.
+        let effect = loosened_if(sides[0].is_some() && (has_limit || self.has_gate));
+        self.marked("bytes", sides.map(|side| side?.bytes.as_ref()), u64::to_string, effect);
         let flops = |Flops { count, format }: &Flops| format!("{count} in {format}");
-        self.marked("flops", sides.map(|side| side?.flops.as_ref()), flops, None);
+        self.marked("flops", sides.map(|side| side?.flops.as_ref()), flops, effect);
     }
 }

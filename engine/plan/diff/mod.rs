@@ -1,19 +1,25 @@
 //! What a change to a plan means. The list is empty exactly when the resolved plans are equal: each struct is taken
 //! apart field by field, so that a new field cannot be left out in silence.
 
+mod conditions;
 mod entry;
+mod files;
 mod kernel;
 mod limits;
+mod renames;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::Debug;
 use std::hash::Hash;
 
 use serde::Serialize;
 
+pub use files::file_change;
+
 use super::{Estimator, format, schedule};
-use crate::base::model::{Condition, Entry, Gate, Hook, Load, LoadKind, Params, Plan, Policy, ReportFile, Room};
-use crate::base::units::format_seconds;
+use crate::base::model::{Amount, Entry, Gate, Hook, Keep, Plan, Policy, Room, WhenBusy};
+use crate::base::units::{GIB, format_seconds};
+use renames::Renames;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -27,7 +33,7 @@ pub enum ChangeKind {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
-    /// A result that failed may now pass.
+    /// A result that failed may now pass: a check is weaker, or checks something else.
     Loosened,
     /// The machine will run a program or a template, or call a server, that it did not.
     Executes,
@@ -54,6 +60,28 @@ struct Changes {
     entry: Option<String>,
     /// The changes so far, so that one is listed once and not for each point of a sweep.
     seen: HashSet<Change>,
+    /// Whether the old plan has a gate, which judges every result.
+    has_gate: bool,
+}
+
+/// The effect of a change to something of which more is stricter.
+fn by_strictness<T: PartialOrd>(old: T, new: T) -> Option<Effect> {
+    match new.partial_cmp(&old)? {
+        std::cmp::Ordering::Less => Some(Effect::Loosened),
+        std::cmp::Ordering::Equal => None,
+        std::cmp::Ordering::Greater => Some(Effect::Tightened),
+    }
+}
+
+fn loosened_if(is_loosened: bool) -> Option<Effect> {
+    is_loosened.then_some(Effect::Loosened)
+}
+
+/// Whether `one` is less than `other` on a small, a middling or a large machine. `None` is the default memory floor.
+fn smaller_somewhere(one: Option<Amount>, other: Option<Amount>) -> bool {
+    [8 * GIB, 128 * GIB, 1024 * GIB]
+        .into_iter()
+        .any(|total| Amount::floor_bytes(one, total) < Amount::floor_bytes(other, total))
 }
 
 impl Changes {
@@ -85,6 +113,17 @@ impl Changes {
             let [old, new] = shown;
             self.push(what, old, new, effect);
         }
+    }
+
+    fn judged<T: PartialEq + Debug>(
+        &mut self,
+        what: &str,
+        old: &T,
+        new: &T,
+        show: impl Fn(&T) -> String,
+        effect: Option<Effect>,
+    ) {
+        self.marked(what, [Some(old), Some(new)], show, effect);
     }
 
     fn optional<T: PartialEq + Debug>(
@@ -146,6 +185,15 @@ pub fn diff(old: Option<&Plan>, new: Option<&Plan>) -> Vec<Change> {
         changes.marked("plan", [old, new], |plan| plan.name.clone(), None);
     }
     let (old, new) = (old.unwrap_or(&nothing), new.unwrap_or(&nothing));
+    let renames = Renames::find([old, new]);
+    let old = &renames.apply(old);
+    for (what, names) in [("condition renamed", &renames.conditions), ("renamed", &renames.entries)] {
+        for (before, after) in names {
+            changes.entry = (what == "renamed").then(|| after.clone());
+            changes.value(what, before, after, String::clone);
+        }
+    }
+    (changes.entry, changes.has_gate) = (None, old.gate.is_some());
     let Plan {
         name,
         description,
@@ -161,22 +209,18 @@ pub fn diff(old: Option<&Plan>, new: Option<&Plan>) -> Vec<Change> {
         notify,
         keep,
     } = new;
-    changes.value("name", &old.name, name, String::clone);
+    // A gate finds its baselines by the plan's name.
+    changes.judged("name", &old.name, name, String::clone, loosened_if(changes.has_gate));
     changes.optional("description", &old.description, description, String::clone);
     changes.value("version", &old.version, version, u32::to_string);
-    changes.optional("board", &old.board, board, String::clone);
+    changes.board([&old.board, board]);
     changes.policy(&old.policy, policy);
     changes.hooks("setup", [&old.setup, setup]);
     changes.hooks("teardown", [&old.teardown, teardown]);
     changes.gate(old.gate, *gate);
-    changes.marked("notify", [old.notify.as_ref(), notify.as_ref()], entry::program, Some(Effect::Executes));
-    changes.optional(
-        "keep records",
-        &old.keep.and_then(|it| it.records_s),
-        &keep.and_then(|it| it.records_s),
-        format::seconds,
-    );
-    changes.optional("keep runs", &old.keep.and_then(|it| it.runs_s), &keep.and_then(|it| it.runs_s), format::seconds);
+    let effect = if notify.is_none() { Effect::Loosened } else { Effect::Executes };
+    changes.marked("notify", [old.notify.as_ref(), notify.as_ref()], entry::program, Some(effect));
+    changes.keep([old.keep, *keep]);
     for (name, [before, after]) in paired(&old.conditions, conditions) {
         changes.condition(name, before, after);
     }
@@ -201,12 +245,34 @@ pub fn diff(old: Option<&Plan>, new: Option<&Plan>) -> Vec<Change> {
 impl Changes {
     fn hooks(&mut self, what: &str, sides: [&[Hook]; 2]) {
         let is_new = |hook: &Hook| sides[0].iter().all(|old| old.program != hook.program);
-        let effect = sides[1].iter().any(is_new).then_some(Effect::Executes);
+        // Without one of them, the plan measures a machine in another state.
+        let is_removed = sides[1].len() < sides[0].len();
+        let effect = if sides[1].iter().any(is_new) { Some(Effect::Executes) } else { loosened_if(is_removed) };
         let one = |Hook { program, timeout_s }: &Hook| {
             format!("{} within {}", entry::program(program), format::seconds(timeout_s))
         };
         let show = |hooks: &[Hook]| hooks.iter().map(one).collect::<Vec<_>>().join("; then ");
         self.marked(what, sides.map(|hooks| (!hooks.is_empty()).then_some(hooks)), show, effect);
+    }
+
+    fn board(&mut self, sides: [&Option<String>; 2]) {
+        let [old, new] = sides.map(|side| side.as_deref().unwrap_or_default().to_lowercase());
+        let effect =
+            if new.contains(&old) { (new != old).then_some(Effect::Tightened) } else { Some(Effect::Loosened) };
+        self.marked("board", sides.map(Option::as_ref), String::clone, effect);
+    }
+
+    /// A run that is deleted is no baseline any more.
+    fn keep(&mut self, sides: [Option<Keep>; 2]) {
+        let [records, runs] = [sides.map(|it| it?.records_s), sides.map(|it| it?.runs_s)];
+        self.optional("keep records", &records[0], &records[1], format::seconds);
+        let [old, new] = runs.map(|seconds| seconds.unwrap_or(f64::INFINITY));
+        self.marked(
+            "keep runs",
+            runs.each_ref().map(Option::as_ref),
+            format::seconds,
+            loosened_if(self.has_gate && new < old),
+        );
     }
 
     fn gate(&mut self, old: Option<Gate>, new: Option<Gate>) {
@@ -229,70 +295,25 @@ impl Changes {
         } = new;
         self.value("order", &old.order, order, ToString::to_string);
         self.optional("seed", &old.seed, seed, u64::to_string);
-        self.value("when-busy", &old.when_busy, when_busy, ToString::to_string);
-        self.value("max-busy", &old.max_busy_pct, max_busy_pct, |percent| format!("{percent}%"));
+        let care = |mode: &WhenBusy| match mode {
+            WhenBusy::Share => 0,
+            WhenBusy::Quiet => 1,
+            WhenBusy::Refuse | WhenBusy::Wait => 2,
+        };
+        let effect = by_strictness(care(&old.when_busy), care(when_busy));
+        self.judged("when-busy", &old.when_busy, when_busy, ToString::to_string, effect);
+        let effect = by_strictness(-old.max_busy_pct, -max_busy_pct);
+        self.judged("max-busy", &old.max_busy_pct, max_busy_pct, |percent| format!("{percent}%"), effect);
         self.value("wait-limit", &old.wait_limit_s, wait_limit_s, format::seconds);
         self.optional("deadline", &old.deadline_s, deadline_s, format::seconds);
-        self.optional("memory-floor", &old.memory_floor, memory_floor, format::amount);
+        let effect =
+            if smaller_somewhere(*memory_floor, old.memory_floor) { Effect::Loosened } else { Effect::Tightened };
+        let show = |floor: &Option<Amount>| floor.as_ref().map_or("auto".into(), format::amount);
+        self.judged("memory-floor", &old.memory_floor, memory_floor, show, Some(effect));
         self.value("on-failure", &old.on_failure, on_failure, ToString::to_string);
-        self.value("sample-every", &old.sample_every_s, sample_every_s, format::seconds);
-    }
-
-    fn condition(&mut self, name: &str, old: Option<&Condition>, new: Option<&Condition>) {
-        let programs = |side: Option<&Condition>| -> BTreeSet<_> {
-            let loads = side.into_iter().flat_map(|condition| &condition.loads);
-            loads.filter_map(|load| load.kind.program().cloned()).collect()
-        };
-        let show = |Condition { loads, warmup_s, steady }: &Condition| match loads.is_empty() {
-            true => "no load".to_owned(),
-            false => format!(
-                "{}; warmup {}{}",
-                loads.iter().map(load).collect::<Vec<_>>().join(" + "),
-                format::seconds(warmup_s),
-                steady.map_or(String::new(), |it| format!(
-                    " steady={}C within={}",
-                    it.range_c,
-                    format::seconds(&it.within_s)
-                ))
-            ),
-        };
-        let clients = |side: Option<&Condition>| -> BTreeSet<_> {
-            let client =
-                |load: &Load| if let LoadKind::Endpoint { params } = &load.kind { Some(reach(params)) } else { None };
-            side.into_iter().flat_map(|condition| &condition.loads).filter_map(client).collect()
-        };
-        let is_known = programs(new).is_subset(&programs(old)) && clients(new).is_subset(&clients(old));
-        let effect = (!is_known).then_some(Effect::Executes);
-        // Adding or removing `idle` is not reported, as the cells that use it already are.
-        if name != crate::base::model::IDLE {
-            self.marked(&format!("condition {name}"), [old, new], show, effect);
-        }
-    }
-
-    fn report(&mut self, file: &str, sides: [Option<&ReportFile>; 2]) {
-        let template = sides.map(|side| side.map(|ReportFile { file: _, template, source: _, parts: _ }| template));
-        self.marked(&format!("report {file}: template"), template, ToString::to_string, Some(Effect::Executes));
-        let [Some(old), Some(new)] = sides else { return };
-        self.lines(&format!("report {file}: template {}", new.template), &old.source, &new.source);
-        for (name, texts) in paired(&old.parts, &new.parts) {
-            let what = format!("report {file}: included template {name}");
-            match texts {
-                [Some(old), Some(new)] => self.lines(&what, old, new),
-                _ => self.marked(&what, texts, String::clone, Some(Effect::Executes)),
-            }
-        }
-    }
-
-    fn lines(&mut self, what: &str, old: &str, new: &str) {
-        if old == new {
-            return;
-        }
-        let [before, after] = [old, new].map(|text| text.split('\n').collect::<Vec<_>>());
-        let head = before.iter().zip(&after).take_while(|(one, other)| one == other).count();
-        let tail =
-            before[head..].iter().rev().zip(after[head..].iter().rev()).take_while(|(one, other)| one == other).count();
-        let [before, after] = [before, after].map(|lines| Some(lines[head..lines.len() - tail].join("\n")));
-        self.push(&format!("{what} from line {}", head + 1), before, after, Some(Effect::Executes));
+        // Throttling between two samples goes unseen.
+        let effect = loosened_if(*sample_every_s > old.sample_every_s);
+        self.judged("sample-every", &old.sample_every_s, sample_every_s, format::seconds, effect);
     }
 
     fn cost(&mut self, old: &Plan, new: &Plan) {
@@ -317,13 +338,3 @@ impl Changes {
 
 /// The parameters that say which server is called, and with which key.
 const REACH: [&str; 3] = ["url", "key_file", "key_env"];
-
-fn reach(params: &Params) -> [Option<String>; 3] {
-    REACH.map(|key| params.text(key).map(str::to_owned))
-}
-
-fn load(load: &Load) -> String {
-    let keys =
-        format::load(load).into_iter().map(|(key, value)| if key == "kind" { value } else { format!("{key}={value}") });
-    keys.chain(load.kind.program().map(entry::program)).collect::<Vec<_>>().join(" ")
-}

@@ -75,6 +75,13 @@ impl Entries<'_> {
 
     fn is_wanted(&mut self, entry: &Layered) -> bool {
         let text = entry.layers.iter().rev().find_map(|layer| self.reader.text(layer, "if"));
+        let looks_false =
+            |text: &&str| text.parse() == Ok(0.0) || ["n", "none", "null", "#null"].contains(&&*text.to_lowercase());
+        if let Some((text, node)) = text.as_deref().map(str::trim).filter(looks_false).zip(last(&entry.layers, "if")) {
+            let message =
+                format!("if {text} counts as true, so {} runs: to leave it out, write false or empty text", entry.id);
+            self.reader.warnings.add(node.value_at(), Code::Value, message);
+        }
         text.is_none_or(|text| !text.trim().is_empty() && reader::flag(&text) != Ok(false))
     }
 

@@ -31,16 +31,21 @@ use super::gather::Gathered;
 use super::source::{self, Source};
 use super::tree::{Node, snake};
 use super::vars::Vars;
-use super::{Context, Options};
+use super::{Context, Loaded, Options};
 use crate::base::model::{Hook, Plan, Policy};
 
 const HOOK_TIMEOUT_S: f64 = 600.0;
 
-pub(super) fn resolve(gathered: Gathered, options: &Options, context: &Context) -> Result<Plan, Diagnostics> {
+pub(super) fn resolve(gathered: Gathered, options: &Options, context: &Context) -> Result<Loaded, Diagnostics> {
     let Gathered { mut sources, files, complete, problems } = gathered;
     let Some(own) = files.last() else { return Err(problems.locate(&sources)) };
-    let mut reader =
-        Reader { problems, vars: Vars::new(&options.set), folders: folders(&sources, options, context), complete };
+    let mut reader = Reader {
+        problems,
+        warnings: Default::default(),
+        vars: Vars::new(&options.set),
+        folders: folders(&sources, options, context),
+        complete,
+    };
     reader.vars.declared = files.iter().flat_map(Vars::of).collect();
     for (name, _) in options.set.iter().filter(|(name, _)| complete && !reader.vars.declared.contains_key(&snake(name)))
     {
@@ -91,7 +96,7 @@ pub(super) fn resolve(gathered: Gathered, options: &Options, context: &Context) 
     }
     let named: HashSet<_> = entries.iter().flat_map(|entry| &entry.under).collect();
     conditions.used.retain(|name, _| named.contains(name));
-    Ok(Plan {
+    let plan = Plan {
         name,
         description,
         version: 1,
@@ -105,7 +110,8 @@ pub(super) fn resolve(gathered: Gathered, options: &Options, context: &Context) 
         gate,
         notify,
         keep,
-    })
+    };
+    Ok(Loaded { plan, warnings: reader.warnings.locate(&sources).0 })
 }
 
 /// The name of a plan that gives itself none.

@@ -13,6 +13,8 @@ use crate::plan::vars::Vars;
 
 pub(super) struct Reader {
     pub problems: Problems,
+    /// What is valid, and probably not what was meant.
+    pub warnings: Problems,
     pub vars: Vars,
     /// The folder of each file, and then that of the command line.
     pub folders: Vec<Utf8PathBuf>,

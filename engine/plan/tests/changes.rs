@@ -49,7 +49,10 @@ fn cells_parameters_and_commands() {
     check(
         "\"256MiB\" ",
         "",
-        &[("dram: cell: size=256MiB under idle > -", None), ("dram: cell: size=256MiB under busy-host > -", None)],
+        &[
+            ("dram: cell: size=256MiB under idle > -", LOOSENED),
+            ("dram: cell: size=256MiB under busy-host > -", LOOSENED),
+        ],
     );
     check(
         "\"batch\" 1 8",
@@ -118,4 +121,50 @@ fn only_what_lets_more_pass_is_loosened() {
     assert!(effects("\"memory\"", any, &idle.replace("80", "70")).contains(&LOOSENED));
     assert!(effects("\"memory\" under=\"idle,cpu50\"", any, idle).contains(&LOOSENED));
     assert!(effects("\"memory\"", "params metrics=\"read,copy\"", "params metrics=\"copy,read\"").is_empty());
+}
+
+#[test]
+fn whatever_weakens_a_check_or_changes_its_meaning_is_loosened() {
+    let floor = |size: &str| format!("deadline \"2h\"\nmemory-floor \"{size}\"");
+    let more = format!("{}\ngate\nnotify {{ run \"tell\"; }}\nsetup {{ run \"warm\"; }}", TOUR_KDL);
+    let old = more.replace("deadline \"2h\"", &floor("8GiB"));
+    for (from, to, what) in [
+        ("board \"GB10\"", "", "board"),
+        ("board \"GB10\"", "board \"GB\"", "board"),
+        ("percent=50", "percent=5", "condition busy-host"),
+        ("load \"mem\" percent=60", "", "condition busy-host"),
+        ("warmup \"5s\"", "warmup \"1s\"", "condition busy-host"),
+        ("checksum ok", ".", "verify"),
+        ("better=\"higher\"", "better=\"lower\"", "metric speed"),
+        (") tokens/s", ") ms", "metric speed"),
+        ("\"quiet\"", "\"share\"", "when-busy"),
+        (&floor("8GiB"), &floor("1GiB"), "memory-floor"),
+        ("repeats 3", "repeats 1", "repeats"),
+        ("timeout \"5m\"", "timeout \"1h\"", "timeout"),
+        ("backend \"cuda\"", "backend \"cpu\"", "backend"),
+        ("\n    drop-caches", "", "drop-caches"),
+        ("\ngate", "", "gate"),
+        ("notify { run \"tell\"; }", "", "notify"),
+        ("setup { run \"warm\"; }", "", "setup"),
+        ("plan \"tour\"", "plan \"other\"", "name"),
+    ] {
+        assert!(old.contains(from), "{from}");
+        let [before, after] = [&old, &old.replace(from, to)].map(|text| tour("tour.kdl", text));
+        let found = diff(Some(&before), Some(&after));
+        assert!(found.iter().any(|it| it.what == what && it.effect == LOOSENED), "{from} > {to}: {found:?}");
+    }
+    check(
+        "percent=50",
+        "percent=90",
+        &[(
+            "-: condition busy-host: cpu percent=50 + mem percent=60; warmup 5s > cpu percent=90 + mem percent=60; warmup 5s",
+            TIGHTENED,
+        )],
+    );
+}
+
+#[test]
+fn a_new_name_is_one_change() {
+    check("\"dram\"", "\"ram\"", &[("ram: renamed: dram > ram", None)]);
+    check("\"busy-host\"", "\"loaded\"", &[("-: condition renamed: busy-host > loaded", None)]);
 }

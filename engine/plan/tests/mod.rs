@@ -74,6 +74,7 @@ fn load_with(files: &[(impl AsRef<str>, impl AsRef<[u8]>)], options: &Options) -
         options,
         &Context { registry: &registry(), loader: &Memory(stored.collect()), check_template: &check_template },
     )
+    .map(|loaded| loaded.plan)
 }
 
 #[track_caller]

@@ -7,9 +7,10 @@ use std::io;
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::git::Revision;
+use super::scripts::{self, Side};
 use super::{Error, PlanChanges, changes, load};
-use crate::base::model::Plan;
 use crate::plan::{self, Change, ChangeKind, Diagnostic, Diagnostics, Disk, Loader, Role};
+use crate::run::plan_file::Checked;
 
 /// Notes each file that a plan reads, with its text.
 struct RecordingLoader<'a> {
@@ -33,12 +34,12 @@ impl Loader for RecordingLoader<'_> {
 struct Version {
     path: Utf8PathBuf,
     identity: Utf8PathBuf,
-    plan: Result<Plan, Diagnostics>,
+    plan: Result<Checked, Diagnostics>,
     read: BTreeMap<Utf8PathBuf, Option<Vec<u8>>>,
 }
 
 /// A file, at the revision and now.
-struct Candidate {
+pub(super) struct Candidate {
     role: Role,
     versions: [Option<Version>; 2],
 }
@@ -49,45 +50,72 @@ pub fn since_revision(revision: &str, paths: &[Utf8PathBuf]) -> Result<(Vec<Plan
     let here = Disk.identity(".".into());
     let paths: Vec<_> = paths.iter().map(|path| Disk.identity(&plan::tidy(&here.join(path)))).collect();
     let folder = paths.first().and_then(|path| path.ancestors().find(|above| above.is_dir())).unwrap_or(&here);
-    let revision = Revision::open(folder, revision)?;
-    if let Some(path) = paths.iter().find(|path| !path.exists() && !revision.files().any(|file| file.starts_with(path)))
-    {
+    let (revision, later) = Revision::open_range(folder, revision)?;
+    let (loaders, changed): ([&dyn Loader; 2], _) =
+        ([&revision, later.as_ref().map_or(&Disk, |it| it as &dyn Loader)], revision.changed_files(later.as_ref())?);
+    let known = || revision.files().chain(&changed);
+    if let Some(path) = paths.iter().find(|path| !path.exists() && !known().any(|file| file.starts_with(path))) {
         return Err(Error::BadInput(format!("{path} is neither in the working tree nor in that revision")));
     }
 
-    let is_plan_syntax =
-        |file: &Utf8PathBuf| file.extension().is_some_and(|end| ["kdl", "toml"].contains(&&*end.to_lowercase()));
-    let mut files: BTreeSet<_> =
-        revision.working_files()?.into_iter().chain(revision.files().cloned()).filter(is_plan_syntax).collect();
-    files.extend(paths.iter().filter(|path| path.is_file()).cloned());
-    let candidate =
-        |file: Utf8PathBuf| Some((file.clone(), candidate(&plan::relative(&here, &file), [&revision, &Disk])?));
-    let mut candidates: BTreeMap<_, _> = files.into_iter().filter_map(candidate).collect();
-    drop_included_files(&mut candidates);
+    let files = known().filter(|file| has_plan_extension(file)).chain(paths.iter().filter(|path| path.is_file()));
+    let files: BTreeSet<_> = files.map(|file| (file.clone(), plan::relative(&here, file))).collect();
+    let mut candidates = candidates(files, loaders.map(Some));
     pair_renamed(&mut candidates);
 
     let (mut compared, mut faults) = (Vec::new(), BTreeSet::new());
     for (file, Candidate { versions, .. }) in candidates {
-        let mut read = versions.iter().flatten().flat_map(|version| version.read.keys());
-        let asked = paths.is_empty() || read.any(|file| paths.iter().any(|path| file.starts_with(path)));
+        let sides = [0, 1].map(|at| {
+            let version = versions[at].as_ref()?;
+            Some(Side { path: &version.path, plan: &version.plan.as_ref().ok()?.plan, loader: loaders[at] })
+        });
+        let named = sides
+            .iter()
+            .flatten()
+            .flat_map(|side| scripts::named_files(side.plan).into_keys().map(|it| side.locate(&it)));
+        let mut read = versions.iter().flatten().flat_map(|version| version.read.keys().cloned()).chain(named);
+        if !paths.is_empty() && !read.any(|file| paths.iter().any(|path| file.starts_with(path))) {
+            continue;
+        }
+        let of_scripts = match &sides {
+            [Some(old), Some(new)] => {
+                scripts::changes([old, new], &|paths| paths.iter().any(|it| changed.contains(*it)))
+            }
+            _ => Vec::new(),
+        };
         let [before, after] = versions.each_ref().map(|version| version.as_ref().map(|version| &version.read));
-        if asked && before != after {
+        if before != after || !of_scripts.is_empty() {
             let plan = file.strip_prefix(&revision.root).unwrap_or(&file).to_string();
-            compared.push(PlanChanges { plan, changes: compare_versions(versions, &mut faults) });
+            let warnings = versions[1].iter().flat_map(|it| &it.plan).flat_map(|it| it.warnings.clone()).collect();
+            compared.push(PlanChanges { plan, changes: compare_versions(versions, of_scripts, &mut faults), warnings });
         }
     }
     Ok((compared, faults.into_iter().collect()))
 }
 
-fn candidate(path: &Utf8Path, loaders: [&dyn Loader; 2]) -> Option<Candidate> {
-    let roles = loaders.map(|loader| loader.read(path).ok().map(|bytes| plan::role(path, &bytes)));
+pub(super) fn has_plan_extension(file: &Utf8Path) -> bool {
+    file.extension().is_some_and(|end| ["kdl", "toml"].contains(&&*end.to_lowercase()))
+}
+
+/// The plans among `files`, each of which is a name and the path to read it by. A side with no loader has no files.
+pub(super) fn candidates(
+    files: impl IntoIterator<Item = (Utf8PathBuf, Utf8PathBuf)>,
+    loaders: [Option<&dyn Loader>; 2],
+) -> Candidates {
+    let mut all = files.into_iter().filter_map(|(file, path)| Some((file, candidate(&path, loaders)?))).collect();
+    drop_included_files(&mut all);
+    all
+}
+
+fn candidate(path: &Utf8Path, loaders: [Option<&dyn Loader>; 2]) -> Option<Candidate> {
+    let roles = loaders.map(|loader| loader?.read(path).ok().map(|bytes| plan::role(path, &bytes)));
     let role = roles.into_iter().flatten().max().filter(|role| *role != Role::Other)?;
-    let version = |side: usize| {
-        let recorder = RecordingLoader { loader: loaders[side], read: RefCell::default() };
+    let version = |loader| {
+        let recorder = RecordingLoader { loader, read: RefCell::default() };
         let plan = load(path, &recorder);
         Version { path: path.to_owned(), identity: recorder.identity(path), plan, read: recorder.read.into_inner() }
     };
-    Some(Candidate { role, versions: [0, 1].map(|side| roles[side].map(|_| version(side))) })
+    Some(Candidate { role, versions: [0, 1].map(|side| roles[side].and(loaders[side]).map(version)) })
 }
 
 /// Drops each file that others include and that has no `plan` node. Its changes show in the plans that include it.
@@ -131,7 +159,7 @@ fn pair_renamed(candidates: &mut Candidates) {
 }
 
 fn plan_name(version: &Version) -> Option<&str> {
-    let name = version.plan.as_ref().ok()?.name.as_str();
+    let name = version.plan.as_ref().ok()?.plan.name.as_str();
     if name.is_empty() { plan::stem(&version.path) } else { Some(name) }
 }
 
@@ -151,7 +179,11 @@ fn pair_by(candidates: &mut Candidates, successor_of: fn(&Candidates, &Utf8Path)
     }
 }
 
-fn compare_versions(versions: [Option<Version>; 2], faults: &mut BTreeSet<Diagnostic>) -> Vec<Change> {
+fn compare_versions(
+    versions: [Option<Version>; 2],
+    of_scripts: Vec<Change>,
+    faults: &mut BTreeSet<Diagnostic>,
+) -> Vec<Change> {
     let state = |version: &Option<Version>| {
         let first_fault = version.as_ref()?.plan.as_ref().err().and_then(|found| found.0.first());
         Some(first_fault.map_or("valid".to_owned(), |fault| format!("invalid: {}", fault.message)))
@@ -172,7 +204,7 @@ fn compare_versions(versions: [Option<Version>; 2], faults: &mut BTreeSet<Diagno
         effect: None,
     };
     let [old, new] =
-        versions.map(|version| version.map(|version| version.plan.map(|plan| (version.path, plan))).transpose());
+        versions.map(|version| version.map(|version| version.plan.map(|it| (version.path, it.plan))).transpose());
     let was_invalid = old.is_err();
     let new = match new {
         Ok(new) => new,
@@ -182,7 +214,7 @@ fn compare_versions(versions: [Option<Version>; 2], faults: &mut BTreeSet<Diagno
         }
     };
     let [(old_path, old), (new_path, new)] = [old.ok().flatten(), new].map(Option::unzip);
-    let mut found = changes([old_path.as_deref().zip(old), new_path.as_deref().zip(new)]);
+    let mut found = changes([old_path.as_deref().zip(old), new_path.as_deref().zip(new)], of_scripts);
     if was_invalid {
         // There is nothing to compare with, so all of the plan is shown as new.
         found.splice(..found.len().min(1), [validity]);
@@ -202,13 +234,16 @@ mod tests {
             let path = Utf8Path::from_path(folder.path()).unwrap().join(file);
             let text = format!("plan \"{name}\"\nprobe \"memory\" {{ expect \"read\" min=\"{min}%\"; }}");
             std::fs::write(&path, text).unwrap();
-            let mut found = candidate(&path, [&Disk, &Disk]).unwrap();
+            let mut found = candidate(&path, [Some(&Disk), Some(&Disk)]).unwrap();
             found.versions[absent] = None;
             candidates.insert(file.into(), found);
         }
         pair_renamed(&mut candidates);
-        let changes =
-            compare_versions(candidates.remove(Utf8Path::new("new.kdl")).unwrap().versions, &mut BTreeSet::new());
+        let changes = compare_versions(
+            candidates.remove(Utf8Path::new("new.kdl")).unwrap().versions,
+            Vec::new(),
+            &mut BTreeSet::new(),
+        );
         assert_eq!(changes.iter().map(|change| &change.what).collect::<Vec<_>>(), ["expect read min loosened"]);
         assert_eq!(candidates.len(), 1);
     }

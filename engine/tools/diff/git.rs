@@ -1,6 +1,6 @@
 //! A repository's files as they were at one revision. Git is only read from: nothing is checked out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 use std::process::{Command, Stdio};
 
@@ -16,12 +16,14 @@ const MAX_LINKS: usize = 40;
 
 pub struct Revision {
     pub root: Utf8PathBuf,
+    tree: String,
     /// The mode and object of each file, by its absolute path.
     files: BTreeMap<Utf8PathBuf, (String, String)>,
 }
 
 fn git(folder: &Utf8Path, args: &[&str]) -> Result<String, Error> {
-    let ran = Command::new("git").current_dir(folder).args(args).stdin(Stdio::null()).output();
+    let ran =
+        Command::new("git").current_dir(folder).arg("--no-optional-locks").args(args).stdin(Stdio::null()).output();
     let ran = ran.map_err(Error::NoGit)?;
     if !ran.status.success() {
         return Err(Error::BadInput(format!("git: {}", String::from_utf8_lossy(&ran.stderr).trim())));
@@ -30,8 +32,25 @@ fn git(folder: &Utf8Path, args: &[&str]) -> Result<String, Error> {
 }
 
 impl Revision {
+    /// The two sides of `A..B` or `A...B`, as `git diff` takes them; or of `A`, with `None` for the working tree.
+    pub fn open_range(folder: &Utf8Path, range: &str) -> Result<(Self, Option<Self>), Error> {
+        let Some((from, to)) = range.split_once("..") else { return Ok((Self::open(folder, range)?, None)) };
+        let after_dots = to.strip_prefix('.');
+        let [from, to] = [from, after_dots.unwrap_or(to)].map(|name| if name.is_empty() { "HEAD" } else { name });
+        let (mut old, new) = (Self::open(folder, from)?, Self::open(folder, to)?);
+        if after_dots.is_some() {
+            let base = git(folder, &["merge-base", "--end-of-options", from, to]).map_err(|_| {
+                Error::BadInput(format!(
+                    "{from} and {to} have no commit in common: in a shallow clone, fetch more history"
+                ))
+            })?;
+            old = Self::open(folder, base.trim())?;
+        }
+        Ok((old, Some(new)))
+    }
+
     /// The revision `name` of the repository that holds `folder`.
-    pub fn open(folder: &Utf8Path, name: &str) -> Result<Self, Error> {
+    fn open(folder: &Utf8Path, name: &str) -> Result<Self, Error> {
         let root = Disk.identity(git(folder, &["rev-parse", "--show-toplevel"])?.trim_end_matches('\n').into());
         let tree =
             git(&root, &["rev-parse", "--verify", "--end-of-options", &format!("{name}^{{tree}}")]).map_err(|_| {
@@ -45,17 +64,27 @@ impl Revision {
             let mut words = about.split(' ');
             Some((root.join(path), (words.next()?.to_owned(), words.nth(1)?.to_owned())))
         };
-        Ok(Self { files: listing.split('\0').filter_map(file).collect(), root })
+        Ok(Self { files: listing.split('\0').filter_map(file).collect(), root, tree: tree.trim().to_owned() })
     }
 
     pub fn files(&self) -> impl Iterator<Item = &Utf8PathBuf> {
         self.files.keys()
     }
 
-    /// The working tree's files: those that are tracked, and new ones that are not ignored.
-    pub fn working_files(&self) -> Result<Vec<Utf8PathBuf>, Error> {
-        let listing = git(&self.root, &["ls-files", "-z", "--cached", "--others", "--exclude-standard"])?;
-        Ok(listing.split_terminator('\0').map(|path| self.root.join(path)).collect())
+    fn paths(&self, args: &[&str]) -> Result<BTreeSet<Utf8PathBuf>, Error> {
+        Ok(git(&self.root, args)?.split_terminator('\0').map(|path| self.root.join(path)).collect())
+    }
+
+    /// The files that differ in `new`, or else in the working tree, where a new one counts unless it is ignored.
+    pub fn changed_files(&self, new: Option<&Self>) -> Result<BTreeSet<Utf8PathBuf>, Error> {
+        let trees = [Some(self), new].into_iter().flatten().map(|revision| revision.tree.as_str());
+        let diff =
+            ["diff", "--name-only", "-z", "--no-renames", "--no-relative"].into_iter().chain(trees).chain(["--"]);
+        let mut changed = self.paths(&Vec::from_iter(diff))?;
+        if new.is_none() {
+            changed.append(&mut self.paths(&["ls-files", "-z", "--others", "--exclude-standard"])?);
+        }
+        Ok(changed)
     }
 
     fn blob(&self, object: &str) -> io::Result<Vec<u8>> {

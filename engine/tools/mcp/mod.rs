@@ -3,6 +3,7 @@
 //! small.
 
 mod binaries;
+mod input;
 mod models;
 mod plans;
 mod reply;
@@ -106,7 +107,7 @@ pub fn serve() -> anyhow::Result<()> {
     let server = Server { tools, cache: Arc::default() };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
     let served = runtime.block_on(async {
-        match server.serve((tokio::io::stdin(), tokio::io::stdout())).await {
+        match server.serve((input::json_lines(runtime.handle().clone()), tokio::io::stdout())).await {
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
             running => Ok(running?.waiting().await.map(|_| ())?),
         }

@@ -50,9 +50,9 @@ impl ToolArgs for Check {
         let set: Vec<_> = self.set.into_iter().flatten().collect();
         Ok(match plan_file::check(&plan_file::locate(self.path.as_ref())?, &set, &RegularFiles) {
             Err(faults) => Page::new(self.offset, self.limit).of("diagnostics", &faults.0, &json!({"ok": false})),
-            Ok(Checked { plan, steps, estimated_s }) => {
+            Ok(Checked { plan, steps, estimated_s, warnings }) => {
                 let entries: Vec<_> = plan.probes().map(|entry| &entry.id).collect();
-                json!({"ok": true, "diagnostics": [], "entries": entries, "steps": steps, "estimated_s": estimated_s})
+                json!({"ok": true, "diagnostics": [], "entries": entries, "steps": steps, "estimated_s": estimated_s, "warnings": warnings})
             }
         })
     }
@@ -77,7 +77,7 @@ impl ToolArgs for Diff {
         resolved: entries, parameters and limits, and whether a limit was loosened or a new program would run.";
 
     fn answer(self, _: &Call) -> Result<Value> {
-        let changes = diff::two_plans(self.old.as_ref(), self.new.as_ref(), &RegularFiles)?;
-        Ok(Page::new(self.offset, self.limit).of("changes", &changes, &json!({})))
+        let found = diff::two_plans(self.old.as_ref(), self.new.as_ref(), &RegularFiles)?;
+        Ok(Page::new(self.offset, self.limit).of("changes", &found.changes, &json!({"warnings": found.warnings})))
     }
 }
