@@ -90,8 +90,8 @@ pub fn run(args: Args) -> Outcome {
         Format::Json if summaries.len() == 1 => data(serde_json::to_string_pretty(summaries[0]).or_exit(Exit::Usage)?),
         Format::Json => data(serde_json::to_string_pretty(&summaries).or_exit(Exit::Usage)?),
         Format::Csv => data(report::csv(&summaries)),
-        Format::Junit => data(report::junit(&summaries)),
-        Format::Prometheus => data(report::prometheus(&summaries)),
+        Format::Junit => data(report::junit(&report::with_hosts(&summaries, &args.runs))),
+        Format::Prometheus => data(report::prometheus(&report::with_hosts(&summaries, &args.runs))),
     };
     if let Some(Err(why)) =
         run_dir.filter(|_| args.template.is_some()).map(|dir| Derived::plots_of(&page).write_files(dir))

@@ -1,16 +1,43 @@
 //! Results for other programs: CSV for a spreadsheet, and gauges for Prometheus.
 
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 
+use camino::Utf8PathBuf;
 use strum::VariantArray;
 
 use super::escape::{cell, plain};
 use crate::base::model::{Severity, Verdict};
-use crate::results::record::{Flag, GateVerdict, RunResult, RunStatus, Summary};
+use crate::results::record::{self, Flag, GateVerdict, RunResult, RunStatus, Summary};
 
 /// Exact, unlike the case as it is shown: `format=fp16;size=4294967296`.
-fn case(result: &RunResult) -> String {
+pub(super) fn case(result: &RunResult) -> String {
     result.case.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(";")
+}
+
+/// A run, and the host that tells it from the others.
+pub struct Exported<'a> {
+    pub run: &'a Summary,
+    /// Null for a run by itself, whose names must stay the same on a CI runner whose host name does not.
+    pub host: Option<String>,
+}
+
+/// `paths` are where each run was read from. A fleet's hosts that share one host name go by their folders.
+pub fn with_hosts<'a>(runs: &[&'a Summary], paths: &[Utf8PathBuf]) -> Vec<Exported<'a>> {
+    let folder_in_fleet = |path: &Utf8PathBuf| {
+        let path = path.canonicalize_utf8().ok()?;
+        let dir = if path.is_file() { path.parent()? } else { &path };
+        dir.with_file_name(record::HOSTS_FILE).exists().then(|| dir.file_name().map(str::to_owned))?
+    };
+    let folders = Vec::from_iter(paths.iter().map(folder_in_fleet));
+    let mut by_name = HashMap::<_, HashSet<_>>::new();
+    runs.iter().zip(&folders).for_each(|(run, folder)| by_name.entry(&run.about.host).or_default().extend(folder));
+    let exported = |(&run, folder): (&&'a Summary, &Option<String>)| {
+        let is_shared = by_name[&run.about.host].len() > 1 && folder.is_some();
+        let host = run.about.host.clone().filter(|_| !is_shared).or(folder.clone());
+        Exported { run, host: host.filter(|_| runs.len() > 1 || folder.is_some()) }
+    };
+    runs.iter().zip(&folders).map(exported).collect()
 }
 
 pub fn csv(runs: &[&Summary]) -> String {
@@ -81,40 +108,46 @@ const RESULT_GAUGES: [PrometheusGauge<RunResult>; 9] = [
 
 /// The text format, with no timestamps, as node_exporter's textfile collector wants it. A run's id is a label only
 /// where there are several runs, since a new one each night would make each night a new series.
-pub fn prometheus(runs: &[&Summary]) -> String {
-    let labels = |run: &Summary, own: &[(&str, &str)]| {
+pub fn prometheus(runs: &[Exported]) -> String {
+    let labels = |Exported { run, host }: &Exported, own: &[(&str, &str)]| {
         let id = [("run_id", run.run_id.as_str())].into_iter().filter(|_| runs.len() > 1);
-        let all = id.chain([("plan", run.plan.as_str())]).chain(own.iter().copied());
+        let host = host.as_deref().map(|host| ("host", host));
+        let all = id.chain(host).chain([("plan", run.plan.as_str())]).chain(own.iter().copied());
         let quoted = |(name, value)| format!("{name}=\"{}\"", plain(value).replace('\\', "\\\\").replace('"', "\\\""));
         all.map(quoted).collect::<Vec<_>>().join(",")
     };
     let mut text = String::new();
     let mut family = |name: &str, help: &str, mut samples: Vec<(String, f64)>| {
-        let mut seen = std::collections::HashSet::new();
-        samples.retain(|(labels, _)| seen.insert(labels.clone()));
+        // Prometheus refuses a file in which two samples have the same labels.
+        let mut seen = HashMap::new();
+        for (labels, _) in &mut samples {
+            if let copy @ 2.. = *seen.entry(labels.clone()).and_modify(|count| *count += 1).or_insert(1) {
+                *labels += &format!(",copy=\"{copy}\"");
+            }
+        }
         if !samples.is_empty() {
             let _ = writeln!(text, "# HELP echolock_{name} {help}\n# TYPE echolock_{name} gauge");
         }
         text.extend(samples.iter().map(|(labels, value)| format!("echolock_{name}{{{labels}}} {value}\n")));
     };
     for (name, help, read) in RUN_GAUGES {
-        family(name, help, runs.iter().filter_map(|run| Some((labels(run, &[]), read(run)?))).collect());
+        family(name, help, runs.iter().filter_map(|it| Some((labels(it, &[]), read(it.run)?))).collect());
     }
     let findings = runs.iter().flat_map(|run| {
         [Severity::Fail, Severity::Warn, Severity::Note].map(|severity| {
-            let count = run.findings.iter().filter(|finding| finding.severity == severity).count();
+            let count = run.run.findings.iter().filter(|finding| finding.severity == severity).count();
             (labels(run, &[("severity", &severity.to_string())]), count as f64)
         })
     });
     family("run_findings", "How many findings have this severity.", findings.collect());
-    let gates = runs.iter().filter_map(|run| Some((run, run.about.gate.as_ref()?))).flat_map(|(run, gate)| {
+    let gates = runs.iter().filter_map(|run| Some((run, run.run.about.gate.as_ref()?))).flat_map(|(run, gate)| {
         GateVerdict::VARIANTS
             .iter()
             .map(|verdict| (labels(run, &[("verdict", &verdict.to_string())]), f64::from(gate.verdict == *verdict)))
     });
     family("run_gate", "1 for the gate's verdict, and 0 for the others.", gates.collect());
     for (name, help, read) in RESULT_GAUGES {
-        let sample = |(run, it): (&Summary, &RunResult)| {
+        let sample = |(run, it): (&Exported, &RunResult)| {
             let own = [
                 ("entry", it.entry.as_str()),
                 ("probe", &it.spec.name),
@@ -127,7 +160,7 @@ pub fn prometheus(runs: &[&Summary]) -> String {
             ];
             Some((labels(run, &own), read(it)?))
         };
-        let results = runs.iter().flat_map(|run| run.results.iter().map(move |result| (*run, result)));
+        let results = runs.iter().flat_map(|run| run.run.results.iter().map(move |result| (run, result)));
         family(name, help, results.filter_map(sample).collect());
     }
     text

@@ -35,7 +35,7 @@ pub use comparison::{comparison, plan_changes};
 pub use derived::Derived;
 pub use document::Document;
 pub use escape::plain;
-pub use export::{csv, prometheus};
+pub use export::{csv, prometheus, with_hosts};
 pub use fleet::fleet;
 pub use history::history;
 pub use junit::junit;

@@ -121,3 +121,36 @@ fn history_follows_each_host() {
     assert_eq!(hosts(&series), ["a", "b"]);
     assert_eq!((&series[0]["steps"], &series[1]["steps"][0]["run"]), (&json!([]), &json!("day5")));
 }
+
+#[test]
+fn an_export_keeps_the_hosts_apart_even_if_they_started_in_one_second() {
+    let sandbox = Sandbox::new();
+    for (folder, day) in [("monday", 1), ("tuesday", 2)] {
+        for host in ["a", "b"] {
+            let mut run = night(&sandbox, &format!("{folder}/{host}"), day, 3000.0, 10.0);
+            run.manifest["run_id"] = json!(folder);
+            if host == "b" {
+                run.step("dram", "idle", 9, |run| run.unmeasured("write", "wrong", "tile 7"));
+            }
+            run.save();
+        }
+        down(&sandbox, folder, "dark");
+    }
+    let gauges = sandbox.run("report monday/a monday/b --format prometheus").exits(0).stdout;
+    let ok = Vec::from_iter(gauges.lines().filter(|line| line.starts_with("echolock_run_ok")));
+    assert!(ok.len() == 2 && ok[1].contains("host=\"b\"") && ok[1].ends_with(" 0"), "{ok:?}");
+    let twice = sandbox.run("report monday/a monday/a --format prometheus").exits(0).stdout;
+    assert_eq!(twice.matches("\necholock_run_ok{").count(), 2);
+
+    let names = |night: &str| {
+        let xml = sandbox.run(&format!("report {night}/a {night}/b --format junit")).exits(0).stdout;
+        let name = regex::Regex::new(r#"<testsuite name="[^"]*"|<testcase name="[^"]*" classname="[^"]*""#).unwrap();
+        Vec::from_iter(name.find_iter(&xml).map(|found| found.as_str().to_owned()))
+    };
+    let monday = names("monday");
+    assert_eq!(monday, names("tuesday"));
+    assert!(
+        monday.len() >= 6 && std::collections::HashSet::<_>::from_iter(&monday).len() == monday.len(),
+        "{monday:?}"
+    );
+}

@@ -76,6 +76,20 @@ fn the_formats_for_other_programs() {
 }
 
 #[test]
+fn junit_tells_apart_sizes_that_are_shown_alike() {
+    let sandbox = Sandbox::new();
+    let mut run = Staged::new(sandbox.path("a"), H100, 1);
+    run.entry("walk", "pointer_chase", json!({})).step("walk", "idle", 1, |run| {
+        for size in [1u64 << 30, (1 << 30) + 4096] {
+            run.series("latency", "ns", &json!({"size": size}), &[500.0]);
+        }
+    });
+    run.save();
+    let junit = sandbox.run("report a --format junit").exits(0);
+    junit.says("latency (size=1 GiB) under idle").says("latency (size=1073745920) under idle");
+}
+
+#[test]
 fn a_report_leaves_its_run_only_where_out_says() {
     let sandbox = Sandbox::new();
     nightly(&sandbox, "a", 1).save();

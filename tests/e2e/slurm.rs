@@ -33,6 +33,7 @@ NodeName=n1 NodeHostname=n1 NodeAddr=127.0.0.1 Port=7001 CPUs=1 Gres=gpu:2
 NodeName=n2 NodeHostname=n2 NodeAddr=127.0.0.1 Port=7002 CPUs=1
 PartitionName=main Nodes=n[1-2] Default=YES MaxTime=90 PriorityTier=1
 PartitionName=urgent Nodes=n[1-2] PriorityTier=2
+PartitionName=hidden Nodes=n2 Hidden=YES PriorityTier=1
 ";
 
 struct Cluster {
@@ -106,6 +107,10 @@ fn each_node_gets_a_job_with_the_gpus_and_the_time_of_the_plan() {
         head.write("short.kdl", "probe \"command\" { run \"true\"; timeout \"1m\"; repeats 2; backend \"cpu\"; }");
         head.run("plan short.kdl --slurm --nodelist n1 --partition urgent").exits(0);
         assert_eq!(cluster.job(&head.hosts()[0]["job"], "%P,%l,%b"), "urgent,4:00,N/A");
+        let elsewhere = [("SBATCH_PARTITION", "none"), ("SBATCH_ARRAY_INX", "1-3"), ("SBATCH_CLUSTERS", "none")];
+        Ran::of(head.command(&["plan", "short.kdl", "--slurm", "--nodelist", "n2"]).envs(elsewhere)).exits(0);
+        assert_eq!(cluster.job(&head.hosts()[0]["job"], "%P,%K"), "main,N/A");
+        head.run("plan short.kdl --slurm --partition hidden").exits(0).says("n2: ");
         head.run("plan short.kdl --slurm --sbatch-arg --constraint=none").exits(4).says("Invalid feature");
     });
 }

@@ -235,6 +235,38 @@ fn a_bad_name_or_an_unknown_key_is_refused() {
 }
 
 #[test]
+fn a_jump_host_with_an_unknown_key_asks_nobody() {
+    on_own_network(|| {
+        let client = client_with_plan(&three_entries());
+        client.write(
+            "config",
+            "Host one\nProxyJump two\nHost two\nHostKeyAlias new\n".to_owned() + &client.read("config"),
+        );
+        let _nodes = ["one", "two"].map(|host| boot_with_echolock(&client, host));
+        // A prompt needs a terminal, which `script` gives.
+        let ran = Ran::of(&mut client.shell(&format!("script -qec \"'$0' {PLAN} one\" /dev/null")));
+        let ran = ran.exits(4).says("Host key verification failed").says("any jump host's");
+        assert!(!ran.stdout.contains("yes/no"), "{}", ran.stdout);
+    });
+}
+
+#[test]
+fn a_dead_host_is_noticed_as_soon_under_batch_mode() {
+    on_own_network(|| {
+        let client = client_with_plan(&three_entries());
+        client.program("bin/ssh", "echo \"$@\" >> calls; exec /usr/bin/ssh \"$@\"");
+        let asked = |setting: &str| {
+            client.write("own", client.read("config") + setting);
+            client.write("calls", "");
+            let mut plan = client.command(&["plan", "plan.kdl", "--ssh-config", "own", "--ssh", "one"]);
+            Ran::of(plan.env("PATH", format!("{}:{PATH}", client.path("bin").display()))).exits(4);
+            client.read("calls").contains("ServerAliveInterval=20")
+        };
+        assert!(asked("BatchMode yes\n") && !asked("BatchMode yes\nServerAliveInterval 45\n"));
+    });
+}
+
+#[test]
 fn each_host_is_gated_by_its_own_runs_and_only_the_controller_notifies_and_prunes() {
     on_own_network(|| {
         let body = r#"gate

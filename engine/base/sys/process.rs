@@ -61,6 +61,14 @@ pub fn end_now(code: i32) -> ! {
     signal_hook::low_level::exit(code)
 }
 
+/// Gives the command a session of its own. It then has no terminal to prompt on, and Ctrl-C does not reach it.
+#[allow(unsafe_code)]
+pub fn without_terminal(command: &mut std::process::Command) -> &mut std::process::Command {
+    use std::os::unix::process::CommandExt;
+    // SAFETY: setsid is one system call, which is safe between fork and exec.
+    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

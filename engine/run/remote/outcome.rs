@@ -75,6 +75,10 @@ impl RecentOutput {
         self.0.push(line.to_owned());
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The lines joined into one, or `default` if there are none.
     pub fn text_or(&self, default: &str) -> String {
         if self.0.is_empty() { default.into() } else { self.0.join("; ") }

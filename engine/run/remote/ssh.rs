@@ -35,6 +35,7 @@ const SSH_FAILED: i32 = 255;
 
 /// ssh's message is the only way to tell this failure from others.
 const UNKNOWN_HOST_KEY: &str = "Host key verification failed";
+const JUMP_HOST_CLOSED: [&str; 2] = ["kex_exchange_identification: Connection closed", "by UNKNOWN port 65535"];
 
 /// What a connection's thread tells the main thread.
 enum Update {
@@ -129,9 +130,10 @@ impl Connection<'_> {
             (Err(why), _) => HostOutcome::new(HostStatus::CutOff, why),
             _ if stop.signal().is_some() => HostOutcome::new(HostStatus::Interrupted, "the connection was closed"),
             (_, None) if !reached => HostOutcome::new(HostStatus::Down, "its login did not finish"),
-            (_, Some(SSH_FAILED)) if !reached && recent.contains(UNKNOWN_HOST_KEY) => {
-                HostOutcome::new(HostStatus::Down, format!("{recent} Check its key with `ssh {}`", self.host.name))
-            }
+            (_, Some(SSH_FAILED)) if !reached && recent.contains(UNKNOWN_HOST_KEY) => HostOutcome::new(
+                HostStatus::Down,
+                format!("{recent} Check its key, and any jump host's, with `ssh {}`", self.host.name),
+            ),
             (_, Some(SSH_FAILED)) if !reached => HostOutcome::new(HostStatus::Down, recent),
             (_, Some(SSH_FAILED) | None) => {
                 HostOutcome::new(HostStatus::CutOff, format!("the connection was lost: {recent}"))
@@ -150,7 +152,10 @@ impl Connection<'_> {
             until.checked_duration_since(Instant::now()).map(|left| stderr_lines.recv_timeout(left))
         {
             let Some(line) = Some(line.trim()).filter(|line| !line.is_empty()) else { continue };
-            recent.push(line);
+            // These follow a jump host's own reason, and would push it out.
+            if recent.is_empty() || !JUMP_HOST_CLOSED.iter().any(|text| line.contains(text)) {
+                recent.push(line);
+            }
             // Earlier lines are not shown: they are a login banner, or an error that will become the host's reason.
             if self.request_sent.load(SeqCst) {
                 self.notify(Update::Output(line.into()));

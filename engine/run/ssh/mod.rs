@@ -11,6 +11,7 @@ use camino::Utf8Path;
 use serde::{Deserialize, Serialize};
 
 use self::launch::ToolError;
+use crate::base::sys;
 
 /// From starting ssh to the start script's first message. A login can hang, as on an NFS home folder that is down.
 pub const LOGIN_LIMIT: Duration = Duration::from_secs(180);
@@ -38,14 +39,17 @@ pub enum Greeting {
 }
 
 fn ssh(config: Option<&Utf8Path>) -> Command {
-    let mut command = launch::tool("ssh");
+    // The ssh that a ProxyJump starts gets none of our options. With no terminal and no askpass, it cannot prompt either.
+    let mut command = Command::new("ssh");
+    sys::process::without_terminal(&mut command).env("SSH_ASKPASS", "false");
     command.args(config.into_iter().flat_map(|config| ["-F", config.as_str()]));
     command
 }
 
 /// The user's settings for a host. No connection is made.
 pub fn settings(config: Option<&Utf8Path>, host: &str) -> Result<String, ToolError> {
-    launch::stdout_of(ssh(config).args(["-T", "-G", "--", host]), "OpenSSH's client")
+    // Under BatchMode, Debian's ssh shows a ServerAliveInterval of 300 s as though the user had set it.
+    launch::stdout_of(ssh(config).args(["-o", "BatchMode=no", "-T", "-G", "--", host]), "OpenSSH's client")
 }
 
 /// Starts ssh, with all three streams piped. [`greet`] comes next.

@@ -39,19 +39,37 @@ fn query(name: &str) -> Command {
     for (key, _) in std::env::vars_os().filter(|(key, _)| key.to_string_lossy().starts_with(&prefix)) {
         command.env_remove(key);
     }
+    command.env_remove("SLURM_CLUSTERS");
+    command
+}
+
+/// sbatch without the variables that would send a job elsewhere, multiply it, change its GPUs, or wait for it. Those
+/// that a site may need, such as `SBATCH_ACCOUNT` and `SBATCH_QOS`, stay.
+pub fn sbatch() -> Command {
+    let mut command = launch::tool("sbatch");
+    let names = ["PARTITION", "CLUSTERS", "ARRAY_INX", "WAIT", "GRES", "GPUS", "GPUS_PER_NODE", "GPUS_PER_TASK"];
+    names.iter().for_each(|name| _ = command.env_remove(format!("SBATCH_{name}")));
+    command.env_remove("SLURM_CLUSTERS");
     command
 }
 
 /// The nodes of `partition`, or else of every partition.
 pub fn nodes(partition: Option<&str>) -> Result<Vec<Node>, Error> {
-    let mut sinfo = query("sinfo");
-    sinfo.args(["--noheader", "--Node", "--format=%N|%P|%T|%G|%l|%E"]);
-    sinfo.args(partition.map(|partition| format!("--partition={partition}")));
-    let listing = stdout_of(&mut sinfo).map_err(|why| Error::Unavailable(why.to_string()))?;
+    let list = |scope: &[String]| {
+        let listing =
+            stdout_of(query("sinfo").args(["--noheader", "--Node", "--format=%N|%P|%T|%G|%l|%E"]).args(scope));
+        listing.map_err(|why| Error::Unavailable(why.to_string()))
+    };
+    // `--all`, which `--partition` implies, adds the hidden partitions and those that are closed to the user. So the plain
+    // list comes first.
+    let listing = match partition {
+        Some(partition) => list(&[format!("--partition={partition}")])?,
+        None => list(&[])? + &list(&["--all".into()])?,
+    };
     Ok(listing.lines().filter_map(parse_node).collect())
 }
 
-/// One entry for each node. For a node in several partitions, the default partition is preferred.
+/// One entry for each node. For a node in several partitions, the default partition is preferred, and then the first.
 pub fn by_name(mut nodes: Vec<Node>) -> HashMap<String, Node> {
     nodes.reverse();
     nodes.sort_by_key(|node| node.in_default);

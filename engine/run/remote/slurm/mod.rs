@@ -126,8 +126,8 @@ impl Jobs<'_, '_> {
         )?;
         // The log is created now, since NFS caches for a while that a file was missing.
         fs::write(folder.join(job::LOG_FILE), "")?;
-        let mut sbatch = launch::tool("sbatch");
-        sbatch.env_remove("SBATCH_WAIT").args(options).arg(invocation.work_dir().join(SCRIPT_FILE));
+        let mut sbatch = cluster::sbatch();
+        sbatch.args(options).arg(invocation.work_dir().join(SCRIPT_FILE));
         let stdout = cluster::stdout_of(sbatch.args(launch::arguments()).arg(folder))?;
         // `id` or `id;cluster`, after whatever a site's filter prints.
         let id = stdout.lines().rev().find_map(|line| line.split(';').next()?.trim().parse().ok());
