@@ -12,6 +12,9 @@ use crate::base::units::printable;
 use crate::run::runner::{self, Stop};
 use crate::tools::lab::{JobSettings, Lab, Settings, saved_machines};
 
+/// Long enough for the page to ask once more, and learn how its job ended.
+const LAST_POLL: Duration = Duration::from_millis(1500);
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The run folder: it is shown, and gets the lab's runs
@@ -66,7 +69,15 @@ pub fn run(args: Args) -> Outcome {
     loop {
         match stop.signal() {
             // A running job sees the same signal, and is given time to close its run.
-            Some(signal) if !lab.is_running_a_job() => return Ok(Exit::Signal(signal)),
+            Some(signal) if !lab.is_running_a_job() => {
+                if let Some(dir) = lab.interrupted_run() {
+                    output::warning(printable(&format!(
+                        "the run {dir} was interrupted; `echolock resume {dir}` runs the rest"
+                    )));
+                    thread::sleep(LAST_POLL);
+                }
+                return Ok(Exit::Signal(signal));
+            }
             _ => thread::sleep(Duration::from_millis(100)),
         }
     }

@@ -6,6 +6,9 @@ use super::escape;
 
 const STYLE: &str = include_str!("../../templates/report.css");
 
+/// The style shows it on a narrow screen, where a plot or a table keeps its size and scrolls.
+const HINT: &str = "<small class=\"hint\" hidden>Scroll sideways for more →</small>";
+
 /// An image whose address is the name of one of `plots` becomes that plot.
 pub fn fragment(markdown: &str, plots: &[(String, String)]) -> String {
     let mut in_plot = false;
@@ -15,12 +18,22 @@ pub fn fragment(markdown: &str, plots: &[(String, String)]) -> String {
                 && let Some((_, svg)) = plots.iter().find(|(name, _)| **name == **dest_url)
             {
                 in_plot = true;
-                return Some(Event::InlineHtml(svg.as_str().into()));
+                return Some(Event::InlineHtml(
+                    format!("<span class=\"wide\"><span class=\"scroll\" tabindex=\"0\">{svg}</span>{HINT}</span>")
+                        .into(),
+                ));
             }
             let caption = in_plot;
             in_plot &= event != Event::End(TagEnd::Image);
             (!caption).then_some(event)
         });
+    let events = events.flat_map(|event| match event {
+        Event::Start(Tag::Table(_)) => {
+            vec![Event::Html("<div class=\"wide\"><div class=\"scroll\" tabindex=\"0\">".into()), event]
+        }
+        Event::End(TagEnd::Table) => vec![event, Event::Html(format!("</div>{HINT}</div>\n").into())],
+        _ => vec![event],
+    });
     let mut html = String::new();
     pulldown_cmark::html::push_html(&mut html, events);
     html
@@ -30,7 +43,7 @@ pub fn page(title: &str, markdown: &str, plots: &[(String, String)]) -> String {
     format!(
         "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
-         <title>{}</title>\n<style>\n{STYLE}</style>\n</head>\n<body>\n{}</body>\n</html>\n",
+         <title>{}</title>\n<style>\n{STYLE}</style>\n</head>\n<body tabindex=\"0\">\n{}</body>\n</html>\n",
         escape::xml(title),
         fragment(markdown, plots)
     )

@@ -27,16 +27,19 @@ function shape(tag, attributes, ...children) {
 
 /** @param {Chart} chart */
 export function draw({ title, size: [width, height], range: [from, to], ticks, steps = [], dots }) {
-  const top = 20 * Math.ceil(Math.max(100, ...dots.map((dot) => dot.y - 5)) / 20);
+  const highest = Math.max(100, ...dots.map((dot) => dot.y - 5));
+  const step = highest <= 150 ? 25 : highest <= 300 ? 50 : 100 * Math.ceil(highest / 600);
+  const top = step * Math.ceil(highest / step);
   const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
   /** @param {number} value */
   const x = (value) => MARGIN.left + ((value - from) / (to - from)) * (right - MARGIN.left);
   /** @param {number} value */
   const y = (value) => bottom - (value / top) * (bottom - MARGIN.top);
 
-  const grid = [0, 0.25, 0.5, 0.75, 1].flatMap((share) => [
-    shape("line", { x1: MARGIN.left, x2: right, y1: y(share * top), y2: y(share * top) }),
-    shape("text", { x: MARGIN.left - 5, y: y(share * top) + 4, "text-anchor": "end" }, `${share * top}%`),
+  const levels = new Set([...Array.from({ length: top / step + 1 }, (_, index) => index * step), 100]);
+  const grid = [...levels].flatMap((level) => [
+    shape("line", { x1: MARGIN.left, x2: right, y1: y(level), y2: y(level), class: level === 100 ? "whole" : "" }),
+    shape("text", { x: MARGIN.left - 5, y: y(level) + 4, "text-anchor": "end" }, `${level}%`),
   ]);
   const scale = ticks.map(([at, text]) => shape("text", { x: x(at), y: height - 4, "text-anchor": "middle" }, text));
   const line = steps.map((step, index) => (index ? `H${x(step.x)}V${y(step.y)}` : `M${x(step.x)} ${y(step.y)}`));

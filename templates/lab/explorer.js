@@ -1,7 +1,7 @@
 // The occupancy explorer. The server does all of the arithmetic.
 
 import { draw } from "./chart.js";
-import { ask, attempt, byId, fill, make, number } from "./page.js";
+import { ask, attempt, byId, fill, make, number, remember } from "./page.js";
 
 /**
  * @typedef {{max_threads_per_block: number, shared_bytes_per_block_optin: number}} Limits
@@ -33,6 +33,9 @@ const NAMES = {
   barriers: "barriers",
 };
 
+/** @type {Record<string, string>} */
+const FIELDS = { block: "Threads a block", registers: "Registers a thread", shared_bytes: "Shared bytes a block" };
+
 const choice = byId("machine", HTMLSelectElement);
 /** @param {string} id */
 const control = (id) => ({ slider: byId(id, HTMLInputElement), box: byId(`${id}-number`, HTMLInputElement) });
@@ -43,8 +46,15 @@ let machines = [];
 /** Answers may overtake each other, and only that to the last question is shown. */
 let asked = 0;
 
+/** As the command line rounds: 31.25 gives 31.2. */
+const TENTHS = new Intl.NumberFormat("en", {
+  minimumFractionDigits: 1,
+  maximumFractionDigits: 1,
+  roundingMode: "halfEven",
+});
 /** @param {number} share */
-const percent = (share) => `${number(100 * share)}%`;
+const percent = (share) => `${TENTHS.format(100 * share)}%`;
+const chosen = () => machines.find((machine) => machine.label === choice.value);
 
 /**
  * @param {Exploration} found
@@ -75,6 +85,9 @@ function figure(found, title, curve, at, limiters, unit = 1) {
 
 /** @param {Exploration} found */
 function show(found) {
+  block.slider.valueAsNumber = found.block;
+  registers.slider.valueAsNumber = found.registers;
+  shared.slider.valueAsNumber = found.shared_bytes;
   const limiters = found.limiters.map((limiter) => NAMES[limiter]).join(" and ");
   const blocks = `${found.blocks_per_sm} block${found.blocks_per_sm === 1 ? "" : "s"}`;
   fill("share", percent(found.occupancy));
@@ -97,50 +110,36 @@ function show(found) {
   );
 }
 
+/** A value that the device does not allow stays as it was typed, and has no figures. */
 async function explore() {
   const own = ++asked;
-  const found = await ask("occupancy", {
-    source: machines[Number(choice.value)]?.source,
-    block: block.box.valueAsNumber,
-    registers: registers.box.valueAsNumber,
-    shared_bytes: shared.box.valueAsNumber,
-  });
-  if (own === asked) show(/** @type {Exploration} */ (found));
-}
-
-/** Brings the controls within what the chosen machine allows. */
-function fit() {
-  const limits = machines[Number(choice.value)]?.limits;
-  if (!limits) return;
-  for (const [{ slider, box }, most] of /** @type {const} */ ([
-    [block, limits.max_threads_per_block],
-    [shared, limits.shared_bytes_per_block_optin],
-  ])) {
-    slider.max = box.max = String(most);
-    slider.value = box.value = String(Math.min(box.valueAsNumber || Number(box.min), most));
-  }
+  const machine = chosen();
+  if (!machine) return;
+  block.slider.max = String(machine.limits.max_threads_per_block);
+  shared.slider.max = String(machine.limits.shared_bytes_per_block_optin);
+  const question = { block: block.box.value, registers: registers.box.value, shared_bytes: shared.box.value };
+  const found = await ask("occupancy", { source: machine.source, ...question }).catch((error) => error);
+  if (own !== asked) return;
+  if (!(found instanceof Error)) return show(/** @type {Exploration} */ (found));
+  for (const id of ["share", "limiter", "slots", "advice", "curves"]) fill(id);
+  throw new Error(`${found.message.replace(/^\w+/, (field) => FIELDS[field] ?? field)} (${machine.label})`);
 }
 
 export function startExplorer() {
   for (const { slider, box } of [block, registers, shared]) {
     slider.addEventListener("input", () => (box.value = slider.value));
-    box.addEventListener("input", () => (slider.value = box.value));
   }
-  choice.addEventListener("input", fit);
   const form = byId("demand", HTMLFormElement);
   form.addEventListener("submit", (event) => event.preventDefault());
-  form.addEventListener("input", () => {
-    const wrong = [block, registers, shared].find(({ box }) => !box.validity.valid);
-    if (wrong) fill("occupancy-problem", `${wrong.slider.labels?.[0]?.textContent}: ${wrong.box.validationMessage}`);
-    else void attempt("occupancy-problem", explore);
-  });
+  form.addEventListener("input", () => void attempt("occupancy-problem", explore));
   return attempt("occupancy-problem", async () => {
     machines = /** @type {Machine[]} */ (await ask("machines"));
-    const options = machines.map((machine, index) => make("option", { value: String(index) }, machine.label));
     for (const label of new Set(machines.map((machine) => machine.group))) {
-      choice.append(make("optgroup", { label }, ...options.filter((_, index) => machines[index]?.group === label)));
+      const names = machines.filter((it) => it.group === label).map((it) => it.label);
+      const options = names.map((name) => make("option", { value: name }, name));
+      choice.append(make("optgroup", { label }, ...options));
     }
-    fit();
+    remember(localStorage, ["machine", "block-number", "registers-number", "shared-number"]);
     await explore();
   });
 }

@@ -75,3 +75,33 @@ export async function attempt(id, work) {
     fill(id, error instanceof Error ? error.message : String(error));
   }
 }
+
+/**
+ * Replaces the element's rows. If the focus was on a link or an input among them, its successor gets it.
+ * @param {string} id
+ * @param {HTMLElement[]} rows
+ */
+export function replaceRows(id, rows) {
+  /** @param {Element} element */
+  const key = (element) => element.getAttribute("href") ?? element.ariaLabel;
+  const body = byId(id, HTMLElement);
+  const focused = document.activeElement && body.contains(document.activeElement) ? key(document.activeElement) : null;
+  body.replaceChildren(...rows);
+  const successor = [...body.querySelectorAll("a, input")].find((element) => key(element) === focused);
+  if (successor instanceof HTMLElement) successor.focus({ preventScroll: true });
+}
+
+/**
+ * Keeps these fields' values in the browser, and puts back those that it has.
+ * @param {Storage} storage
+ * @param {string[]} ids
+ */
+export function remember(storage, ids) {
+  const fields = ids.map((id) => document.getElementById(id));
+  for (const field of fields.filter((it) => it instanceof HTMLInputElement || it instanceof HTMLSelectElement)) {
+    const [kept, now] = [storage.getItem(field.id), field.value];
+    field.value = kept ?? now;
+    if (field instanceof HTMLSelectElement && field.selectedIndex < 0) field.value = now;
+    field.form?.addEventListener("input", () => storage.setItem(field.id, field.value));
+  }
+}

@@ -1,20 +1,25 @@
-// The run folder: each run's report, and a comparison of any two.
+// The run folder: each run's report, and a comparison of one with others.
 
-import { ask, attempt, byId, fill, make, tableRow } from "./page.js";
+import { ask, attempt, byId, fill, make, replaceRows, tableRow } from "./page.js";
 
 /**
- * @typedef {{name: string, plan: string | null, device: string | null, status: string | null}} Run
+ * @typedef {{name: string} & Record<"plan" | "settings" | "device" | "status", string | null>} Run
  * @typedef {{folder: string, runs: Run[], unlisted: number}} Listing
  */
 
 const viewer = byId("viewer", HTMLIFrameElement);
 const pair = byId("pair", HTMLFormElement);
 
+/** Until the user picks, the two newest finished runs are compared. */
+let hasPicked = false;
+
 /** @param {string} path */
 function view(path) {
   viewer.src = path;
   viewer.hidden = false;
-  viewer.scrollIntoView({ block: "nearest" });
+  viewer.scrollIntoView({ block: "start" });
+  // The keys scroll the report only once its own window has the focus.
+  viewer.addEventListener("load", () => viewer.contentWindow?.focus(), { once: true });
 }
 
 /**
@@ -38,25 +43,31 @@ export function reportLink(name, text) {
  * @param {boolean} checked
  */
 function pick(side, { name }, checked) {
-  const radio = make("input", { type: "radio", name: side, value: name, checked });
-  radio.ariaLabel = `${name} as ${side}`;
-  return radio;
+  const input = make("input", { type: side === "base" ? "checkbox" : "radio", name: side, value: name, checked });
+  input.ariaLabel = `${name} as ${side}`;
+  return input;
 }
+
+/** @param {string} side */
+const picked = (side) => new FormData(pair).getAll(side).map(String);
 
 export function listRuns() {
   return attempt("runs-problem", async () => {
     const { folder, runs, unlisted } = /** @type {Listing} */ (await ask("runs"));
-    const lines = runs.map((run, index) =>
+    const finished = runs.filter((run) => run.status === "ok" || run.status === "failed").map((run) => run.name);
+    const [bases, news] = hasPicked ? [picked("base"), picked("new")] : [finished.slice(1, 2), finished.slice(0, 1)];
+    const lines = runs.map((run) =>
       tableRow([
-        pick("base", run, index === 1),
-        pick("new", run, index === 0),
+        pick("base", run, bases.includes(run.name)),
+        pick("new", run, news.includes(run.name)),
         reportLink(run.name, run.name),
         run.plan ?? "–",
+        run.settings || "–",
         run.device ?? "–",
         make("span", { className: run.status === "failed" ? "fail" : "" }, run.status ?? "–"),
       ]),
     );
-    fill("runs-body", ...lines);
+    replaceRows("runs-body", lines);
     const count = `${runs.length + unlisted} run${runs.length === 1 ? "" : "s"} in the folder “${folder}”`;
     fill("folder", unlisted ? `The newest ${runs.length} of ${count}.` : `${count}.`);
     byId("compare", HTMLButtonElement).disabled = runs.length < 2;
@@ -65,10 +76,14 @@ export function listRuns() {
 
 export function startRuns() {
   byId("refresh", HTMLButtonElement).addEventListener("click", () => void listRuns());
+  pair.addEventListener("input", () => (hasPicked = true));
   pair.addEventListener("submit", (event) => {
     event.preventDefault();
-    const chosen = new FormData(pair);
-    view(["compare", chosen.get("base"), chosen.get("new")].map((part) => encodeURIComponent(String(part))).join("/"));
+    const [newer] = picked("new");
+    const bases = picked("base").filter((name) => name !== newer);
+    const isWhole = newer !== undefined && bases.length > 0;
+    fill("runs-problem", isWhole ? "" : "Choose a new run, and one or more others as its base.");
+    if (isWhole) view(["compare", ...bases, newer].map(encodeURIComponent).join("/"));
   });
   return listRuns();
 }

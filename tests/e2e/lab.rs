@@ -3,14 +3,14 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::rig::{Background, until};
-use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox::{Ran, Sandbox, tools};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const QUICK: &str = "--seconds 1ms --peak-size 128KiB";
@@ -26,6 +26,7 @@ impl<'a> Lab<'a> {
     fn open(sandbox: &'a Sandbox, options: &str) -> Self {
         let process = sandbox.start(&format!("lab --backend cpu {options}"));
         sandbox.wait_for_stderr("Ctrl-C");
+        until("the address is printed", || sandbox.read("stdout").ends_with('\n'));
         let url = sandbox.read("stdout").trim().to_owned();
         let [address, token] = [2, 3].map(|at| url.split('/').nth(at).unwrap().to_owned());
         assert!(address.starts_with("127.0.0.1:") && token.len() == 32, "{url}");
@@ -62,18 +63,42 @@ fn knobs(more: &Value) -> Value {
     knobs
 }
 
+/// Runs a script of tests/lab.
+fn browse(sandbox: &Sandbox, script: &str, args: [&str; 2]) {
+    let mut node = Command::new("node");
+    node.arg(Path::new(ROOT).join("tests/lab").join(script)).args(args).current_dir(sandbox.path(""));
+    Ran::of(node.env("NODE_PATH", tools().join("lab/node_modules"))).exits(0);
+}
+
 #[test]
 fn a_person_moves_a_slider_runs_a_workload_and_opens_a_report() {
     let name = "<img src=x onerror=alert(1)>";
-    let entry = "probe \"workload\" {\nparams elements=4096 peak_size=\"128KiB\" seconds=\"1ms\"\n}\n";
+    let entry = r#"probe "workload" { params peak_size="128KiB" seconds="1ms"; sweep "elements" 4096 8192 200000; }"#;
     let sandbox = Sandbox::with_plan("", &format!("plan \"{name}\"\n{entry}"));
     sandbox.run("plan plan.kdl").exits(0);
     let lab = Lab::open(&sandbox, QUICK);
-    let tools = std::env::var_os("ECHOLOCK_TOOLS").map_or(Path::new(ROOT).join("target/tools"), PathBuf::from);
-    let mut browser = Command::new("node");
-    browser.arg(Path::new(ROOT).join("tests/lab/drive.cjs")).args([&lab.url, name]);
-    Ran::of(browser.env("NODE_PATH", tools.join("lab/node_modules"))).exits(0);
+    browse(&sandbox, "drive.cjs", [&lab.url, name]);
     assert_eq!(sandbox.manifest()["plan"]["entries"][0]["points"][0]["params"]["stride"], 8);
+}
+
+#[test]
+fn a_restarted_lab_has_its_rows_and_ctrl_c_names_the_run_on_both_sides() {
+    let sandbox = Sandbox::new();
+    let lab = Lab::open(&sandbox, QUICK);
+    assert_eq!(lab.post("jobs", &knobs(&json!({"stride": 4}))).0, 200);
+    until("the job has ended", || lab.json("jobs")["running"].is_null());
+    let rows = lab.json("jobs")["rows"].take();
+    drop(lab);
+
+    let lab = Lab::open(&sandbox, "--seconds 10m --peak-size 128KiB");
+    assert_eq!(lab.json("jobs")["rows"], rows);
+    browse(&sandbox, "interrupt.cjs", [&lab.url, &lab.process.id().to_string()]);
+    let run = sandbox.manifest()["run_id"].as_str().unwrap().to_owned();
+    lab.process.finish().exits(130).says(&format!("the run runs/{run} was interrupted"));
+
+    let lab = Lab::open(&sandbox, QUICK);
+    let (status, why) = lab.get(&format!("compare/{}/{run}", rows[0]["run"].as_str().unwrap()));
+    assert!(status == 400 && why.contains("has not finished"), "{why}");
 }
 
 #[test]

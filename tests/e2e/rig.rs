@@ -36,6 +36,10 @@ pub struct Background<'a> {
 }
 
 impl Background<'_> {
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::folder::RunFolder;
 use super::{HttpResult, invalid, not_found};
-use crate::base::model::DeviceInfo;
+use crate::base::model::{DeviceInfo, Value};
+use crate::base::units::parse_byte_count;
 use crate::results::store;
-use crate::tools::occupancy::{Analysis, Demand, Limits, MAX_REGISTERS, analyse};
+use crate::tools::occupancy::{Analysis, Demand, Limits, MAX_REGISTERS, analyse, parse_block};
 
 /// The most points on the curve over shared memory, whatever a saved machine declares.
 const SHARED_POINTS: u32 = 2048;
@@ -41,9 +42,10 @@ pub struct Machine {
 #[serde(deny_unknown_fields)]
 pub struct ExploreRequest {
     source: Source,
-    block: u32,
-    registers: u32,
-    shared_bytes: u32,
+    /// Each is a number, or text as `echolock occupancy` takes it: `16x16`, `48KiB`.
+    block: Value,
+    registers: Value,
+    shared_bytes: Value,
 }
 
 /// Occupancy against one of block size, registers or shared memory. It has only the points where that changes, and the
@@ -90,7 +92,8 @@ impl Explorer {
         };
         let mut all = Vec::new();
         for (at, device) in self.devices.iter().enumerate() {
-            all.extend(of_device(Source::Device(at), "This machine", device, ""));
+            let place = if self.devices.len() > 1 { format!(", GPU {}", device.index) } else { String::new() };
+            all.extend(of_device(Source::Device(at), "This machine", device, &place));
         }
         for (at, (file, device)) in self.saved.iter().enumerate() {
             all.extend(of_device(Source::Saved(at), "Saved machines", device, &format!(" in {file}")));
@@ -122,16 +125,19 @@ impl Explorer {
     pub fn explore(&self, request: &ExploreRequest, folder: &RunFolder) -> HttpResult<Exploration> {
         let limits = self.limits(&request.source, folder)?;
         let (most_threads, most_shared) = (limits.max_threads_per_block, limits.shared_bytes_per_block_optin);
-        for (name, value, least, most) in [
-            ("block", request.block, 1, most_threads),
-            ("registers", request.registers, 1, MAX_REGISTERS),
-            ("shared_bytes", request.shared_bytes, 0, most_shared),
-        ] {
-            if !(least..=most).contains(&value) {
-                return Err(invalid(format_args!("{name} must be from {least} to {most}")));
-            }
-        }
-        let demand = Demand::new(request.block, request.registers, request.shared_bytes.into());
+        let within = |name: &str, read: Result<u64, String>, least: u32, most: u32| {
+            let value = u32::try_from(read.map_err(|why| invalid(format_args!("{name}: {why}")))?).ok();
+            value
+                .filter(|it| (least..=most).contains(it))
+                .ok_or_else(|| invalid(format_args!("{name} must be from {least} to {most}")))
+        };
+        let [block, registers, shared] =
+            [&request.block, &request.registers, &request.shared_bytes].map(Value::to_string);
+        let block = within("block", parse_block(&block).map(u64::from), 1, most_threads)?;
+        let count = registers.trim().parse().map_err(|_| format!("{registers:?} is not a whole number"));
+        let registers = within("registers", count, 1, MAX_REGISTERS)?;
+        let shared = within("shared_bytes", parse_byte_count(&shared).map_err(|it| it.to_string()), 0, most_shared)?;
+        let demand = Demand::new(block, registers, shared.into());
         // Occupancy changes just past a whole number of units.
         let step = most_shared.div_ceil(SHARED_POINTS).next_multiple_of(limits.shared_unit_bytes);
         let sizes = [0].into_iter().chain((1..most_shared).step_by(step as usize)).chain([most_shared]);

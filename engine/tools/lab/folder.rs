@@ -6,7 +6,8 @@ use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{HttpResult, invalid, not_found};
-use crate::base::model::DeviceInfo;
+use crate::base::lists::unique;
+use crate::base::model::{DeviceInfo, Params};
 use crate::probes;
 use crate::report::{self, Plots, Template};
 use crate::results::analysis::compare::compare;
@@ -25,11 +26,39 @@ struct Named {
     name: String,
 }
 
+#[derive(Deserialize)]
+struct PlanHead {
+    name: String,
+    entries: Vec<EntryHead>,
+}
+
+#[derive(Deserialize)]
+struct EntryHead {
+    probe: String,
+    points: Vec<PointHead>,
+}
+
+#[derive(Deserialize)]
+struct PointHead {
+    params: Params,
+}
+
+impl PlanHead {
+    /// The parameters that are not at their defaults, if it measures just one thing. They tell its runs apart.
+    fn settings(&self) -> Option<String> {
+        let [EntryHead { probe, points }] = &self.entries[..] else { return None };
+        let ([PointHead { params }], spec) = (&points[..], probes::registry().find(probe)?) else { return None };
+        let defaults = spec.defaults();
+        let own = params.0.iter().filter(|(key, value)| defaults.0.get(*key) != Some(value));
+        Some(spec.show_case(&own.map(|(key, value)| (key.clone(), value.clone())).collect()))
+    }
+}
+
 /// The few fields of a manifest that the list shows.
 #[derive(Deserialize)]
 struct ManifestHead {
     status: RunStatus,
-    plan: Named,
+    plan: PlanHead,
     devices: Vec<Named>,
 }
 
@@ -37,6 +66,7 @@ struct ManifestHead {
 pub struct ListedRun {
     name: String,
     plan: Option<String>,
+    settings: Option<String>,
     device: Option<String>,
     status: Option<RunStatus>,
 }
@@ -52,7 +82,7 @@ pub struct Listing {
 impl RunFolder {
     /// The run of this name. It must be a directory right inside the folder, and neither it nor a file in it may be a
     /// link, which could lead outside.
-    fn run(&self, name: &str) -> HttpResult<Utf8PathBuf> {
+    pub fn run(&self, name: &str) -> HttpResult<Utf8PathBuf> {
         let dir = self.0.join(name);
         let is_plain = || {
             let is_dir = dir.file_name() == Some(name) && dir.symlink_metadata().ok()?.is_dir();
@@ -87,7 +117,8 @@ impl RunFolder {
                 status => status,
             });
             let device = head.as_ref().and_then(|head| Some(head.devices.first()?.name.clone()));
-            ListedRun { name, plan: head.map(|head| head.plan.name), device, status }
+            let settings = head.as_ref().and_then(|head| head.plan.settings());
+            ListedRun { name, plan: head.map(|head| head.plan.name), settings, device, status }
         };
         Listing { folder: self.0.clone(), runs: names.into_iter().map(listed).collect(), unlisted }
     }
@@ -102,9 +133,22 @@ impl RunFolder {
         Ok(Template::standard().into_html().render(&[run], Plots::default()).map_err(invalid)?.text)
     }
 
-    pub fn comparison(&self, base: &str, new: &str) -> HttpResult<String> {
-        let read = |name| Ok(Rounds::read(&[self.run(name)?], probes::registry()).map_err(invalid)?.list);
-        let (base, new): (Vec<_>, Vec<_>) = (read(base)?, read(new)?);
+    pub fn comparison(&self, bases: &[&str], new: &str) -> HttpResult<String> {
+        if bases.len() > MAX_LISTED {
+            return Err(invalid(format_args!("choose at most {MAX_LISTED} runs as the base")));
+        }
+        let dirs = |names: &[&str]| names.iter().map(|name| self.run(name)).collect::<HttpResult<Vec<_>>>();
+        let (base, new_dir) = (dirs(&unique(bases.iter().copied()))?, dirs(&[new])?);
+        if bases.contains(&new) {
+            return Err(invalid(format_args!("{new} is the new run, and cannot be a base too")));
+        }
+        // What it did not get to would count as worse.
+        let head = store::read_json::<ManifestHead>(&new_dir[0].join(record::MANIFEST_FILE));
+        if head.is_ok_and(|head| matches!(head.status, RunStatus::Interrupted | RunStatus::Running)) {
+            return Err(invalid(format_args!("{new} has not finished: choose another, or `echolock resume` it first")));
+        }
+        let read = |dirs: &[_]| Ok(Rounds::read(dirs, probes::registry()).map_err(invalid)?.list);
+        let (base, new): (Vec<_>, Vec<_>) = (read(&base)?, read(&new_dir)?);
         let new = new.first().ok_or_else(|| not_found("run in the folder"))?;
         let compared = compare(&base, new, THRESHOLD, true, &report::plan_changes).map_err(invalid)?;
         Ok(report::comparison(&compared).html().text)

@@ -8,11 +8,15 @@ use camino::Utf8PathBuf;
 use oxhttp::model::StatusCode;
 use serde::{Deserialize, Serialize};
 
+use super::folder::RunFolder;
 use super::{HttpError, HttpResult, invalid};
 use crate::base::model::{Backend, DeviceSelector, Finding, IDLE, Plan, WhenBusy};
+use crate::base::units::format_number;
 use crate::plan::{self, Single};
 use crate::probes::{self, workload};
-use crate::run::runner::{self, Finished, NewRun, Notice, Options, Stop};
+use crate::results::record::{self, RunStatus, Summary};
+use crate::results::store;
+use crate::run::runner::{self, NewRun, Notice, Options, Stop};
 
 /// What the command line fixes for every job.
 pub struct JobSettings {
@@ -47,6 +51,8 @@ struct Row {
     device: Option<String>,
     /// The median of each metric that was measured.
     figures: BTreeMap<String, f64>,
+    /// The same, as a report rounds them.
+    shown: BTreeMap<String, String>,
     findings: Vec<Finding>,
 }
 
@@ -57,6 +63,9 @@ pub struct State {
     running: Option<String>,
     /// Why the last job left no row.
     problem: Option<String>,
+    /// The run that the lab's own end cut short.
+    interrupted: Option<Utf8PathBuf>,
+    /// The oldest first, from the runs in the folder and then from this lab's jobs.
     rows: Vec<Row>,
 }
 
@@ -100,23 +109,43 @@ impl Knobs {
     }
 }
 
-fn row(knobs: Knobs, Finished { dir, summary, .. }: Finished) -> Result<Row, String> {
-    let summary = summary?;
-    Ok(Row {
-        knobs,
-        run: dir.file_name().unwrap_or_default().to_owned(),
-        device: summary.about.devices.first().map(|device| device.name.clone()),
-        figures: summary.results.into_iter().filter_map(|result| Some((result.metric, result.median?))).collect(),
-        findings: summary.findings,
-    })
+impl Row {
+    fn new(knobs: Knobs, run: &str, summary: Summary) -> Self {
+        let figures = BTreeMap::from_iter(summary.results.into_iter().filter_map(|it| Some((it.metric, it.median?))));
+        Self {
+            knobs,
+            run: run.to_owned(),
+            device: summary.about.devices.first().map(|device| device.name.clone()),
+            shown: figures.iter().map(|(metric, value)| (metric.clone(), format_number(*value))).collect(),
+            figures,
+            findings: summary.findings,
+        }
+    }
+
+    /// Of a run in the folder, if it is a finished one of the workload alone, as a job's is.
+    fn of_run(folder: &RunFolder, name: &str) -> Option<Self> {
+        let dir = name.contains(&format!("-{}-", workload::SPEC.name)).then(|| folder.run(name).ok())??;
+        let manifest = store::read_manifest(&dir, probes::registry()).ok()?;
+        let [entry] = &manifest.plan.entries[..] else { return None };
+        let [point] = &entry.points[..] else { return None };
+        let is_job = entry.spec.name == workload::SPEC.name && entry.under == [IDLE];
+        (is_job && matches!(manifest.status, RunStatus::Ok | RunStatus::Failed)).then_some(())?;
+        let knob = |key| point.params.0.get(key)?.to_string().parse().ok();
+        // The knobs have no place for a pattern.
+        point.params.text("pattern").is_none().then_some(())?;
+        let (stride, width, block) = (knob("stride").unwrap_or(1), knob("width")?, knob("block")?);
+        let backend = entry.settings.backend;
+        let knobs = Knobs { backend, stride, width, block, grid: knob("grid"), elements: knob("elements") };
+        Some(Self::new(knobs, name, crate::report::read(&dir.join(record::SUMMARY_FILE)).ok()?.summary))
+    }
 }
 
 impl Jobs {
-    pub fn new(settings: JobSettings) -> Self {
-        Self {
-            state: Mutex::new(State { backend: settings.backend, running: None, problem: None, rows: Vec::new() }),
-            settings,
-        }
+    pub fn new(settings: JobSettings, folder: &RunFolder) -> Self {
+        let mut rows = Vec::from_iter(folder.names().filter_map(|name| Row::of_run(folder, &name)));
+        rows.reverse();
+        let state = State { backend: settings.backend, running: None, problem: None, interrupted: None, rows };
+        Self { state: Mutex::new(state), settings }
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -129,6 +158,10 @@ impl Jobs {
 
     pub fn is_running(&self) -> bool {
         self.lock().running.is_some()
+    }
+
+    pub fn interrupted_run(&self) -> Option<Utf8PathBuf> {
+        self.lock().interrupted.clone()
     }
 
     pub fn start(self: &Arc<Self>, knobs: Knobs) -> HttpResult<State> {
@@ -164,6 +197,12 @@ impl Jobs {
             };
             self.lock().running = Some(doing);
         };
-        row(knobs, runner::run(plan, &new, &options, &mut observer).map_err(|error| error.to_string())?)
+        let finished = runner::run(plan, &new, &options, &mut observer).map_err(|error| error.to_string())?;
+        let name = finished.dir.file_name().unwrap_or_default();
+        if let Some(reason) = &finished.stop_reason {
+            self.lock().interrupted = self.settings.stop.signal().map(|_| finished.dir.clone());
+            return Err(format!("The run {name} was interrupted: {reason}."));
+        }
+        Ok(Row::new(knobs, name, finished.summary?))
     }
 }

@@ -121,17 +121,19 @@ impl Lab {
     pub fn open(settings: Settings) -> io::Result<Arc<Self>> {
         // The server does not tell which port it was given, so a free one is found first.
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, settings.port))?.local_addr()?;
+        let folder = RunFolder(settings.jobs.out.clone());
         let lab = Arc::new(Self {
             auth: Auth::new()?,
             explorer: Explorer { devices: settings.devices, saved: settings.saved },
-            folder: RunFolder(settings.jobs.out.clone()),
-            jobs: Arc::new(Jobs::new(settings.jobs)),
+            jobs: Arc::new(Jobs::new(settings.jobs, &folder)),
+            folder,
             port: address.port(),
         });
         let serving = lab.clone();
         let answer = move |request: &mut Request<Body>| {
             serving.answer(request).unwrap_or_else(|HttpError(status, why)| {
-                let mut response = respond("text/plain; charset=utf-8", PAGE_POLICY, why);
+                // With a report's policy, it may stand in the page's frame in the place of one.
+                let mut response = respond("text/plain; charset=utf-8", REPORT_POLICY, why);
                 *response.status_mut() = status;
                 response
             })
@@ -153,6 +155,11 @@ impl Lab {
         self.jobs.is_running()
     }
 
+    /// The directory of the run that a signal cut short, if one did.
+    pub fn interrupted_run(&self) -> Option<camino::Utf8PathBuf> {
+        self.jobs.interrupted_run()
+    }
+
     fn answer(&self, request: &mut Request<Body>) -> HttpResult<Response<Body>> {
         let path = self.auth.authorize(request)?;
         let parts: Vec<_> = path.split('/').map(|part| percent_decode_str(part).decode_utf8_lossy()).collect();
@@ -165,7 +172,9 @@ impl Lab {
             (Method::POST, ["jobs"]) => json(&self.jobs.start(json_body(request)?)?),
             (Method::GET, ["runs"]) => json(&self.folder.list()),
             (Method::GET, ["runs", name]) => self.folder.report(name).map(report),
-            (Method::GET, ["compare", base, new]) => self.folder.comparison(base, new).map(report),
+            (Method::GET, ["compare", bases @ .., new]) if !bases.is_empty() => {
+                self.folder.comparison(bases, new).map(report)
+            }
             (Method::GET, [name]) => asset(name),
             _ => Err(not_found("page")),
         }
