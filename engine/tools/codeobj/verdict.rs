@@ -13,7 +13,6 @@ use super::contents::modules;
 use super::driver::{FIRST_WITH_ZSTD, first_for_gpu};
 use super::problem::Cause;
 use super::{Contents, Kind, Linkage, Object, Problem, Target, Version};
-use crate::base::units::counted;
 
 /// The architectures of Jetson boards. NVIDIA does not promise that they and desktop chips run each other's machine code.
 const TEGRA: [u32; 5] = [53, 62, 72, 87, 101];
@@ -247,7 +246,7 @@ impl Gpu {
             ));
         }
         if not_counted > 0 {
-            reasons.push(format!("not counted: {} that would add no kernel", counted(not_counted, "module")));
+            reasons.push(format!("not counted: {not_counted} more, which would add no kernel"));
         }
         let verdict = tally.keys().last().copied().unwrap_or(Loads::WillNotLoad);
         Verdict { verdict, modules: tally, for_other_gpus, not_counted, reasons, members: Vec::new() }
