@@ -27,7 +27,9 @@ pub fn role(path: &Utf8Path, bytes: &[u8]) -> Role {
         }
     };
     let all_known = keys.iter().all(|key| grammar::FILE.keys().any(|known| known.name == *key));
+    let is_misspelt = |key: &&str| !source.is_toml() && strsim::osa_distance(key, "probe") == 1;
     match keys.contains(&"probe")
+        || keys.iter().any(is_misspelt)
         || keys.contains(&"amend")
         || keys.contains(&"plan") && !source.is_toml()
         || (keys.contains(&"include") && (all_known || keys.contains(&"plan")))

@@ -69,7 +69,7 @@ fn a_changed_include_shows_in_each_plan_that_it_touches() {
 
     | Change | Entry | What | Old | New |
     |---|---|---|---|---|
-    | **loosened** | `memory` | `expect read min loosened` | `80%` | `70%` |
+    | **loosened** | `memory` | `expect read min` | `80%` | `70%` |
     ");
 }
 
@@ -187,4 +187,26 @@ fn a_comment_has_a_shared_change_once_and_only_the_words_that_changed() {
     | **runs** | `llama` | `command` | `… "--n-gpu-layers" "99" "--batch-size" …` | `… "--n-gpu-layers" "20" "--batch-size" …` |
     | changed | `llama` | `renamed` | `serve` | `llama` |
     "#);
+}
+
+#[test]
+fn a_script_is_followed_by_any_name_and_one_that_a_check_relies_on_may_loosen() {
+    let sandbox = repository();
+    let plan = r#"setup { run "bash" "warm"; }
+        probe "command" { run "./a.sh" "--threads" "8" "--keep" "--batch" "${n}"; sweep "n" 1 2 3; }
+        probe "command" id="module" { run "python3" "-m" "bench"; }"#;
+    for (name, text) in [("d.kdl", plan), ("warm", "sleep 9"), ("a.sh", "echo 1\necho 2"), ("bench.py", "pass")] {
+        sandbox.write(&format!("plans/{name}"), text);
+    }
+    git(&sandbox, "git add -A; git commit -qm scripts; cd plans; git mv a.sh b.sh; echo >warm; echo x >bench.py");
+    sandbox.write("plans/b.sh", "echo 1\necho 3");
+    let edited = plan.replace("a.sh", "b.sh").replace("\"8\"", "\"4\"").replace("{n}", "{m}").replace("\"n\"", "\"m\"");
+    sandbox.write("plans/d.kdl", edited);
+    let ran = sandbox.run("diff --git HEAD --format markdown").exits(0).says("5 changes in 1 plan");
+    let ran = ran.says("**may loosen** |  | `the file warm`").says("`the file b.sh, which was a.sh`");
+    ran.says("`the file bench.py`").says("`swept key renamed` | `n` | `m`");
+
+    git(&sandbox, "git add -A; git commit -qm more");
+    sandbox.write("plans/c.kdl", "probe \"memory\" { if 0; }");
+    sandbox.run("diff --git HEAD --exit-code").exits(0).says("warning: ").says("No plan changes");
 }

@@ -14,7 +14,7 @@ use crate::tools::diff::PlanChanges;
 /// A GitHub comment holds 65,536 characters.
 const MARKDOWN_BYTES: usize = 60_000;
 const CELL_CHARS: usize = 400;
-/// A value up to this long is shown whole.
+/// A value up to this long is shown whole, unless it is a command.
 const SHORT_CHARS: usize = 48;
 /// Matching words takes time with the square of their number.
 const MAX_MATCHED_WORDS: usize = 500;
@@ -41,7 +41,7 @@ fn names(names: &[&str]) -> String {
 
 /// The two values, with what they share cut down to the word on each side of a difference.
 fn changed_words(old: &str, new: &str) -> [String; 2] {
-    if old.is_empty() || new.is_empty() || old.len().max(new.len()) <= SHORT_CHARS {
+    if old.is_empty() || new.is_empty() || old.len().max(new.len()) <= SHORT_CHARS && !old.starts_with('"') {
         return [old.into(), new.into()];
     }
     let [before, after] = [old, new].map(|text| Vec::from_iter(text.split_inclusive(char::is_whitespace)));
@@ -68,24 +68,30 @@ fn changed_words(old: &str, new: &str) -> [String; 2] {
 /// One change, with every entry and plan that it reaches.
 struct Row<'a> {
     change: &'a Change,
+    /// The old and the new one, as they are shown.
+    values: [String; 2],
     entries: Vec<&'a str>,
     plans: Vec<usize>,
 }
 
 fn rows(compared: &[PlanChanges]) -> Vec<Row<'_>> {
     let all = compared.iter().enumerate().flat_map(|(plan, one)| one.changes.iter().map(move |change| (plan, change)));
-    let alike = grouped(all.map(|(plan, it)| ((it.kind, &it.what, &it.old, &it.new, it.effect), (plan, it))));
-    let row = |(_, all): (_, Vec<(usize, _)>)| {
+    // The same word may have changed at each point of a sweep.
+    let values = |it: &Change| changed_words(it.old.as_deref().unwrap_or(""), it.new.as_deref().unwrap_or(""));
+    let alike = grouped(all.map(|(plan, it)| ((values(it), it.kind, &it.what, it.effect), (plan, it))));
+    let row = |((values, ..), all): ((_, _, _, _), Vec<(usize, _)>)| {
         let changes: Vec<&Change> = all.iter().map(|(_, change)| *change).collect();
         let entries = unique(changes.iter().filter_map(|change| change.entry.as_deref()));
-        Row { change: changes[0], entries, plans: unique(all.iter().map(|(plan, _)| *plan)) }
+        Row { change: changes[0], values, entries, plans: unique(all.iter().map(|(plan, _)| *plan)) }
     };
     alike.into_iter().map(row).collect()
 }
 
-fn line(Row { change, entries, .. }: &Row) -> String {
-    let [old, new] = changed_words(change.old.as_deref().unwrap_or(""), change.new.as_deref().unwrap_or(""));
+fn line(Row { change, values: [old, new], entries, .. }: &Row) -> String {
     let kind = match (change.effect, change.kind) {
+        (Some(Effect::Loosened), ChangeKind::Removed) => "**loosened**: removed",
+        (Some(Effect::Replaces), ChangeKind::Removed) => "**loosened**: deleted",
+        (Some(Effect::Replaces), _) => "**runs**, and **may loosen**",
         (Some(Effect::Loosened), _) => "**loosened**",
         (Some(Effect::Tightened), _) => "tightened",
         (Some(Effect::Executes), ChangeKind::Removed) => "**deleted**",
@@ -94,7 +100,8 @@ fn line(Row { change, entries, .. }: &Row) -> String {
         (_, ChangeKind::Removed) => "removed",
         (_, ChangeKind::Changed) => "changed",
     };
-    Table::markdown_row([kind.into(), names(entries), code(&change.what), code(&old), code(&new)])
+    let what = [" loosened", " tightened"].iter().find_map(|end| change.what.strip_suffix(end)).unwrap_or(&change.what);
+    Table::markdown_row([kind.into(), names(entries), code(what), code(old), code(new)])
 }
 
 pub fn page(compared: &[PlanChanges]) -> String {
@@ -134,6 +141,6 @@ pub fn page(compared: &[PlanChanges]) -> String {
         count => format!("\n{} did not fit here: `echolock diff` lists them all.", counted(count, "more change")),
     };
     let (summary, tables) =
-        (summary(rows.iter().map(|row| row.change), compared.len()), String::from_iter(sections.into_values()));
+        (summary(rows.iter().map(|row| row.change), compared), String::from_iter(sections.into_values()));
     format!("## Plan changes\n\n{summary}\n{warnings}{tables}{rest}").trim_end().to_owned()
 }

@@ -40,7 +40,7 @@ pub fn run(args: Args) -> Outcome {
         (None, [old, new]) => (vec![diff::two_plans(old, new, &Disk).map_err(failure)?], Vec::new()),
         (None, _) => return Err(Exit::Usage.because("give two plans, OLD and NEW, or a revision with --git REV")),
     };
-    compared.retain(|one| !one.changes.is_empty());
+    compared.retain(|one| !one.changes.is_empty() || !one.warnings.is_empty());
     match args.format {
         Format::Text => drop(output::line(render::text(&compared))),
         Format::Markdown => drop(output::line(markdown::page(&compared))),
@@ -49,7 +49,7 @@ pub fn run(args: Args) -> Outcome {
     if !faults.is_empty() {
         return Err(plan_args::refuse(Diagnostics(faults)));
     }
-    Ok(Exit::failed_if(args.exit_code && !compared.is_empty()))
+    Ok(Exit::failed_if(args.exit_code && compared.iter().any(|one| !one.changes.is_empty())))
 }
 
 fn failure(error: Error) -> Failure {

@@ -21,17 +21,26 @@ struct OfPlan<'a, T> {
     plan: &'a str,
     #[serde(flatten)]
     item: &'a T,
+    /// Also of a change whose one `effect` is that it executes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    may_loosen: bool,
 }
 
 pub fn json(compared: &[PlanChanges]) -> Json<'_> {
     fn each<T>(compared: &[PlanChanges], items: fn(&PlanChanges) -> &Vec<T>) -> Vec<OfPlan<'_, T>> {
-        compared.iter().flat_map(|one| items(one).iter().map(|item| OfPlan { plan: &one.plan, item })).collect()
+        compared
+            .iter()
+            .flat_map(|one| items(one).iter().map(|item| OfPlan { plan: &one.plan, item, may_loosen: false }))
+            .collect()
     }
-    Json { changes: each(compared, |one| &one.changes), warnings: each(compared, |one| &one.warnings) }
+    let mut changes = each(compared, |one| &one.changes);
+    changes.iter_mut().for_each(|it| it.may_loosen = it.item.effect == Some(Effect::Replaces));
+    Json { changes, warnings: each(compared, |one| &one.warnings) }
 }
 
-pub fn summary<'a>(changes: impl Iterator<Item = &'a Change> + Clone, plans: usize) -> String {
-    let with = |effect| changes.clone().filter(move |change| change.effect == Some(effect));
+pub fn summary<'a>(changes: impl Iterator<Item = &'a Change> + Clone, compared: &[PlanChanges]) -> String {
+    let plans @ 1.. = compared.iter().filter(|one| !one.changes.is_empty()).count() else { return UNCHANGED.into() };
+    let with = |effect| changes.clone().filter(move |change| change.effect.is_some_and(|it| it.includes(effect)));
     let count = |effect| with(effect).count();
     let noun = |effect| if with(effect).all(|change| change.what.starts_with("expect ")) { "limit" } else { "check" };
     let mut parts = vec![format!("{} in {}", counted(changes.clone().count(), "change"), counted(plans, "plan"))];
@@ -46,9 +55,6 @@ pub fn summary<'a>(changes: impl Iterator<Item = &'a Change> + Clone, plans: usi
 }
 
 pub fn text(compared: &[PlanChanges]) -> String {
-    if compared.is_empty() {
-        return UNCHANGED.to_owned();
-    }
     let mut text = String::new();
     for one in compared {
         text += &format!("{}\n", printable(&one.plan));
@@ -61,13 +67,16 @@ pub fn text(compared: &[PlanChanges]) -> String {
             let entry = change.entry.as_ref().map_or(String::new(), |entry| format!("{entry}: "));
             let values =
                 [&change.old, &change.new].into_iter().flatten().map(String::as_str).collect::<Vec<_>>().join(" -> ");
-            let is_unsaid = change.effect == Some(Effect::Loosened) && !change.what.contains("loosened");
-            let mark = if is_unsaid { " (loosened)" } else { "" };
+            let mark = match change.effect {
+                Some(Effect::Loosened) if !change.what.contains("loosened") => " (loosened)",
+                Some(Effect::Replaces) => " (may be loosened)",
+                _ => "",
+            };
             text += &printable(&format!("  {sign} {entry}{}: {values}{mark}", change.what));
             text.push('\n');
         }
         text.extend(one.warnings.iter().map(|warning| format!("  warning: {}\n", printable(&warning.message))));
         text.push('\n');
     }
-    text + &summary(compared.iter().flat_map(|one| &one.changes), compared.len())
+    text + &summary(compared.iter().flat_map(|one| &one.changes), compared)
 }

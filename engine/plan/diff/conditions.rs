@@ -66,6 +66,9 @@ impl Changes {
     pub(super) fn condition(&mut self, name: &str, old: Option<&Condition>, new: Option<&Condition>) {
         let effect = match old.zip(new) {
             Some((old, new)) if !is_as_heavy(new, old) => Some(Effect::Loosened),
+            Some(_) if !reach(new).is_subset(&reach(old)) && !reach(old).is_subset(&reach(new)) => {
+                Some(Effect::Replaces)
+            }
             _ if !reach(new).is_subset(&reach(old)) => Some(Effect::Executes),
             Some((old, new)) if !is_as_heavy(old, new) => Some(Effect::Tightened),
             _ => None,

@@ -44,6 +44,7 @@ fn cells(entry: &Entry) -> Vec<(String, bool)> {
 /// The effect of a new value for a parameter. Where a limit judges the results, it now judges other work.
 fn of_parameter(kind: Option<Kind>, [old, new]: [Option<&Value>; 2], has_limit: bool) -> Option<Effect> {
     match (kind, old, new) {
+        (Some(Kind::Seconds), Some(old), Some(new)) => loosened_if(has_limit && new.as_f64() < old.as_f64()),
         (Some(Kind::Seconds), ..) => None,
         // How long a soak lasts, for one.
         (Some(Kind::Duration), Some(old), Some(new)) => loosened_if(new.as_f64() < old.as_f64()),

@@ -4,11 +4,11 @@ use super::{Change, Changes, Effect, paired};
 use crate::base::model::{ReportFile, SourceFile, Sources};
 
 /// The change to a file that `entry` runs or reads. A side is `None` where there is no such file.
-pub fn file_change(entry: Option<&str>, what: &str, sides: [Option<&SourceFile>; 2]) -> Option<Change> {
+pub fn file_change(entry: Option<&str>, what: &str, sides: [Option<&SourceFile>; 2], effect: Effect) -> Option<Change> {
     let mut changes = Changes { entry: entry.map(str::to_owned), ..Changes::default() };
     changes.file(what, sides);
     // The plan still names a file that is gone, so a reviewer must see that too.
-    changes.list.pop().map(|change| Change { effect: Some(Effect::Executes), ..change })
+    changes.list.pop().map(|change| Change { effect: Some(effect), ..change })
 }
 
 /// The number of the first line that differs, and each side's lines from there to the last that does.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::hash::Hash;
 
 use crate::base::lists::grouped;
-use crate::base::model::{Entry, Plan, Work};
+use crate::base::model::{Case, Entry, Plan, Work};
 use crate::plan::resolve::is_builtin;
 
 /// From each old name to its new one.
@@ -33,6 +33,32 @@ fn pair<'a, T: 'a, K: Hash + Eq>(
 fn unmatched<'a, T>(sides: [Vec<(&'a String, &'a T)>; 2]) -> [Vec<(&'a String, &'a T)>; 2] {
     let names = sides.each_ref().map(|side| side.iter().map(|(name, _)| *name).collect::<HashSet<_>>());
     sides.map(|side| side.into_iter().filter(|(name, _)| !names.iter().all(|all| all.contains(name))).collect())
+}
+
+/// Gives the old plan's sweeps their new names, where that is all that changed in them. Lists each, by entry.
+pub(super) fn swept_keys(old: &mut Plan, new: &Plan) -> Vec<(String, [String; 2])> {
+    let by_id: BTreeMap<_, _> = new.entries.iter().map(|entry| (&entry.id, entry)).collect();
+    let rename = |old: &mut Entry| {
+        let new = by_id.get(&old.id).filter(|new| new.points.len() == old.points.len())?;
+        let keys = [&*old, new].map(|entry| Vec::from_iter(entry.points.iter().take(1).flat_map(|it| it.swept.keys())));
+        let [before, after] =
+            [0, 1].map(|at| Vec::from_iter(keys[at].iter().filter(|key| !keys[1 - at].contains(key))));
+        let ([before], [after]) = (&before[..], &after[..]) else { return None };
+        let [before, after] = [before, after].map(|key| (**key).clone());
+        let is_same =
+            old.points.iter().zip(&new.points).all(|(old, new)| old.swept.get(&before) == new.swept.get(&after));
+        (is_same && old.spec.param(&before).is_none() && new.spec.param(&after).is_none()).then_some(())?;
+        let move_key = |case: &mut Case| _ = case.remove(&before).map(|value| case.insert(after.clone(), value));
+        for (old, new) in old.points.iter_mut().zip(&new.points) {
+            [&mut old.swept, &mut old.params.0].into_iter().for_each(move_key);
+            if old.swept == new.swept {
+                old.label.clone_from(&new.label);
+            }
+        }
+        old.expect.iter_mut().for_each(|expect| move_key(&mut expect.select));
+        Some((old.id.clone(), [before, after]))
+    };
+    old.entries.iter_mut().filter_map(rename).collect()
 }
 
 impl Renames {
