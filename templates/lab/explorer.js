@@ -1,7 +1,7 @@
 // The occupancy explorer. The server does all of the arithmetic.
 
 import { draw } from "./chart.js";
-import { ask, attempt, byId, fill, make, number, remember } from "./page.js";
+import { ask, attempt, byId, cookies, fill, make, number, remember } from "./page.js";
 
 /**
  * @typedef {{max_threads_per_block: number, shared_bytes_per_block_optin: number}} Limits
@@ -139,7 +139,7 @@ export function startExplorer() {
       const options = names.map((name) => make("option", { value: name }, name));
       choice.append(make("optgroup", { label }, ...options));
     }
-    remember(localStorage, ["machine", "block-number", "registers-number", "shared-number"]);
+    remember(cookies, ["machine", "block-number", "registers-number", "shared-number"]);
     await explore();
   });
 }

@@ -93,7 +93,7 @@ export function replaceRows(id, rows) {
 
 /**
  * Keeps these fields' values in the browser, and puts back those that it has.
- * @param {Storage} storage
+ * @param {Pick<Storage, "getItem" | "setItem">} storage
  * @param {string[]} ids
  */
 export function remember(storage, ids) {
@@ -105,3 +105,17 @@ export function remember(storage, ids) {
     field.form?.addEventListener("input", () => storage.setItem(field.id, field.value));
   }
 }
+
+/** Unlike localStorage, a cookie is the same on every port, and so outlasts a restart of the lab. */
+export const cookies = {
+  /** @param {string} key */
+  getItem(key) {
+    const kept = document.cookie.split("; ").find((cookie) => cookie.startsWith(`echolock-${key}=`));
+    return kept === undefined ? null : decodeURIComponent(kept.slice(kept.indexOf("=") + 1));
+  },
+  /** @type {(key: string, value: string) => void} */
+  setItem(key, value) {
+    const kept = encodeURIComponent(value.slice(0, 200));
+    document.cookie = `echolock-${key}=${kept}; path=/; samesite=strict; max-age=31536000`;
+  },
+};

@@ -10,16 +10,20 @@ import { ask, attempt, byId, fill, make, replaceRows, tableRow } from "./page.js
 const viewer = byId("viewer", HTMLIFrameElement);
 const pair = byId("pair", HTMLFormElement);
 
-/** Until the user picks, the two newest finished runs are compared. */
+/** Until the user picks, the newest finished run is compared with the one before it of the same plan. */
 let hasPicked = false;
 
 /** @param {string} path */
 function view(path) {
-  viewer.src = path;
-  viewer.hidden = false;
-  viewer.scrollIntoView({ block: "start" });
-  // The keys scroll the report only once its own window has the focus.
-  viewer.addEventListener("load", () => viewer.contentWindow?.focus(), { once: true });
+  void attempt("runs-problem", async () => {
+    // If the lab has ended, this says so. The frame would show the browser's own error.
+    await ask("jobs");
+    viewer.src = path;
+    viewer.hidden = false;
+    viewer.scrollIntoView({ block: "start" });
+    // The keys scroll the report only once its own window has the focus.
+    viewer.addEventListener("load", () => viewer.contentWindow?.focus(), { once: true });
+  });
 }
 
 /**
@@ -54,7 +58,8 @@ const picked = (side) => new FormData(pair).getAll(side).map(String);
 export function listRuns() {
   return attempt("runs-problem", async () => {
     const { folder, runs, unlisted } = /** @type {Listing} */ (await ask("runs"));
-    const finished = runs.filter((run) => run.status === "ok" || run.status === "failed").map((run) => run.name);
+    const ended = runs.filter((run) => run.status === "ok" || run.status === "failed");
+    const finished = ended.filter((run) => run.plan === ended[0]?.plan).map((run) => run.name);
     const [bases, news] = hasPicked ? [picked("base"), picked("new")] : [finished.slice(1, 2), finished.slice(0, 1)];
     const lines = runs.map((run) =>
       tableRow([

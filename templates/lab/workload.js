@@ -162,7 +162,7 @@ async function run() {
     if (!isRunning) show(/** @type {State} */ (await ask("jobs", knobs())));
   } catch (error) {
     const message = error instanceof Error ? error.message : String(error);
-    refusal = message.startsWith("a job is running") ? BUSY : message;
+    refusal = message.startsWith("a job is running") ? BUSY : message.replace(/^block:/, "Threads a block:");
   }
   sayProblem(lastProblem || refusal);
 }

@@ -13,7 +13,7 @@ async function withLab(url, use) {
   const isOurs = (message) => message.type() === "error" && !message.text().startsWith("Failed to load resource");
   async function open(width = 1366, height = 768) {
     const page = await browser.newPage({ viewport: { width, height } });
-    page.setDefaultTimeout(Number(process.env.LAB_TIMEOUT ?? 120_000));
+    page.setDefaultTimeout(120_000);
     page.on("pageerror", (error) => errors.push(error.message));
     page.on("console", (message) => isOurs(message) && errors.push(message.text()));
     page.on("request", (request) => request.url().startsWith(url) || elsewhere.push(request.url()));

@@ -83,7 +83,7 @@ async function compare(page) {
   const names = () => page.locator("#runs-body a").allInnerTexts();
   const [second, first] = await names();
   const [base, newer] = [page.getByLabel(`${second} as base`), page.getByLabel(`${first} as new`)];
-  await page.getByLabel(`${first} as base`).uncheck();
+  assert.equal(await page.getByLabel(`${first} as base`).isChecked(), false, "it is of another plan");
   await page.getByRole("button", { name: "Run", exact: true }).press("Enter");
   await base.check();
   await newer.check();

@@ -34,7 +34,7 @@ pub fn analysis(analysis: &Analysis) -> String {
 }
 
 pub fn name(fit: &Fit) -> String {
-    printable(&demangle(fit.kernel))
+    printable(&(fit.member.map(|member| format!("{member}: ")).unwrap_or_default() + &demangle(fit.kernel)))
 }
 
 /// A line for each. The name stands last, since it can be of any length.

@@ -18,6 +18,8 @@ pub fn entry<'a>(id: &[u8], span: Span<'a>, declared_bytes: u64) -> Option<Paylo
     }
     let is_ir = [&b"BC\xc0\xde"[..], b"\x03\x02\x23\x07"].iter().any(|magic| span.bytes.starts_with(magic));
     let kind = match Format::of(&span.bytes[..span.bytes.len().min(4096)]) {
+        // SYCL's code for Intel's GPUs.
+        _ if memchr::memmem::find(id, b"-spir64").is_some() => Kind::Ir,
         Some(Format::Bare(kind)) => kind,
         _ if is_ir => Kind::Ir,
         _ => Kind::Amdgpu,

@@ -114,6 +114,14 @@ impl Gpu {
         usable.max_by_key(|object| (object.kind != Kind::Ptx, is_same_family(object), &object.target))
     }
 
+    pub fn jetson_caveat(&self, object: &Object) -> Option<&'static str> {
+        match (is_tegra(&self.target), is_tegra(object.target.as_ref().filter(|_| object.kind == Kind::Cubin)?)) {
+            (true, false) => Some("NVIDIA does not promise that a Jetson runs a desktop chip's code"),
+            (false, true) => Some("NVIDIA does not promise that a desktop chip runs a Jetson's code"),
+            _ => None,
+        }
+    }
+
     fn fits(&self, object: &Object) -> bool {
         let fits = |target: &Target| match (object.kind, target, &self.target) {
             (Kind::Ptx | Kind::Ir, Target::Cuda(code), Target::Cuda(device)) => code.runs_on(device.sm),
@@ -180,13 +188,7 @@ impl Gpu {
         if let Some(needed) = self.oldest_driver(chosen).filter(|_| self.driver.is_none()) {
             why += &format!(", given a CUDA {needed} driver or later");
         }
-        if let (Kind::Cubin, Some(code)) = (chosen.kind, &chosen.target) {
-            why += match (is_tegra(&self.target), is_tegra(code)) {
-                (true, false) => " (NVIDIA does not promise that a Jetson runs a desktop chip's code)",
-                (false, true) => " (NVIDIA does not promise that a desktop chip runs a Jetson's code)",
-                _ => "",
-            };
-        }
+        why.extend(self.jetson_caveat(chosen).map(|caveat| format!(" ({caveat})")));
         (if chosen.kind == Kind::Ptx { Loads::Jit } else { Loads::Native }, why)
     }
 
@@ -210,7 +212,7 @@ impl Gpu {
         let relinked = self.relink(&inputs);
         let judge = |module: &[Object]| match (self.judge_module(module), module[0].linkage, &relinked) {
             ((Loads::WillNotLoad, _), Linkage::LinkOutput, Ok(how)) => (Loads::Jit, how.clone()),
-            ((Loads::WillNotLoad, why), Linkage::LinkOutput, Err(lack)) => {
+            ((Loads::WillNotLoad, why), Linkage::LinkOutput, Err(lack)) if matches!(self.target, Target::Cuda(_)) => {
                 (Loads::WillNotLoad, format!("{why}; {lack}"))
             }
             (judged, ..) => judged,

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::select::matcher;
 use super::{Binary, Error};
 use crate::base::model::Arch;
-use crate::tools::codeobj::{Gpu, Kernel, Kind, Linkage, Object, Target, demangle};
+use crate::tools::codeobj::{Gpu, Kernel, Kind, Linkage, Loads, Object, Target, demangle};
 use crate::tools::occupancy::{self, Analysis, Demand, Limits};
 
 /// The launch settings that the user gave. They override those in a binary.
@@ -27,6 +27,9 @@ pub struct LaunchConfig {
 pub struct Fit<'a> {
     pub kernel: &'a str,
     pub target: Option<&'a Target>,
+    /// The library of a wheel that holds it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member: Option<&'a str>,
     /// The report that its figures were read from, in the place of the binary.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub saved_in: Option<Cow<'a, str>>,
@@ -90,6 +93,14 @@ pub fn fit<'a>(
             "its code is not linked yet, and the linker decides what a kernel uses: give the result of nvcc -dlink";
         return Err(Error::Refused(why.into()));
     }
+    if loaded.is_empty()
+        && binaries.iter().filter_map(|it| gpu.judge(&it.contents)).any(|it| it.modules.contains_key(&Loads::Jit))
+    {
+        return Err(Error::Refused(format!(
+            "for {gpu} the driver would link its parts anew, and only then is it known what a kernel uses: build it for \
+             {gpu}, or give --registers without the binary"
+        )));
+    }
     if loaded.is_empty() {
         let has: Vec<_> = cubin_sms(binaries).iter().map(|sm| format!("sm_{sm}")).collect();
         let has = if has.is_empty() { "no CUBIN at all".to_owned() } else { format!("CUBINs for {}", has.join(", ")) };
@@ -108,15 +119,14 @@ pub fn fit<'a>(
         kernels.retain(|(_, kernel)| is_named(kernel));
     }
     let mut seen = HashSet::new();
-    kernels.retain(|(_, kernel)| seen.insert((&kernel.name, kernel.registers, kernel.shared_bytes)));
+    kernels
+        .retain(|(object, kernel)| seen.insert((&object.member, &kernel.name, kernel.registers, kernel.shared_bytes)));
     let saved_in = binaries.first().and_then(|binary| Some(binary.saved.as_ref()?.path.to_string_lossy()));
     let fit = |(object, kernel): &(&'a Object, &'a Kernel)| {
-        Some(Fit {
-            kernel: &kernel.name,
-            target: object.target.as_ref(),
-            saved_in: saved_in.clone(),
-            analysis: launch.analyse(limits, Some(kernel))?,
-        })
+        let mut analysis = launch.analyse(limits, Some(kernel))?;
+        analysis.notes.extend(gpu.jetson_caveat(object).map(String::from));
+        let (target, member) = (object.target.as_ref(), object.member.as_deref());
+        Some(Fit { kernel: &kernel.name, target, member, saved_in: saved_in.clone(), analysis })
     };
     let fits: Vec<_> = kernels.iter().filter_map(fit).collect();
     Err(Error::Refused(match kernels.first() {

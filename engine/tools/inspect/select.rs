@@ -90,11 +90,16 @@ pub(super) fn matcher<'a>(pattern: Option<&Regex>) -> impl FnMut(&'a Kernel) -> 
     }
 }
 
-/// It fails only for a verdict that a saved report does not hold.
+/// It fails only for a verdict or a kernel that a saved report does not hold.
 pub fn report<'a>(binaries: &'a [Binary], selection: &Selection, gpu: Option<&'a Gpu>) -> Result<Report<'a>, Error> {
     let files = binaries.iter().map(|binary| file_report(binary, gpu)).collect::<Result<Vec<_>, _>>()?;
     let worst = files.iter().filter_map(|file| Some(file.verdict.as_ref()?.verdict)).max();
-    Ok(Report { gpu, verdict: gpu.map(|_| worst.unwrap_or(Loads::WillNotLoad)), files, ..select(binaries, selection) })
+    let selected = select(binaries, selection);
+    let is_unanswered = selected.kernels == 0 && (selection.kernel.is_some() || !selection.targets.is_empty());
+    match binaries.iter().find(|binary| is_unanswered && binary.saved_in_part().is_some()) {
+        Some(binary) => Err(binary.left_out("such a kernel")),
+        None => Ok(Report { gpu, verdict: gpu.map(|_| worst.unwrap_or(Loads::WillNotLoad)), files, ..selected }),
+    }
 }
 
 /// A report of the selected objects alone, with no files and no verdict.

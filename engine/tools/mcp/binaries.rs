@@ -191,6 +191,7 @@ impl ToolArgs for Occupancy {
         let brief = |fit: &inspect::Fit| {
             let mut brief = self.brief(&fit.analysis);
             (brief["kernel"], brief["target"]) = (fit.kernel.into(), json!(fit.target));
+            fit.member.iter().for_each(|member| brief["member"] = json!(member));
             fit.saved_in.iter().for_each(|report| brief["saved_in"] = json!(report));
             brief
         };

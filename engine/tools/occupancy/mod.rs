@@ -40,7 +40,9 @@ impl Demand {
 
 /// The threads of a block, written as `256` or as its dimensions: `16x16`, `8,8,4`.
 pub fn parse_block(text: &str) -> Result<u32, String> {
-    let sides: Vec<_> = text.split(['x', 'X', '×', ',']).map(|side| side.trim().parse::<u32>().ok()).collect();
+    // No side begins with a zero, so that comma marks thousands: `1,024`.
+    let sides: Vec<_> =
+        text.replace(",0", "0").split(['x', 'X', '×', ',']).map(|side| side.trim().parse::<u32>().ok()).collect();
     let threads = sides.iter().try_fold(1u32, |threads, side| threads.checked_mul((*side)?));
     threads
         .filter(|threads| *threads > 0 && sides.len() <= 3)

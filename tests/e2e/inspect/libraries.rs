@@ -25,6 +25,7 @@ fn code_that_was_linked_from_parts_counts_once_as_it_was_linked() {
     sandbox.run("inspect lib.so --for sm_90").exits(0).says("1 kernel; linked from").says("native code");
     sandbox.run("inspect lib.so --for sm_121").exits(0).says("of the 2 parts that it was linked from");
 
+    sandbox.run("occupancy lib.so --arch sm_121").exits(2).says("would link its parts anew");
     sandbox.run("inspect caller.o --for sm_90").exits(1).says("must be linked first");
     sandbox.run("occupancy caller.o --arch sm_90").exits(2).says("not linked yet");
 
@@ -41,6 +42,7 @@ fn each_library_of_a_wheel_has_its_own_verdict() {
     let judged = sandbox.run("inspect two.whl --for sm_90 --format json").json()["files"][0]["for"].take();
     let members = Vec::from_iter(items(&judged["members"]).iter().map(|member| line(member, "path verdict")));
     assert_eq!(members, ["blackwell.o will_not_load", "default.fatbin native"]);
+    sandbox.run("occupancy two.whl --arch sm_90 --block 1,024").exits(0).says("default.fatbin: ").says("1024");
 }
 
 #[test]

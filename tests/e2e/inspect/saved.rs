@@ -61,6 +61,7 @@ fn one_that_was_made_with_a_selection_refuses_what_it_left_out() {
     save(&sandbox, "default.fatbin --target sm_75 --for sm_90");
     sandbox.run("inspect saved.json --for sm_90").exits(0).says("native code").says("made with a selection");
     sandbox.run("inspect saved.json --for sm_121").exits(2).says("does not hold whether it loads on sm_121");
+    sandbox.run("inspect saved.json --target sm_90").exits(2).says("does not hold such a kernel");
     sandbox.run("occupancy saved.json --arch sm_75").exits(0);
     sandbox.run("occupancy saved.json --arch sm_90").exits(2).says("does not hold the code for sm_90a");
 }

@@ -47,8 +47,9 @@ fn query(name: &str) -> Command {
 /// that a site may need, such as `SBATCH_ACCOUNT` and `SBATCH_QOS`, stay.
 pub fn sbatch() -> Command {
     let mut command = launch::tool("sbatch");
-    let names = ["PARTITION", "CLUSTERS", "ARRAY_INX", "WAIT", "GRES", "GPUS", "GPUS_PER_NODE", "GPUS_PER_TASK"];
-    names.iter().for_each(|name| _ = command.env_remove(format!("SBATCH_{name}")));
+    let names = ["PARTITION", "CLUSTERS", "ARRAY_INX", "WAIT", "GRES", "TRES_PER_TASK"];
+    let gpus = ["GPUS", "GPUS_PER_NODE", "GPUS_PER_SOCKET", "GPUS_PER_TASK"];
+    names.iter().chain(&gpus).for_each(|name| _ = command.env_remove(format!("SBATCH_{name}")));
     command.env_remove("SLURM_CLUSTERS");
     command
 }
