@@ -16,6 +16,7 @@ mod exit;
 mod fleet;
 mod grid;
 mod guard;
+mod help;
 mod history;
 mod hosts;
 mod init;
@@ -38,6 +39,7 @@ mod resume;
 mod run;
 mod sample;
 mod selftest;
+mod share;
 mod supervise;
 mod target;
 mod top;
@@ -46,7 +48,7 @@ mod watch;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{FromArgMatches, Parser, Subcommand};
 
 use exit::Outcome;
 
@@ -98,6 +100,8 @@ enum Command {
     History(history::Args),
     /// Name the odd ones out among hosts
     Fleet(fleet::Args),
+    /// Pack a run with no personal detail, to send to the project
+    Share(share::Args),
     /// Say how fast a language model can run here, and how far an engine is from that
     Model(Box<model::Args>),
     /// Prove that each oracle rejects wrong work on this device
@@ -157,6 +161,7 @@ fn dispatch(command: Command) -> Outcome {
         Command::Prune(args) => prune::run(args),
         Command::History(args) => history::run(args),
         Command::Fleet(args) => fleet::run(args),
+        Command::Share(args) => share::run(args),
         Command::Model(args) => model::run(*args),
         Command::Selftest(args) => selftest::run(args),
         Command::Build(args) => build::run(args),
@@ -181,7 +186,8 @@ pub fn main() -> ExitCode {
 
     crate::base::sys::process::survive_file_size_limit();
     let mut stdout = output::Stdout::Result;
-    let outcome = match (!crate::run::worker::is_reaper()).then(Cli::try_parse) {
+    let parse = || Cli::from_arg_matches(&help::command().try_get_matches()?);
+    let outcome = match (!crate::run::worker::is_reaper()).then(parse) {
         None => child::reap(),
         Some(Err(message)) => Ok(output::usage(&message)),
         Some(Ok(Cli { command })) => {

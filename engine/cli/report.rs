@@ -68,7 +68,7 @@ pub fn run(args: Args) -> Outcome {
         ));
     }
     let template = args.template.as_deref().map_or(Ok(Template::standard()), Template::open).or_exit(Exit::Usage)?;
-    let runs = match <[Run; 1]>::try_from(read_all(&args.runs)?) {
+    let runs = match <[Run; 1]>::try_from(read_all(&report::runs_among(&args.runs))?) {
         Ok([run]) => {
             let (run, problems) = report::refresh(run);
             problems.iter().for_each(|problem| output::warning(report::plain(&problem.message)));
@@ -77,27 +77,32 @@ pub fn run(args: Args) -> Outcome {
         Err(runs) => runs.into_iter().map(Arc::new).collect(),
     };
     let summaries: Vec<&Summary> = runs.iter().map(|run| &run.summary).collect();
-    let run_dir = runs[0].dir.as_deref().filter(|_| runs.len() == 1 && runs[0].plan.is_some() && args.out.is_none());
+    if runs.is_empty() && !matches!(format, Format::Junit | Format::Prometheus) {
+        return Err(Exit::Usage.because("no host of that fleet has a run; `echolock fleet` says why"));
+    }
+    let alone = runs.first().filter(|run| runs.len() == 1 && run.plan.is_some() && args.out.is_none());
+    let (run_dir, export) = (alone.and_then(|run| run.dir.as_deref()), || report::Export::new(&summaries, &args.runs));
     let plots = match run_dir {
         Some(_) if args.template.is_some() => Plots::linked(record::PLOTS_DIR).named_after(template.name()),
         Some(_) => Plots::linked(record::PLOTS_DIR),
         None => plots_beside(args.out.as_deref()),
     };
-    let data = |text: String| Page { text, plots: Vec::new() };
+    let data = |text: String| Page { text, ..Page::default() };
     let page = match format {
         Format::Markdown => template.render(&runs, plots).or_exit(Exit::Usage)?,
         Format::Html => template.into_html().render(&runs, plots).or_exit(Exit::Usage)?,
         Format::Json if summaries.len() == 1 => data(serde_json::to_string_pretty(summaries[0]).or_exit(Exit::Usage)?),
         Format::Json => data(serde_json::to_string_pretty(&summaries).or_exit(Exit::Usage)?),
-        Format::Csv => data(report::csv(&summaries)),
-        Format::Junit => data(report::junit(&report::with_hosts(&summaries, &args.runs))),
-        Format::Prometheus => data(report::prometheus(&report::with_hosts(&summaries, &args.runs))),
+        Format::Csv => data(report::csv(&export())),
+        Format::Junit => data(report::junit(&export())),
+        Format::Prometheus => data(report::prometheus(&export())),
     };
     if let Some(Err(why)) =
         run_dir.filter(|_| args.template.is_some()).map(|dir| Derived::plots_of(&page).write_files(dir))
     {
         output::warning(format_args!("the report's plots are missing: {why}; use --out"));
     }
+    page.warnings.iter().for_each(|warning| output::warning(report::plain(warning)));
     print_or_write(&page, args.out.as_deref())?;
     Ok(Exit::Ok)
 }

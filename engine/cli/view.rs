@@ -68,7 +68,7 @@ impl ViewArgs {
     pub fn show<T: Serialize>(&self, data: &T, lay_out: impl FnOnce(&T, bool) -> Document) -> Result<(), Failure> {
         let out = self.out.as_deref();
         let by_extension = || clap::ValueEnum::from_str(out?.extension()?, true).ok();
-        let bare = |text| Page { text, plots: Vec::new() };
+        let bare = |text| Page { text, ..Page::default() };
         let page = match self.format.or_else(by_extension).unwrap_or(Format::Text) {
             Format::Text => bare(lay_out(data, false).text()),
             Format::Markdown => lay_out(data, out.is_some()).markdown(plots_beside(out)),

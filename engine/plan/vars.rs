@@ -40,6 +40,17 @@ impl Vars {
         self.append(value, &mut text, &mut Vec::new(), problems).map(|()| text)
     }
 
+    /// Every variable's value. One that has none by itself, as it uses a swept key, is as it was written.
+    pub fn values(&mut self) -> BTreeMap<String, String> {
+        self.swept.clear();
+        let declared = self.declared.clone();
+        let value = |(name, written): (String, Scalar)| {
+            let value = self.set.get(&name).cloned().or_else(|| self.expand(&written, &mut Problems::default()));
+            (name, value.unwrap_or(written.text))
+        };
+        declared.into_iter().map(value).collect()
+    }
+
     /// Counts text that the plan will hold, and reports the place at which it becomes too much.
     pub fn spend(&mut self, bytes: usize, at: At, problems: &mut Problems) -> Option<()> {
         if self.exhausted() {

@@ -89,7 +89,7 @@ fn named(rows: &[&Compared]) -> String {
     let Some(first) = rows.first() else { return String::new() };
     let change = match (first.change_pct, first.base.zip(first.new), &first.reason) {
         (None, _, Some(reason)) => shortened(reason, 60),
-        (None, Some((base, new)), None) => format!("{} to {}", format_number(base), format_number(new)),
+        (None, Some((base, new)), None) => [base, new].map(|it| format_quantity(it, &first.subject.unit)).join(" to "),
         (change, ..) => signed(change),
     };
     let more = if rows.len() > 1 { format!(" and {}", counted(rows.len() - 1, "more result")) } else { String::new() };

@@ -1,6 +1,6 @@
 //! What a template is given. `docs/reports.md` documents it; within one `context_version` fields are only added.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -8,7 +8,10 @@ use minijinja::value::{Enumerator, Object, Serde};
 use minijinja::{Value, context};
 
 use super::headline;
+use super::overview::Overview;
 use crate::base::lists::grouped;
+use crate::base::model::{Finding, Parts, split_output};
+use crate::probes;
 use crate::results::analysis::{LaunchValue, Run};
 use crate::results::record::RunResult;
 
@@ -86,6 +89,34 @@ pub fn list(results: impl IntoIterator<Item = Shown>) -> Value {
     results.into_iter().map(Value::from_object).collect::<Vec<_>>().into()
 }
 
+/// With the parts that a report lays out, whether or not it has them by itself.
+fn finding(finding: &Finding) -> Value {
+    #[derive(serde::Serialize)]
+    struct WithParts<'a> {
+        #[serde(flatten)]
+        finding: &'a Finding,
+        #[serde(flatten)]
+        parts: Parts,
+        output: &'a str,
+    }
+    Value::from(Serde(WithParts { finding, parts: finding.to_parts(), output: split_output(&finding.message).1 }))
+}
+
+/// The metrics of a section that no earlier one has explained.
+fn new_metrics(results: &[Shown], explained: &mut HashSet<(String, String)>) -> Vec<Value> {
+    let measured = results.iter().filter(|result| result.median.is_some());
+    let explain = |result: &Shown| {
+        let help = &result.spec.metric(&result.metric).filter(|it| !it.help.is_empty())?.help;
+        explained.insert((result.metric.clone(), help.clone())).then_some(())?;
+        let is_built_in =
+            probes::registry().find(&result.spec.name).is_some_and(|it| it.metric(&result.metric).is_some());
+        // Only a probe's own text is Markdown.
+        let help = if is_built_in { Value::from_safe_string(help.clone()) } else { help.as_str().into() };
+        Some(context! { name => result.metric.as_str(), help })
+    };
+    measured.filter_map(explain).collect()
+}
+
 fn fields_of(run: &Arc<Run>, index: usize, results: &[Shown]) -> Vec<(Value, Value)> {
     let summary = &run.summary;
     let (verdict, verdict_detail) = headline::verdict(summary);
@@ -96,7 +127,9 @@ fn fields_of(run: &Arc<Run>, index: usize, results: &[Shown]) -> Vec<(Value, Val
         started => Value::from(Serde(summary.started)),
         plan => summary.plan.as_str(),
         env => Value::from(Serde(&summary.env)),
-        findings => Value::from(Serde(&summary.findings)),
+        findings => Vec::from_iter(summary.findings.iter().map(finding)),
+        overview => Value::from(Serde(Overview::of(summary))),
+        variables => Value::from(Serde(run.plan.as_ref().map(|plan| &plan.variables).cloned().unwrap_or_default())),
         results => list(results.iter().cloned()),
         label => run_label(index),
         verdict,
@@ -115,6 +148,7 @@ fn sections(runs: &[Arc<Run>], results: Vec<Shown>) -> Vec<Value> {
     for note in runs.last().iter().flat_map(|run| &run.summary.about.notes) {
         notes.entry(&note.entry).or_default().push(note.message.as_str().into());
     }
+    let mut explained = HashSet::new();
     let section = |((entry, probe), results): ((String, String), Vec<Shown>)| {
         let spec = results[0].spec.clone();
         // A probe's own section knows its metrics by name, and the Python echolock had other names.
@@ -124,6 +158,7 @@ fn sections(runs: &[Arc<Run>], results: Vec<Shown>) -> Vec<Value> {
             summary => if ours { spec.summary } else { "" },
             template => own.unwrap_or("section.md.j2".into()),
             notes => notes.get(entry.as_str()).cloned().unwrap_or_default(),
+            metrics => if ours { new_metrics(&results, &mut explained) } else { Vec::new() },
             results => list(results),
             entry,
             probe,

@@ -47,7 +47,10 @@ impl Derived {
             let plots = Plots::linked(&format!("{}{}", "../".repeat(parts.len() - 1), record::PLOTS_DIR));
             match Template::of_plan(report).render(std::slice::from_ref(&run), plots.named_after(report.file.as_str()))
             {
-                Ok(page) => files.add(&report.file, page),
+                Ok(page) => {
+                    problems.extend(page.warnings.iter().map(|it| Finding::new("unknown_metric", Severity::Warn, it)));
+                    files.add(&report.file, page);
+                }
                 Err(error) => problems.push(failed(&report.file, &error)),
             }
         }

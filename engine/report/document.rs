@@ -101,11 +101,11 @@ impl Document {
         let [title, word, detail] = [&self.title, &self.verdict.0, &self.verdict.1].map(|it| escape::markdown(it));
         let parts = [format!("## {title}\n\n**{word}**: {detail}.\n")].into_iter().chain(self.blocks.iter().map(block));
         let text = parts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n");
-        Page { text, plots: plots.take() }
+        Page { text, plots: plots.take(), ..Page::default() }
     }
 
     pub fn html(&self) -> Page {
-        let Page { text, plots } = self.markdown(Plots::linked(""));
-        Page { text: html::page(&self.title, &text, &plots), plots: Vec::new() }
+        let Page { text, plots, .. } = self.markdown(Plots::linked(""));
+        Page { text: html::page(&self.title, &text, &plots), ..Page::default() }
     }
 }

@@ -1,53 +1,28 @@
 //! Results for other programs: CSV for a spreadsheet, and gauges for Prometheus.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fmt::Write;
 
-use camino::Utf8PathBuf;
 use strum::VariantArray;
 
 use super::escape::{cell, plain};
+use super::export_hosts::{Export, Exported};
 use crate::base::model::{Severity, Verdict};
-use crate::results::record::{self, Flag, GateVerdict, RunResult, RunStatus, Summary};
+use crate::results::record::{Flag, GateVerdict, RunResult, RunStatus, Summary};
 
 /// Exact, unlike the case as it is shown: `format=fp16;size=4294967296`.
 pub(super) fn case(result: &RunResult) -> String {
     result.case.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(";")
 }
 
-/// A run, and the host that tells it from the others.
-pub struct Exported<'a> {
-    pub run: &'a Summary,
-    /// Null for a run by itself, whose names must stay the same on a CI runner whose host name does not.
-    pub host: Option<String>,
-}
-
-/// `paths` are where each run was read from. A fleet's hosts that share one host name go by their folders.
-pub fn with_hosts<'a>(runs: &[&'a Summary], paths: &[Utf8PathBuf]) -> Vec<Exported<'a>> {
-    let folder_in_fleet = |path: &Utf8PathBuf| {
-        let path = path.canonicalize_utf8().ok()?;
-        let dir = if path.is_file() { path.parent()? } else { &path };
-        dir.with_file_name(record::HOSTS_FILE).exists().then(|| dir.file_name().map(str::to_owned))?
-    };
-    let folders = Vec::from_iter(paths.iter().map(folder_in_fleet));
-    let mut by_name = HashMap::<_, HashSet<_>>::new();
-    runs.iter().zip(&folders).for_each(|(run, folder)| by_name.entry(&run.about.host).or_default().extend(folder));
-    let exported = |(&run, folder): (&&'a Summary, &Option<String>)| {
-        let is_shared = by_name[&run.about.host].len() > 1 && folder.is_some();
-        let host = run.about.host.clone().filter(|_| !is_shared).or(folder.clone());
-        Exported { run, host: host.filter(|_| runs.len() > 1 || folder.is_some()) }
-    };
-    runs.iter().zip(&folders).map(exported).collect()
-}
-
-pub fn csv(runs: &[&Summary]) -> String {
+pub fn csv(export: &Export) -> String {
     let number = |value: Option<f64>| value.map(|value| value.to_string()).unwrap_or_default();
     let text = |text: &Option<String>| cell(text.as_deref().unwrap_or_default());
-    type Read<'a> = &'a dyn Fn(&Summary, &RunResult) -> String;
-    let columns: [(&str, Read); 25] = [
-        ("run_id", &|run, _| cell(&run.run_id)),
-        ("started", &|run, _| run.started.map(|time| time.to_string()).unwrap_or_default()),
-        ("host", &|run, _| text(&run.about.host)),
+    type Read<'a> = &'a dyn Fn(&Exported, &RunResult) -> String;
+    let columns: [(&str, Read); 26] = [
+        ("run_id", &|it, _| cell(&it.run.run_id)),
+        ("started", &|it, _| it.run.started.map(|time| time.to_string()).unwrap_or_default()),
+        ("host", &|it, _| text(&it.run.about.host)),
         ("device", &|_, it| text(&it.device)),
         ("entry", &|_, it| cell(&it.entry)),
         ("probe", &|_, it| cell(&it.spec.name)),
@@ -70,9 +45,11 @@ pub fn csv(runs: &[&Summary]) -> String {
         ("reason", &|_, it| text(&it.reason)),
         ("sustained", &|_, it| number(it.sustained)),
         ("p99", &|_, it| number(it.p99)),
+        ("fleet_host", &|it, _| text(&it.fleet_host)),
     ];
     let mut writer = csv::Writer::from_writer(Vec::new());
-    let rows = runs.iter().flat_map(|run| run.results.iter().map(|result| columns.map(|(_, read)| read(run, result))));
+    let rows =
+        export.runs.iter().flat_map(|it| it.run.results.iter().map(|result| columns.map(|(_, read)| read(it, result))));
     for row in std::iter::once(columns.map(|(name, _)| name.to_owned())).chain(rows) {
         // Rows of one length, written to memory, cannot fail.
         let _ = writer.write_record(row);
@@ -106,15 +83,16 @@ const RESULT_GAUGES: [PrometheusGauge<RunResult>; 9] = [
     ("result_wrong", "1 if the oracle rejected the work.", |it| Some(f64::from(it.verdict == Verdict::Wrong))),
 ];
 
-/// The text format, with no timestamps, as node_exporter's textfile collector wants it. A run's id is a label only
-/// where there are several runs, since a new one each night would make each night a new series.
-pub fn prometheus(runs: &[Exported]) -> String {
-    let labels = |Exported { run, host }: &Exported, own: &[(&str, &str)]| {
-        let id = [("run_id", run.run_id.as_str())].into_iter().filter(|_| runs.len() > 1);
-        let host = host.as_deref().map(|host| ("host", host));
-        let all = id.chain(host).chain([("plan", run.plan.as_str())]).chain(own.iter().copied());
+/// The text format, with no timestamps, as node_exporter's textfile collector wants it.
+pub fn prometheus(Export { runs, absent, needs_run_id }: &Export) -> String {
+    let join = |all: &mut dyn Iterator<Item = (&str, &str)>| {
         let quoted = |(name, value)| format!("{name}=\"{}\"", plain(value).replace('\\', "\\\\").replace('"', "\\\""));
         all.map(quoted).collect::<Vec<_>>().join(",")
+    };
+    let labels = |Exported { run, host, .. }: &Exported, own: &[(&str, &str)]| {
+        let id = [("run_id", run.run_id.as_str())].into_iter().filter(|_| *needs_run_id);
+        let host = host.as_deref().map(|host| ("host", host));
+        join(&mut id.chain(host).chain([("plan", run.plan.as_str())]).chain(own.iter().copied()))
     };
     let mut text = String::new();
     let mut family = |name: &str, help: &str, mut samples: Vec<(String, f64)>| {
@@ -131,7 +109,9 @@ pub fn prometheus(runs: &[Exported]) -> String {
         text.extend(samples.iter().map(|(labels, value)| format!("echolock_{name}{{{labels}}} {value}\n")));
     };
     for (name, help, read) in RUN_GAUGES {
-        family(name, help, runs.iter().filter_map(|it| Some((labels(it, &[]), read(it.run)?))).collect());
+        let failed = absent.iter().filter(|_| name == "run_ok");
+        let failed = failed.map(|it| (join(&mut [("host", &*it.host), ("plan", &it.plan)].into_iter()), 0.0));
+        family(name, help, runs.iter().filter_map(|it| Some((labels(it, &[]), read(it.run)?))).chain(failed).collect());
     }
     let findings = runs.iter().flat_map(|run| {
         [Severity::Fail, Severity::Warn, Severity::Note].map(|severity| {

@@ -1,18 +1,18 @@
 //! The filters that templates get beside Jinja's own: for units, for choosing results, and for tables and plots.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use minijinja::value::{Kwargs, Serde, StringInput};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
 
 use super::context::{Shown, list, run_label};
+use super::names::Names;
 use super::plot::{self, Figure, Plots};
 use super::table::Table;
 use super::{escape, grid, headline, html};
 use crate::base::model::split_output;
 use crate::base::units;
-use crate::probes;
 use crate::results::analysis::Run;
 use crate::results::record::RunResult;
 
@@ -23,35 +23,6 @@ const CROWDED_FROM: usize = 150;
 const FOLDED_IN_A_CROWD: usize = 8;
 /// What `only` and `without` take beside case keys.
 const FIELDS: [&str; 9] = ["entry", "probe", "metric", "condition", "backend", "unit", "run", "verdict", "headline"];
-
-/// The case keys of every result.
-#[derive(Clone)]
-struct CaseKeys(Arc<BTreeSet<String>>);
-
-impl CaseKeys {
-    fn of(runs: &[Arc<Run>]) -> Self {
-        let keys = runs.iter().flat_map(|run| &run.summary.results).flat_map(|result| result.case.keys());
-        Self(Arc::new(keys.cloned().collect()))
-    }
-
-    /// A template serves runs with and without a given key, so an absent key is an error only if it looks like a typo.
-    fn check(&self, state: &State, key: &str, fields: &[&str]) -> Result<(), Error> {
-        // A key that a probe's own section uses, or that some probe has, is never a typo.
-        let real = || {
-            state.name().trim_start_matches("builtin/").starts_with("probes/")
-                || probes::registry().iter().any(|spec| spec.kind_of(key).is_some())
-        };
-        if fields.contains(&key) || self.0.contains(key) || real() {
-            return Ok(());
-        }
-        let slips = if key.len() < 8 { 1 } else { 2 };
-        let near = |name: &&str| name.len().abs_diff(key.len()) <= slips && strsim::osa_distance(key, name) <= slips;
-        match fields.iter().copied().chain(self.0.iter().map(String::as_str)).find(near) {
-            Some(name) => Err(invalid(format!("no result has \"{key}\"; did you mean \"{name}\"?"))),
-            None => Ok(()),
-        }
-    }
-}
 
 fn invalid(why: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidOperation, why.into())
@@ -122,8 +93,13 @@ fn matches(result: &Shown, wanted: &Kwargs) -> Result<bool, Error> {
     Ok(true)
 }
 
-fn select(state: &State, value: &Value, wanted: &Kwargs, keys: &CaseKeys, keep: bool) -> Result<Value, Error> {
+fn select(state: &State, value: &Value, wanted: &Kwargs, keys: &Names, keep: bool) -> Result<Value, Error> {
     wanted.args().try_for_each(|key| keys.check(state, key, &FIELDS))?;
+    if wanted.has("metric") {
+        let named: Value = wanted.get("metric")?;
+        let all = if named.as_object().is_some() { named.try_iter()?.collect() } else { vec![named] };
+        all.iter().for_each(|metric| keys.check_metric(state, &metric.to_string()));
+    }
     let mut kept = Vec::new();
     for result in results(state, value)? {
         if matches(&result, wanted)? == keep {
@@ -168,7 +144,8 @@ fn with_output(state: &State, message: &str) -> Value {
 
 fn add_units(env: &mut Environment) {
     env.add_filter("number", |value: &Value| shown(value, units::format_number));
-    env.add_filter("quantity", |value: &Value, unit: &str| shown(value, |it| units::format_quantity(it, unit)));
+    env.add_filter("quantity", |value: &Value, unit: &str| shown(value, |it| units::with_unit(it, unit)));
+    env.add_filter("scaled", |value: &Value, unit: &str| shown(value, |it| units::format_quantity(it, unit)));
     env.add_filter("bytes", |value: &Value| shown(value, |bytes| units::format_bytes(bytes as u64)));
     env.add_filter("duration", |value: &Value| shown(value, |seconds| units::format_seconds(seconds.max(0.0))));
     env.add_filter("percent", |value: &Value| shown(value, |share| format!("{:.1}%", share * 100.0)));
@@ -176,7 +153,7 @@ fn add_units(env: &mut Environment) {
         true => Ok::<_, Error>("–".to_owned()),
         false => {
             let end = |at| f64::try_from(value.get_item_by_index(at)?);
-            Ok(headline::range([end(0)?, end(1)?]))
+            Ok(headline::range(units::Scaled::to_fit(1.0, ""), [end(0)?, end(1)?]))
         }
     });
     env.add_filter("convert", |value: &Value, from: &str, to: &str| match defined(value)?.is_none() {
@@ -186,7 +163,7 @@ fn add_units(env: &mut Environment) {
     });
 }
 
-fn add_tables(env: &mut Environment, runs: &[Arc<Run>], keys: CaseKeys) {
+fn add_tables(env: &mut Environment, runs: &[Arc<Run>], keys: Names) {
     // In a large run the long tables are folded away, so that the report can be read in two minutes.
     let crowded = runs.iter().any(|run| run.summary.results.len() >= CROWDED_FROM);
     let usual = if crowded { FOLDED_IN_A_CROWD } else { Table::FOLDED_FROM };
@@ -214,9 +191,8 @@ fn add_tables(env: &mut Environment, runs: &[Arc<Run>], keys: CaseKeys) {
     });
 }
 
-pub fn add(env: &mut Environment, runs: &[Arc<Run>], plots: &Arc<Mutex<Plots>>) {
+pub fn add(env: &mut Environment, runs: &[Arc<Run>], keys: Names, plots: &Arc<Mutex<Plots>>) {
     add_units(env);
-    let keys = CaseKeys::of(runs);
     add_tables(env, runs, keys.clone());
     env.add_filter("join", join);
     env.add_filter("with_output", with_output);
@@ -232,6 +208,17 @@ pub fn add(env: &mut Environment, runs: &[Arc<Run>], plots: &Arc<Mutex<Plots>>) 
             Ok::<_, Error>(Value::from_safe_string(figures.into_iter().map(place).collect::<Vec<_>>().join("\n\n")))
         }
     };
+    let (place, known) = (placer(), keys.clone());
+    env.add_filter("bar_plot", move |state: &State, value: &Value, key: &str, options: Kwargs| {
+        let title = options.get("title")?;
+        options.assert_all_used()?;
+        known.check(state, key, &plot::BAR_FIELDS)?;
+        place(state, plot::bars(&results(state, value)?, key, title))
+    });
+    let place = placer();
+    env.add_filter("conditions_plot", move |state: &State, value: &Value| {
+        place(state, plot::conditions(&results(state, value)?))
+    });
     let place = placer();
     env.add_filter("line_plot", move |state: &State, value: &Value, key: &str, options: Kwargs| {
         let style = plot::LineStyle {

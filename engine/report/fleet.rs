@@ -4,7 +4,7 @@ use super::document::{Document, signed};
 use super::plot;
 use super::table::Table;
 use crate::base::lists::{some_of, unique};
-use crate::base::units::{counted, format_quantity};
+use crate::base::units::{Scaled, counted, format_quantity};
 use crate::results::analysis::environment::Difference;
 use crate::results::analysis::fleet::{Fleet, Group, Outlier};
 
@@ -42,7 +42,11 @@ fn spread(page: &mut Document, group: &Group) {
             metric.subject.title.clone(),
             hosts.to_string(),
             format_quantity(metric.median, &metric.subject.unit),
-            if hosts > 1 { super::headline::range([metric.min, metric.max]) } else { String::new() },
+            if hosts > 1 {
+                super::headline::range(Scaled::to_fit(metric.median, &metric.subject.unit), [metric.min, metric.max])
+            } else {
+                String::new()
+            },
             if hosts > 1 && width.is_finite() { format!("{:.1}%", width * 100.0) } else { String::new() },
             metric.worst.clone().unwrap_or_default(),
         ]);

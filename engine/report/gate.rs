@@ -11,9 +11,11 @@ use crate::base::model::Gate;
 use crate::base::stats::change::Call;
 use crate::probes;
 use crate::results::analysis::baselines::{self, OtherDevices};
-use crate::results::analysis::compare::{Comparison, compare};
-use crate::results::analysis::rounds::{Member, Round, Rounds};
-use crate::results::record::{self, Acceptance, GateRecord, GateVerdict, RunStatus, Summary, WorseResult};
+use crate::results::analysis::compare::{Compared, Comparison, compare};
+use crate::results::analysis::rounds::{Member, Round, Rounds, Subject};
+use crate::results::record::{
+    self, Acceptance, Baseline, GateRecord, GateVerdict, ResultKey, RunStatus, Summary, WorseResult,
+};
 use crate::results::store;
 
 /// Writes `gate.json` for the run in `dir`. The run of one host of a fleet is judged against that host's earlier runs.
@@ -39,7 +41,12 @@ pub(super) fn judge(dir: &Utf8Path, gate: Gate, summary: &Summary) -> Result<(),
         change_pct: row.change_pct,
         reason: row.reason.clone(),
     });
+    let level = |row: &Compared| {
+        let Subject { entry, metric, case, condition, .. } = row.subject.clone();
+        Some((ResultKey { entry, metric, case, condition }, Baseline { median: row.base?, change_pct: row.change_pct }))
+    };
     let record = GateRecord {
+        levels: comparison.comparisons.iter().filter_map(level).collect(),
         verdict: comparison.verdict,
         threshold_pct: gate.threshold_pct,
         baselines: earlier.len(),

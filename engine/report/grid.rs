@@ -8,11 +8,12 @@ use super::table::Table;
 use super::{escape, headline};
 use crate::base::lists::{grouped, some_of, unique};
 use crate::base::model::{Better, IDLE, Verdict};
-use crate::base::units::format_number;
 use crate::results::record::RunResult;
 
+const UNVERIFIED: &str = "These figures are unverified: nothing checked that the work was right.\n\n";
+
 /// `loaded` says that the table has a column under load, where the median alone can hide what the load took.
-fn cell(result: &RunResult, reference: Option<f64>, loaded: bool) -> String {
+fn cell(result: &RunResult, reference: Option<f64>, loaded: bool, all_unverified: bool) -> String {
     let mut text = headline::measured(result);
     if let Some((median, [low, high])) = result.median.filter(|median| *median != 0.0).zip(result.ci) {
         text += &format!(" ±{:.1}%", (high - low) / 2.0 / median.abs() * 100.0);
@@ -20,10 +21,10 @@ fn cell(result: &RunResult, reference: Option<f64>, loaded: bool) -> String {
     let change = result.median.zip(reference.filter(|first| *first != 0.0)).map(|(median, first)| median / first - 1.0);
     let timed = [("sustained", result.sustained), ("p99", result.p99)].into_iter().filter(|_| loaded);
     let mut notes: Vec<String> =
-        timed.filter_map(|(name, value)| Some(format!("{name} {}", format_number(value?)))).collect();
+        timed.filter_map(|(name, value)| Some(format!("{name} {}", headline::scaled(result).number(value?)))).collect();
     notes.extend(result.vs_idle.map(|it| format!("{:.2}× idle", it.ratio)));
     notes.extend(change.map(|change| signed(Some(change * 100.0))));
-    notes.extend(headline::marks(result));
+    notes.extend(headline::marks(result, all_unverified));
     notes.extend(result.missed_expectation().then(|| "MISSED".into()));
     if notes.is_empty() { text } else { format!("{text} ({})", notes.join(", ")) }
 }
@@ -59,7 +60,7 @@ pub fn markdown(results: &[Shown], across: Option<&str>, folded_from: usize) -> 
     };
     let rows = grouped(results.iter().map(|result| (row(result), result)));
 
-    let loaded = results.iter().any(|result| result.condition != IDLE);
+    let unverified = headline::all_unverified(results.iter().map(|result| &**result));
     let uneven = unique(results.iter().map(|result| result.repeats).filter(|repeats| *repeats > 0)).len() > 1;
     let labels = ["Entry", "Metric"].into_iter().chain(keys.iter().copied()).map(str::to_owned).collect::<Vec<_>>();
     let tail = ["Repeats", "Declared", "Of declared"].map(str::to_owned);
@@ -70,14 +71,15 @@ pub fn markdown(results: &[Shown], across: Option<&str>, folded_from: usize) -> 
         let figure = |place: &(String, String, usize)| {
             let result = by_column.get(place)?;
             let earlier = (0..place.2).find_map(|run| by_column.get(&(place.0.clone(), place.1.clone(), run))?.median);
-            Some(cell(result, earlier, loaded))
+            Some(cell(result, earlier, loaded, unverified))
         };
         let declared = lead.declared.filter(|_| members.iter().all(|result| result.declared == lead.declared));
-        let alone = columns.len() == 1;
+        let (alone, scaled) = (columns.len() == 1, headline::scaled(lead));
         let labels = [if many_entries { lead.entry.clone() } else { String::new() }, lead.metric.clone()];
         let tail = [
             if alone && uneven { lead.repeats.to_string() } else { String::new() },
-            declared.map(format_number).unwrap_or_default(),
+            // The columns may differ in their units.
+            declared.map(|it| if alone { scaled.number(it) } else { scaled.quantity(it) }).unwrap_or_default(),
             if alone { headline::share(lead) } else { String::new() },
         ];
         let figures = columns.iter().map(|place| figure(place).unwrap_or_default());
@@ -87,7 +89,8 @@ pub fn markdown(results: &[Shown], across: Option<&str>, folded_from: usize) -> 
     let preface =
         if fixed.is_empty() { String::new() } else { format!("With {}.\n\n", escape::markdown(&fixed.join(", "))) };
     let metrics = some_of(&unique(results.iter().map(|result| result.metric.clone())), ", ");
-    format!("{preface}{}{}", table.folded(folded_from, &metrics), reasons(results))
+    let unverified = if unverified { UNVERIFIED } else { "" };
+    format!("{unverified}{preface}{}{}", table.folded(folded_from, &metrics), reasons(results))
 }
 
 /// Why results have no number, once for each reason.
@@ -123,12 +126,13 @@ pub fn by_case(results: &[Shown]) -> String {
     };
     rows.sort_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal));
 
+    let unverified = headline::all_unverified(results.iter().map(|result| &**result));
     let labels = ["Run", "Under"].into_iter().chain(keys.iter().copied());
     let mut table = Table::new(labels, metrics.iter().copied().chain(["Note"]));
     for (_, members) in &rows {
         let lead = members[0];
         let figure = |metric: &&str| match members.iter().find(|it| it.metric == *metric && it.median.is_some()) {
-            Some(result) if Some(metric) == metrics.first() => cell(result, None, loaded),
+            Some(result) if Some(metric) == metrics.first() => cell(result, None, loaded, unverified),
             Some(result) => headline::measured(result),
             None => String::new(),
         };
@@ -148,5 +152,5 @@ pub fn by_case(results: &[Shown]) -> String {
                 .chain([note]),
         );
     }
-    table.folded(Table::FOLDED_FROM, &first.entry)
+    format!("{}{}", if unverified { UNVERIFIED } else { "" }, table.folded(Table::FOLDED_FROM, &first.entry))
 }

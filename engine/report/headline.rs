@@ -3,10 +3,11 @@
 use std::cmp::{Ordering, Reverse};
 use std::collections::{HashMap, HashSet};
 
+use super::document::signed;
 use super::table::Table;
 use crate::base::lists::{grouped, unique};
 use crate::base::model::{Better, CaseRole, IDLE, Severity, Verdict};
-use crate::base::units::{counted, format_number, format_quantity};
+use crate::base::units::{Scaled, counted};
 use crate::results::record::{Flag, Ratio, RunResult, RunStatus, Summary};
 
 /// How many cases of one metric are shown, and how many of its failures besides.
@@ -118,24 +119,33 @@ fn choose_of_metric(results: &[&RunResult], places: &[usize]) -> Vec<usize> {
 /// The median with its unit, or the word that stands in its place.
 pub fn measured(result: &RunResult) -> String {
     match (result.median, result.verdict) {
-        (Some(median), _) if result.is(CaseRole::Integers) && result.unit == "TFLOPS" => {
-            format_quantity(median, "TOPS")
-        }
-        (Some(median), _) => format_quantity(median, &result.unit),
+        (Some(median), _) => scaled(result).quantity(median),
         (None, Verdict::Wrong) => "WRONG".into(),
         (None, _) => "unsupported".into(),
     }
 }
 
-/// What a reader must know beside the number.
-pub fn marks(result: &RunResult) -> Vec<String> {
-    let states = [(result.verdict == Verdict::Unverified, "unverified"), (result.shared, "shared")];
+/// Whether that can be said once of a table, and not on each row.
+pub fn all_unverified<'a>(results: impl Iterator<Item = &'a RunResult> + Clone) -> bool {
+    let mut measured = results.filter(|result| result.median.is_some());
+    measured.clone().next().is_some() && measured.all(|result| result.verdict == Verdict::Unverified)
+}
+
+/// What a reader must know beside the number. `all_unverified` is of its table.
+pub fn marks(result: &RunResult, all_unverified: bool) -> Vec<String> {
+    let states = [(result.verdict == Verdict::Unverified && !all_unverified, "unverified"), (result.shared, "shared")];
     let states = states.into_iter().filter(|(holds, _)| *holds).map(|(_, word)| word.to_owned());
     states.chain(result.flags.iter().map(Flag::to_string)).map(|word| word.replace('_', " ")).collect()
 }
 
-pub fn range([low, high]: [f64; 2]) -> String {
-    let (low, high) = (format_number(low), format_number(high));
+/// The unit of [`measured`], for the bare numbers beside it.
+pub fn scaled(result: &RunResult) -> Scaled<'_> {
+    let unit = if result.is(CaseRole::Integers) && result.unit == "TFLOPS" { "TOPS" } else { &result.unit };
+    Scaled::to_fit(result.median.unwrap_or(1.0), unit)
+}
+
+pub fn range(scaled: Scaled, [low, high]: [f64; 2]) -> String {
+    let (low, high) = (scaled.number(low), scaled.number(high));
     if low == high { low } else { format!("{low} – {high}") }
 }
 
@@ -155,6 +165,7 @@ pub fn table(results: &[&RunResult], brief: bool) -> Table {
         "Sustained",
         "p99",
         "To idle",
+        "To baseline",
         "Declared",
         "Of declared",
         "Typical",
@@ -164,15 +175,18 @@ pub fn table(results: &[&RunResult], brief: bool) -> Table {
     let mut table = Table::new(["Entry", "Result", "Under"], figures);
     let loaded = results.iter().any(|result| result.condition != IDLE);
     let mixed = results.iter().any(|result| result.on_gpu == Some(true));
+    let unverified = all_unverified(results.iter().copied());
     for result in results {
-        let typical = result.typical.as_ref().map(|typical| range([typical.low, typical.high]));
+        let scaled = scaled(result);
+        let number = |value| scaled.number(value);
+        let typical = result.typical.as_ref().map(|typical| range(scaled, [typical.low, typical.high]));
         let expectation = result.expect.as_ref().map(|judgement| match (judgement.held, brief) {
             (true, true) => "held".to_owned(),
             (false, true) => "MISSED".to_owned(),
             (true, false) => format!("held: {}", judgement.text),
             (false, false) => format!("MISSED: {}", judgement.text),
         });
-        let mut marks = marks(result);
+        let mut marks = marks(result, unverified);
         marks.extend(worse_than_typical(result).then(|| "worse than typical".into()));
         marks.extend((mixed && result.on_gpu == Some(false)).then(|| "not a GPU".into()));
         table.row([
@@ -180,11 +194,12 @@ pub fn table(results: &[&RunResult], brief: bool) -> Table {
             result.label(),
             if loaded { result.condition.clone() } else { String::new() },
             measured(result),
-            result.ci.map(range).unwrap_or_default(),
-            result.sustained.filter(|_| loaded || !brief).map(format_number).unwrap_or_default(),
-            result.p99.filter(|_| !brief).map(format_number).unwrap_or_default(),
+            result.ci.map(|ci| range(scaled, ci)).unwrap_or_default(),
+            result.sustained.filter(|_| loaded || !brief).map(number).unwrap_or_default(),
+            result.p99.filter(|_| !brief).map(number).unwrap_or_default(),
             result.vs_idle.map(|it| ratio(Ratio { ci: it.ci.filter(|_| !brief), ..it })).unwrap_or_default(),
-            result.declared.filter(|_| !brief).map(format_number).unwrap_or_default(),
+            signed(result.baseline.and_then(|it| it.change_pct)),
+            result.declared.filter(|_| !brief).map(number).unwrap_or_default(),
             share(result),
             typical.unwrap_or_default(),
             expectation.unwrap_or_default(),

@@ -6,7 +6,7 @@ use super::table::Table;
 use crate::base::lists::{grouped, some_of};
 use crate::base::model::Verdict;
 use crate::base::stats::median;
-use crate::base::units::{counted, format_number, format_quantity};
+use crate::base::units::{Scaled, counted, format_number, format_quantity};
 use crate::results::analysis::history::{History, LevelChange, Trend};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
@@ -91,12 +91,13 @@ pub fn history(history: &History, plotted: bool) -> Document {
             let range = values().reduce(f64::min).zip(values().reduce(f64::max));
             let wrong = trend.points.iter().filter(|point| point.verdict == Verdict::Wrong).count();
             let count = |count: usize| if count > 0 { format_number(count as f64) } else { String::new() };
+            let scaled = Scaled::to_fit(values().next_back().unwrap_or(1.0), &trend.subject.unit);
             table.row([
                 trend.host.clone().unwrap_or_default(),
                 trend.subject.title.clone(),
                 bars(trend),
                 count(trend.points.len()),
-                range.map(|(low, high)| super::headline::range([low, high])).unwrap_or_default(),
+                range.map(|(low, high)| super::headline::range(scaled, [low, high])).unwrap_or_default(),
                 values().next_back().map(|it| format_quantity(it, &trend.subject.unit)).unwrap_or_default(),
                 count(trend.steps.len()),
                 count(wrong),

@@ -6,8 +6,8 @@ use std::time::Duration;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::escape::plain;
-use super::export::{self, Exported};
-use super::headline;
+use super::export_hosts::{AbsentHost, Export, Exported};
+use super::{export, headline};
 use crate::base::model::{Case, Finding, Kind, Severity, Value, Verdict};
 use crate::results::record::RunResult;
 
@@ -15,8 +15,8 @@ use crate::results::record::RunResult;
 ///
 /// A CI server matches tests between pipelines by suite, class and name, and merges those that have all three alike. So
 /// none holds the run's id, unless nothing else tells two runs apart.
-pub fn junit(runs: &[Exported]) -> String {
-    let name = |Exported { run, host }: &Exported| {
+pub fn junit(Export { runs, absent, .. }: &Export) -> String {
+    let name = |Exported { run, host, .. }: &Exported| {
         host.as_ref().map_or(run.plan.clone(), |host| format!("{} on {host}", run.plan))
     };
     let mut counts = HashMap::new();
@@ -25,6 +25,13 @@ pub fn junit(runs: &[Exported]) -> String {
     for run in runs {
         let own = if counts[&name(run)] > 1 { format!("{}, {}", name(run), run.run.run_id) } else { name(run) };
         report.add_test_suite(suite(names.unique("", &own), run));
+    }
+    for AbsentHost { host, plan, reason } in absent {
+        let mut case = TestCase::new("has a run", failure(&format!("{host} has no run: {reason}")));
+        case.set_classname(plain(&format!("{host}.host")));
+        let mut suite = TestSuite::new(names.unique("", &format!("{plan} on {host}")));
+        suite.add_test_case(case);
+        report.add_test_suite(suite);
     }
     // Writing to memory cannot fail.
     report.to_string().unwrap_or_default()
@@ -43,7 +50,7 @@ impl Names {
     }
 }
 
-fn suite(name: String, Exported { run, host }: &Exported) -> TestSuite {
+fn suite(name: String, Exported { run, host, .. }: &Exported) -> TestSuite {
     let (mut suite, mut names) = (TestSuite::new(name), Names::default());
     let mut case = |class: &str, name: &str, status, output: &str| {
         let class = host.as_ref().map_or(class.to_owned(), |host| format!("{host}.{class}"));

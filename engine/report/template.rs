@@ -11,6 +11,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::ValueKind;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior};
 
+use super::names::Names;
 use super::{Plots, context, escape, filters, html};
 use crate::base::assets;
 use crate::base::model::ReportFile;
@@ -45,10 +46,13 @@ pub struct Template {
     as_html: bool,
 }
 
+#[derive(Default)]
 pub struct Page {
     pub text: String,
     /// The SVG files that it links to, by name.
     pub plots: Vec<(String, String)>,
+    /// What its template probably did not mean.
+    pub warnings: Vec<String>,
 }
 
 /// Every built-in template by name, the probes' sections too.
@@ -154,15 +158,17 @@ impl Template {
             run.summary.results.len() + run.summary.findings.len() + run.summary.about.kernel_events.len()
         };
         env.set_fuel(Some(FUEL + FUEL_PER_RESULT * runs.iter().map(size).sum::<usize>() as u64));
-        filters::add(&mut env, runs, &plots);
+        let names = Names::of(runs);
+        filters::add(&mut env, runs, names.clone(), &plots);
         let text = env.render_named_str(&self.name, &self.source, context::of(runs)).map_err(|it| self.failure(&it))?;
         let plots = plots.lock().map(|mut plots| plots.take()).unwrap_or_default();
         let title = runs.last().map(|run| run.summary.run_id.as_str()).unwrap_or_default();
-        Ok(match &*self.writes {
-            _ if self.as_html => Page { text: html::page(title, &text, &plots), plots: Vec::new() },
-            "md" | "markdown" => Page { text: tidy(&text), plots },
-            _ => Page { text, plots },
-        })
+        let (text, plots) = match &*self.writes {
+            _ if self.as_html => (html::page(title, &text, &plots), Vec::new()),
+            "md" | "markdown" => (tidy(&text), plots),
+            _ => (text, plots),
+        };
+        Ok(Page { text, plots, warnings: names.warnings() })
     }
 
     fn environment(&self) -> Environment<'static> {

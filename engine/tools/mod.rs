@@ -1,5 +1,6 @@
 //! The side tools. They use the engine, and nothing in the engine uses them.
 
+mod anonymise;
 pub mod build;
 pub mod codeobj;
 pub mod diff;
@@ -13,6 +14,7 @@ pub mod model;
 pub mod occupancy;
 pub mod occupancy_check;
 pub mod profile;
+pub mod share;
 pub mod target_gpu;
 pub mod top;
 pub mod watch;

@@ -48,7 +48,13 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
     ],
     metrics: vec![
         // A healthy clock moves with the load. `findings` judges its level.
-        MetricSpec::higher("sm_clock", "MHz", "Cycles over time: the median SM").headline().uneven(),
+        MetricSpec::higher(
+            "sm_clock",
+            "MHz",
+            "The clock that the median SM (a GPU's core) really ran at: its cycles over time",
+        )
+        .headline()
+        .uneven(),
         MetricSpec::neutral("sm_clock_slowest", "MHz", "Of the SM with the lowest median"),
         MetricSpec::neutral("sm_clock_fastest", "MHz", "Of the SM with the highest median"),
         MetricSpec::neutral("driver_clock", "MHz", "What the driver reported during the trace"),

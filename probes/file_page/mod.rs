@@ -69,7 +69,12 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
             .headline()
             .uneven(),
         MetricSpec::higher("resident_random", "GB/s", "Every row in random order, from the page cache").uneven(),
-        MetricSpec::lower("cold_row", "µs", "One random row from the disk, each after the last").uneven(),
+        MetricSpec::lower(
+            "cold_row",
+            "µs",
+            "The wait for one random row that is not in memory, and comes from the disk",
+        )
+        .uneven(),
         MetricSpec::higher("cold_parallel", "GB/s", "Random rows from the disk, all asked for at once").uneven(),
         MetricSpec::higher("resident_again", "GB/s", "Every row in order, once the host has read the file back")
             .uneven(),

@@ -65,14 +65,24 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         },
     ],
     metrics: vec![
-        MetricSpec::higher("read", "GB/s", "A kernel reads device memory").headline().role(MetricRole::MemoryRead),
+        MetricSpec::higher(
+            "read",
+            "GB/s",
+            "How fast a kernel reads device memory, which bounds a language model's decoding",
+        )
+        .headline()
+        .role(MetricRole::MemoryRead),
         MetricSpec::higher("write", "GB/s", "A kernel writes device memory").headline().role(MetricRole::MemoryTraffic),
         MetricSpec::higher("copy", "GB/s", "A kernel copies; bytes read plus bytes written")
             .headline()
             .role(MetricRole::MemoryTraffic),
-        MetricSpec::higher("triad", "GB/s", "a = b + s × c; bytes read plus bytes written")
-            .headline()
-            .role(MetricRole::MemoryTraffic),
+        MetricSpec::higher(
+            "triad",
+            "GB/s",
+            "A kernel reads two arrays and writes a third (a = b + s × c); all three count",
+        )
+        .headline()
+        .role(MetricRole::MemoryTraffic),
         MetricSpec::higher(
             "copy_driver",
             "GB/s",

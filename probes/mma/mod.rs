@@ -65,9 +65,13 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         },
     ],
     metrics: vec![
-        MetricSpec::higher("throughput", "TFLOPS", "Dense; a multiply-add is two operations. For integers read TOPS")
-            .headline()
-            .role(MetricRole::MatrixRate { format_key: "format" }),
+        MetricSpec::higher(
+            "throughput",
+            "TFLOPS",
+            "The rate of dense matrix products. A multiply-add is two operations",
+        )
+        .headline()
+        .role(MetricRole::MatrixRate { format_key: "format" }),
         MetricSpec::higher(
             "per_clock",
             "ops/SM/clock",

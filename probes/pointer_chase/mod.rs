@@ -81,9 +81,13 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
     ],
     metrics: vec![
         // At the edge of a cache a launch hits or misses by turns, and the two halves of an H100's L2 differ.
-        MetricSpec::lower("latency", "ns", "Of one dependent load, by `memory`, `order`, `size` and `stride`")
-            .headline()
-            .uneven(),
+        MetricSpec::lower(
+            "latency",
+            "ns",
+            "The wait for one load whose address came from the last, by `memory`, `order`, `size` and `stride`",
+        )
+        .headline()
+        .uneven(),
         MetricSpec::lower("latency_cycles", "cycles", "The same, by the SM's cycle counter"),
         MetricSpec::lower("level_latency", "ns", "Of each `level` of device memory: a plateau in the random curve")
             .headline()

@@ -134,11 +134,22 @@ fn an_export_keeps_the_hosts_apart_even_if_they_started_in_one_second() {
             }
             run.save();
         }
-        down(&sandbox, folder, "dark");
+        let hosts = [("a", "ok"), ("b", "failed"), ("dark", "down")];
+        let hosts = hosts.map(|(name, status)| json!({"name": name, "folder": name, "status": status}));
+        sandbox
+            .write(&format!("{folder}/hosts.json"), json!({"hosts": hosts, "plan": {"name": "nightly"}}).to_string());
     }
-    let gauges = sandbox.run("report monday/a monday/b --format prometheus").exits(0).stdout;
-    let ok = Vec::from_iter(gauges.lines().filter(|line| line.starts_with("echolock_run_ok")));
-    assert!(ok.len() == 2 && ok[1].contains("host=\"b\"") && ok[1].ends_with(" 0"), "{ok:?}");
+    let ok = |runs: &str| {
+        let gauges = sandbox.run(&format!("report {runs} --format prometheus")).exits(0).stdout;
+        Vec::from_iter(gauges.lines().filter_map(|line| line.strip_prefix("echolock_run_ok")))
+            .join(" ")
+            .replace('"', "")
+    };
+    assert_eq!(ok("monday"), "{host=a,plan=nightly} 1 {host=b,plan=nightly} 0 {host=dark,plan=nightly} 0");
+    assert_eq!(ok("monday/a monday/b").replace("run_id=monday,", ""), ok("monday"));
+    assert_eq!(ok("monday/b"), "{host=b,plan=nightly} 0");
+    sandbox.run("report monday --format junit").exits(0).says("dark has no run: down");
+    sandbox.run("report monday --format csv").exits(0).says(",b\n");
     let twice = sandbox.run("report monday/a monday/a --format prometheus").exits(0).stdout;
     assert_eq!(twice.matches("\necholock_run_ok{").count(), 2);
 

@@ -137,6 +137,55 @@ fn a_plan_s_reports_are_written_and_one_that_fails_costs_nothing_else() {
 }
 
 #[test]
+fn a_template_has_the_variables_and_the_baseline_and_is_warned_of_an_unknown_metric() {
+    let body = r#"var "rack" "row-${row}"
+        var "row" 1
+        gate
+        probe "command" id="net" { run "cat" "rate"; repeats 2; metric "rate" pattern="([0-9]+)" unit="B/s"; }
+        report "own.md" template="own.md.j2""#;
+    let sandbox = Sandbox::with_plan("", body);
+    let own = "{% set r = results | only(metric='rate') | first %}{{ variables.rack }} {{ r.median | scaled(r.unit) }} \
+               {{ r.baseline.median if r.baseline else 'first' }}\n{{ results | only(metric=['read', 'rtae']) | table }}";
+    sandbox.write("own.md.j2", own);
+    sandbox.write("rate", "64161594");
+    sandbox.run("plan plan.kdl --set row=4").exits(0).says("\"rtae\", which no probe has; did you mean \"rate\"?");
+    assert_eq!(sandbox.read("runs/latest/own.md"), "row-4 64.16 MB/s first\n");
+    sandbox.write("rate", "32000000");
+    sandbox.run("plan plan.kdl").exits(1);
+    assert_eq!(sandbox.read("runs/latest/own.md"), "row-1 32 MB/s 64161594.0\n");
+
+    let page = sandbox.run("report runs/latest").exits(0).says("**Since last time:** Regression in net rate (-50.1%)");
+    let page = page.says("**Health:** No GPU was measured").says("| 64.16 MB/s | 32 MB/s |").stdout;
+    let section = page.split_once("## net (command)").unwrap().1;
+    assert!(section.contains("| cat rate |") && section.matches("unverified").count() == 1, "{section}");
+    sandbox.run("report runs/latest --template own.md.j2").exits(0).says("warning: own.md.j2 names the metric");
+}
+
+#[test]
+fn a_bar_plot_has_a_group_for_each_value_and_a_readable_unit() {
+    let sandbox = Sandbox::new();
+    let mut run = Staged::new(sandbox.path("a"), H100, 1);
+    run.results("one", &[("wait", "ns", vec![154_624.0])]).results("two", &[("wait", "ns", vec![90_000.0])]).save();
+    sandbox.write("t.html.j2", "{{ results | bar_plot('entry') }}");
+    let svg = sandbox.run("report a --template t.html.j2").exits(0).says("wait by entry").stdout;
+    let labels = Vec::from_iter(svg.lines().filter(|line| !line.starts_with('<')));
+    assert!(["one", "two", "µs", "150"].iter().all(|label| labels.contains(label)), "{labels:?}");
+    assert_eq!(svg.matches("<rect").count(), 2);
+}
+
+#[test]
+fn the_opening_blames_the_gpu_only_for_its_own_work() {
+    let opening = |probe: &str| {
+        let sandbox = Sandbox::new();
+        let mut run = Staged::new(sandbox.path("a"), H100, 1);
+        run.entry("e", probe, json!({})).step("e", "idle", 1, |run| run.unmeasured("read", "wrong", "tile 7")).save();
+        sandbox.run("report a").exits(0).says("| 1 | e read | tile 7 |").stdout
+    };
+    assert!(opening("memory").contains("**Health:** Not healthy: the GPU gave a wrong answer."));
+    assert!(opening("command").contains("**Health:** This run cannot tell"));
+}
+
+#[test]
 fn a_manifest_cannot_send_a_report_out_of_its_run() {
     let sandbox = Sandbox::new();
     let mut run = nightly(&sandbox, "a", 1);

@@ -2,6 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::lists::some_of;
+
+/// The rows of evidence that one finding keeps.
+const MAX_EVIDENCE: usize = 10;
+
 /// Ordered with the most severe first. Only `Fail` changes the exit code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Hash, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -22,6 +27,32 @@ pub struct Finding {
     /// Of a health rule's finding: the parts of the message, and its source.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub diagnosis: Option<Box<Diagnosis>>,
+    /// Of another finding with a list of evidence: the same for a report, with more of that list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parts: Option<Box<Parts>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Parts {
+    /// What happened, in one sentence.
+    pub summary: String,
+    /// What to do about it. It may be empty.
+    pub remedy: String,
+    pub evidence: Vec<Evidence>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Evidence {
+    /// A result, a step or a time.
+    pub subject: String,
+    pub seen: String,
+}
+
+impl Evidence {
+    /// The first few, for a message.
+    pub fn in_a_line(all: &[Self]) -> String {
+        some_of(&Vec::from_iter(all.iter().map(|it| format!("{} {}", it.subject, it.seen))), "; ")
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -50,7 +81,41 @@ impl Finding {
     pub const THROTTLED: &str = "throttled";
 
     pub fn new(kind: &str, severity: Severity, message: impl Into<String>) -> Self {
-        Self { kind: kind.to_owned(), severity, message: message.into(), diagnosis: None }
+        Self { kind: kind.to_owned(), severity, message: message.into(), diagnosis: None, parts: None }
+    }
+
+    /// `summary` has no full stop.
+    pub fn with_parts(self, summary: &str, mut evidence: Vec<Evidence>, remedy: &str) -> Self {
+        let more = evidence.split_off(evidence.len().min(MAX_EVIDENCE)).len();
+        evidence.extend((more > 0).then(|| Evidence { subject: format!("and {more} more"), seen: String::new() }));
+        Self {
+            parts: Some(Box::new(Parts { summary: format!("{summary}."), remedy: remedy.into(), evidence })),
+            ..self
+        }
+    }
+
+    /// With a message that is made of its parts.
+    pub fn listing(kind: &str, severity: Severity, summary: &str, evidence: Vec<Evidence>, remedy: &str) -> Self {
+        let message = format!("{summary}: {}. {remedy}", Evidence::in_a_line(&evidence));
+        Self::new(kind, severity, message).with_parts(summary, evidence, remedy)
+    }
+
+    /// As a report lays it out. A finding that has only a message is its own summary.
+    pub fn to_parts(&self) -> Parts {
+        match (&self.parts, self.diagnosis.as_deref()) {
+            (Some(parts), _) => (**parts).clone(),
+            (None, Some(Diagnosis { summary, evidence, cure, source })) => {
+                let rows = [("seen", split_output(evidence).0), ("source", source)];
+                let evidence =
+                    rows.map(|(subject, seen)| Evidence { subject: subject.into(), seen: seen.into() }).into();
+                let mut summary = format!("{summary}.");
+                summary.get_mut(..1).into_iter().for_each(str::make_ascii_uppercase);
+                Parts { summary, remedy: cure.clone(), evidence }
+            }
+            (None, None) => {
+                Parts { summary: split_output(&self.message).0.into(), remedy: String::new(), evidence: Vec::new() }
+            }
+        }
     }
 
     pub fn diagnosed(kind: &str, severity: Severity, diagnosis: Diagnosis) -> Self {

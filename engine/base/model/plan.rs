@@ -37,6 +37,9 @@ pub struct Plan {
     pub notify: Option<Program>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keep: Option<Keep>,
+    /// The value that each `var` had, for templates. All else has them in place already.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: BTreeMap<String, String>,
 }
 
 /// A `setup` or a `teardown`.

@@ -18,8 +18,8 @@ pub fn format_number(value: f64) -> String {
     if fraction.is_empty() { shown } else { format!("{shown}.{fraction}") }
 }
 
-/// A number with its unit: `3,233 GB/s`, `48 MiB`.
-pub fn format_quantity(value: f64, unit: &str) -> String {
+/// A number in the unit that it has, but for bytes: `3,233 GB/s`, `48 MiB`.
+pub fn with_unit(value: f64, unit: &str) -> String {
     match unit {
         "" | "ratio" => format_number(value),
         "B" | "bytes" if value >= 0.0 => super::format_bytes(value as u64),
@@ -36,6 +36,6 @@ mod tests {
     fn numbers_keep_four_digits() {
         let shown = [3233.4, 55.312, 0.012_3, -1_234_567.8, 0.0, 999.96, 2e20].map(format_number);
         assert_eq!(shown, ["3,233", "55.31", "0.0123", "-1,234,568", "0", "1,000", "2.000e20"]);
-        assert_eq!(format_quantity(50_331_648.0, "B"), "48 MiB");
+        assert_eq!(with_unit(50_331_648.0, "B"), "48 MiB");
     }
 }

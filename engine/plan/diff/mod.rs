@@ -35,11 +35,20 @@ pub enum ChangeKind {
 pub enum Effect {
     /// A result that failed may now pass: a check is weaker, or checks something else.
     Loosened,
+    /// Both `Loosened` and `Executes`: another program stands in the place of one that a check relied on, such as a load's.
+    #[serde(rename = "executes")]
+    Replaces,
     /// The machine will run a program or a template, or call a server, that it did not.
     Executes,
     /// The number of steps, or their time.
     Cost,
     Tightened,
+}
+
+impl Effect {
+    pub fn includes(self, other: Self) -> bool {
+        self == other || self == Self::Replaces && matches!(other, Self::Loosened | Self::Executes)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
@@ -180,13 +189,20 @@ pub fn diff(old: Option<&Plan>, new: Option<&Plan>) -> Vec<Change> {
         gate: None,
         notify: None,
         keep: None,
+        variables: BTreeMap::new(),
     };
     if old.is_none() || new.is_none() {
         changes.marked("plan", [old, new], |plan| plan.name.clone(), None);
     }
+    let is_removed = new.is_none();
     let (old, new) = (old.unwrap_or(&nothing), new.unwrap_or(&nothing));
     let renames = Renames::find([old, new]);
-    let old = &renames.apply(old);
+    let mut old = renames.apply(old);
+    for (entry, [before, after]) in renames::swept_keys(&mut old, new) {
+        changes.entry = Some(entry);
+        changes.value("swept key renamed", &before, &after, String::clone);
+    }
+    let old = &old;
     for (what, names) in [("condition renamed", &renames.conditions), ("renamed", &renames.entries)] {
         for (before, after) in names {
             changes.entry = (what == "renamed").then(|| after.clone());
@@ -208,6 +224,8 @@ pub fn diff(old: Option<&Plan>, new: Option<&Plan>) -> Vec<Change> {
         gate,
         notify,
         keep,
+        // Each shows where it is used.
+        variables: _,
     } = new;
     // A gate finds its baselines by the plan's name.
     changes.judged("name", &old.name, name, String::clone, loosened_if(changes.has_gate));
@@ -218,7 +236,11 @@ pub fn diff(old: Option<&Plan>, new: Option<&Plan>) -> Vec<Change> {
     changes.hooks("setup", [&old.setup, setup]);
     changes.hooks("teardown", [&old.teardown, teardown]);
     changes.gate(old.gate, *gate);
-    let effect = if notify.is_none() { Effect::Loosened } else { Effect::Executes };
+    let effect = match (&old.notify, notify) {
+        (_, None) => Effect::Loosened,
+        (Some(_), _) => Effect::Replaces,
+        (None, _) => Effect::Executes,
+    };
     changes.marked("notify", [old.notify.as_ref(), notify.as_ref()], entry::program, Some(effect));
     changes.keep([old.keep, *keep]);
     for (name, [before, after]) in paired(&old.conditions, conditions) {
@@ -238,6 +260,7 @@ pub fn diff(old: Option<&Plan>, new: Option<&Plan>) -> Vec<Change> {
         }
     }
     changes.entry = None;
+    changes.list.retain(|change| !is_removed || ["plan", "entry"].contains(&change.what.as_str()));
     changes.cost(old, new);
     changes.list
 }
@@ -246,8 +269,11 @@ impl Changes {
     fn hooks(&mut self, what: &str, sides: [&[Hook]; 2]) {
         let is_new = |hook: &Hook| sides[0].iter().all(|old| old.program != hook.program);
         // Without one of them, the plan measures a machine in another state.
-        let is_removed = sides[1].len() < sides[0].len();
-        let effect = if sides[1].iter().any(is_new) { Some(Effect::Executes) } else { loosened_if(is_removed) };
+        let is_removed = sides[0].iter().any(|old| sides[1].iter().all(|new| new.program != old.program));
+        let effect = match sides[1].iter().any(is_new) {
+            true => Some(if is_removed { Effect::Replaces } else { Effect::Executes }),
+            false => loosened_if(is_removed),
+        };
         let one = |Hook { program, timeout_s }: &Hook| {
             format!("{} within {}", entry::program(program), format::seconds(timeout_s))
         };

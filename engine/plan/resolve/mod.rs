@@ -110,6 +110,7 @@ pub(super) fn resolve(gathered: Gathered, options: &Options, context: &Context) 
         gate,
         notify,
         keep,
+        variables: if options.portable { Default::default() } else { reader.vars.values() },
     };
     Ok(Loaded { plan, warnings: reader.warnings.locate(&sources).0 })
 }

@@ -27,7 +27,8 @@ fn the_tour_is_one_plan_in_both_syntaxes() {
 fn a_written_plan_reads_back_the_same() {
     let awkward = r#""-b${batch}1" "$${HOME} \"é\"\n"; dir "/srv"; env "B" "${batch}""#;
     for text in [TOUR_KDL.to_owned(), TOUR_KDL.replace("\"${batch}\"", awkward)] {
-        let plan = tour("tour.kdl", text);
+        // A written plan has each variable's value in its place.
+        let plan = Plan { variables: BTreeMap::new(), ..tour("tour.kdl", text) };
         assert_eq!(tour("a.kdl", write(&plan, false, "/plans".into())), plan);
         assert_eq!(tour("a.toml", write(&plan, true, "/plans".into())), plan);
     }

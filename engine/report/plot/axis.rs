@@ -67,6 +67,16 @@ impl Axis {
         self.with_ticks(ticks)
     }
 
+    /// If its title is a unit in which its ticks are hard to read, they get another.
+    pub fn in_a_readable_unit(self) -> Self {
+        let scaled =
+            units::Scaled::to_fit(if self.log { (self.low * self.high).sqrt() } else { self.high }, &self.title);
+        if scaled.unit == self.title {
+            return self;
+        }
+        Self { title: scaled.unit.into(), ..self.clone().relabelled(|tick| scaled.number(tick)) }
+    }
+
     /// How far along the axis a value lies, from 0 to 1.
     pub fn share(&self, value: f64) -> f64 {
         let scaled = |value: f64| if self.log { value.max(self.low).ln() } else { value };

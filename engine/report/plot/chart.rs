@@ -47,6 +47,8 @@ pub enum Shape {
     Rules,
     /// A band through the panel between the x of each pair of points.
     Bands,
+    /// A bar from zero, between the x of each pair of points, as high as their y.
+    Bars,
 }
 
 pub struct Mark {
@@ -144,7 +146,9 @@ fn draw_key(root: &Area, mark: &Mark, left: i32, middle: i32) -> Drawn {
     match mark.shape {
         Shape::Dots => root.draw(&Circle::new((left + 12, middle), 3, mark.colour().filled())),
         Shape::Rules => stroke((left + 12, middle - 6), (left + 12, middle + 6)),
-        Shape::Bands => root.draw(&Rectangle::new([(left + 4, middle - 6), (left + 18, middle + 6)], mark.fill())),
+        Shape::Bands | Shape::Bars => {
+            root.draw(&Rectangle::new([(left + 4, middle - 6), (left + 18, middle + 6)], mark.fill()))
+        }
         _ if mark.dashed() => {
             stroke((left, middle), (left + 7, middle)).and(stroke((left + 11, middle), (left + 18, middle)))
         }
@@ -153,16 +157,17 @@ fn draw_key(root: &Area, mark: &Mark, left: i32, middle: i32) -> Drawn {
 }
 
 fn draw_panel(area: &Area, x: &Axis, panel: &Panel, last: bool) -> Drawn {
+    let y = panel.y.clone().in_a_readable_unit();
     let mut chart = ChartBuilder::on(area)
         .margin_top(8)
         .margin_left(6)
         .margin_right(30)
         .y_label_area_size(LEFT - 6)
         .x_label_area_size(if last { AXIS_HEIGHT } else { 0 })
-        .build_cartesian_2d(x.clone(), panel.y.clone())?;
+        .build_cartesian_2d(x.clone(), y.clone())?;
     (chart.configure_mesh().bold_line_style(INK.mix(0.22)).axis_style(INK).label_style(font(15)))
         .x_desc(shortened(&x.title, 80))
-        .y_desc(shortened(&panel.y.title, 40))
+        .y_desc(shortened(&y.title, 40))
         .draw()?;
     let (low, high) = (panel.y.low, panel.y.high);
     for mark in &panel.marks {
@@ -182,6 +187,9 @@ fn draw_panel(area: &Area, x: &Axis, panel: &Panel, last: bool) -> Drawn {
             }))?,
             Shape::Bands => chart
                 .draw_series(pairs().map(|pair| Rectangle::new([(pair[0].0, low), (pair[1].0, high)], mark.fill())))?,
+            Shape::Bars => {
+                chart.draw_series(pairs().map(|pair| Rectangle::new([(pair[0].0, 0.0), pair[1]], mark.fill())))?
+            }
         };
         if mark.shape == Shape::Joined {
             chart.draw_series(points().map(|point| Circle::new(point, 3, colour.filled())))?;

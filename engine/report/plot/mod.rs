@@ -1,6 +1,7 @@
 //! Plots, as SVG with no background and in mid-tones, so that one file reads on a light page and on a dark one.
 
 mod axis;
+mod bars;
 mod ceiling;
 mod chart;
 mod fleet;
@@ -10,6 +11,7 @@ mod roofline;
 mod sweep;
 mod timeline;
 
+pub use bars::{BAR_FIELDS, bars, conditions};
 pub use ceiling::ceilings;
 pub use fleet::spread;
 pub use history::trends;

@@ -28,16 +28,27 @@ fn split<'a, K: std::hash::Hash + Eq + Clone>(
     grouped(results.iter().map(|result| (key(result), *result)))
 }
 
-/// Names a result by what tells it from the others, leaving out the case key `except`.
+/// One of the result's own fields, or else a key of its case.
+pub(super) fn field(result: &Shown, key: &str) -> String {
+    match key {
+        "run" => run_label(result.run_index),
+        "entry" => result.entry.clone(),
+        "metric" => result.metric.clone(),
+        "condition" => result.condition.clone(),
+        key => result.show(key),
+    }
+}
+
+/// Names a result by what tells it from the others, leaving out the [`field`] `except`.
 pub(super) fn namer<'a>(results: &[&'a Shown], except: &str) -> impl Fn(&Shown) -> String + use<'a> {
     type Part<'a> = Box<dyn Fn(&Shown) -> String + 'a>;
-    let mut parts: Vec<Part> =
-        vec![Box::new(|it| run_label(it.run_index)), Box::new(|it| it.entry.clone()), Box::new(|it| it.metric.clone())];
+    let own = |key: &'static str| (key != except).then(|| Box::new(move |it: &Shown| field(it, key)) as Part);
+    let mut parts = Vec::from_iter(["run", "entry", "metric"].into_iter().filter_map(own));
     for key in unique(results.iter().flat_map(|result| result.case.keys()).filter(|key| *key != except)) {
         let is_word = move |it: &Shown| it.case.get(key).is_none_or(|value| value.as_str().is_some());
         parts.push(Box::new(move |it| if is_word(it) { it.show(key) } else { format!("{key}={}", it.show(key)) }));
     }
-    parts.push(Box::new(|it| it.condition.clone()));
+    parts.extend(own("condition"));
     parts.retain(|part| results.iter().any(|result| part(result) != part(results[0])));
     move |result| parts.iter().map(|part| part(result)).filter(|it| !it.is_empty()).collect::<Vec<_>>().join(", ")
 }

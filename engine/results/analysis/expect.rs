@@ -6,8 +6,7 @@ use std::collections::HashMap;
 use super::figures::selects;
 use super::outline::Outline;
 use super::results::Group;
-use crate::base::lists::some_of;
-use crate::base::model::{Bound, DECODE, Expectation, Finding, Severity, Verdict};
+use crate::base::model::{Bound, DECODE, Evidence, Expectation, Finding, Severity, Verdict};
 use crate::base::units::{format_number, format_quantity};
 use crate::results::record::{Judgement, ResultKey, RunResult};
 
@@ -40,10 +39,8 @@ pub fn judge(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
                         devices.filter(|(a, b)| a.backend != b.backend && a.is_other_gpu_than(b))
                     {
                         let (own, other) = (&own.name, &other.name);
-                        misses.push(format!(
-                            "{} ran on {own}, and {id} on another GPU, {other}: name one by its UUID",
-                            entry.id
-                        ));
+                        let seen = format!("ran on {own}, and {id} on another GPU, {other}: name one by its UUID");
+                        misses.push(Evidence { subject: entry.id.clone(), seen });
                     }
                     let whole = other.and_then(|other| other.result.median);
                     let judged = Judged { value: groups[*at].result.median, whole, sustained: false };
@@ -64,20 +61,23 @@ pub fn judge(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
                 };
                 misses.extend(hold(expectation, judged, &mut group.result));
             }
-            let message = match chosen.is_empty() {
-                true => format!(
+            if chosen.is_empty() {
+                let message = format!(
                     "The expectation on {} {}{} selected no result. Check its selectors, and that the step ran.",
                     entry.id,
                     expectation.metric,
                     selectors(expectation)
-                ),
-                false if misses.is_empty() => continue,
-                false => {
-                    let source = expectation.source.as_ref().map(|source| format!(" The limit is from: {source}."));
-                    format!("Expectation missed: {}.{}", some_of(&misses, "; "), source.unwrap_or_default())
-                }
-            };
-            findings.push(Finding::new("expectation_missed", Severity::Fail, message));
+                );
+                findings.push(Finding::new("expectation_missed", Severity::Fail, message));
+            } else if !misses.is_empty() {
+                let source = expectation.source.as_ref().map(|source| format!(" The limit is from: {source}."));
+                let source = source.unwrap_or_default();
+                let message = format!("Expectation missed: {}.{source}", Evidence::in_a_line(&misses));
+                let summary = format!("Expectation missed: {} {}", entry.id, expectation.metric);
+                let remedy = format!("Look for a cause with \"echolock doctor\", or correct the plan's limit.{source}");
+                let finding = Finding::new("expectation_missed", Severity::Fail, message);
+                findings.push(finding.with_parts(&summary, misses, &remedy));
+            }
         }
     }
     findings
@@ -126,7 +126,7 @@ fn hold(
     expectation: &Expectation,
     Judged { value, whole, sustained }: Judged,
     result: &mut RunResult,
-) -> Option<String> {
+) -> Option<Evidence> {
     let of = expectation.base().map_or("declared", String::as_str);
     let limit = |bound: Option<Bound>| match bound? {
         Bound::Value(value) => Some(value),
@@ -177,5 +177,5 @@ fn hold(
             text: format!("{}, {text}", earlier.text),
         },
     });
-    miss.map(|miss| format!("{} {miss}", result.title()))
+    miss.map(|seen| Evidence { subject: result.title(), seen })
 }

@@ -49,7 +49,7 @@ mod tests;
 
 pub use ceilings::is_bandwidth;
 pub use figures::default_clock_mhz;
-pub use health::NOT_LOADED;
+pub use health::{NOT_LOADED, hardware_faults};
 pub use read::{current_summary, read};
 pub use series::LaunchValue;
 pub use summary::Run;

@@ -143,6 +143,7 @@ fn blank(outline: &Outline, step: &RecordedStep, metric: &str, unit: &str, case:
         typical: None,
         flags: Vec::new(),
         ceiling: None,
+        baseline: None,
     }
 }
 

@@ -6,8 +6,10 @@ use std::collections::{BTreeMap, HashMap};
 use super::outline::{Outline, RecordedStep};
 use super::results::Group;
 use super::series::Series;
-use crate::base::lists::{grouped, some_of};
-use crate::base::model::{Case, Finding, IDLE, MetricRole, Point, PointFigures, ROOF_SIZE, Severity, Value, Verdict};
+use crate::base::lists::grouped;
+use crate::base::model::{
+    Case, Evidence, Finding, IDLE, MetricRole, Point, PointFigures, ROOF_SIZE, Severity, Value, Verdict,
+};
 use crate::base::stats;
 use crate::results::record::RunResult;
 
@@ -152,8 +154,8 @@ pub fn above_roof(outline: &Outline, groups: &[Group]) -> Vec<Finding> {
             ),
         };
         let what =
-            Vec::from_iter(above.iter().map(|(group, percent)| format!("{} is {percent:.1}%", group.result.title())));
-        Finding::new("above_roof", severity, format!("Above the measured roof: {}. {cause}", some_of(&what, "; ")))
+            above.iter().map(|(it, share)| Evidence { subject: it.result.title(), seen: format!("is {share:.1}%") });
+        Finding::listing("above_roof", severity, "Above the measured roof", what.collect(), cause)
     };
     grouped(above).into_iter().map(finding).collect()
 }

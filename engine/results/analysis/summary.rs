@@ -82,6 +82,10 @@ pub fn summarise(mut outline: Outline, streams: Streams) -> Result<Run, store::E
         results,
         about: About { tunings, checks, ..about(&outline, &telemetry, kernel) },
     };
+    let levels = summary.about.gate.as_mut().map(|gate| std::mem::take(&mut gate.levels));
+    if let Some(levels) = levels.map(std::collections::HashMap::<_, _>::from_iter) {
+        summary.results.iter_mut().for_each(|result| result.baseline = levels.get(&result.key()).copied());
+    }
     summary.status = match outline.status {
         RunStatus::Interrupted => RunStatus::Interrupted,
         RunStatus::Running if !outline.all_ended() && outline.live => RunStatus::Running,

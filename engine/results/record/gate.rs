@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::ResultKey;
+
 /// The gate's verdict as it was when the run ended. It is stored since the history changes afterwards.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct GateRecord {
@@ -20,6 +22,17 @@ pub struct GateRecord {
     pub changes: Vec<String>,
     /// The length of `probe.jsonl` when it was judged.
     pub record_bytes: Option<u64>,
+    /// For each result that has one. A summary has each with its result, and not here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub levels: Vec<(ResultKey, Baseline)>,
+}
+
+/// The level of the earlier runs that a result was judged against.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Baseline {
+    pub median: f64,
+    /// From that to the result, whichever direction is better.
+    pub change_pct: Option<f64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantArray)]

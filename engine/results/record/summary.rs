@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Check, GateRecord, KernelLogState, ProgramSummary, RunStatus, TokenReads};
+use super::{Baseline, Check, GateRecord, KernelLogState, ProgramSummary, RunStatus, TokenReads};
 use crate::base::model::{
     Better, Case, CaseRole, DeviceInfo, Finding, MetricRole, Params, ProbeSpec, Severity, StepStatus, Verdict,
 };
@@ -176,6 +176,9 @@ pub struct RunResult {
     /// Of `decode`, in an entry that names its `model`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ceiling: Option<Ceiling>,
+    /// Null unless the plan's gate had earlier runs to judge it by.
+    #[serde(default)]
+    pub baseline: Option<Baseline>,
 }
 
 /// The most tokens a second that the memory allows. Where no bandwidth is known, the last three are null.
@@ -203,7 +206,7 @@ pub enum Flag {
 }
 
 /// The same for one result in every run, and for no other result of its own run.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ResultKey {
     pub entry: String,
     pub metric: String,

@@ -87,7 +87,7 @@ fn fitted(text: &str, width: usize) -> String {
 fn result(result: &RunResult, title_width: usize) -> Line<'static> {
     let (measured, share) = (printable(&headline::measured(result)), headline::share(result));
     let missed = result.missed_expectation().then(|| "MISSED".to_owned());
-    let marks: Vec<_> = missed.into_iter().chain(headline::marks(result)).collect();
+    let marks: Vec<_> = missed.into_iter().chain(headline::marks(result, false)).collect();
     let line =
         Line::from(format!("{} {measured:>16} {share:>7}  {}", fitted(&result.title(), title_width), marks.join(", ")));
     match result.verdict {

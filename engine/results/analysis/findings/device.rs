@@ -7,8 +7,8 @@ use super::super::results::Group;
 use super::super::telemetry::DeviceTelemetry;
 use super::clause;
 use crate::base::lists::{grouped, some_of};
-use crate::base::model::{Better, DeviceInfo, DeviceKind, Finding, Severity};
-use crate::base::units::{counted, format_number, format_quantity, format_seconds};
+use crate::base::model::{Better, DeviceInfo, DeviceKind, Evidence, Finding, Severity};
+use crate::base::units::{Scaled, counted, format_seconds};
 
 pub fn kernel_events(outline: &Outline, groups: &[KernelEventGroup]) -> Vec<Finding> {
     let by_kind = groups.iter().map(|it| ((&it.fault_of, &it.count.category, it.count.xid), &it.count));
@@ -21,21 +21,25 @@ pub fn kernel_events(outline: &Outline, groups: &[KernelEventGroup]) -> Vec<Find
         };
         let what = xid.map_or(format!("a line of the kind \"{category}\""), |xid| format!("Xid {xid}"));
         let meaning = clause(first.meaning.as_ref().unwrap_or(&first.message));
-        match fault_of {
-            Some(name) => Finding::new(
+        let evidence = vec![Evidence { subject: when.clone(), seen: meaning.to_owned() }];
+        let (kind, severity, summary, remedy, quoted) = match fault_of {
+            Some(name) => (
                 "gpu_fault",
                 Severity::Fail,
-                format!(
-                    "The kernel logged {what} on {name} {when}: {meaning}. Reboot if it recurs; kernel.jsonl has the lines.\n{}",
-                    first.message
-                ),
+                format!("The kernel logged {what} on {name}"),
+                "Reboot if it recurs; kernel.jsonl has the lines.",
+                format!("\n{}", first.message),
             ),
-            None => Finding::new(
+            None => (
                 "kernel_event",
                 if steps.is_empty() || outline.steps.is_empty() { Severity::Note } else { Severity::Warn },
-                format!("The kernel logged {what} {when}: {meaning}. Repeat any result from that time that looks off."),
+                format!("The kernel logged {what}"),
+                "Repeat any result from that time that looks off.",
+                String::new(),
             ),
-        }
+        };
+        let message = format!("{summary} {when}: {meaning}. {remedy}{quoted}");
+        Finding::new(kind, severity, message).with_parts(&summary, evidence, remedy)
     };
     grouped(by_kind).into_iter().map(finding).collect()
 }
@@ -51,18 +55,15 @@ pub fn above_declared(groups: &[Group]) -> Vec<Finding> {
             _ => 1.005,
         };
         let share = result.share_of_declared.filter(|share| *share > slack && result.better == Some(Better::Higher))?;
-        let (median, declared) = (format_quantity(result.median?, &result.unit), format_number(result.declared?));
-        let text = format!("{} is {median}, {:.0}% of the declared {declared}", result.title(), share * 100.0);
-        Some(((&result.entry, &result.metric), text))
+        let scaled = Scaled::to_fit(result.median?, &result.unit);
+        let (median, declared) = (scaled.quantity(result.median?), scaled.number(result.declared?));
+        let seen = format!("is {median}, {:.0}% of the declared {declared}", share * 100.0);
+        Some(((&result.entry, &result.metric), Evidence { subject: result.title(), seen }))
     });
-    let finding = |(_, what): (_, Vec<String>)| {
-        let message = format!(
-            "Above the declared limit: {}. The data stayed in a cache or was compressed, or the figure is another \
-             device's: try a larger size, and check the figure's source.",
-            some_of(&what, "; ")
-        );
-        Finding::new("above_declared", Severity::Warn, message)
-    };
+    let remedy = "The data stayed in a cache or was compressed, or the figure is another device's: try a larger size, and \
+                  check the figure's source.";
+    let finding =
+        |(_, what)| Finding::listing("above_declared", Severity::Warn, "Above the declared limit", what, remedy);
     grouped(above).into_iter().map(finding).collect()
 }
 

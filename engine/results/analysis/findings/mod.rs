@@ -15,7 +15,7 @@ use super::outline::Outline;
 use super::results::Group;
 use super::telemetry::DeviceTelemetry;
 use crate::base::lists::{grouped, some_of};
-use crate::base::model::{Finding, Severity};
+use crate::base::model::{Evidence, Finding, Severity};
 use crate::results::record::{Feature, GateRecord, GateVerdict, Note, Source};
 
 pub use repeats::levels_disagree;
@@ -92,7 +92,10 @@ fn gate(gate: &GateRecord) -> Option<Finding> {
         GateVerdict::Regression => {
             let remedy =
                 "It stays red until it is cured, or until \"echolock accept\" is given a run at the new level.";
-            (Finding::REGRESSION, Severity::Fail, format!("{changes}. {remedy}"))
+            let summary = format!("Gate: {}", gate.text);
+            let evidence = gate.changes.iter().map(|it| Evidence { subject: "changed since".into(), seen: it.clone() });
+            let finding = Finding::new(Finding::REGRESSION, Severity::Fail, format!("{summary}. {changes}. {remedy}"));
+            return Some(finding.with_parts(&summary, evidence.collect(), remedy));
         }
         GateVerdict::Undecided if !gate.suspect.is_empty() => {
             let advice =

@@ -2,8 +2,8 @@
 
 use super::super::results::{Group, LevelDisagreement};
 use crate::base::lists::{grouped, some_of};
-use crate::base::model::{Finding, Severity};
-use crate::base::units::{counted, format_number, format_quantity};
+use crate::base::model::{Evidence, Finding, Severity};
+use crate::base::units::{Scaled, counted};
 use crate::results::record::{Flag, RunResult};
 
 /// A figure is useless when half of its interval is this many times its median, and its repeats differ by
@@ -18,13 +18,15 @@ pub fn imprecise(groups: &mut [Group]) -> Vec<Finding> {
     for result in groups.iter_mut().map(|group| &mut group.result) {
         let Some((least, most)) = useless_range(result) else { continue };
         result.flags.push(Flag::Imprecise);
-        let range = format!("from {} to {}", format_number(least), format_quantity(most, &result.unit));
+        let scaled = Scaled::to_fit(most, &result.unit);
+        let range = format!("from {} to {}", scaled.number(least), scaled.quantity(most));
         let severity = if result.matters() { Severity::Warn } else { Severity::Note };
-        found.push((severity, format!("{} ranges {range} over {}", result.title(), counted(result.repeats, "repeat"))));
+        let seen = format!("ranges {range} over {}", counted(result.repeats, "repeat"));
+        found.push((severity, Evidence { subject: result.title(), seen }));
     }
-    let finding = |(severity, what): (_, Vec<String>)| {
+    let finding = |(severity, what): (_, Vec<Evidence>)| {
         let advice = "Do not use such a figure: stop other work on the machine, and run it again with more repeats.";
-        Finding::new("imprecise", severity, format!("Repeats disagree: {}. {advice}", some_of(&what, "; ")))
+        Finding::listing("imprecise", severity, "Repeats disagree", what, advice)
     };
     grouped(found).into_iter().map(finding).collect()
 }

@@ -5,9 +5,9 @@ use super::super::outline::{Outline, RecordedStep};
 use super::super::results::Group;
 use super::super::series::{MIN_DRIFT, MIN_MODE_GAP, Series};
 use super::super::telemetry::DeviceTelemetry;
-use crate::base::lists::{grouped, some_of};
-use crate::base::model::{Better, Clock, Finding, IDLE, Severity};
-use crate::base::units::{format_number, format_quantity};
+use crate::base::lists::grouped;
+use crate::base::model::{Better, Clock, Evidence, Finding, IDLE, Severity};
+use crate::base::units::Scaled;
 use crate::results::record::{Flag, RunResult};
 
 /// The host's timing is noisier than the device's, so there a gap or a drift must be this many times as large.
@@ -62,13 +62,13 @@ pub fn find(outline: &Outline, groups: &mut [Group], telemetry: &[DeviceTelemetr
                 device => Cause::Device { is_gb10: device.is_some_and(|device| device.name.contains("GB10")) },
             };
             let repeats = if repeats > 1 { format!(", in {} of {repeats} repeats", hits.len()) } else { String::new() };
-            seen.push(((shape, cause), format!("{} {what}{repeats}", result.title())));
+            seen.push(((shape, cause), Evidence { subject: result.title(), seen: format!("{what}{repeats}") }));
         }
     }
-    grouped(seen).into_iter().map(|((shape, cause), what)| finding(shape, cause, &what)).collect()
+    grouped(seen).into_iter().map(|((shape, cause), what)| finding(shape, cause, what)).collect()
 }
 
-fn finding(shape: Shape, cause: Cause, what: &[String]) -> Finding {
+fn finding(shape: Shape, cause: Cause, what: Vec<Evidence>) -> Finding {
     let advice = match (shape, cause) {
         (_, Cause::OtherWork) => "Other work on the machine is the likely cause.",
         (_, Cause::Chance) => "There is nothing to do about it.",
@@ -90,7 +90,8 @@ fn finding(shape: Shape, cause: Cause, what: &[String]) -> Finding {
         Shape::Drift => "Drift: the speed changed while it was measured",
     };
     let severity = if matches!(cause, Cause::Device { .. }) { Severity::Warn } else { Severity::Note };
-    Finding::new(shape.into(), severity, format!("{title}. {advice} Seen in: {}.", some_of(what, "; ")))
+    let message = format!("{title}. {advice} Seen in: {}.", Evidence::in_a_line(&what));
+    Finding::new(shape.into(), severity, message).with_parts(title, what, advice)
 }
 
 fn is_disturbed(result: &RunResult, series: &Series) -> bool {
@@ -121,7 +122,8 @@ fn two_modes(series: &Series) -> Option<String> {
         switches if modes.in_blocks => format!("in {} blocks", switches + 1),
         _ => "launch by launch".to_owned(),
     };
-    let (low, high) = (format_number(modes.low), format_quantity(modes.high, &series.unit));
+    let scaled = Scaled::to_fit(modes.high, &series.unit);
+    let (low, high) = (scaled.number(modes.low), scaled.quantity(modes.high));
     (material && resolved)
         .then(|| format!("runs at {low} ({:.0}% of launches) and {high}, {pattern}", modes.low_share * 100.0))
 }
@@ -129,7 +131,8 @@ fn two_modes(series: &Series) -> Option<String> {
 fn drift(series: &Series) -> Option<String> {
     let drift = series.drift.filter(|_| series.modes.is_none())?;
     let moved = drift.to / drift.from - 1.0;
-    let (from, to) = (format_number(drift.from), format_quantity(drift.to, &series.unit));
+    let scaled = Scaled::to_fit(drift.to, &series.unit);
+    let (from, to) = (scaled.number(drift.from), scaled.quantity(drift.to));
     (!on_host(series) || moved.abs() >= HOST_FACTOR * MIN_DRIFT)
         .then(|| format!("moves from {from} to {to} ({:+.0}%)", moved * 100.0))
 }

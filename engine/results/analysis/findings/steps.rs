@@ -7,7 +7,7 @@ use super::super::results::Group;
 use super::clause;
 use crate::base::lists::{grouped, some_of, unique};
 use crate::base::model::{
-    Entry, Finding, MetricRole, ProbeSpec, Severity, StepStatus, Verdict, WRONG_KERNEL_ADVICE, split_output,
+    Entry, Evidence, Finding, MetricRole, ProbeSpec, Severity, StepStatus, Verdict, WRONG_KERNEL_ADVICE, split_output,
 };
 use crate::base::units::counted;
 use crate::results::record::{RunStatus, StepCause};
@@ -34,7 +34,7 @@ pub fn wrong_answers(outline: &Outline, groups: &[Group]) -> Vec<Finding> {
     let wrong = wrong.filter(|result| !(result.spec.sweeps_in_one_step && follows.contains(&result.role())));
     let wrong = wrong.map(|result| {
         let (why, output) = quoted(result.reason.as_deref());
-        ((&result.entry, advice(&result.entry, &result.spec)), (format!("{}{why}", result.title()), output))
+        ((&result.entry, advice(&result.entry, &result.spec)), (result.title(), why, output))
     });
     let unnamed = outline.steps.iter().filter(|step| {
         (step.status == Some(StepStatus::VerifyFailed) || step.recorded.failed_check.is_some())
@@ -43,13 +43,15 @@ pub fn wrong_answers(outline: &Outline, groups: &[Group]) -> Vec<Finding> {
     let unnamed = unnamed.map(|step| {
         let why = step.recorded.failed_check.clone().or_else(|| step.why()).unwrap_or("a check failed".into());
         let (why, output) = quoted(Some(&why));
-        ((&step.entry, advice(&step.entry, &step.spec)), (format!("step {}{why}", step.id), output))
+        ((&step.entry, advice(&step.entry, &step.spec)), (format!("step {}", step.id), why, output))
     });
-    let finding = |((_, advice), answers): (_, Vec<(String, String)>)| {
-        let (what, outputs): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
-        let (what, output) = (some_of(&what, "; "), &outputs[0]);
-        let message = format!("Wrong answer from {what}. No number is given for that work. {advice}{output}");
-        Finding::new("wrong_answer", Severity::Fail, message)
+    let finding = |((entry, advice), answers): ((_, &str), Vec<(String, String, String)>)| {
+        let what = some_of(&Vec::from_iter(answers.iter().map(|(subject, why, _)| format!("{subject}{why}"))), "; ");
+        let message = format!("Wrong answer from {what}. No number is given for that work. {advice}{}", answers[0].2);
+        let evidence =
+            answers.into_iter().map(|(subject, why, _)| Evidence { subject, seen: why.replacen(": ", "", 1) });
+        let summary = format!("Wrong answer from {entry}, so no number is given for that work");
+        Finding::new("wrong_answer", Severity::Fail, message).with_parts(&summary, evidence.collect(), advice)
     };
     grouped(wrong.chain(unnamed)).into_iter().map(finding).collect()
 }
@@ -72,10 +74,14 @@ pub fn failures(outline: &Outline) -> Vec<Finding> {
         };
         Some(((&step.entry, kind, severity, what, next), step))
     });
-    let finding = |((_, kind, severity, what, next), steps): (_, Vec<&RecordedStep>)| {
+    let finding = |((entry, kind, severity, what, next), steps): (_, Vec<&RecordedStep>)| {
         let (why, output) = quoted(steps[0].why().as_deref());
         let noun = if steps.len() == 1 { "Step" } else { "Steps" };
-        Finding::new(kind, severity, format!("{noun} {} {what}{why}.{next}{output}", ids(&steps)))
+        let seen = |step: &RecordedStep| split_output(&step.why().unwrap_or_default()).0.to_owned();
+        let evidence = steps.iter().map(|step| Evidence { subject: step.id.clone(), seen: seen(step) }).collect();
+        let summary = format!("{} of {entry} {what}", counted(steps.len(), "step"));
+        let message = format!("{noun} {} {what}{why}.{next}{output}", ids(&steps));
+        Finding::new(kind, severity, message).with_parts(&summary, evidence, str::trim(next))
     };
     grouped(ended_badly).into_iter().map(finding).chain(unfinished(outline)).collect()
 }

@@ -6,7 +6,7 @@ use super::super::results::Group;
 use super::super::series::{Series, Throttling};
 use super::super::telemetry::extreme;
 use crate::base::lists::{grouped, some_of, unique};
-use crate::base::model::{Finding, LOW_CLOCK_SHARE, Severity};
+use crate::base::model::{Evidence, Finding, LOW_CLOCK_SHARE, Severity};
 use crate::base::units::format_number;
 use crate::results::record::Flag;
 
@@ -39,16 +39,15 @@ pub fn find(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
         let by_design = all.reasons.iter().all(|reason| POWER_CAP.contains(&reason.as_str()))
             && (is_compute(&group.result.unit) || !deep || has_lowered_limit(outline, *device));
         group.result.flags.push(if by_design { Flag::PowerCap } else { Flag::Throttled });
-        let which = format!(
-            "{}, launches {} to {} of {launches} in repeat {repeat}{}",
-            group.result.title(),
+        let seen = format!(
+            "launches {} to {} of {launches} in repeat {repeat}{}",
             first.first_rep,
             first.last_rep,
             if hits.len() > 1 { format!(" and some in {} more", hits.len() - 1) } else { String::new() }
         );
         throttle_periods.push((
             (all.reasons.iter().cloned().collect::<Vec<_>>(), by_design),
-            (group.result.entry.clone(), which, all),
+            (group.result.entry.clone(), Evidence { subject: group.result.title(), seen }, all),
         ));
     }
     grouped(throttle_periods)
@@ -57,21 +56,19 @@ pub fn find(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
         .collect()
 }
 
-fn throttled(reasons: &[String], by_design: bool, hits: &[(String, String, Throttling)]) -> Finding {
+fn throttled(reasons: &[String], by_design: bool, hits: &[(String, Evidence, Throttling)]) -> Finding {
     let lowest = hits.iter().filter_map(|(.., all)| all.lowest_mhz).reduce(f64::min);
     let hottest = hits.iter().filter_map(|(.., all)| all.hottest_c).reduce(f64::max);
     let depth = lowest.map(|clock| format!(", down to {} MHz", format_number(clock))).unwrap_or_default()
         + &hottest.map(|temperature| format!(", at up to {temperature:.0} °C")).unwrap_or_default();
+    let evidence = Vec::from_iter(hits.iter().map(|hit| hit.1.clone()));
+    let which = Vec::from_iter(evidence.iter().map(|it| format!("{}, {}", it.subject, it.seen)));
     if by_design {
-        let entries: Vec<String> = unique(hits.iter().map(|hit| hit.0.clone()));
-        let message = format!(
-            "The GPU reached its power cap ({}) in {}{depth}: {}. That is normal under heavy load, and the \
-             launches are kept.",
-            reasons.join(" and "),
-            some_of(&entries, ", "),
-            hits[0].1
-        );
-        return Finding::new("power_cap", Severity::Note, message);
+        let entries = some_of(&unique(hits.iter().map(|hit| hit.0.clone())), ", ");
+        let summary = format!("The GPU reached its power cap ({}) in {entries}{depth}", reasons.join(" and "));
+        let remedy = "That is normal under heavy load, and the launches are kept.";
+        let message = format!("{summary}: {}. {remedy}", which[0]);
+        return Finding::new("power_cap", Severity::Note, message).with_parts(&summary, evidence, remedy);
     }
     let any = |words: &[&str]| reasons.iter().any(|reason| words.iter().any(|word| reason.contains(word)));
     let next = if any(&["thermal", "prochot", "temp"]) {
@@ -81,11 +78,7 @@ fn throttled(reasons: &[String], by_design: bool, hits: &[(String, String, Throt
     } else {
         "A power limit or power mode holds it down: compare the limit in env.json with the board's default."
     };
-    let which: Vec<String> = hits.iter().map(|hit| hit.1.clone()).collect();
-    let message = format!(
-        "Throttled by {}{depth}: {}. The launches are kept. {next}",
-        reasons.join(" and "),
-        some_of(&which, "; ")
-    );
-    Finding::new(Finding::THROTTLED, Severity::Warn, message)
+    let summary = format!("Throttled by {}{depth}", reasons.join(" and "));
+    let message = format!("{summary}: {}. The launches are kept. {next}", some_of(&which, "; "));
+    Finding::new(Finding::THROTTLED, Severity::Warn, message).with_parts(&summary, evidence, next)
 }

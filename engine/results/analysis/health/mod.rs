@@ -5,12 +5,14 @@ mod boards;
 mod clock;
 mod driver;
 mod errors;
+mod faults;
 mod log;
 mod outcome;
 mod rates;
 mod rdma;
 mod subject;
 
+pub use faults::hardware_faults;
 pub use outcome::NOT_LOADED;
 
 use super::outline::Outline;

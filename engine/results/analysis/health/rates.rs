@@ -7,7 +7,7 @@ use super::subject::Gpu;
 use crate::base::boards;
 use crate::base::model::{Finding, MetricRole, Severity, Value};
 use crate::base::stats::median;
-use crate::base::units::{format_number, format_quantity};
+use crate::base::units::{format_number, format_quantity, with_unit};
 
 /// The least that passes: of what healthy boards of the model read, or failing that of the peak that the driver implies.
 const OF_USUAL_READ: f64 = 0.8;
@@ -103,7 +103,7 @@ pub fn decode(gpu: &Gpu) -> Outcome {
     for group in gpu.results(MetricRole::DecodeRate) {
         let mut modes = group.members.iter().filter_map(|(_, series)| series.modes.as_ref());
         if let Some(modes) = modes.find(|it| it.in_blocks && it.high >= SLOW_MODE_RATIO * it.low) {
-            let (low, high) = (format_number(modes.low), format_quantity(modes.high, &group.result.unit));
+            let (low, high) = (format_number(modes.low), with_unit(modes.high, &group.result.unit));
             return verdict(group, true, format!("{low} for a while, and then {high}"), &SLOW_DECODE, summary);
         }
     }
