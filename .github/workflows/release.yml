@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 becomes a draft release, with a binary for each architecture.
+# A tag such as v0.1.0 becomes a draft release, with a wheel, a .deb and an archive for each architecture.
 name: release
 
 on:
@@ -12,19 +12,23 @@ jobs:
   build:
     strategy:
       matrix:
-        # The oldest glibc on offer, 2.35, which is also JetPack 6's. A static binary could not load a GPU driver.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm]
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
     runs-on: ${{ matrix.runner }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: rustup toolchain install stable --profile minimal && rustup default stable
-      - run: cargo build --release --locked
+      - run: cargo install --locked cargo-deb@3.8.0
+      - name: Build the packages
+        run: |
+          python3 -m venv "$RUNNER_TEMP/tools"
+          "$RUNNER_TEMP/tools/bin/pip" install -r packaging/requirements.txt
+          PATH=$RUNNER_TEMP/tools/bin:$PATH packaging/build dist
       - name: Check the version against the tag, and the oracles on this CPU
         run: |
-          test "$(target/release/echolock --version)" = "echolock ${GITHUB_REF_NAME#v}"
-          target/release/echolock selftest --backend cpu
-      - run: packaging/archive target/release/echolock dist
-      - uses: actions/upload-artifact@v4
+          sudo apt-get install ./dist/*.deb
+          test "$(echolock --version)" = "echolock ${GITHUB_REF_NAME#v}"
+          echolock selftest --backend cpu
+      - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.runner }}
           path: dist/
@@ -35,7 +39,7 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           path: dist
           merge-multiple: true

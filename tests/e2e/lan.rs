@@ -33,7 +33,7 @@ pub fn on_own_network(body: impl FnOnce()) {
         again.args(["--user", "--map-current-user", "--keep-caps"]);
     }
     again.args(["--net", "sh", "-c", SET_UP, "sh"]).arg(std::env::current_exe().unwrap());
-    again.args(["--exact", std::thread::current().name().unwrap()]).env(INSIDE, "1");
+    again.args(["--include-ignored", "--exact", std::thread::current().name().unwrap()]).env(INSIDE, "1");
     for (key, _) in std::env::vars().filter(|(key, _)| ["SLURM", "SBATCH", "SSH_"].iter().any(|of| key.starts_with(of)))
     {
         again.env_remove(key);

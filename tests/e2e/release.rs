@@ -74,8 +74,8 @@ fn the_archive_holds_a_working_binary_and_a_manual_page_of_every_command() {
     let page =
         Ran::of(&mut sandbox.shell("LC_ALL=C.UTF-8 man --warnings --nj --nh -l share/man/man1/echolock.1")).exits(0);
     assert_eq!(page.stderr, "");
-    let listed = help.split_once("Commands:\n").unwrap().1.lines().take_while(|line| !line.starts_with("  help"));
-    for command in listed.filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next()) {
+    let listed = help.split_once("Start here:\n").unwrap().1.lines().take_while(|line| *line != "Options:");
+    for command in listed.filter(|line| line.starts_with("  ")).filter_map(|line| line.split_whitespace().next()) {
         assert!(page.stdout.contains(&format!("echolock {command} ")), "{command}");
     }
     page.says("--dry-run").says("EXIT STATUS");

@@ -79,6 +79,7 @@ impl Cluster {
 }
 
 #[test]
+#[ignore = "needs sshd or Slurm: tests/run --with-daemons"]
 fn each_node_gets_a_job_with_the_gpus_and_the_time_of_the_plan() {
     on_own_network(|| {
         let cluster = Cluster::start();
@@ -116,6 +117,7 @@ fn each_node_gets_a_job_with_the_gpus_and_the_time_of_the_plan() {
 }
 
 #[test]
+#[ignore = "needs sshd or Slurm: tests/run --with-daemons"]
 fn a_node_that_dies_mid_run_costs_no_other_and_resume_finishes_it() {
     on_own_network(|| {
         let mut cluster = Cluster::start();
@@ -141,6 +143,7 @@ fn a_node_that_dies_mid_run_costs_no_other_and_resume_finishes_it() {
 }
 
 #[test]
+#[ignore = "needs sshd or Slurm: tests/run --with-daemons"]
 fn ctrl_c_cancels_our_jobs_and_only_ours() {
     on_own_network(|| {
         let cluster = Cluster::start();
@@ -157,6 +160,7 @@ fn ctrl_c_cancels_our_jobs_and_only_ours() {
 }
 
 #[test]
+#[ignore = "needs sshd or Slurm: tests/run --with-daemons"]
 fn jobs_outlive_a_crash_here_and_one_that_is_pre_empted_or_drained_is_named_as_that() {
     on_own_network(|| {
         let cluster = Cluster::start();
@@ -188,6 +192,7 @@ fn jobs_outlive_a_crash_here_and_one_that_is_pre_empted_or_drained_is_named_as_t
 }
 
 #[test]
+#[ignore = "needs sshd or Slurm: tests/run --with-daemons"]
 fn a_regression_fails_its_node_and_is_told_once() {
     on_own_network(|| {
         let cluster = Cluster::start();

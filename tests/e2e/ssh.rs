@@ -61,6 +61,7 @@ fn count(client: &Sandbox, folder: &str) -> usize {
 }
 
 #[test]
+#[ignore = "needs sshd or Slurm: tests/run --with-daemons"]
 fn a_plan_its_templates_and_if_need_be_the_binary_travel_and_each_run_comes_back() {
     on_own_network(|| {
         let body = r#"var "word" ""
@@ -100,6 +101,7 @@ fn a_plan_its_templates_and_if_need_be_the_binary_travel_and_each_run_comes_back
 }
 
 #[test]
+#[ignore = "needs sshd or Slurm: tests/run --with-daemons"]
 fn a_host_that_is_down_busy_or_unusable_is_named_as_that_and_resume_finishes_it() {
     on_own_network(|| {
         let client = client_with_plan(&(three_entries() + "probe \"command\" id=\"d\" { run \"bench\"; }"));
@@ -135,6 +137,7 @@ fn a_host_that_is_down_busy_or_unusable_is_named_as_that_and_resume_finishes_it(
 }
 
 #[test]
+#[ignore = "needs sshd or Slurm: tests/run --with-daemons"]
 fn a_host_that_dies_mid_run_costs_no_other_and_repeats_no_finished_step() {
     on_own_network(|| {
         let client = client_with_plan(&three_entries());
@@ -159,6 +162,7 @@ fn a_host_that_dies_mid_run_costs_no_other_and_repeats_no_finished_step() {
 }
 
 #[test]
+#[ignore = "needs sshd or Slurm: tests/run --with-daemons"]
 fn ctrl_c_brings_back_what_was_measured_and_kill_9_leaves_nothing_running() {
     on_own_network(|| {
         let client = client_with_plan(&three_entries());
@@ -193,6 +197,7 @@ fn ctrl_c_brings_back_what_was_measured_and_kill_9_leaves_nothing_running() {
 }
 
 #[test]
+#[ignore = "needs sshd or Slurm: tests/run --with-daemons"]
 fn a_path_under_the_home_here_is_found_under_the_home_there() {
     on_own_network(|| {
         let client = client_with_plan("");
@@ -209,6 +214,7 @@ fn a_path_under_the_home_here_is_found_under_the_home_there() {
 }
 
 #[test]
+#[ignore = "needs sshd or Slurm: tests/run --with-daemons"]
 fn a_bad_name_or_an_unknown_key_is_refused() {
     on_own_network(|| {
         let client = client_with_plan(&three_entries());
@@ -235,6 +241,7 @@ fn a_bad_name_or_an_unknown_key_is_refused() {
 }
 
 #[test]
+#[ignore = "needs sshd or Slurm: tests/run --with-daemons"]
 fn a_jump_host_with_an_unknown_key_asks_nobody() {
     on_own_network(|| {
         let client = client_with_plan(&three_entries());
@@ -251,6 +258,7 @@ fn a_jump_host_with_an_unknown_key_asks_nobody() {
 }
 
 #[test]
+#[ignore = "needs sshd or Slurm: tests/run --with-daemons"]
 fn a_dead_host_is_noticed_as_soon_under_batch_mode() {
     on_own_network(|| {
         let client = client_with_plan(&three_entries());
@@ -267,6 +275,7 @@ fn a_dead_host_is_noticed_as_soon_under_batch_mode() {
 }
 
 #[test]
+#[ignore = "needs sshd or Slurm: tests/run --with-daemons"]
 fn each_host_is_gated_by_its_own_runs_and_only_the_controller_notifies_and_prunes() {
     on_own_network(|| {
         let body = r#"gate

@@ -32,6 +32,7 @@ fn is_gone(client: &Sandbox) -> bool {
 }
 
 #[test]
+#[ignore = "needs sshd or Slurm: tests/run --with-daemons"]
 fn a_service_runs_on_its_host_and_ends_with_echolock_however_that_ends() {
     on_own_network(|| {
         let client = client_with_plan(&(remote("sleep 600", "") + &entry("a", HELD, "with \"s\"")));
@@ -49,6 +50,7 @@ fn a_service_runs_on_its_host_and_ends_with_echolock_however_that_ends() {
 }
 
 #[test]
+#[ignore = "needs sshd or Slurm: tests/run --with-daemons"]
 fn a_host_that_is_down_small_or_lost_fails_the_service_s_entries_and_the_plan_goes_on() {
     on_own_network(|| {
         let entries = entry("a", HELD, "with \"s\"") + &entry("b", "true", "");
@@ -72,6 +74,7 @@ fn a_host_that_is_down_small_or_lost_fails_the_service_s_entries_and_the_plan_go
 }
 
 #[test]
+#[ignore = "needs sshd or Slurm: tests/run --with-daemons"]
 fn each_host_of_a_fleet_runs_its_own_setup_and_services() {
     on_own_network(|| {
         let note = |what| format!("run \"sh\" \"-c\" \"echo {what} >> ran-$(hostname); echo up; $0\"");
@@ -117,6 +120,7 @@ fn second_spark(client: &Sandbox) -> Node {
 }
 
 #[test]
+#[ignore = "needs sshd or Slurm: tests/run --with-daemons"]
 fn the_plan_for_two_sparks_runs_tcp_for_real_and_judges_replayed_rdma() {
     on_own_network(|| {
         let client = client_with_plan("");

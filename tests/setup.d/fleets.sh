@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# The tests of `plan --ssh` and `plan --slurm` start these daemons themselves, in namespaces of their own.
+# The tests of `plan --ssh` and `plan --slurm` start these daemons themselves, in namespaces of their own. They
+# are system services, and so are installed only for `tests/run --with-daemons`.
 
 # apt_daemon COMMAND UNITS PKG…: as apt_tool, but Debian does not get to start it as a service of this machine.
 apt_daemon() {
@@ -16,8 +17,10 @@ apt_daemon() {
 
 apt_tool ssh openssh-client
 apt_tool ip iproute2
-apt_daemon sshd "ssh.service ssh.socket" openssh-server
-apt_daemon munged munge.service munge
-apt_daemon slurmctld slurmctld.service slurmctld
-apt_daemon slurmd slurmd.service slurmd
-apt_tool sbatch slurm-client
+if [[ -n ${with_daemons:-} ]]; then
+    apt_daemon sshd "ssh.service ssh.socket" openssh-server
+    apt_daemon munged munge.service munge
+    apt_daemon slurmctld slurmctld.service slurmctld
+    apt_daemon slurmd slurmd.service slurmd
+    apt_tool sbatch slurm-client
+fi

@@ -128,6 +128,7 @@ fn a_watched_plan_measures_again_when_its_source_is_saved() {
 }
 
 #[test]
+#[ignore = "needs sshd or Slurm: tests/run --with-daemons"]
 fn a_host_of_a_fleet_compiles_the_source_that_came_with_the_plan() {
     crate::lan::on_own_network(|| {
         let client = crate::ssh::client_with_plan("");
