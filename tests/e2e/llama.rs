@@ -10,6 +10,9 @@ use crate::model_files::gguf::{F32, array, string};
 use crate::model_files::published;
 use crate::sandbox::{Ran, Sandbox, tools};
 
+/// The built-in plan, cut down to the model here.
+pub const SMALL: &str =
+    "--set short=96 --set long=128 --set output=8 --set context=1024 --set memory=100MiB --set bandwidth=1TB/s";
 const WORDS: u64 = 1000;
 /// `<unk>`, `<s>`, `</s>` and the 256 bytes, which come before the words.
 const SPECIAL: u64 = 259;
@@ -47,15 +50,19 @@ fn model() -> Vec<u8> {
     file
 }
 
-/// echolock with llama.cpp in its PATH, and `model.gguf` in its folder. llama.cpp gets one thread: its threads spin while
+/// Puts llama.cpp into the folder `bin`, and `model.gguf` beside that. llama.cpp gets one thread: its threads spin while
 /// they wait for one another, which is very slow beside other tests.
-fn with_llama(sandbox: &Sandbox, line: &str) -> Ran {
+pub fn install(sandbox: &Sandbox) {
     sandbox.write("model.gguf", model());
     let real = tools().join("llama/bin");
     assert!(real.is_dir(), "llama.cpp is not installed: run tests/setup, with micromamba");
     for name in ["llama-bench", "llama-server"] {
         sandbox.program(&format!("bin/{name}"), &format!("exec '{}/{name}' -t 1 \"$@\"", real.display()));
     }
+}
+
+fn with_llama(sandbox: &Sandbox, line: &str) -> Ran {
+    install(sandbox);
     let mut command: Command = sandbox.command(&line.split_whitespace().collect::<Vec<_>>());
     Ran::of(command.env("PATH", format!("{}:{PATH}", sandbox.path("bin").display())))
 }
@@ -91,9 +98,7 @@ fn the_decode_rate_agrees_with_the_server_s_own_timings() {
 fn the_plan_for_llama_cpp_runs_and_records_what_ran() {
     on_own_network(|| {
         let sandbox = Sandbox::new();
-        let small = "--set short=96 --set long=128 --set output=8 --set context=1024 --set memory=100MiB \
-                     --set bandwidth=1TB/s";
-        with_llama(&sandbox, &format!("plan llama-cpp --backend cpu {small}")).exits(0);
+        with_llama(&sandbox, &format!("plan llama-cpp --backend cpu {SMALL}")).exits(0);
         for case in [json!({"depth": 0}), json!({"depth": 128}), json!({"prompt_tokens": 128, "concurrency": 4})] {
             assert!(sandbox.result("decode", case.clone())["share_of_declared"].is_number());
             assert!(sandbox.result("prefill", case)["median"].is_number());
