@@ -19,7 +19,8 @@ pub struct Args {
 pub fn run(args: Args) -> Outcome {
     share::pack(&args.run, &args.out).or_exit(Exit::Usage)?;
     output::line(crate::report::plain(&format!(
-        "Wrote {}, with no host or user name, UUID, address, path or line of a log. Nothing was sent.",
+        "Wrote {}, with no host or user name, UUID, address, path or line of a log. The names of the plan and its \
+         entries are in it. Nothing was sent.",
         args.out
     )));
     Ok(Exit::Ok)

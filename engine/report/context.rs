@@ -9,8 +9,8 @@ use minijinja::{Value, context};
 
 use super::headline;
 use super::overview::Overview;
-use crate::base::lists::grouped;
-use crate::base::model::{Finding, Parts, split_output};
+use crate::base::lists::{grouped, some_of, unique};
+use crate::base::model::{Entry, Finding, Parts, split_output};
 use crate::probes;
 use crate::results::analysis::{LaunchValue, Run};
 use crate::results::record::RunResult;
@@ -104,17 +104,18 @@ fn finding(finding: &Finding) -> Value {
 
 /// The metrics of a section that no earlier one has explained.
 fn new_metrics(results: &[Shown], explained: &mut HashSet<(String, String)>) -> Vec<Value> {
-    let measured = results.iter().filter(|result| result.median.is_some());
-    let explain = |result: &Shown| {
+    let new = results.iter().filter(|result| result.median.is_some()).filter_map(|result| {
         let help = &result.spec.metric(&result.metric).filter(|it| !it.help.is_empty())?.help;
-        explained.insert((result.metric.clone(), help.clone())).then_some(())?;
+        explained.insert((result.metric.clone(), help.clone())).then_some((help, result))
+    });
+    let explain = |(help, alike): (&String, Vec<&Shown>)| {
         let is_built_in =
-            probes::registry().find(&result.spec.name).is_some_and(|it| it.metric(&result.metric).is_some());
+            probes::registry().find(&alike[0].spec.name).is_some_and(|it| it.metric(&alike[0].metric).is_some());
         // Only a probe's own text is Markdown.
         let help = if is_built_in { Value::from_safe_string(help.clone()) } else { help.as_str().into() };
-        Some(context! { name => result.metric.as_str(), help })
+        context! { name => some_of(&Vec::from_iter(alike.iter().map(|it| it.metric.clone())), ", "), help }
     };
-    measured.filter_map(explain).collect()
+    grouped(new).into_iter().map(explain).collect()
 }
 
 fn fields_of(run: &Arc<Run>, index: usize, results: &[Shown]) -> Vec<(Value, Value)> {
@@ -134,6 +135,7 @@ fn fields_of(run: &Arc<Run>, index: usize, results: &[Shown]) -> Vec<(Value, Val
         label => run_label(index),
         verdict,
         verdict_detail,
+        counts => headline::counts(summary),
     };
     let pairs = |map: Value| {
         let keys: Vec<Value> = map.try_iter().into_iter().flatten().collect();
@@ -148,6 +150,10 @@ fn sections(runs: &[Arc<Run>], results: Vec<Shown>) -> Vec<Value> {
     for note in runs.last().iter().flat_map(|run| &run.summary.about.notes) {
         notes.entry(&note.entry).or_default().push(note.message.as_str().into());
     }
+    let planned = runs.last().and_then(|run| run.plan.as_ref()).into_iter().flat_map(|plan| &plan.entries);
+    let models =
+        |entry: &Entry| unique(entry.points.iter().filter_map(|point| Some(point.model.as_ref()?.path.to_string())));
+    let models: HashMap<_, _> = planned.map(|entry| (entry.id.as_str(), some_of(&models(entry), ", "))).collect();
     let mut explained = HashSet::new();
     let section = |((entry, probe), results): ((String, String), Vec<Shown>)| {
         let spec = results[0].spec.clone();
@@ -158,6 +164,7 @@ fn sections(runs: &[Arc<Run>], results: Vec<Shown>) -> Vec<Value> {
             summary => if ours { spec.summary } else { "" },
             template => own.unwrap_or("section.md.j2".into()),
             notes => notes.get(entry.as_str()).cloned().unwrap_or_default(),
+            model => models.get(entry.as_str()).cloned().unwrap_or_default(),
             metrics => if ours { new_metrics(&results, &mut explained) } else { Vec::new() },
             results => list(results),
             entry,

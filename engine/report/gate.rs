@@ -43,7 +43,10 @@ pub(super) fn judge(dir: &Utf8Path, gate: Gate, summary: &Summary) -> Result<(),
     });
     let level = |row: &Compared| {
         let Subject { entry, metric, case, condition, .. } = row.subject.clone();
-        Some((ResultKey { entry, metric, case, condition }, Baseline { median: row.base?, change_pct: row.change_pct }))
+        Some((
+            ResultKey { entry, metric, case, condition },
+            Baseline { median: row.base?, change_pct: row.change_pct, is_better: row.verdict == Call::Better },
+        ))
     };
     let record = GateRecord {
         levels: comparison.comparisons.iter().filter_map(level).collect(),

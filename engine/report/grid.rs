@@ -152,5 +152,9 @@ pub fn by_case(results: &[Shown]) -> String {
                 .chain([note]),
         );
     }
-    format!("{}{}", if unverified { UNVERIFIED } else { "" }, table.folded(Table::FOLDED_FROM, &first.entry))
+    // A case with no figure at all has its reason in its row.
+    let measured_rows = rows.iter().map(|(_, members)| members).filter(|members| members[0].median.is_some());
+    let lacking = Vec::from_iter(measured_rows.flatten().map(|result| (*result).clone()));
+    let unverified = if unverified { UNVERIFIED } else { "" };
+    format!("{unverified}{}{}", table.folded(Table::FOLDED_FROM, &first.entry), reasons(&lacking))
 }

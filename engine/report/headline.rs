@@ -27,6 +27,11 @@ pub fn verdict(summary: &Summary) -> (&'static str, String) {
         RunStatus::Running => "Still running",
         RunStatus::Interrupted => "Incomplete",
     };
+    let counts = counts(summary);
+    (word, summary.about.gate.as_ref().map_or(counts.clone(), |gate| format!("{}; {counts}", gate.text)))
+}
+
+pub fn counts(summary: &Summary) -> String {
     let kinds = [Verdict::Verified, Verdict::Unverified, Verdict::Wrong, Verdict::Unsupported];
     let counts = kinds.iter().filter_map(|verdict| {
         let count = summary.results.iter().filter(|result| result.verdict == *verdict).count();
@@ -41,10 +46,10 @@ pub fn verdict(summary: &Summary) -> (&'static str, String) {
         let held = judged - summary.results.iter().filter(|result| result.missed_expectation()).count();
         text += &format!(", {held} of {judged} within expectation");
     }
-    (word, summary.about.gate.as_ref().map_or(text.clone(), |gate| format!("{}; {text}", gate.text)))
+    text
 }
 
-fn worse_than_typical(result: &RunResult) -> bool {
+pub fn worse_than_typical(result: &RunResult) -> bool {
     match (result.median.filter(|_| result.condition == IDLE), &result.typical, result.better) {
         (Some(median), Some(typical), Some(Better::Higher)) => median < typical.low * (1.0 - TYPICAL_SLACK),
         (Some(median), Some(typical), Some(Better::Lower)) => median > typical.high * (1.0 + TYPICAL_SLACK),
@@ -175,7 +180,11 @@ pub fn table(results: &[&RunResult], brief: bool) -> Table {
     let mut table = Table::new(["Entry", "Result", "Under"], figures);
     let loaded = results.iter().any(|result| result.condition != IDLE);
     let mixed = results.iter().any(|result| result.on_gpu == Some(true));
-    let unverified = all_unverified(results.iter().copied());
+    // An entry with no oracle is marked once, and not at all if no entry has one.
+    let by_entry = grouped(results.iter().map(|result| (&result.entry, *result)));
+    let unverified =
+        HashSet::<_>::from_iter(by_entry.iter().filter(|(_, own)| all_unverified(own.iter().copied())).map(|it| it.0));
+    let mut unmarked = if unverified.len() < by_entry.len() { unverified.clone() } else { HashSet::new() };
     for result in results {
         let scaled = scaled(result);
         let number = |value| scaled.number(value);
@@ -186,7 +195,8 @@ pub fn table(results: &[&RunResult], brief: bool) -> Table {
             (true, false) => format!("held: {}", judgement.text),
             (false, false) => format!("MISSED: {}", judgement.text),
         });
-        let mut marks = marks(result, unverified);
+        let mut marks = marks(result, unverified.contains(&result.entry));
+        marks.extend(unmarked.remove(&result.entry).then(|| "this entry is unverified".into()));
         marks.extend(worse_than_typical(result).then(|| "worse than typical".into()));
         marks.extend((mixed && result.on_gpu == Some(false)).then(|| "not a GPU".into()));
         table.row([

@@ -113,6 +113,10 @@ fn copy(dir: &Utf8Path, mut manifest: Manifest, to: &Utf8Path) -> Result<()> {
     let plan = &mut manifest.plan;
     (plan.description, plan.gate, plan.notify, plan.keep) = (None, None, None, None);
     (plan.reports, plan.variables) = Default::default();
+    for entry in &mut plan.entries {
+        entry.declared.iter_mut().for_each(|declared| declared.source = Default::default());
+        entry.expect.iter_mut().for_each(|expect| expect.source = None);
+    }
     scrubber.file(serde_json::to_value(&manifest)?, &to.join(record::MANIFEST_FILE))?;
     scrubber.file(env, &to.join(record::ENV_FILE))?;
     STREAMS.iter().try_for_each(|name| scrubber.stream(&dir.join(name), &to.join(name)))?;

@@ -18,6 +18,7 @@ fn a_packed_run_has_its_results_and_no_personal_detail() {
     run.manifest["plan"]["description"] = json!("secret project");
     run.manifest["plan"]["variables"] = json!({"token": "secret"});
     run.manifest["plan"]["entries"][0]["settings"]["scratch_dir"] = json!("/home/dana/scratch");
+    run.manifest["plan"]["entries"][0]["expect"][0]["source"] = json!("a secret mail");
     run.gpu["processes"] = json!([{"pid": 7, "name": "secret-server", "kind": "graphics", "own": false}]);
     run.step("dram", "idle", 4, |run| {
         run.series("read", "GB/s", &json!({"memory": "dram"}), &[3200.0; 20]);

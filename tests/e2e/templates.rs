@@ -158,6 +158,9 @@ fn a_template_has_the_variables_and_the_baseline_and_is_warned_of_an_unknown_met
     let page = page.says("**Health:** No GPU was measured").says("| 64.16 MB/s | 32 MB/s |").stdout;
     let section = page.split_once("## net (command)").unwrap().1;
     assert!(section.contains("| cat rate |") && section.matches("unverified").count() == 1, "{section}");
+    sandbox.write("rate", "128323188");
+    sandbox.run("plan plan.kdl").exits(0);
+    sandbox.run("report runs/latest").exits(0).says("Better: net rate (+100.0%)");
     sandbox.run("report runs/latest --template own.md.j2").exits(0).says("warning: own.md.j2 names the metric");
 }
 
@@ -183,6 +186,10 @@ fn the_opening_blames_the_gpu_only_for_its_own_work() {
     };
     assert!(opening("memory").contains("**Health:** Not healthy: the GPU gave a wrong answer."));
     assert!(opening("command").contains("**Health:** This run cannot tell"));
+
+    let sandbox = Sandbox::new();
+    Staged::new(sandbox.path("a"), H100, 1).results("dram", &[("read", "GB/s", vec![1200.0])]).save();
+    sandbox.run("report a").exits(0).says("**Health:** In doubt").says("**What to do:** Unless you have capped");
 }
 
 #[test]

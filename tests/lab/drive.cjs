@@ -102,7 +102,7 @@ async function compare(page) {
 
   fs.writeFileSync(`runs/${first}/manifest.json`, "{");
   await page.getByRole("link", { name: first }).press("Enter");
-  await viewer.getByText("manifest.json").waitFor();
+  await viewer.getByText("manifest.json").first().waitFor();
   fs.rmSync(`runs/${first}`, { recursive: true });
   await page.getByRole("link", { name: first }).press("Enter");
   await viewer.getByText("no such run").waitFor();

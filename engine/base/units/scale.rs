@@ -2,17 +2,19 @@
 
 use super::number::{format_number, with_unit};
 
+const SIZES: &[&str] = &["B", "KiB", "MiB", "GiB", "TiB"];
 /// Each is a step, and the units that lie that far apart.
 const FAMILIES: [(f64, &[&str]); 6] = [
     (1e3, &["ns", "µs", "ms", "s"]),
     (1e3, &["B/s", "kB/s", "MB/s", "GB/s", "TB/s"]),
     (1e3, &["bit/s", "kbit/s", "Mbit/s", "Gbit/s", "Tbit/s"]),
     (1e3, &["FLOPS", "kFLOPS", "MFLOPS", "GFLOPS", "TFLOPS", "PFLOPS"]),
-    (1024.0, &["B", "KiB", "MiB", "GiB", "TiB"]),
+    (1024.0, SIZES),
     (1024.0, &["B/s", "KiB/s", "MiB/s", "GiB/s", "TiB/s"]),
 ];
 /// A figure in this range keeps its metric's unit, so that 3,233 GB/s reads as data sheets have it.
 const READABLE: std::ops::Range<f64> = 0.1..10_000.0;
+const READABLE_SIZE: std::ops::Range<f64> = 1.0..1024.0;
 
 /// Shows figures that stand side by side, such as a median and its interval, in one unit.
 #[derive(Debug, Clone, Copy)]
@@ -31,7 +33,8 @@ impl<'a> Scaled<'a> {
         };
         let family =
             FAMILIES.iter().find_map(|(step, all)| Some((*step, *all, all.iter().position(|it| *it == name)?)));
-        let is_readable = READABLE.contains(&value.abs()) && !(name == "B" && value >= 1024.0);
+        let is_size = SIZES.contains(&name);
+        let is_readable = if is_size { READABLE_SIZE } else { READABLE }.contains(&value.abs());
         match family.filter(|_| value.is_normal() && !is_readable) {
             Some((step, all, at)) => {
                 let best = (at as f64 + (value.abs().log(step) + 1e-9).floor()).clamp(0.0, all.len() as f64 - 1.0);
@@ -65,6 +68,7 @@ mod tests {
             (64_161_594.0, "B/s", "64.16 MB/s"),
             (154_624.0, "ns", "154.6 µs"),
             (0.046_875, "MiB", "48 KiB"),
+            (0.25, "MiB", "256 KiB"),
             (50_331_648.0, "B", "48 MiB"),
             (1e6, "us", "1 s"),
             (3233.0, "GB/s", "3,233 GB/s"),

@@ -18,6 +18,9 @@ const AXIS_CHARS: usize = 96;
 /// The share of its place that a group's bars fill.
 const FILLED: f64 = 0.7;
 
+/// A name in the legend, and for each of its bars the group and the height.
+type Series = (String, Vec<(String, f64)>);
+
 /// Each of `bars` is its name in the legend, the group that it stands in, and its height.
 fn chart(mut title: String, key: &str, unit: &str, bars: Vec<(String, String, f64)>) -> Option<Figure> {
     let mut groups = unique(bars.iter().map(|(_, group, _)| group.clone()));
@@ -26,7 +29,7 @@ fn chart(mut title: String, key: &str, unit: &str, bars: Vec<(String, String, f6
     groups.truncate(MAX_GROUPS);
     series.truncate(MAX_BARS_IN_A_GROUP);
     let width = FILLED / series.len() as f64;
-    let mark = |(at, (name, own)): (usize, &(String, Vec<(String, f64)>))| {
+    let mark = |(at, (name, own)): (usize, &Series)| {
         let corners = own.iter().filter_map(|(group, height)| {
             let left = groups.iter().position(|it| it == group)? as f64 - FILLED / 2.0 + width * at as f64;
             Some([(left, *height), (left + 0.92 * width, *height)])
@@ -70,7 +73,8 @@ pub fn conditions(results: &[Shown]) -> Vec<Figure> {
             [metric] => format!("{entry} {metric}"),
             _ => entry.clone(),
         };
-        let title = format!("{what} against idle: {} is better", if is_time { "lower" } else { "higher" });
+        let title =
+            format!("{what}, as sustained, against idle: {} is better", if is_time { "lower" } else { "higher" });
         chart(title, "condition", "% of idle", idle.chain(under_load).collect())
     };
     let by_entry = grouped(loaded.map(|it| ((&it.entry, it.better == Some(Better::Lower)), it)));

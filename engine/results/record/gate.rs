@@ -33,6 +33,8 @@ pub struct Baseline {
     pub median: f64,
     /// From that to the result, whichever direction is better.
     pub change_pct: Option<f64>,
+    /// By more than the threshold and the noise.
+    pub is_better: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantArray)]

@@ -1,0 +1,121 @@
+//! The sentences that open a report: whether the board is healthy, how fast it is, what changed, and what to do.
+
+mod speed;
+
+use serde::Serialize;
+
+use super::document::signed;
+use super::headline::worse_than_typical;
+use crate::base::lists::{some_of, unique};
+use crate::base::model::{Diagnosis, Finding, MetricRole, Severity, Verdict, WorkKind};
+use crate::base::units::counted;
+use crate::results::analysis::hardware_faults;
+use crate::results::record::{GateVerdict, RunResult, RunStatus, Summary};
+
+#[derive(Serialize)]
+pub struct Overview {
+    health: String,
+    speed: String,
+    change: String,
+    action: String,
+}
+
+impl Overview {
+    pub fn of(summary: &Summary) -> Self {
+        let faults = faults(summary);
+        let is_main =
+            |it: &&RunResult| matches!(it.role(), Some(MetricRole::MemoryRead | MetricRole::MatrixRate { .. }));
+        let low = summary.results.iter().filter(is_main).find(|it| worse_than_typical(it)).map(RunResult::title);
+        Self {
+            health: health(summary, &faults, low.as_deref()),
+            speed: speed::describe(summary),
+            change: change(summary),
+            action: action(summary, &faults, low.as_deref()),
+        }
+    }
+}
+
+/// With a capital, and a full stop.
+fn sentence(text: &str) -> String {
+    let mut text = format!("{}{}", text, if text.ends_with(['.', '?']) { "" } else { "." });
+    text.get_mut(..1).into_iter().for_each(str::make_ascii_uppercase);
+    text
+}
+
+/// In any plan but `doctor`'s, a failed step or a wrong answer may be that of the user's own program.
+fn faults(summary: &Summary) -> Vec<(&Finding, Diagnosis)> {
+    let is_ours = |it: &RunResult| it.on_gpu == Some(true) && it.spec.work == WorkKind::BuiltIn;
+    let gpu_was_wrong = summary.results.iter().any(|it| it.verdict == Verdict::Wrong && is_ours(it));
+    let mut faults = hardware_faults(summary);
+    faults.retain(|(finding, _)| match finding.kind.as_str() {
+        "wrong_answer" => gpu_was_wrong,
+        "step_failed" | "step_timeout" => false,
+        _ => finding.severity != Severity::Note,
+    });
+    faults
+}
+
+/// `low` is a main rate that is well under what others report for this board.
+fn health(summary: &Summary, faults: &[(&Finding, Diagnosis)], low: Option<&str>) -> String {
+    let gpus = unique(summary.about.devices.iter().filter(|it| it.is_gpu()).map(|it| it.name.clone()));
+    let is_loaded = summary.results.iter().any(|it| it.on_gpu == Some(true) && it.verdict == Verdict::Verified);
+    let passed = summary.about.checks.iter().filter(|check| check.checked).count();
+    let (name, checks) = (some_of(&gpus, " and "), counted(passed, "check"));
+    if !faults.is_empty() {
+        format!("Not healthy: {}.", some_of(&unique(faults.iter().map(|(_, it)| it.summary.clone())), "; "))
+    } else if gpus.is_empty() {
+        "No GPU was measured, so this run says nothing of one.".into()
+    } else if let Some(low) = low {
+        format!("In doubt: {name} shows no known fault, but {low} is well under what others report.")
+    } else if passed == 0 || !is_loaded {
+        format!("This run cannot tell whether {name} is healthy; \"echolock doctor\" can.")
+    } else if summary.status == RunStatus::Ok {
+        format!("{name} looks healthy: it passed the {checks} that this run could make.")
+    } else {
+        format!("{name} shows no known fault in {checks}, but the run did not pass.")
+    }
+}
+
+fn change(summary: &Summary) -> String {
+    let Some(gate) = &summary.about.gate else {
+        return match summary.status {
+            RunStatus::Running | RunStatus::Interrupted => "Not compared, since the run is incomplete.".into(),
+            _ => "Not compared. \"echolock compare\" sets it against an earlier run, and a plan with a gate does so itself.".into(),
+        };
+    };
+    let better = summary.results.iter().filter_map(|result| {
+        let baseline = result.baseline.filter(|it| it.is_better)?;
+        Some(format!("{} ({})", result.title(), signed(baseline.change_pct)))
+    });
+    let better = Some(Vec::from_iter(better)).filter(|all| !all.is_empty());
+    let better = better.map(|all| format!(" Better: {}.", some_of(&all, ", "))).unwrap_or_default();
+    let text = sentence(&gate.text) + &better;
+    match (gate.verdict, &gate.changes[..]) {
+        (GateVerdict::NoBaseline, _) => text,
+        (_, []) => format!("{text} No change is on record in the machine or the plan."),
+        (_, changes) => format!("{text} Changed since: {}.", some_of(changes, "; ")),
+    }
+}
+
+fn action(summary: &Summary, faults: &[(&Finding, Diagnosis)], low: Option<&str>) -> String {
+    let urgent = Vec::from_iter(summary.findings.iter().filter(|it| it.severity != Severity::Note));
+    let Some(first) = faults.first().map(|(finding, _)| *finding).or(urgent.first().copied()) else {
+        let look = "Unless you have capped its clock or its power, run \"echolock doctor\" to look for the cause.";
+        return low.map_or("Nothing.", |_| look).into();
+    };
+    let parts = first.to_parts();
+    // The sentences before this one have said what a fault or a regression is.
+    let text = match (faults.first(), parts.evidence.first().filter(|it| !it.seen.is_empty())) {
+        (Some((_, fault)), _) if parts.remedy.is_empty() => fault.cure.clone(),
+        (Some(_), _) => parts.remedy,
+        _ if first.kind == Finding::REGRESSION => format!("Find the cause of the regression. {}", parts.remedy),
+        (None, Some(it)) => format!("{} ({}). {}", parts.summary.trim_end_matches('.'), it.seen, parts.remedy),
+        (None, None) => format!("{} {}", parts.summary, parts.remedy),
+    };
+    let text = text.trim_end();
+    let stop = if text.ends_with(['.', '?']) { "" } else { "." };
+    match urgent.len() - 1 {
+        0 => format!("{text}{stop}"),
+        more => format!("{text}{stop} See the {} below.", counted(more, "other finding")),
+    }
+}
