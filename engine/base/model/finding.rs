@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::base::lists::some_of;
+use crate::base::units::capitalised;
 
 /// The rows of evidence that one finding keeps.
 const MAX_EVIDENCE: usize = 10;
@@ -108,9 +109,7 @@ impl Finding {
                 let rows = [("seen", split_output(evidence).0), ("source", source)];
                 let evidence =
                     rows.map(|(subject, seen)| Evidence { subject: subject.into(), seen: seen.into() }).into();
-                let mut summary = format!("{summary}.");
-                summary.get_mut(..1).into_iter().for_each(str::make_ascii_uppercase);
-                Parts { summary, remedy: cure.clone(), evidence }
+                Parts { summary: capitalised(format!("{summary}.")), remedy: cure.clone(), evidence }
             }
             (None, None) => {
                 Parts { summary: split_output(&self.message).0.into(), remedy: String::new(), evidence: Vec::new() }
@@ -121,8 +120,7 @@ impl Finding {
     pub fn diagnosed(kind: &str, severity: Severity, diagnosis: Diagnosis) -> Self {
         let Diagnosis { summary, cure, source, .. } = &diagnosis;
         let (evidence, quoted) = diagnosis.evidence.split_at(split_output(&diagnosis.evidence).0.len());
-        let mut message = format!("{summary}. {evidence} {cure} Source: {source}.{quoted}");
-        message.get_mut(..1).into_iter().for_each(str::make_ascii_uppercase);
+        let message = capitalised(format!("{summary}. {evidence} {cure} Source: {source}.{quoted}"));
         Self { diagnosis: Some(Box::new(diagnosis)), ..Self::new(kind, severity, message) }
     }
 }

@@ -14,7 +14,7 @@ pub use parse::{
     parse_seconds,
 };
 pub use scale::{Scaled, format_quantity};
-pub use text::{counted, decode, hex, printable};
+pub use text::{capitalised, counted, decode, hex, printable};
 
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;

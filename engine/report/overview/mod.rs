@@ -8,7 +8,7 @@ use super::document::signed;
 use super::headline::worse_than_typical;
 use crate::base::lists::{some_of, unique};
 use crate::base::model::{Diagnosis, Finding, MetricRole, Severity, Verdict, WorkKind};
-use crate::base::units::counted;
+use crate::base::units::{capitalised, counted};
 use crate::results::analysis::hardware_faults;
 use crate::results::record::{GateVerdict, RunResult, RunStatus, Summary};
 
@@ -35,11 +35,12 @@ impl Overview {
     }
 }
 
-/// With a capital, and a full stop.
+fn with_full_stop(text: &str) -> String {
+    format!("{text}{}", if text.ends_with(['.', '?']) { "" } else { "." })
+}
+
 fn sentence(text: &str) -> String {
-    let mut text = format!("{}{}", text, if text.ends_with(['.', '?']) { "" } else { "." });
-    text.get_mut(..1).into_iter().for_each(str::make_ascii_uppercase);
-    text
+    capitalised(with_full_stop(text))
 }
 
 /// In any plan but `doctor`'s, a failed step or a wrong answer may be that of the user's own program.
@@ -112,10 +113,9 @@ fn action(summary: &Summary, faults: &[(&Finding, Diagnosis)], low: Option<&str>
         (None, Some(it)) => format!("{} ({}). {}", parts.summary.trim_end_matches('.'), it.seen, parts.remedy),
         (None, None) => format!("{} {}", parts.summary, parts.remedy),
     };
-    let text = text.trim_end();
-    let stop = if text.ends_with(['.', '?']) { "" } else { "." };
+    let text = with_full_stop(text.trim_end());
     match urgent.len() - 1 {
-        0 => format!("{text}{stop}"),
-        more => format!("{text}{stop} See the {} below.", counted(more, "other finding")),
+        0 => text,
+        more => format!("{text} See the {} below.", counted(more, "other finding")),
     }
 }

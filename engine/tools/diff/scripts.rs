@@ -23,6 +23,10 @@ pub struct Named {
     effect: Effect,
 }
 
+fn has_script_extension(word: &str) -> bool {
+    Utf8Path::new(word).extension().is_some_and(|end| SCRIPT_EXTENSIONS.contains(&end))
+}
+
 /// Each of a program's words that may be a file, and whether that is surely an input.
 fn files_of(program: &Program) -> Vec<(Utf8PathBuf, bool)> {
     let mut files = Vec::from_iter(program.path().map(|path| (path.to_path_buf(), true)));
@@ -30,15 +34,15 @@ fn files_of(program: &Program) -> Vec<(Utf8PathBuf, bool)> {
     for (at, whole) in program.run.iter().enumerate() {
         // As in `--config=job.fio`, and in `sh -c "./a.sh && bash b"`.
         for word in whole.split([' ', '\n', '=', ';', '"', '\'']).filter(|word| !word.is_empty()) {
-            let is_script = Utf8Path::new(word).extension().is_some_and(|end| SCRIPT_EXTENSIONS.contains(&end))
+            let is_script = has_script_extension(word)
                 || Utf8Path::new(previous).file_name().is_some_and(|name| INTERPRETERS.contains(&name));
             files.extend((at > 0).then(|| (program.dir.join(word), is_script)));
             // Python's module.
             files.extend((previous == "-m").then(|| (program.dir.join(word.replace('.', "/") + ".py"), true)));
             previous = word;
         }
-        let is_script = Utf8Path::new(whole).extension().is_some_and(|end| SCRIPT_EXTENSIONS.contains(&end));
-        files.extend((at > 0).then(|| (program.dir.join(whole), is_script)));
+        // A name with a space in it.
+        files.extend((at > 0).then(|| (program.dir.join(whole), has_script_extension(whole))));
     }
     files
 }
