@@ -7,61 +7,9 @@
 // generate: mma_sm120a compute_120a 12.8
 // generate: mma_sm121a compute_121a 13.0
 
-#include "product.cuh"
+constexpr bool SPARSE = false;
+#include "fragments.cuh"
 
-constexpr int STEPS = 2, TILES_M = 2, TILES_N = 4;
-
-template <int REGISTERS> struct Fragment {
-    unsigned r[REGISTERS], scales;
-};
-using A = Fragment<4>;
-using B = Fragment<2>;
-
-// Returns the words that follow.
-template <int COUNT, int REGISTERS>
-__device__ __forceinline__ const unsigned* load(Fragment<REGISTERS> (&fragments)[COUNT], const unsigned* words) {
-#pragma unroll
-    for (int at = 0; at < COUNT * REGISTERS; ++at) fragments[at / REGISTERS].r[at % REGISTERS] = words[32 * at];
-    return words + 32 * COUNT * REGISTERS;
-}
-
-template <int COUNT, int REGISTERS>
-__device__ __forceinline__ const unsigned* load_scales(Fragment<REGISTERS> (&fragments)[COUNT], const unsigned* words) {
-#pragma unroll
-    for (int at = 0; at < COUNT; ++at) fragments[at].scales = words[32 * at];
-    return words + 32 * COUNT;
-}
-
-template <bool SCALED, typename Multiply> __device__ __forceinline__ void product(PRODUCT_PARAMS, Multiply multiply) {
-    const Stopwatch stopwatch;
-    A a[STEPS * TILES_M];
-    B b[STEPS * TILES_N];
-    const unsigned* scales = load(b, load(a, operands + lane()));
-    if (SCALED) load_scales(b, load_scales(a, scales));
-    unsigned history = 0;
-#pragma unroll 1
-    for (unsigned round = 0; round < rounds; ++round) {
-        unsigned sums[4 * TILES_M * TILES_N] = {};
-#pragma unroll 1
-        for (unsigned pass = 0; pass < passes; ++pass) {
-#pragma unroll
-            for (int at = 0; at < STEPS * TILES_M * TILES_N; ++at) {
-                const int step = at / (TILES_M * TILES_N), tile = at % (TILES_M * TILES_N);
-                multiply(sums + 4 * tile, a[step * TILES_M + tile / TILES_N], b[step * TILES_N + tile % TILES_N]);
-            }
-        }
-        history = remember(history, sums);
-    }
-    answer(answers, history, nonce);
-    stopwatch.report(clocks);
-}
-
-#define KERNEL(NAME, SCALED, BODY)                                                   \
-    extern "C" __global__ void __launch_bounds__(512, 1) NAME(PRODUCT_PARAMS) {      \
-        product<SCALED>(PRODUCT_ARGS, [](unsigned* d, const A& a, const B& b) BODY); \
-    }
-
-#define SUMS "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])
 #define FACTORS "r"(a.r[0]), "r"(a.r[1]), "r"(a.r[2]), "r"(a.r[3]), "r"(b.r[0]), "r"(b.r[1])
 #define REGISTERS " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3}"
 #define PLAIN(NAME, FORM) KERNEL(NAME, false, { asm volatile("mma.sync.aligned." FORM REGISTERS ";" : SUMS : FACTORS); })
@@ -106,6 +54,7 @@ PLAIN(mma_int4, "m16n8k64.row.col.s32.s4.s4.s32")
 PLAIN(mma_fp8, "m16n8k32.row.col.f32.e4m3.e4m3.f32")
 #else
 PLAIN(mma_fp4, "m16n8k32.row.col.kind::f8f6f4.f32.e2m1.e2m1.f32")
+PLAIN(mma_fp6, "m16n8k32.row.col.kind::f8f6f4.f32.e3m2.e3m2.f32")
 BLOCK_SCALED(mma_mxfp4, "2X", "ue8m0")
 BLOCK_SCALED(mma_nvfp4, "4X", "ue4m3")
 #endif

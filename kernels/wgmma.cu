@@ -1,13 +1,15 @@
 // Products by Hopper's `wgmma`, m64n256, with A in registers and B in shared memory. Each warp holds the same 16 rows
 // of A, in the fragments of `mma.sync`; and B's fragments, stored register by register, are the core matrices of the
-// unswizzled K-major layout. So the operands are packed as for mma_sync.cu.
-// generate: wgmma compute_90a 12.2
+// unswizzled K-major layout. So the operands are packed as for mma_sync.cu, and for `wgmma.sp` as for mma_sparse.cu.
+// generate: wgmma compute_90a 12.2 SPARSE=0
+// generate: wgmma_sparse compute_90a 12.2 SPARSE=1
 
 #include "product.cuh"
 
-constexpr int STEPS = 4, SUMS = 128, STEP_WORDS = 256 * 8;
-// Between core matrices, in units of 16 bytes: 128 bytes along K, and 256 along N.
-constexpr unsigned long long STRIDES = 8ull << 16 | 16ull << 32;
+// A pass is four instructions. A sparse one takes twice as much of B, so there two steps are each done twice.
+constexpr int PASS = 4, STEPS = PASS >> SPARSE, SUMS = 128, STEP_WORDS = 256 * 8 << SPARSE;
+// Between core matrices, in units of 16 bytes: 128 bytes along K, and a step's two or four of those along N.
+constexpr unsigned long long STRIDES = 8ull << 16 | 16ull << SPARSE << 32;
 
 // Keeps the compiler from moving a use of the accumulators across a fence or a wait.
 __device__ __forceinline__ void pin(unsigned (&sums)[SUMS]) {
@@ -18,9 +20,12 @@ __device__ __forceinline__ void pin(unsigned (&sums)[SUMS]) {
 template <typename Multiply> __device__ __forceinline__ void product(PRODUCT_PARAMS, Multiply multiply) {
     const Stopwatch stopwatch;
     __shared__ __align__(128) uint4 b[STEPS * STEP_WORDS / 4];
-    unsigned a[STEPS * 4];
+    unsigned a[STEPS * 4], metadata[STEPS] = {};
 #pragma unroll
     for (int at = 0; at < STEPS * 4; ++at) a[at] = operands[32 * at + lane()];
+#if SPARSE
+    for (int step = 0; step < STEPS; ++step) metadata[step] = operands[STEPS * (128 + STEP_WORDS) + 32 * step + lane()];
+#endif
     const uint4* b_words = reinterpret_cast<const uint4*>(operands + 32 * STEPS * 4);
 #pragma unroll
     for (int at = 0; at < STEPS * STEP_WORDS / 4; at += 256) b[at + threadIdx.x] = b_words[at + threadIdx.x];
@@ -40,7 +45,10 @@ template <typename Multiply> __device__ __forceinline__ void product(PRODUCT_PAR
         for (unsigned pass = 0; pass < passes; ++pass) {
             asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
-            for (int step = 0; step < STEPS; ++step) multiply(sums, a + 4 * step, descriptor + step * STEP_WORDS / 4);
+            for (int at = 0; at < PASS; ++at) {
+                const int step = at % STEPS;
+                multiply(sums, a + 4 * step, descriptor + step * STEP_WORDS / 4, metadata[step]);
+            }
             asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
         }
         asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
@@ -63,19 +71,28 @@ template <typename Multiply> __device__ __forceinline__ void product(PRODUCT_PAR
 #define SUMS_16(AT) SUMS_4(AT), SUMS_4(AT + 4), SUMS_4(AT + 8), SUMS_4(AT + 12)
 #define SUMS_64(AT) SUMS_16(AT), SUMS_16(AT + 16), SUMS_16(AT + 32), SUMS_16(AT + 48)
 
+#if SPARSE
+#define NAME(FORMAT) wgmma_sparse_##FORMAT
+#define WGMMA(DENSE_K, SPARSE_K) "wgmma.mma_async.sp.sync.aligned.m64n256k" #SPARSE_K
+#define METADATA "%133, 0, "
+#else
+#define NAME(FORMAT) wgmma_##FORMAT
+#define WGMMA(DENSE_K, SPARSE_K) "wgmma.mma_async.sync.aligned.m64n256k" #DENSE_K
+#define METADATA
+#endif
+
 // FLAGS: add to the sums; then where the format has them, the signs of A and B, and no transposition.
-#define KERNEL(NAME, FORM, FLAGS)                                                                \
-    extern "C" __global__ void __launch_bounds__(256, 1) NAME(PRODUCT_PARAMS) {                  \
-        product(PRODUCT_ARGS, [](unsigned* d, const unsigned* a, unsigned long long b) {         \
-            asm volatile("wgmma.mma_async.sync.aligned." FORM " {" SUM_NAMES "}, "               \
-                         "{%128, %129, %130, %131}, %132, " FLAGS ";"                            \
-                         : SUMS_64(0), SUMS_64(64)                                               \
-                         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                  \
-        });                                                                                      \
+#define KERNEL(FORMAT, FORM, FLAGS)                                                                         \
+    extern "C" __global__ void __launch_bounds__(256, 1) NAME(FORMAT)(PRODUCT_PARAMS) {                     \
+        product(PRODUCT_ARGS, [](unsigned* d, const unsigned* a, unsigned long long b, unsigned metadata) { \
+            asm volatile(FORM " {" SUM_NAMES "}, {%128, %129, %130, %131}, %132, " METADATA FLAGS ";"       \
+                         : SUMS_64(0), SUMS_64(64)                                                          \
+                         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(metadata));              \
+        });                                                                                                 \
     }
 
-KERNEL(wgmma_fp16, "m64n256k16.f32.f16.f16", "1, 1, 1, 0")
-KERNEL(wgmma_bf16, "m64n256k16.f32.bf16.bf16", "1, 1, 1, 0")
-KERNEL(wgmma_tf32, "m64n256k8.f32.tf32.tf32", "1, 1, 1")
-KERNEL(wgmma_fp8, "m64n256k32.f32.e4m3.e4m3", "1, 1, 1")
-KERNEL(wgmma_int8, "m64n256k32.s32.s8.s8", "1")
+KERNEL(fp16, WGMMA(16, 32) ".f32.f16.f16", "1, 1, 1, 0")
+KERNEL(bf16, WGMMA(16, 32) ".f32.bf16.bf16", "1, 1, 1, 0")
+KERNEL(tf32, WGMMA(8, 16) ".f32.tf32.tf32", "1, 1, 1")
+KERNEL(fp8, WGMMA(32, 64) ".f32.e4m3.e4m3", "1, 1, 1")
+KERNEL(int8, WGMMA(32, 64) ".s32.s8.s8", "1")

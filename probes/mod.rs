@@ -8,6 +8,7 @@ pub mod decode;
 pub mod endpoint;
 pub mod file_load;
 pub mod file_page;
+pub mod gemm;
 pub mod kernel;
 pub mod link;
 pub mod load;
@@ -18,6 +19,7 @@ pub mod soak;
 pub mod spin;
 pub mod stopwatch;
 pub mod sync;
+mod windows;
 pub mod workload;
 
 use std::sync::LazyLock;
@@ -37,6 +39,7 @@ pub static PROBES: &[&Probe] = &[
     &sync::PROBE,
     &clock::PROBE,
     &mma::PROBE,
+    &gemm::PROBE,
     &decode::PROBE,
     &link::PROBE,
     &concurrency::PROBE,

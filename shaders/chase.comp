@@ -1,5 +1,6 @@
 // A chain of dependent loads, as probes/pointer_chase/chain.rs defines it. A node holds the index of the next one's
 // word.
+// generate: chase_address CLOCKS=2 BY_ADDRESS
 // generate: chase_timer CLOCKS=2
 // generate: chase_counter CLOCKS=1
 // generate: chase_plain CLOCKS=0
@@ -8,6 +9,10 @@
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #extension GL_EXT_control_flow_attributes : require
+#ifdef BY_ADDRESS
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+#endif
 #include "stopwatch.glsl"
 
 const uint LEG = 32;
@@ -17,6 +22,9 @@ layout(push_constant) uniform Args {
     uint nodes, stride_words, skew_mask, seed;
 #ifndef LINK
     uint start, swept, legs, nonce;
+#endif
+#ifdef BY_ADDRESS
+    uint64_t address;
 #endif
 };
 
@@ -55,6 +63,14 @@ layout(binding = 0) buffer Out { uint end, checksum, swept_sum; } result;
 layout(binding = 1) buffer Memory { uint memory[]; };
 layout(binding = 2) buffer Record { uvec4 record; };
 
+// Indexing a bound buffer adds 20 cycles to each hop on an H200, and a pointer adds none.
+#ifdef BY_ADDRESS
+layout(buffer_reference, buffer_reference_align = 4) buffer Node { uint next; };
+#define NODE(AT) Node(address + uint64_t(AT) * 4ul).next
+#else
+#define NODE(AT) memory[AT]
+#endif
+
 // One workgroup. It first touches `swept` nodes, in the cycle's order from `start`, and then one thread walks.
 void main() {
     uint sum = 0u;
@@ -70,14 +86,14 @@ void main() {
     Stopwatch watch = start_stopwatch();
     for (uint leg = 0u; leg < legs; ++leg) {
         checksum = checksum * 0x9e3779b9u + at;
-        [[unroll]] for (uint hop = 0u; hop < LEG; ++hop) at = memory[at];
+        [[unroll]] for (uint hop = 0u; hop < LEG; ++hop) at = NODE(at);
         lap(watch);
     }
     result.end = at;
     record = stop(watch, 0u);
     result.checksum = checksum;
     // Never true. RADV takes a buffer that nothing writes for a constant one, and walks it through the scalar cache.
-    if (nodes == 0u) memory[at] = checksum;
+    if (nodes == 0u) NODE(at) = checksum;
 }
 
 #endif

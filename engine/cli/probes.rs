@@ -82,6 +82,7 @@ fn kind(of: &Kind) -> String {
         Kind::Url => "a URL".into(),
         Kind::Path => "a path".into(),
         Kind::Choice(choices) => choices.join(" | "),
+        Kind::Dimensions(words) => format!("MxNxK | {}", words.join(" | ")),
         Kind::List(item) => format!("a list, each {}", kind(item)),
     }
 }

@@ -72,7 +72,8 @@ fn is_curve(results: &[&RunResult], sweeps: &BTreeMap<String, BTreeSet<String>>,
 fn selectors(results: &[&RunResult], sweeps: &BTreeMap<String, BTreeSet<String>>, spec: &ProbeSpec) -> Vec<Case> {
     let keys: BTreeSet<_> = results.iter().flat_map(|result| result.case.keys()).collect();
     let varies = |key: &&String| results.iter().any(|result| result.case.get(*key) != results[0].case.get(*key));
-    let varying: BTreeSet<_> = keys.into_iter().filter(varies).collect();
+    let is_implied = |key: &String| spec.implied_case.iter().any(|(own, _)| own == key);
+    let varying: BTreeSet<_> = keys.into_iter().filter(|key| varies(key) || is_implied(key)).collect();
     let is_spelt = |key: &String, value: &Value| match sweeps.get(key) {
         Some(values) => values.contains(&value.to_string()),
         None => spec.case_keys.iter().any(|(name, kind)| {
@@ -89,8 +90,10 @@ fn selectors(results: &[&RunResult], sweeps: &BTreeMap<String, BTreeSet<String>>
 
 /// Each distinct selector, and the results that it selects. That may be several, where cases have different keys.
 fn selections<'a>(results: &[&'a RunResult], selectors: Vec<Case>) -> Vec<(Case, Vec<&'a RunResult>)> {
+    let implied = results.first().map_or(&[][..], |result| result.spec.implied_case);
     let name = |keys: &[&String], case: &Case| {
-        keys.iter().map(|key| ((*key).clone(), case.get(*key).cloned())).collect::<Vec<_>>()
+        let keys = keys.iter().map(|key| key.as_str()).chain(implied.iter().map(|(key, _)| *key));
+        keys.map(|key| (key.to_owned(), case.get(key).cloned())).collect::<Vec<_>>()
     };
     let shapes: BTreeSet<Vec<_>> = selectors.iter().map(|select| select.keys().collect()).collect();
     let mut selected: HashMap<_, Vec<_>> = HashMap::new();

@@ -80,7 +80,7 @@ fn matches(result: &Shown, wanted: &Kwargs) -> Result<bool, Error> {
                 .case
                 .get(key)
                 .map(|value| vec![Value::from(Serde(value)).to_string(), result.show(key)])
-                .unwrap_or_default(),
+                .unwrap_or_else(|| Vec::from_iter(result.spec.implied_value(&result.case, key))),
         };
         let choices = match defined(&wanted)?.as_object() {
             Some(_) => wanted.try_iter()?.collect(),

@@ -100,7 +100,10 @@ fn choose_of_metric(results: &[&RunResult], places: &[usize]) -> Vec<usize> {
         match leading_key(&leaders) {
             Some(key) => {
                 let mut seen = HashSet::new();
-                cases.retain(|case| seen.insert(results[case[0]].case.get(key).map(ToString::to_string)));
+                // All sparse cases are one more kind, so that none takes the place of a dense one.
+                let kind =
+                    |it: &RunResult| (!it.is(CaseRole::Sparse)).then(|| it.case.get(key).map(ToString::to_string));
+                cases.retain(|case| seen.insert(kind(results[case[0]])));
             }
             None => {
                 let marked = cases.iter().take_while(|case| marks(case) != (false, false)).count();

@@ -155,8 +155,8 @@ fn built_in(name: &str) -> Result<Plan> {
 
 /// Gives the `dram` entry the device's peak bandwidth, and a limit on `read` if the table of boards has a usual figure.
 fn with_usual_figures(mut plan: Plan, device: &DeviceInfo, margin_pct: f64) -> Plan {
-    let (metric, select) = ("read".to_owned(), Default::default());
-    let usual = boards::lookup(device).and_then(|board| board.typical("memory", &metric, &select));
+    let (metric, select) = ("read".to_owned(), crate::base::model::Case::new());
+    let usual = boards::lookup(device).and_then(|board| board.memory_figure(&metric));
     if let Some(entry) = plan.entries.iter_mut().find(|entry| entry.id == "dram") {
         entry.declared.extend(boards::peak_bandwidth(device).map(|peak| Declared {
             metric: metric.clone(),

@@ -2,6 +2,7 @@
 //! issuing it to the next device is small beside it.
 
 use std::rc::Rc;
+use std::slice::from_ref;
 
 use crate::base::model::{Case, UserKernel};
 use crate::measure::backend::{Batch, Device, Memory, Op, Role, Slice};
@@ -97,7 +98,7 @@ struct Reads {
 
 impl Trial for Reads {
     fn batch(&self, nonce: u32) -> Result<Batch> {
-        let read = |_| launches(&READ, self.geometry, &[(Role::Input, &self.array)], Some(&self.tally), [0, nonce]);
+        let read = |_| launches(&READ, self.geometry, &[(Role::Input, &self.array)], from_ref(&self.tally), [0, nonce]);
         let before = vec![Op::Fill { to: self.tally.clone(), word: nonce }];
         Ok(Batch { before, timed: (0..self.times).flat_map(read).collect(), after: Vec::new() })
     }

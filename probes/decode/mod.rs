@@ -7,7 +7,7 @@ mod cpu_dot;
 mod format;
 mod persistent;
 mod replay;
-mod shapes;
+pub mod shapes;
 mod stepwise;
 #[cfg(test)]
 mod tests;

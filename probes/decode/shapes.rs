@@ -75,6 +75,11 @@ pub static SHAPES: [Shape; 5] = [
     },
 ];
 
+/// The token of a built-in model, in its usual format.
+pub fn token_of(name: &str) -> Option<Token> {
+    SHAPES.iter().find(|shape| shape.name == name).map(|shape| shape.token(shape.format))
+}
+
 impl Shape {
     /// With every matrix in `format` but for the routers, which are f16. In MXFP4 a model with experts has only those in
     /// it, and the rest in Q8_0, as gpt-oss's GGUF files do.

@@ -25,7 +25,7 @@ use sweep::Sweeper;
 
 use super::{Probe, Run};
 use crate::base::model::{
-    Backend, Entry, FLOP_FORMATS, Kind, MetricRole, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, ROOF_SIZE,
+    Backend, Entry, FLOP_FORMATS, Kind, MetricRole, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, ROOF, ROOF_SIZE,
     Reference, Room, SourceKind, UserKernel, WRONG_KERNEL_ADVICE, WorkKind,
 };
 use crate::base::units::MIB;
@@ -84,10 +84,16 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
             help: "What is read to empty the cache. By default 4 × its size, or 256 MiB where that is unknown",
         },
         ParamSpec {
+            name: ROOF,
+            kind: Kind::Choice(&["memory", "l2", "shared"]),
+            default: None,
+            help: "Where `bytes` are read from, which decides `peak_bandwidth`. By default `memory`",
+        },
+        ParamSpec {
             name: ROOF_SIZE,
             kind: Kind::Size,
             default: None,
-            help: "Of the read that gives `peak_bandwidth`. By default 2 GiB, or what fits",
+            help: "Of the read that gives `peak_bandwidth`. By default 2 GiB or what fits, or a third of L2",
         },
     ],
     metrics: vec![
@@ -116,7 +122,12 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
             "The warps that an SM can hold of this kernel, over the most that it holds",
         ),
         MetricSpec::lower(BEST, "µs", "Of the sweep's winner, measured again").headline().role(MetricRole::Best),
-        MetricSpec::neutral(PEAK_BANDWIDTH, "GB/s", "The `memory` probe's `read`").role(MetricRole::MemoryRoof),
+        MetricSpec::neutral(
+            PEAK_BANDWIDTH,
+            "GB/s",
+            "The `memory` probe's `read`, or by `roof` its `read_l2` or `read_shared`",
+        )
+        .role(MetricRole::MemoryRoof),
         MetricSpec::neutral(
             PEAK_THROUGHPUT,
             "TFLOPS",

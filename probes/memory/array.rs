@@ -31,7 +31,7 @@ impl Array {
     /// An array that holds the pattern of `seed`.
     pub fn of_pattern(device: &dyn Device, memory: Memory, bytes: u64, seed: u32) -> Result<Self> {
         let array = Self::new(device, memory, bytes)?;
-        let fill = launches(&WRITE, Geometry::PLAIN, &[(Role::Output, &array)], None, [seed, 0]);
+        let fill = launches(&WRITE, Geometry::PLAIN, &[(Role::Output, &array)], &[], [seed, 0]);
         device.run(array.for_device(fill)?)?;
         Ok(array)
     }
@@ -42,6 +42,11 @@ impl Array {
 
     pub fn is_on_host(&self) -> bool {
         self.chunks.iter().all(Slice::is_on_host)
+    }
+
+    /// All of an array of up to 128 MiB, which is the least that Vulkan allows one buffer.
+    pub fn into_first_chunk(mut self) -> Slice {
+        self.chunks.swap_remove(0)
     }
 
     /// Each buffer, with the index of its first tile.
@@ -68,8 +73,9 @@ impl Array {
     pub fn poison(&self, word: u32) -> Result<Vec<Op>> {
         // Lines that the host has just written are in its caches, and a copy from the device must take each of them
         // back first. So the device poisons pinned memory itself.
-        if self.chunks.iter().all(|chunk| chunk.memory() == Memory::Pinned) {
-            return Ok(launches(&WRITE, Geometry::PLAIN, &[(Role::Output, self)], None, [word, 0]));
+        // The cpu backend uses the same kernel, whose streaming stores leave no lines for the timed ones to write back.
+        if self.chunks[0].memory() == Memory::Pinned || self.chunks[0].memory() == Memory::Device && self.is_on_host() {
+            return Ok(launches(&WRITE, Geometry::PLAIN, &[(Role::Output, self)], &[], [word, 0]));
         }
         self.for_device(self.chunks.iter().map(|chunk| Op::Fill { to: chunk.clone(), word }).collect())
     }
@@ -94,12 +100,12 @@ impl Array {
     }
 }
 
-/// One launch for each chunk of arrays of one size.
+/// One launch for each chunk of arrays of one size. A kernel that reads takes one tally for all, or one for each.
 pub fn launches(
     family: &Family,
     geometry: Geometry,
     arrays: &[(Role, &Array)],
-    tally: Option<&Slice>,
+    tallies: &[Slice],
     [seed, nonce]: [u32; 2],
 ) -> Vec<Op> {
     let launch = |(index, (first_tile, chunk)): (usize, (u32, &Slice))| {
@@ -110,7 +116,7 @@ pub fn launches(
             geometry.threads,
         )
         .with_buffers(arrays.iter().map(|(role, array)| (*role, &array.chunks[index])))
-        .with_buffers(tally.map(|tally| (Role::Report, tally)))
+        .with_buffers(tallies.iter().cycle().nth(index).map(|tally| (Role::Report, tally)))
         .with_work(vectors)
         .with_scalars([first_tile, seed, nonce]);
         Op::Launch(launch)

@@ -43,7 +43,7 @@ impl Pair<'_> {
         self.plain.upload(device, content)?;
         // Data is compressed as a kernel writes it.
         let arrays = [(Role::Output, &self.compressible), (Role::Input, &self.plain)];
-        device.run(launches(&COPY, Geometry::PLAIN, &arrays, None, [0, 0]))?;
+        device.run(launches(&COPY, Geometry::PLAIN, &arrays, &[], [0, 0]))?;
         let read = |allocation: &str, array| {
             let tags = tags([("data", data.into()), ("allocation", allocation.into())]);
             let pass = Pass::new(device, Operation::Read, array, &expected)?.tuned(

@@ -8,8 +8,6 @@ use crate::measure::backend::{Launch, Result};
 
 /// A task of 1 MiB costs little to schedule, and is small enough that fast cores can take more tasks than slow ones.
 const TASK_TILES: usize = 16;
-const LINE_WORDS: usize = 16;
-type Line = [u32; LINE_WORDS];
 
 /// Runs `body`, compiled for AVX2 where an x86 CPU has it. On Arm, NEON is the baseline.
 #[inline(always)]
@@ -26,35 +24,17 @@ pub fn widest<T>(body: impl FnOnce() -> T) -> T {
     body()
 }
 
-/// Fills a tile line by line. On x86 the stores bypass the cache, since a plain one first reads the line that it is
-/// about to overwrite; Arm cores notice whole lines by themselves.
-#[inline(always)]
-fn stream(out: &mut [u32], line_at: impl Fn(usize) -> Line, word_at: impl Fn(usize) -> u32) {
-    let (lines, rest) = out.as_chunks_mut::<LINE_WORDS>();
-    for (index, to) in lines.iter_mut().enumerate() {
-        let line = line_at(index * LINE_WORDS);
+/// Calls a function of `avx2.rs` where the CPU has that, and gives the words that it wrote. Arm cores need no streaming
+/// stores: they notice by themselves that whole lines are overwritten.
+macro_rules! streamed {
+    ($kernel:ident($($argument:expr),*)) => {{
         #[cfg(target_arch = "x86_64")]
-        if let Ok(to) = bytemuck::try_cast_slice_mut::<_, std::arch::x86_64::__m128i>(to) {
-            for (to, from) in to.iter_mut().zip(bytemuck::cast::<_, [_; 4]>(line)) {
-                // SAFETY: the cast checked the alignment, and the fence below comes before any other access.
-                unsafe { std::arch::x86_64::_mm_stream_si128(to, from) };
-            }
-            continue;
-        }
-        *to = line;
-    }
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 CPU has SSE.
-    unsafe {
-        std::arch::x86_64::_mm_sfence()
-    };
-    let done = lines.len() * LINE_WORDS;
-    (done..).zip(rest).for_each(|(place, to)| *to = word_at(place));
-}
-
-#[inline(always)]
-fn line(words: &[u32], place: usize) -> Line {
-    words[place..].first_chunk().copied().unwrap_or_default()
+        // SAFETY: the CPU has AVX2.
+        let done = if is_x86_feature_detected!("avx2") { unsafe { super::avx2::$kernel($($argument),*) } } else { 0 };
+        #[cfg(not(target_arch = "x86_64"))]
+        let done = 0;
+        done
+    }};
 }
 
 #[inline(always)]
@@ -128,51 +108,28 @@ pub fn write(launch: &Launch) -> Result<()> {
     let Args { first_tile, seed, .. } = args(launch)?;
     each_output_tile(launch, |out, offset| {
         let tile = first_tile + (offset / TILE_WORDS) as u32;
-        widest(
-            #[inline(always)]
-            || {
-                // The tile is generated in a plain loop, which the compiler vectorises. Generated line by line it is
-                // not vectorised, and that limits the rate.
-                let (mut words, seed, tile) = ([0; TILE_WORDS], seed, tile);
-                for (place, to) in words.iter_mut().enumerate() {
-                    *to = word(seed, tile, place as u32);
-                }
-                stream(out, |place| line(&words, place), |place| words[place]);
-            },
-        );
+        let done = streamed!(write(out, seed, tile));
+        out.iter_mut().enumerate().skip(done).for_each(|(place, to)| *to = word(seed, tile, place as u32));
     })
 }
 
 pub fn copy(launch: &Launch) -> Result<()> {
     let source: &[u32] = &launch.buffer(1)?.words()?;
     each_output_tile(launch, |out, offset| {
-        let from = &source[offset..];
-        widest(
-            #[inline(always)]
-            || stream(out, |place| line(from, place), |place| from[place]),
-        );
+        let from = &source[offset..][..out.len()];
+        let done = streamed!(copy(out, from));
+        out[done..].copy_from_slice(&from[done..]);
     })
 }
 
 pub fn triad(launch: &Launch) -> Result<()> {
     let (source, scaled): (&[u32], &[u32]) = (&launch.buffer(1)?.words()?, &launch.buffer(2)?.words()?);
     let scalar = args(launch)?.seed;
-    let sum = |b: u32, c: u32| b.wrapping_add(c.wrapping_mul(scalar));
     each_output_tile(launch, |out, offset| {
         let (b, c) = (&source[offset..], &scaled[offset..]);
-        widest(
-            #[inline(always)]
-            || {
-                stream(
-                    out,
-                    #[inline(always)]
-                    |place| {
-                        let (b, c) = (line(b, place), line(c, place));
-                        std::array::from_fn(|lane| sum(b[lane], c[lane]))
-                    },
-                    |place| sum(b[place], c[place]),
-                );
-            },
-        );
+        let done = streamed!(triad(out, b, c, scalar));
+        for (to, (b, c)) in out[done..].iter_mut().zip(b[done..].iter().zip(&c[done..])) {
+            *to = b.wrapping_add(c.wrapping_mul(scalar));
+        }
     })
 }

@@ -3,27 +3,36 @@
 use std::fmt;
 use std::sync::LazyLock;
 
-use super::cpu;
+use super::{cpu, on_chip};
 use crate::base::model::DeviceInfo;
 use crate::measure::backend::{Kernel, KernelSource, Launch, Result, Shader, Wgsl};
 
-/// One kernel with 1, 2, 4 and 8 vectors to a thread.
-pub type Family = [Kernel; 4];
+/// One kernel with 1, 2, 4 and 8 vectors to a thread, or the first few of those.
+pub type Family = Vec<Kernel>;
 
 const READ_WGSL: &str = include_str!("../../shaders/memory_read.wgsl");
 const WRITE_WGSL: &str = include_str!("../../shaders/memory_write.wgsl");
 
 fn family(name: &str, wgsl: &str, cpu: fn(&Launch) -> Result<()>) -> Family {
-    [1, 2, 4, 8].map(|depth| {
-        let wgsl = Wgsl::built_in(&[include_str!("../../shaders/tiles.wgsl"), wgsl], name);
-        Kernel::new(KernelSource {
-            name: format!("{name}_{depth}"),
-            ptx: vec![crate::ptx!("memory")],
-            image: None,
-            shader: Some(Shader::Wgsl(Wgsl { constants: vec![("depth".into(), depth.into())], ..wgsl })),
-            cpu: Some(cpu),
+    [1, 2, 4, 8]
+        .map(|depth| {
+            let wgsl = Wgsl::built_in(&[include_str!("../../shaders/tiles.wgsl"), wgsl], name);
+            Kernel::new(KernelSource {
+                name: format!("{name}_{depth}"),
+                ptx: vec![crate::ptx!("memory")],
+                image: None,
+                shader: Some(Shader::Wgsl(Wgsl { constants: vec![("depth".into(), depth.into())], ..wgsl })),
+                cpu: Some(cpu),
+            })
         })
-    })
+        .into()
+}
+
+/// Its loads ask L2 to evict their lines last.
+fn evicting_last(name: &str) -> Family {
+    [1, 2]
+        .map(|depth| Kernel::of_ptx(format!("{name}_evict_last_{depth}"), vec![crate::ptx!("memory_evict_last")]))
+        .into()
 }
 
 pub static READ: LazyLock<Family> = LazyLock::new(|| family("read", READ_WGSL, cpu::read));
@@ -32,9 +41,12 @@ pub static READ_UNCHECKED: LazyLock<Family> =
 pub static WRITE: LazyLock<Family> = LazyLock::new(|| family("write", WRITE_WGSL, cpu::write));
 pub static COPY: LazyLock<Family> = LazyLock::new(|| family("copy", WRITE_WGSL, cpu::copy));
 pub static TRIAD: LazyLock<Family> = LazyLock::new(|| family("triad", WRITE_WGSL, cpu::triad));
+pub static COPY_EVICT_LAST: LazyLock<Family> = LazyLock::new(|| evicting_last("copy"));
+pub static TRIAD_EVICT_LAST: LazyLock<Family> = LazyLock::new(|| evicting_last("triad"));
 
 pub fn all() -> Vec<&'static Kernel> {
-    [&*READ, &READ_UNCHECKED, &WRITE, &COPY, &TRIAD].into_iter().flatten().collect()
+    let streaming = [&*READ, &READ_UNCHECKED, &WRITE, &COPY, &TRIAD, &COPY_EVICT_LAST, &TRIAD_EVICT_LAST];
+    streaming.into_iter().flatten().chain(&*on_chip::KERNELS).collect()
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,10 +1,13 @@
 //! Bandwidth of device memory, and between it and the host. Other probes build on its arrays and passes.
 
 pub mod array;
+#[cfg(target_arch = "x86_64")]
+mod avx2;
 mod compression;
 mod contention;
 pub mod cpu;
 pub mod kernels;
+pub mod on_chip;
 pub mod pass;
 pub mod pattern;
 pub mod sizes;
@@ -14,6 +17,7 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use array::Array;
+use on_chip::Reread;
 use pass::{Operation, Pass};
 use pattern::Expected;
 use sizes::Sizes;
@@ -25,11 +29,22 @@ use crate::measure::harness::{Budget, Harness, Result, Series, tags};
 
 pub static PROBE: Probe = Probe {
     spec: &SPEC,
-    run: Run::OnDevice { run, kernels: kernels::all, selftest: &[("size", "1040KiB"), ("seconds", "2ms")] },
+    run: Run::OnDevice {
+        run,
+        kernels: kernels::all,
+        selftest: &[("size", "1040KiB"), ("l2_size", "80KiB"), ("seconds", "2ms")],
+    },
+};
+
+pub const L2_SIZE: ParamSpec = ParamSpec {
+    name: "l2_size",
+    kind: Kind::Bytes,
+    default: None,
+    help: "What is read from L2, up to 128 MiB. By default a third of it; Vulkan does not tell its size, and needs this",
 };
 
 pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
-    summary: "Bandwidth of device memory and of host transfers, contention with the CPU, and compression",
+    summary: "Bandwidth of device memory, L2, shared memory and host transfers; contention with the CPU; compression",
     manual: include_str!("spec.md"),
     backends: &[Backend::Cuda, Backend::Wgpu, Backend::Cpu],
     params: vec![
@@ -45,6 +60,7 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
             default: None,
             help: "Of each array in host memory. By default 512 MiB, or `size` if that is less",
         },
+        L2_SIZE,
         ParamSpec {
             name: "seconds",
             kind: Kind::Seconds,
@@ -89,6 +105,10 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
             "The driver's own copy in device memory; bytes read plus bytes written",
         ),
         MetricSpec::higher("read_unchecked", "GB/s", "`read` without its checksum, to price the check; unverified"),
+        MetricSpec::higher("read_l2", "GB/s", "A kernel reads data that stays in the L2 cache")
+            .role(MetricRole::OnChipRead),
+        MetricSpec::higher("read_shared", "GB/s", "A kernel reads shared memory, on all units together")
+            .role(MetricRole::OnChipRead),
         MetricSpec::higher("read_pinned", "GB/s", "A kernel reads pinned host memory"),
         MetricSpec::higher("read_pageable", "GB/s", "A kernel reads ordinary host memory"),
         // Transfers share the host's memory and its PCIe switches with whatever else the host does.
@@ -120,13 +140,15 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
 });
 
 /// What `metrics` selects from, in running order.
-const CASES: [&str; 14] = [
+const CASES: [&str; 16] = [
     "read",
     "read_unchecked",
     "write",
     "copy",
     "copy_driver",
     "triad",
+    "read_l2",
+    "read_shared",
     "read_pinned",
     "read_pageable",
     "h2d_pinned",
@@ -189,6 +211,13 @@ impl Cases<'_> {
         match case {
             "contention" => contention::measure(harness, || self.pass("read"), self.sizes.host, tags, seconds),
             "compression" => compression::measure(harness, self.sizes.compression, seconds),
+            "read_l2" | "read_shared" => {
+                let reread = match case {
+                    "read_l2" => Reread::of_l2(harness, harness.params().count(L2_SIZE.name), seconds)?,
+                    _ => Reread::of_shared(harness, seconds)?,
+                };
+                harness.measure(&Series::new(case, tags, reread.conversion(), seconds), &reread).map(drop)
+            }
             "read" | "read_unchecked" => {
                 let pass = self.pass(case)?;
                 // This series never stops early, since the energy counter moves only a few times a second.

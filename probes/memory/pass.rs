@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::array::{Array, launches};
 use super::cpu::add_to_tally;
-use super::kernels::{COPY, Geometry, READ, READ_UNCHECKED, TRIAD, WRITE};
+use super::kernels::{COPY, COPY_EVICT_LAST, Geometry, READ, READ_UNCHECKED, TRIAD, TRIAD_EVICT_LAST, WRITE};
 use super::pattern::{COUNTERS, Expected, word};
 use crate::measure::backend::{Batch, Device, Language, Memory, Op, Role, Slice};
 use crate::measure::harness::{Checked, Conversion, Harness, Result, Trial};
@@ -23,16 +23,26 @@ pub enum Operation {
     Transfer(Array),
 }
 
+/// How a kernel loads. Only the PTX has more than the plain way.
+#[derive(Clone, Copy, PartialEq)]
+enum Loads {
+    Plain,
+    /// A read walks both halves at once, which an H100's memory serves 0.3% faster.
+    TwoStreams,
+    /// A copy or a triad asks L2 to evict what it has read last: see `kernels/memory.cu`.
+    EvictLast,
+}
+
 #[derive(Clone)]
 pub struct Pass {
     work: Operation,
     /// What the oracle describes: the array that is read, or else the one that is written.
     subject: Array,
     expected: Rc<Expected>,
-    tally: Slice,
+    /// One for each of the subject's buffers. If they shared one, Vulkan would put a barrier between their launches.
+    tallies: Vec<Slice>,
     pub geometry: Geometry,
-    /// Whether a read walks both halves at once, which an H100's memory serves 0.3% faster. Only the PTX can.
-    two_streams: bool,
+    loads: Loads,
 }
 
 /// The tally of an array in the host's memory, taken by the host's cores.
@@ -46,14 +56,14 @@ pub fn tally_on_host(array: &Array, nonce: u32) -> Result<Vec<u32>> {
 
 impl Pass {
     pub fn new(device: &dyn Device, work: Operation, subject: &Array, expected: &Rc<Expected>) -> Result<Self> {
-        let tally = device.alloc(Memory::Device, 4 * COUNTERS as u64)?.whole();
+        let tally = |_| Ok(device.alloc(Memory::Device, 4 * COUNTERS as u64)?.whole());
         Ok(Self {
             work,
             subject: subject.clone(),
             expected: expected.clone(),
-            tally,
+            tallies: subject.chunks().map(tally).collect::<Result<_>>()?,
             geometry: Geometry::PLAIN,
-            two_streams: false,
+            loads: Loads::Plain,
         })
     }
 
@@ -77,16 +87,20 @@ impl Pass {
         if matches!(self.work, Operation::Transfer(_)) {
             return Ok(self);
         }
-        let reads_device =
-            matches!(self.work, Operation::Read | Operation::ReadUnchecked) && !self.subject.is_on_host();
-        // Only the kernel's PTX source has this variant.
-        let has_two_streams = harness.device().language() == Language::Ptx;
         let mut candidates = Vec::new();
         for geometry in Geometry::candidates(harness.info()) {
-            candidates.push((geometry.to_string(), Self { geometry, ..self.clone() }));
-            if reads_device && has_two_streams && geometry.depth > 1 {
-                candidates
-                    .push((format!("{geometry}, two streams"), Self { geometry, two_streams: true, ..self.clone() }));
+            let other = match self.work {
+                Operation::Read | Operation::ReadUnchecked if geometry.depth > 1 => {
+                    Some((Loads::TwoStreams, ", two streams"))
+                }
+                Operation::Copy(_) | Operation::Triad(..) if geometry.depth <= 2 && geometry.threads <= 512 => {
+                    Some((Loads::EvictLast, ", evicted last"))
+                }
+                _ => None,
+            };
+            let other = other.filter(|_| harness.device().language() == Language::Ptx && !self.subject.is_on_host());
+            for (loads, words) in [(Loads::Plain, "")].into_iter().chain(other) {
+                candidates.push((format!("{geometry}{words}"), Self { geometry, loads, ..self.clone() }));
             }
         }
         harness.fastest(name, seconds, candidates)
@@ -109,22 +123,36 @@ impl Pass {
 
     fn read(&self, geometry: Geometry, nonce: u32) -> Vec<Op> {
         let family = if matches!(self.work, Operation::ReadUnchecked) { &READ_UNCHECKED } else { &READ };
-        launches(family, geometry, &[(Role::Input, &self.subject)], Some(&self.tally), [self.two_streams.into(), nonce])
+        let two_streams = self.loads == Loads::TwoStreams;
+        launches(family, geometry, &[(Role::Input, &self.subject)], &self.tallies, [two_streams.into(), nonce])
+    }
+
+    /// The first tally starts from the nonce and the others from zero, so that their sum is one tally.
+    fn summed_tally(&self, device: &dyn Device) -> Result<Vec<u32>> {
+        self.tallies.iter().try_fold(vec![0u32; COUNTERS], |sums, tally| {
+            Ok(sums.iter().zip(device.read(tally)?).map(|(sum, word)| sum.wrapping_add(word)).collect())
+        })
     }
 }
 
 impl Trial for Pass {
     fn batch(&self, nonce: u32) -> Result<Batch> {
-        let mut before = vec![Op::Fill { to: self.tally.clone(), word: nonce }];
+        let reset =
+            |(at, tally): (usize, &Slice)| Op::Fill { to: tally.clone(), word: if at == 0 { nonce } else { 0 } };
+        let mut before = Vec::from_iter(self.tallies.iter().enumerate().map(reset));
+        let [copy, triad] = match self.loads {
+            Loads::EvictLast => [&COPY_EVICT_LAST, &TRIAD_EVICT_LAST],
+            _ => [&COPY, &TRIAD],
+        };
         let out = (Role::Output, &self.subject);
         let timed = match &self.work {
             Operation::Read | Operation::ReadUnchecked => {
                 return Ok(Batch { before, timed: self.read(self.geometry, nonce), after: Vec::new() });
             }
-            Operation::Write(seed) => launches(&WRITE, self.geometry, &[out], None, [*seed, nonce]),
-            Operation::Copy(from) => launches(&COPY, self.geometry, &[out, (Role::Input, from)], None, [0, nonce]),
+            Operation::Write(seed) => launches(&WRITE, self.geometry, &[out], &[], [*seed, nonce]),
+            Operation::Copy(from) => launches(copy, self.geometry, &[out, (Role::Input, from)], &[], [0, nonce]),
             Operation::Triad(b, c, scalar) => {
-                launches(&TRIAD, self.geometry, &[out, (Role::Input, b), (Role::Input, c)], None, [*scalar, nonce])
+                launches(triad, self.geometry, &[out, (Role::Input, b), (Role::Input, c)], &[], [*scalar, nonce])
             }
             Operation::Transfer(from) => from.copies_to(&self.subject),
         };
@@ -143,7 +171,7 @@ impl Trial for Pass {
         };
         let found = match self.subject.is_on_host() && !matches!(self.work, Operation::Read) {
             true => tally_on_host(&self.subject, nonce)?,
-            false => device.read(&self.tally)?,
+            false => self.summed_tally(device)?,
         };
         self.expected.check(&found, nonce, stamp)
     }

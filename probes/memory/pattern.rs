@@ -13,6 +13,8 @@ use crate::measure::harness::{Checked, Mismatch, Result, compare};
 pub const TILE_WORDS: usize = 16384;
 pub const TILE_BYTES: u64 = 4 * TILE_WORDS as u64;
 pub const COUNTERS: usize = 1024;
+/// From one word to the next, before they are scrambled.
+pub const STRIDE: u32 = 0x9e37_79b9;
 
 #[inline(always)]
 pub fn mix(x: u32) -> u32 {
@@ -21,10 +23,16 @@ pub fn mix(x: u32) -> u32 {
     x ^ x >> 16
 }
 
-/// The generator. Each tile has a base of its own, so nothing repeats below 256 TiB.
+/// Each tile has a base of its own, so nothing repeats below 256 TiB.
+#[inline(always)]
+pub fn tile_base(seed: u32, tile: u32) -> u32 {
+    mix(mix(tile) ^ seed)
+}
+
+/// The generator.
 #[inline(always)]
 pub fn word(seed: u32, tile: u32, place: u32) -> u32 {
-    let x = mix(mix(tile) ^ seed).wrapping_add(place.wrapping_mul(0x9e37_79b9));
+    let x = tile_base(seed, tile).wrapping_add(place.wrapping_mul(STRIDE));
     let x = (x ^ x >> 16).wrapping_mul(0x7feb_352d);
     x ^ x >> 15
 }

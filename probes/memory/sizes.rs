@@ -1,7 +1,7 @@
 //! The sizes of the arrays, and the time and memory that the probe needs for them.
 
 use super::array::VECTOR_BYTES;
-use super::{SPEC, is_wanted};
+use super::{L2_SIZE, SPEC, is_wanted, on_chip};
 use crate::base::model::{DeviceInfo, Needs, Params, Room};
 use crate::base::units::{GIB, MIB};
 
@@ -55,6 +55,10 @@ pub fn needs(params: &Params, room: &Room) -> Needs {
             "read" | "read_unchecked" | "write" => (1.0, sizes.device, 0),
             "copy" | "copy_driver" => (1.0, 2 * sizes.device, 0),
             "triad" => (1.0, 3 * sizes.device, 0),
+            "read_l2" => {
+                (1.0, params.count(L2_SIZE.name).unwrap_or(UNKNOWN_CACHE_BYTES / 3).min(on_chip::MAX_BYTES), 0)
+            }
+            "read_shared" => (1.0, 0, 0),
             "read_pinned" | "read_pageable" => (1.0, 0, sizes.host),
             "h2d_pinned" | "h2d_pageable" | "d2h_pinned" | "d2h_pageable" => (1.0, sizes.host, sizes.host),
             "contention" => (2.0, sizes.device, sizes.host),

@@ -2,13 +2,15 @@
 
 use half::{bf16, f16};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Format {
     Fp16,
     Bf16,
     Tf32,
     Fp8,
     Int8,
+    /// E3M2, one to a byte.
+    Fp6,
     /// E2M1, one to a byte.
     Fp4,
     /// E2M1, two to a byte, with a power of two to scale each 32.
@@ -21,7 +23,8 @@ pub enum Format {
     Int4,
 }
 
-pub const NAMES: [&str; 11] = ["fp16", "bf16", "tf32", "fp8", "int8", "fp4", "mxfp4", "nvfp4", "fp32", "fp64", "int4"];
+pub const NAMES: [&str; 12] =
+    ["fp16", "bf16", "tf32", "fp8", "int8", "fp6", "fp4", "mxfp4", "nvfp4", "fp32", "fp64", "int4"];
 
 /// The bits of `value` as a float with fields of these widths. The float must hold it exactly.
 fn minifloat(value: i32, exponent_bits: u32, mantissa_bits: u32) -> u64 {
@@ -33,20 +36,24 @@ fn minifloat(value: i32, exponent_bits: u32, mantissa_bits: u32) -> u64 {
 }
 
 impl Format {
-    pub const ALL: [Self; 11] = {
+    pub const ALL: [Self; 12] = {
         use Format::*;
-        [Fp16, Bf16, Tf32, Fp8, Int8, Fp4, Mxfp4, Nvfp4, Fp32, Fp64, Int4]
+        [Fp16, Bf16, Tf32, Fp8, Int8, Fp6, Fp4, Mxfp4, Nvfp4, Fp32, Fp64, Int4]
     };
 
     pub fn name(self) -> &'static str {
         NAMES[self as usize]
     }
 
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|format| format.name() == name)
+    }
+
     /// The room that one operand takes.
     pub const fn bits(self) -> usize {
         match self {
             Self::Mxfp4 | Self::Nvfp4 | Self::Int4 => 4,
-            Self::Fp8 | Self::Int8 | Self::Fp4 => 8,
+            Self::Fp8 | Self::Int8 | Self::Fp6 | Self::Fp4 => 8,
             Self::Fp16 | Self::Bf16 => 16,
             Self::Tf32 | Self::Fp32 => 32,
             Self::Fp64 => 64,
@@ -60,7 +67,8 @@ impl Format {
             Self::Tf32 | Self::Fp32 => (value as f32).to_bits().into(),
             Self::Fp64 => f64::from(value).to_bits(),
             Self::Fp8 => minifloat(value, 4, 3),
-            // `kind::f8f6f4` wants it in the central four bits.
+            // `kind::f8f6f4` wants six bits at the low end of their byte, and four in its centre.
+            Self::Fp6 => minifloat(value, 3, 2),
             Self::Fp4 => minifloat(value, 2, 1) << 2,
             Self::Mxfp4 | Self::Nvfp4 => minifloat(value, 2, 1),
             Self::Int8 => value as u64 & 0xff,
@@ -68,7 +76,13 @@ impl Format {
         }
     }
 
-    /// How many operands along K share a scale.
+    /// The operands along K that one four-way choice of a sparse pattern covers. Its unit is an operand, but a pair of
+    /// 4-bit ones, and half of a tf32.
+    pub fn sparse_chunk(self) -> usize {
+        4 * self.bits().clamp(8, 16) / self.bits()
+    }
+
+    /// How many operands along K share a scale, in a dense product.
     pub fn scale_block(self) -> Option<usize> {
         match self {
             Self::Mxfp4 => Some(32),
@@ -82,10 +96,10 @@ impl Format {
     }
 
     /// Every partial sum stays under this, and so is exact. Hopper and Ada add fp8 products with 13 bits of mantissa.
-    /// The fp4 formats are held to that too, since their adder has not been measured.
+    /// The narrower formats are held to that too, since their adder has not been measured.
     pub fn exact_below(self) -> i64 {
         match self {
-            Self::Fp8 | Self::Fp4 | Self::Mxfp4 | Self::Nvfp4 => 1 << 13,
+            Self::Fp8 | Self::Fp6 | Self::Fp4 | Self::Mxfp4 | Self::Nvfp4 => 1 << 13,
             _ => 1 << 22,
         }
     }
@@ -103,7 +117,7 @@ impl Format {
     }
 
     pub fn is_blackwell(self) -> bool {
-        matches!(self, Self::Fp4 | Self::Mxfp4 | Self::Nvfp4)
+        matches!(self, Self::Fp6 | Self::Fp4 | Self::Mxfp4 | Self::Nvfp4)
     }
 }
 
@@ -117,6 +131,7 @@ mod tests {
         let bits = |format: Format| [-2, -1, 0, 1, 2, 3].map(|value| format.encode(value));
         assert_eq!(bits(Format::Fp8), [0xc0, 0xb8, 0, 0x38, 0x40, 0x44]);
         assert_eq!(bits(Format::Nvfp4), [0b1100, 0b1010, 0, 0b0010, 0b0100, 0b0101]);
+        assert_eq!(bits(Format::Fp6), [0b11_0000, 0b10_1100, 0, 0b00_1100, 0b01_0000, 0b01_0010]);
         assert_eq!(bits(Format::Fp4), [0x30, 0x28, 0, 0x08, 0x10, 0x14]);
         assert_eq!(bits(Format::Int4), [0xe, 0xf, 0, 1, 2, 3]);
         assert_eq!([1, 2].map(|scale| Format::Mxfp4.encode_scale(scale)), [127, 128]);

@@ -21,13 +21,15 @@ pub enum Instruction {
 pub struct Variant {
     pub format: Format,
     pub instruction: Instruction,
+    /// Whether half of A is zeros, in the pattern that the instruction can skip.
+    pub is_sparse: bool,
     pub kernel: Kernel,
 }
 
 /// One pass of one worker: `tiles` of A by `tiles` of B, over `steps` along K, all of it `repeats` times.
 #[derive(Debug, Clone, Copy)]
 pub struct Shape {
-    /// M, N and K of one instruction.
+    /// M, N and K of one instruction. A sparse K counts the zeros too.
     pub tile: [usize; 3],
     pub tiles: [usize; 2],
     pub steps: usize,
@@ -65,10 +67,28 @@ impl Instruction {
 }
 
 impl Variant {
+    /// How many places along K each stored operand of A stands for.
+    fn span(&self) -> usize {
+        1 + usize::from(self.is_sparse)
+    }
+
+    /// How many places along K share a scale.
+    pub fn scale_block(&self) -> Option<usize> {
+        self.format.scale_block().map(|block| block * self.span())
+    }
+
+    /// From sm_90 to sm_110 the compiler converts sparse fp8 to fp16, which overflows the registers.
+    pub fn spills_on(&self, sm: u32) -> bool {
+        self.is_sparse
+            && (self.instruction, self.format) == (Instruction::MmaSync, Format::Fp8)
+            && (90..120).contains(&sm)
+    }
+
     /// These are the constants of the kernels' sources.
     pub fn shape(&self) -> Shape {
-        let fragment = [16, 8, 256 / self.format.bits()];
+        let fragment = [16, 8, self.span() * 256 / self.format.bits()];
         match self.instruction {
+            Instruction::Wgmma if self.is_sparse => Shape { tile: fragment, tiles: [1, 32], steps: 2, repeats: 2 },
             Instruction::Wgmma => Shape { tile: fragment, tiles: [1, 32], steps: 4, repeats: 1 },
             Instruction::MmaSync => Shape { tile: fragment, tiles: [2, 4], steps: 2, repeats: 1 },
             Instruction::Cooperative(tile) => Shape { tile, tiles: [2, 2], steps: 2, repeats: 1 },
@@ -82,8 +102,15 @@ macro_rules! cuda {
         Variant {
             format: Format::$format,
             instruction: Instruction::$instruction,
+            is_sparse: false,
             kernel: Kernel::of_ptx($name, vec![$(ptx!($module)),+]),
         }
+    };
+}
+
+macro_rules! sparse {
+    ($($variant:tt)*) => {
+        Variant { is_sparse: true, ..cuda!($($variant)*) }
     };
 }
 
@@ -98,6 +125,7 @@ macro_rules! cooperative {
         Variant {
             format: Format::$format,
             instruction: Instruction::Cooperative([$m, $n, $k]),
+            is_sparse: false,
             kernel: Kernel::of_shader(
                 concat!($name, "_", $m, "x", $n, "x", $k),
                 spirv!(
@@ -118,6 +146,7 @@ macro_rules! fma {
         Variant {
             format: Format::$format,
             instruction: Instruction::Fma,
+            is_sparse: false,
             kernel: Kernel::new(KernelSource {
                 name: $name.into(),
                 ptx: vec![ptx!("fma")],
@@ -130,7 +159,7 @@ macro_rules! fma {
 }
 
 /// Of one format and instruction, the largest shape comes first.
-pub static VARIANTS: LazyLock<[Variant; 30]> = LazyLock::new(|| {
+pub static VARIANTS: LazyLock<[Variant; 45]> = LazyLock::new(|| {
     [
         cuda!(Wgmma, Fp16, "wgmma_fp16", "wgmma"),
         cuda!(Wgmma, Bf16, "wgmma_bf16", "wgmma"),
@@ -143,9 +172,24 @@ pub static VARIANTS: LazyLock<[Variant; 30]> = LazyLock::new(|| {
         cuda!(MmaSync, Fp8, "mma_fp8", "mma_sm89"),
         cuda!(MmaSync, Int8, "mma_int8", "mma_sm80", "mma_sm75"),
         cuda!(MmaSync, Int4, "mma_int4", "mma_sm80"),
+        cuda!(MmaSync, Fp6, "mma_fp6", "mma_sm120a", "mma_sm121a"),
         cuda!(MmaSync, Fp4, "mma_fp4", "mma_sm120a", "mma_sm121a"),
         cuda!(MmaSync, Mxfp4, "mma_mxfp4", "mma_sm120a", "mma_sm121a"),
         cuda!(MmaSync, Nvfp4, "mma_nvfp4", "mma_sm120a", "mma_sm121a"),
+        sparse!(Wgmma, Fp16, "wgmma_sparse_fp16", "wgmma_sparse"),
+        sparse!(Wgmma, Bf16, "wgmma_sparse_bf16", "wgmma_sparse"),
+        sparse!(Wgmma, Tf32, "wgmma_sparse_tf32", "wgmma_sparse"),
+        sparse!(Wgmma, Fp8, "wgmma_sparse_fp8", "wgmma_sparse"),
+        sparse!(Wgmma, Int8, "wgmma_sparse_int8", "wgmma_sparse"),
+        sparse!(MmaSync, Fp16, "mma_sparse_fp16", "mma_sparse_sm100", "mma_sparse_sm80"),
+        sparse!(MmaSync, Bf16, "mma_sparse_bf16", "mma_sparse_sm100", "mma_sparse_sm80"),
+        sparse!(MmaSync, Tf32, "mma_sparse_tf32", "mma_sparse_sm100", "mma_sparse_sm80"),
+        sparse!(MmaSync, Fp8, "mma_sparse_fp8", "mma_sparse_sm100", "mma_sparse_sm89"),
+        sparse!(MmaSync, Int8, "mma_sparse_int8", "mma_sparse_sm100", "mma_sparse_sm80"),
+        sparse!(MmaSync, Int4, "mma_sparse_int4", "mma_sparse_sm100", "mma_sparse_sm80"),
+        sparse!(MmaSync, Fp4, "mma_sparse_fp4", "mma_sparse_sm120a", "mma_sparse_sm121a"),
+        sparse!(MmaSync, Mxfp4, "mma_sparse_mxfp4", "mma_sparse_sm120a", "mma_sparse_sm121a"),
+        sparse!(MmaSync, Nvfp4, "mma_sparse_nvfp4", "mma_sparse_sm120a", "mma_sparse_sm121a"),
         cooperative!(Fp16, "fp16", F16, F32, 16, 16, 16),
         cooperative!(Fp16, "fp16", F16, F32, 8, 16, 16),
         cooperative!(Fp16, "fp16", F16, F32, 8, 8, 16),

@@ -15,6 +15,8 @@ pub struct Factor {
     pub values: Vec<Vec<i32>>,
     /// For each, a scale for every block along K. Empty in a format without them.
     pub scales: Vec<Vec<i32>>,
+    /// For each row of a sparse A, which of its values are stored. The others are zeros. Empty in a dense factor.
+    pub stored: Vec<Vec<bool>>,
 }
 
 pub struct Operands {
@@ -42,8 +44,27 @@ impl Factor {
         let mut table = |length: usize, range: RangeInclusive<i32>| {
             (0..lines).map(|_| (0..length).map(|_| random.i32(range.clone())).collect()).collect()
         };
-        let blocks = variant.format.scale_block().map_or(0, |block| depth / block);
-        Self { values: table(depth, operand_range(variant.instruction)), scales: table(blocks, 1..=2) }
+        let blocks = variant.scale_block().map_or(0, |block| depth / block);
+        Self {
+            values: table(depth, operand_range(variant.instruction)),
+            scales: table(blocks, 1..=2),
+            stored: Vec::new(),
+        }
+    }
+
+    /// Keeps a random half of each chunk: two of its four units, or one of the two that a chunk of tf32 has.
+    fn pruned(mut self, chunk: usize, random: &mut fastrand::Rng) -> Self {
+        for line in &mut self.values {
+            let choose = |_| {
+                let mut units = Vec::from_iter((0..chunk.min(4)).map(|unit| unit % 2 == 0));
+                random.shuffle(&mut units);
+                (0..chunk).map(move |at| units[at * units.len() / chunk])
+            };
+            let stored = Vec::from_iter((0..line.len() / chunk).flat_map(choose));
+            line.iter_mut().zip(&stored).for_each(|(value, is_stored)| *value *= i32::from(*is_stored));
+            self.stored.push(stored);
+        }
+        self
     }
 
     fn scaled(&self, line: usize) -> impl Iterator<Item = i64> {
@@ -56,7 +77,8 @@ impl Factor {
 impl Operands {
     pub fn random(variant: &Variant, seed: u32) -> Self {
         let (shape, random) = (variant.shape(), &mut fastrand::Rng::with_seed(seed.into()));
-        Self { a: Factor::random(variant, shape.rows(), random), b: Factor::random(variant, shape.columns(), random) }
+        let (a, b) = (Factor::random(variant, shape.rows(), random), Factor::random(variant, shape.columns(), random));
+        Self { a: if variant.is_sparse { a.pruned(variant.format.sparse_chunk(), random) } else { a }, b }
     }
 
     pub fn terms(&self, row: usize, column: usize) -> impl Iterator<Item = i64> {

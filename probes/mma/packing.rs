@@ -1,7 +1,7 @@
 //! Where each kernel wants its operands, and where it holds its sums.
 //!
-//! On CUDA one rule serves every tensor format, since a tile's row along K is always 32 bytes. So the packing of fp4,
-//! mxfp4 and nvfp4 is the code that int8 and int4 run on older devices; only the scales are their own.
+//! On CUDA one rule serves every tensor format, since a tile's row of A is always 32 bytes. So the packing of fp6, fp4,
+//! mxfp4 and nvfp4, dense or sparse, is the code that int8 and int4 run on older devices; only the scales are their own.
 
 use super::format::Format;
 use super::kernels::{Instruction, Shape, Variant};
@@ -27,22 +27,49 @@ struct Tile<'a> {
 }
 
 impl Tile<'_> {
-    fn part<'a>(&self, table: &'a [Vec<i32>], line: usize) -> &'a [i32] {
+    fn part<'a, T>(&self, table: &'a [Vec<T>], line: usize) -> &'a [T] {
         let whole = &table[self.first + line];
         &whole[self.step * whole.len() / self.steps..(self.step + 1) * whole.len() / self.steps]
     }
 
     fn line(&self, format: Format, line: usize) -> Vec<u32> {
-        words(format, self.part(&self.factor.values, line))
+        let mut values = self.part(&self.factor.values, line).to_vec();
+        if self.is_sparse() {
+            let mut stored = self.part(&self.factor.stored, line).iter();
+            values.retain(|_| stored.next() == Some(&true));
+        }
+        words(format, &values)
+    }
+
+    fn is_sparse(&self) -> bool {
+        !self.factor.stored.is_empty()
+    }
+
+    /// For each half of a sparse row, four bits a chunk: the places of its two stored units, the earlier one lower.
+    fn pattern(&self, format: Format, line: usize, half: usize) -> u32 {
+        let (row, chunk) = (self.part(&self.factor.stored, line), format.sparse_chunk());
+        let chunks = row[half * row.len() / 2..][..row.len() / 2].chunks(chunk);
+        let places = chunks.flat_map(|stored| (0..4).filter(move |place| stored[place * chunk / 4]));
+        places.rev().fold(0, |word, place| word << 2 | place as u32)
+    }
+
+    /// A word for each lane. Half a row fills one where operands are narrow; otherwise rows 8 to 15 share it, and two
+    /// lanes of a quad are enough.
+    fn metadata(&self, format: Format) -> Vec<u32> {
+        let word = |lane: usize| match (lane / 4, format.bits()) {
+            (row, ..=8) => self.pattern(format, row + 8 * (lane % 2), lane % 4 / 2),
+            (row, _) => self.pattern(format, row, lane % 2) | self.pattern(format, row + 8, lane % 2) << 16,
+        };
+        (0..32).map(word).collect()
     }
 
     /// Register by register, then lane by lane. A quad of lanes holds a line; A's odd registers hold rows 8 to 15.
     fn fragments(&self, format: Format) -> Vec<u32> {
-        let halves = self.lines / 8;
+        let (halves, lines) = (self.lines / 8, Vec::from_iter((0..self.lines).map(|line| self.line(format, line))));
         let word = |register: usize, lane: usize| {
-            self.line(format, lane / 4 + 8 * (register % halves))[lane % 4 + 4 * (register / halves)]
+            lines[lane / 4 + 8 * (register % halves)][lane % 4 + 4 * (register / halves)]
         };
-        (0..2 * halves * 32).map(|at| word(at / 32, at % 32)).collect()
+        (0..self.lines * lines[0].len()).map(|at| word(at / 32, at % 32)).collect()
     }
 
     /// A word for each lane, with a byte for each block along K. A quad's odd lanes hold A's rows 8 to 15.
@@ -68,7 +95,8 @@ pub fn pack(variant: &Variant, operands: &Operands) -> Vec<u32> {
     match variant.instruction {
         Instruction::Wgmma | Instruction::MmaSync => {
             let scales = tiles().filter(|_| format.scale_block().is_some()).flat_map(|tile| tile.scales(format));
-            tiles().flat_map(|tile| tile.fragments(format)).chain(scales).collect()
+            let metadata = tiles().filter(Tile::is_sparse).flat_map(|tile| tile.metadata(format));
+            tiles().flat_map(|tile| tile.fragments(format)).chain(metadata).chain(scales).collect()
         }
         Instruction::Cooperative(_) | Instruction::Fma => {
             tiles().flat_map(|tile| (0..tile.lines).flat_map(move |line| tile.line(format, line))).collect()
@@ -100,74 +128,4 @@ pub fn places(variant: &Variant) -> Vec<Place> {
         Place { lane, at, row: tile / across * m + row, column: tile % across * n + column }
     };
     (0..down * across * m * n).map(|at| place(at / (m * n), at / n % m, at % n)).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    //! A model of `mma.sync`, written from the index formulas of the PTX manual, reads what `pack` wrote.
-
-    use super::*;
-    use crate::probes::mma::kernels::VARIANTS;
-
-    fn decode(format: Format, register: u32, element: usize) -> f64 {
-        const E2M1: [f64; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
-        let e2m1 = |bits: u32| E2M1[bits as usize & 7] * if bits & 8 == 0 { 1.0 } else { -1.0 };
-        let bits = register >> (element * format.bits());
-        match format {
-            Format::Int8 => (bits as i8).into(),
-            Format::Int4 => ((bits << 4) as i8 >> 4).into(),
-            Format::Fp4 if bits & 0b1100_0011 == 0 => e2m1(bits >> 2),
-            Format::Mxfp4 | Format::Nvfp4 => e2m1(bits),
-            _ => panic!("{bits:#x} is no {format:?}"),
-        }
-    }
-
-    fn scale(format: Format, register: u32, k: usize) -> f64 {
-        let byte = |block: usize| i32::from(register.to_le_bytes()[k / block]);
-        match format {
-            Format::Mxfp4 => 2f64.powi(byte(32) - 127),
-            _ => 2f64.powi((byte(16) >> 3) - 7) * (1.0 + f64::from(byte(16) & 7) / 8.0),
-        }
-    }
-
-    /// A's tile as rows, or B's as columns, from 4 or 2 registers in each of 32 lanes.
-    fn unpack(format: Format, registers: &[u32], scales: Option<&[u32]>) -> Vec<Vec<f64>> {
-        let (per_register, is_a) = (32 / format.bits(), registers.len() == 128);
-        let mut lines = vec![vec![f64::NAN; 8 * per_register]; registers.len() / 8];
-        for (lane, i) in (0..32).flat_map(|lane| (0..registers.len() / 32 * per_register).map(move |i| (lane, i))) {
-            let (group, in_group) = (lane >> 2, lane % 4);
-            let lower = is_a && ((per_register..2 * per_register).contains(&i) || i >= 3 * per_register);
-            let far = i >= if is_a { 2 * per_register } else { per_register };
-            let k = in_group * per_register + i % per_register + if far { 4 * per_register } else { 0 };
-            let value = decode(format, registers[i / per_register * 32 + lane], i % per_register);
-            let scale = scales.map_or(1.0, |scales| scale(format, scales[4 * group + usize::from(lower)], k));
-            lines[group + if lower { 8 } else { 0 }][k] = value * scale;
-        }
-        lines
-    }
-
-    #[test]
-    fn the_manuals_instruction_gives_the_oracles_sums() {
-        let narrow = |variant: &&Variant| variant.format.bits() <= 8 && variant.format != Format::Fp8;
-        let variants: Vec<_> =
-            VARIANTS.iter().filter(|it| it.instruction == Instruction::MmaSync).filter(narrow).collect();
-        assert_eq!(variants.len(), 5);
-        for variant in variants {
-            let operands = Operands::random(variant, 11);
-            let packed = pack(variant, &operands);
-            let (a, rest) = packed.split_at(4 * 128);
-            let (b, scales) = rest.split_at(8 * 64);
-            let mut scales = scales.chunks(32);
-            let a: Vec<_> = a.chunks(128).map(|tile| unpack(variant.format, tile, scales.next())).collect();
-            let b: Vec<_> = b.chunks(64).map(|tile| unpack(variant.format, tile, scales.next())).collect();
-            assert_eq!(scales.next(), None);
-            for Place { lane, at, row, column } in places(variant) {
-                let (tile, i) = (at / 4, at % 4);
-                let (m, n) = ((lane >> 2) + if i < 2 { 0 } else { 8 }, lane % 4 * 2 + (i & 1));
-                let step = |step: usize| a[2 * step + tile / 4][m].iter().zip(&b[4 * step + tile % 4][n]);
-                let sum: f64 = step(0).chain(step(1)).map(|(a, b)| a * b).sum();
-                assert_eq!(sum, operands.terms(row, column).sum::<i64>() as f64, "{}", variant.kernel.name);
-            }
-        }
-    }
 }

@@ -122,7 +122,9 @@ impl Product {
     }
 
     fn caveat(&self, device: &DeviceInfo) -> &'static str {
-        let has_run = device.sm.map_or(!device.is_gpu() || device.name.contains("H100"), |sm| sm == 90);
+        let has_run = device
+            .sm
+            .map_or(!device.is_gpu() || ["H100", "H200"].iter().any(|name| device.name.contains(name)), |sm| sm == 90);
         match has_run {
             true => "",
             false if self.variant.format.is_blackwell() => {
@@ -164,6 +166,10 @@ impl Trial for Product {
             }
         }
         Ok(timing)
+    }
+
+    fn work(&self) -> f64 {
+        self.operations()
     }
 
     fn check(&self, device: &dyn Device, nonce: u32) -> Result<Checked> {

@@ -9,7 +9,7 @@ use super::walk::{Walker, link};
 use super::{MEMORIES, ORDERS, kernels, levels, sizes};
 use crate::base::model::{Case, Severity};
 use crate::base::units::{MIB, format_bytes, format_quantity};
-use crate::measure::backend::{Memory, Slice};
+use crate::measure::backend::{Language, Memory, Slice};
 use crate::measure::harness::{Harness, Measured, Result, Stop, WarmUp, tags};
 use crate::probes::file_page::scratch::ScratchFile;
 use crate::probes::memory::sizes::level;
@@ -84,7 +84,7 @@ impl Cases<'_> {
         let largest = sizes(ORDERS[0]).into_iter().rfind(|bytes| *bytes <= self.most_bytes).unwrap_or(4);
         let alloc = |memory| harness.device().alloc(memory, largest.next_multiple_of(4)).map(|it| Some(it.whole()));
         let buffer = match memory {
-            "device" => alloc(Memory::Device)?,
+            "device" => alloc(Memory::Addressable)?,
             "pinned" => alloc(Memory::Pinned)?,
             "pageable" => alloc(Memory::Pageable)?,
             // Whether a file can be walked at all is found once, with a small one.
@@ -133,7 +133,7 @@ impl Cases<'_> {
     fn translation(&self) -> Result<()> {
         let harness = self.harness;
         let spans = sizes::tlb_spans(harness.params(), &harness.job.room, self.most_bytes);
-        let buffer = harness.device().alloc(Memory::Device, spans[spans.len() - 1])?.whole();
+        let buffer = harness.device().alloc(Memory::Addressable, spans[spans.len() - 1])?.whole();
         let point = |span: u64| {
             let stride = span / sizes::TLB_NODES;
             let case = tags([("size", span.into()), ("stride", stride.into())]);
@@ -163,11 +163,21 @@ impl Cases<'_> {
     }
 }
 
+fn variant(harness: &Harness) -> Result<Variant> {
+    if harness.device().prepare(&kernels::BY_ADDRESS).is_ok() {
+        return Ok(Variant { kernel: &kernels::BY_ADDRESS, has_timer: true });
+    }
+    if harness.device().language() == Language::Shader {
+        harness.note("Each hop includes what the Vulkan driver adds to index a bound buffer, some tens of cycles.");
+    }
+    Variant::choose(harness, &*kernels::CHASE)
+}
+
 pub fn run(harness: &Harness) -> Result<()> {
     let params = harness.params();
     let cases = Cases {
         harness,
-        walker: Walker::new(harness.device(), Variant::choose(harness, &*kernels::CHASE)?)?,
+        walker: Walker::new(harness.device(), variant(harness)?)?,
         seconds: params.number("seconds").unwrap_or_default(),
         most_bytes: harness.device().max_buffer_bytes().min(sizes::MAX_BYTES),
         is_warm: Cell::new(false),

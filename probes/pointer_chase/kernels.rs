@@ -35,8 +35,14 @@ pub static CHASE: LazyLock<[Kernel; 3]> = LazyLock::new(|| {
     ]
 });
 
+/// The first of [`CHASE`], for a device whose shaders can follow a pointer.
+pub static BY_ADDRESS: LazyLock<Kernel> = LazyLock::new(|| {
+    let needs = [ShaderFeature::SubgroupClock, ShaderFeature::DeviceClock, ShaderFeature::BufferAddress];
+    Kernel::of_shader("chase_address", Shader::spirv(include_bytes!("../../shaders/spirv/chase_address.spv"), &needs))
+});
+
 pub fn all() -> Vec<&'static Kernel> {
-    CHASE.iter().chain([&*LINK]).collect()
+    CHASE.iter().chain([&*BY_ADDRESS, &*LINK]).collect()
 }
 
 /// The sweep and the walk, both on the one core that takes the launch.

@@ -4,6 +4,7 @@
 //! under 2^24, so it is exact, and the oracle finds its bits with integers alone.
 
 use std::rc::Rc;
+use std::slice::from_ref;
 
 use super::config::WorkloadConfig;
 use super::kernels;
@@ -84,11 +85,11 @@ impl Trial for Saxpy {
         let mut before = vec![Op::Fill { to: self.tally.clone(), word: nonce }];
         before.extend(self.warp_times.iter().map(|(warp_times, _)| Op::Fill { to: warp_times.clone(), word: 0 }));
         let restored = [(Role::Output, &self.y), (Role::Input, &self.first_y)];
-        before.extend(launches(&COPY, Geometry::PLAIN, &restored, None, [0, stamp(nonce)]));
+        before.extend(launches(&COPY, Geometry::PLAIN, &restored, &[], [0, stamp(nonce)]));
         Ok(Batch {
             before,
             timed: self.y.chunks().zip(self.x.chunks()).map(|((_, y), (_, x))| self.launch_on(y, x)).collect(),
-            after: launches(&READ, Geometry::PLAIN, &[(Role::Input, &self.y)], Some(&self.tally), [0, nonce]),
+            after: launches(&READ, Geometry::PLAIN, &[(Role::Input, &self.y)], from_ref(&self.tally), [0, nonce]),
         })
     }
 

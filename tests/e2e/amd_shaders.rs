@@ -34,6 +34,7 @@ fn each_hop_of_the_chase_goes_through_the_vector_cache() {
     check_code(&["chase_timer", "chase_counter", "chase_plain"], |what, count| {
         assert!(count("s_buffer_load") == 0 && count("buffer_load") >= 32, "{what}");
     });
+    check_code(&["chase_address"], |what, count| assert!(count("global_load") >= 32, "{what}"));
 }
 
 #[test]

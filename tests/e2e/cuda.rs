@@ -11,14 +11,15 @@ use serde_json::json;
 use crate::sandbox::{Ran, Sandbox};
 
 /// Each probe with small sizes. A budget of 1 ns gives a series the fewest launches that it may have.
-const PROBES: [(&str, &str); 12] = [
-    ("memory", "--size 272KiB --seconds 1ns"),
+const PROBES: [(&str, &str); 13] = [
+    ("memory", "--size 272KiB --l2-size 80KiB --seconds 1ns"),
     ("pointer_chase", "--sizes 48KiB --tlb-size 1MiB --seconds 1ns"),
     ("file_page", "--size 320KiB --seconds 1ns"),
     ("file_load", "--size 400001B --window 256KiB --piece 64KiB --threads 2 --loads 1"),
     ("sync", "--kernels 50us --nodes 10 --seconds 1ns"),
     ("clock", "--size 1MiB --seconds 1ns"),
     ("mma", "--seconds 1ns --burst 1ns"),
+    ("gemm", "--shapes 24x40x96,best --size 16KiB --search 1ns --seconds 1ns --burst 1ns"),
     ("decode", "--shapes tiny --depths 48 --size 64KiB --seconds 1ns"),
     ("link", "--slab 5004B --size 16KiB --seconds 1ns"),
     ("concurrency", "--size 272KiB --work memory,matrix,copy --seconds 1ns"),
@@ -35,6 +36,7 @@ pub fn with_stand_in() -> Sandbox {
     Ran::of(&mut cc).exits(0);
     // A toolkit's link to the real driver would be found first.
     std::os::unix::fs::symlink("libcuda.so.1", sandbox.path("libcuda.so")).unwrap();
+    std::os::unix::fs::symlink("libcuda.so.1", sandbox.path("libcublasLt.so.13")).unwrap();
     sandbox
 }
 

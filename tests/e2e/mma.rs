@@ -14,7 +14,11 @@ fn matrices_are_verified_through_vulkan_and_the_rest_is_unsupported_by_name() {
     sandbox.run(&format!("run mma --backend vulkan -- {BRIEF}")).exits(0);
     let summary = sandbox.json("runs/latest/summary.json");
     let results = summary["results"].as_array().unwrap();
-    let of = |format: &'static str| results.iter().filter(move |it| it["case"]["format"] == format);
+    let of = |format: &'static str| {
+        results.iter().filter(move |it| it["case"]["format"] == format && it["case"]["sparsity"].is_null())
+    };
+    let sparse = sandbox.result("throughput", serde_json::json!({"format": "fp16", "sparsity": "2:4"}));
+    assert_eq!(sparse["reason"], "Vulkan has no sparse matrices");
     for (format, instruction) in
         [("fp16", "cooperative_matrix"), ("int8", "cooperative_matrix"), ("fp32", "fma"), ("fp64", "fma")]
     {
@@ -72,7 +76,7 @@ fn check(module: &str, arch: &str, count: usize, expected: &[(&str, &str)]) {
     let one = |(kernel, instruction): &(&str, &str)| (kernel.to_string(), [(instruction.to_string(), count)].into());
     let mut found = innermost_tensor_instructions(module, arch);
     // Emulated, and never given a rate.
-    found.remove("mma_int4");
+    found.retain(|kernel, _| !kernel.ends_with("int4"));
     assert_eq!(found, expected.iter().map(one).collect(), "{module} on {arch}");
 }
 
@@ -82,6 +86,7 @@ fn blackwell_runs_each_tensor_instruction_the_counted_number_of_times() {
     for arch in ["sm_120a", "sm_121a"] {
         let fp4 = [
             ("mma_fp4", "QMMA.16832.F32.E2M1.E2M1"),
+            ("mma_fp6", "QMMA.16832.F32.E3M2.E3M2"),
             ("mma_mxfp4", "OMMA.SF.16864.F32.E2M1.E2M1.E8"),
             ("mma_nvfp4", "OMMA.SF.16864.F32.E2M1.E2M1.UE4M3.4X"),
         ];
@@ -94,6 +99,20 @@ fn blackwell_runs_each_tensor_instruction_the_counted_number_of_times() {
             ("mma_int8", "IMMA.16832.S8.S8"),
         ];
         check("mma_sm80", arch, 16, &wider);
+        let sparse_fp4 = [
+            ("mma_sparse_fp4", "QMMA.SP.16864.F32.E2M1.E2M1"),
+            ("mma_sparse_mxfp4", "OMMA.SF.SP.168128.F32.E2M1.E2M1.E8"),
+            ("mma_sparse_nvfp4", "OMMA.SF.SP.168128.F32.E2M1.E2M1.UE4M3.4X"),
+        ];
+        check(&format!("mma_sparse_{}", arch.replace('_', "")), arch, 16, &sparse_fp4);
+        let sparse_wider = [
+            ("mma_sparse_fp16", "HMMA.SP.16832.F32"),
+            ("mma_sparse_bf16", "HMMA.SP.16832.F32.BF16"),
+            ("mma_sparse_tf32", "HMMA.SP.16816.F32.TF32"),
+            ("mma_sparse_fp8", "QMMA.SP.16864.F32.E4M3.E4M3"),
+            ("mma_sparse_int8", "IMMA.SP.16864.S8.S8"),
+        ];
+        check("mma_sparse_sm100", arch, 16, &sparse_wider);
     }
 }
 
@@ -107,6 +126,14 @@ fn hopper_keeps_every_product_inside_its_loop() {
         ("wgmma_int8", "IGMMA.64x256x32.S8.S8"),
     ];
     check("wgmma", "sm_90a", 4, &wgmma);
+    let sparse = [
+        ("wgmma_sparse_fp16", "HGMMA.SP.64x256x32.F32"),
+        ("wgmma_sparse_bf16", "HGMMA.SP.64x256x32.F32.BF16"),
+        ("wgmma_sparse_tf32", "HGMMA.SP.64x256x16.F32.TF32"),
+        ("wgmma_sparse_fp8", "QGMMA.SP.64x256x64.F32.E4M3.E4M3"),
+        ("wgmma_sparse_int8", "IGMMA.SP.64x256x64.S8.S8"),
+    ];
+    check("wgmma_sparse", "sm_90a", 4, &sparse);
     // Each fp8 instruction becomes two of fp16 into a zero, which a compiler could have hoisted.
     check("mma_sm89", "sm_90", 32, &[("mma_fp8", "HMMA.16816.F32")]);
 }

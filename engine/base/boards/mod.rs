@@ -2,7 +2,7 @@
 
 mod table;
 
-use crate::base::model::{Case, DeviceInfo, DeviceKind};
+use crate::base::model::{DeviceInfo, DeviceKind};
 
 pub use table::BOARDS;
 
@@ -20,7 +20,10 @@ pub struct Board {
     pub bandwidth: Figure,
     /// The clock that a healthy load runs near, which may be well under the driver's maximum.
     pub default_clock_mhz: Option<Figure>,
+    /// Dense figures come before sparse ones.
     pub typical: &'static [Typical],
+    /// The matrix rate that it is sold as. That is no limit, since a board may run above the clock that it assumes.
+    pub advertised: Option<Typical>,
     /// Given the device's name in lower case.
     is: fn(&str, &DeviceInfo) -> bool,
 }
@@ -48,21 +51,19 @@ impl Board {
         self.names[0]
     }
 
-    pub fn typical(&self, probe: &str, metric: &str, case: &Case) -> Option<&'static Typical> {
-        let holds = |(key, wanted): &(&str, &str)| case.get(*key).is_some_and(|value| value.to_string() == *wanted);
-        self.typical
-            .iter()
-            .find(|typical| typical.probe == probe && typical.metric == metric && typical.select.iter().all(holds))
+    /// What the `memory` probe has measured on it.
+    pub fn memory_figure(&self, metric: &str) -> Option<&'static Typical> {
+        self.typical.iter().find(|typical| (typical.probe, typical.metric) == ("memory", metric))
     }
 
     /// How fast its memory has been read, in GB/s.
     pub fn measured_bandwidth(&self) -> Option<&'static Typical> {
-        self.typical("memory", "read", &Case::new())
+        self.memory_figure("read")
     }
 
     /// Its dense bf16 rate in TFLOPS, with whichever instruction.
     pub fn measured_matrix_rate(&self) -> Option<&'static Typical> {
-        self.typical.iter().find(|typical| typical.probe == "mma" && typical.select.contains(&("format", "bf16")))
+        self.typical.iter().find(|it| it.metric == "throughput" && it.select.contains(&("format", "bf16")))
     }
 }
 

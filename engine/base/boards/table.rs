@@ -34,6 +34,11 @@ const fn decode(range: [f64; 2], source: &'static str) -> Typical {
 const HOPPER_CLOCK: Option<Figure> = Some(Figure { value: 1980.0, source: "what its driver declares" });
 const ON_H200: &str = "echolock through CUDA on one H200, driver 580";
 const BF16: &[(&str, &str)] = &[("format", "bf16")];
+const SPARSE_NVFP4: Select = &[("format", "nvfp4"), ("sparsity", "2:4")];
+const HOPPER_ADVERTISED: Option<Typical> =
+    Some(mma(&[("format", "fp8"), ("sparsity", "2:4")], 3958.0, 3958.0, "NVIDIA H100 and H200 SXM specifications"));
+const BF16_SQUARE: Select = &[("format", "bf16"), ("shape", "8192x8192x8192")];
+const THOR_GEMM: &str = "an owner's GEMM: zzc0721/torch-performance-test-data#151";
 const GB10_OWNERS: &str = "owners' reports: baristahaus/echolock, swesty/gb10-kernel-lab";
 const H100_CHASE: &str = "a plain chase on one H100, driver 580";
 const H100_PEERS: &str = "nvbandwidth on one H100, driver 580";
@@ -48,6 +53,7 @@ pub static BOARDS: &[Board] = &[
         plan: Some("gb10-nightly"),
         bandwidth: Figure { value: 273.0, source: "NVIDIA DGX Spark specification" },
         default_clock_mhz: Some(Figure { value: 2418.0, source: "an owner's report of nvidia-smi, driver 580" }),
+        advertised: Some(mma(SPARSE_NVFP4, 1000.0, 1000.0, "NVIDIA DGX Spark specification")),
         typical: &[
             memory("read", 231.0, 246.0, GB10_OWNERS),
             memory("read_pinned", 174.0, 216.0, GB10_OWNERS),
@@ -63,6 +69,7 @@ pub static BOARDS: &[Board] = &[
             mma(BF16, 105.0, 124.0, GB10_OWNERS),
             mma(&[("format", "fp8")], 210.0, 249.0, GB10_OWNERS),
             mma(&[("format", "nvfp4")], 498.0, 511.0, "owners' reports: swesty/gb10-kernel-lab, secYOUre/nvfp4bench"),
+            mma(SPARSE_NVFP4, 1022.0, 1022.0, "an owner's unchecked kernel: secYOUre/nvfp4bench"),
         ],
     },
     // NVIDIA Jetson AGX Orin
@@ -75,6 +82,7 @@ pub static BOARDS: &[Board] = &[
         plan: Some("jetson-orin"),
         bandwidth: Figure { value: 204.8, source: "NVIDIA Jetson AGX Orin specification" },
         default_clock_mhz: None,
+        advertised: None,
         typical: &[
             memory("read", 153.0, 153.0, "an owner's report: infinigence/ApxInf"),
             mma(BF16, 34.0, 34.0, "an owner's GEMM: infinigence/ApxInf"),
@@ -89,9 +97,10 @@ pub static BOARDS: &[Board] = &[
         plan: None,
         bandwidth: Figure { value: 273.0, source: "NVIDIA Jetson AGX Thor specification" },
         default_clock_mhz: None,
+        advertised: None,
         typical: &[
             memory("read", 260.0, 260.0, "an owner's report: infinigence/ApxInf#78"),
-            mma(BF16, 135.0, 135.0, "an owner's GEMM: zzc0721/torch-performance-test-data#151"),
+            typical("gemm", "throughput", BF16_SQUARE, [135.0, 135.0], THOR_GEMM),
         ],
     },
     // NVIDIA GeForce RTX 5090
@@ -103,6 +112,7 @@ pub static BOARDS: &[Board] = &[
         plan: Some("rtx5090"),
         bandwidth: Figure { value: 1792.0, source: "NVIDIA GeForce RTX 5090 specification" },
         default_clock_mhz: None,
+        advertised: Some(mma(SPARSE_NVFP4, 3352.0, 3352.0, "NVIDIA GeForce RTX 5090 specification")),
         typical: &[
             memory("read", 1674.0, 1674.0, "an owner's report: Don-Chad/ninfer-3090#17"),
             mma(BF16, 240.0, 240.0, "an owner's GEMM: zzc0721/torch-performance-test-data#96"),
@@ -117,6 +127,7 @@ pub static BOARDS: &[Board] = &[
         plan: Some("strix-halo"),
         bandwidth: Figure { value: 256.0, source: "AMD Ryzen AI Max specification: 256-bit LPDDR5X-8000" },
         default_clock_mhz: None,
+        advertised: None,
         typical: &[
             memory("read", 212.0, 212.0, "an owner's report: llm-tracker.info"),
             mma(BF16, 37.0, 37.0, "an owner's GEMM: llm-tracker.info"),
@@ -131,6 +142,7 @@ pub static BOARDS: &[Board] = &[
         plan: Some("h100"),
         bandwidth: Figure { value: 3352.0, source: "NVIDIA H100 SXM specification" },
         default_clock_mhz: HOPPER_CLOCK,
+        advertised: HOPPER_ADVERTISED,
         typical: &[
             memory("read", 3159.0, 3233.0, "BabelStream's Dot and a checked read kernel on one H100, driver 580"),
             memory("write", 3294.0, 3294.0, "a write kernel on one H100, driver 580"),
@@ -160,6 +172,7 @@ pub static BOARDS: &[Board] = &[
         plan: None,
         bandwidth: Figure { value: 4814.0, source: "the driver: 2 × memory clock × bus width" },
         default_clock_mhz: HOPPER_CLOCK,
+        advertised: HOPPER_ADVERTISED,
         typical: &[
             memory("read", 4701.0, 4705.0, ON_H200),
             decode([0.76, 0.76], ON_H200),

@@ -217,6 +217,11 @@ impl DeviceInfo {
         if is_one_of_several { format!("GPU {} ({})", self.index, self.name) } else { self.name.clone() }
     }
 
+    /// Whether its matrix peak needs `tcgen05`, as on a B200 or a Thor. Only the maker's library reaches it there.
+    pub fn needs_tcgen05(&self) -> bool {
+        matches!(self.sm, Some(100..120))
+    }
+
     pub fn is_gpu(&self) -> bool {
         matches!(self.kind, DeviceKind::Discrete | DeviceKind::Integrated)
     }

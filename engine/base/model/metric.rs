@@ -38,6 +38,10 @@ pub enum MetricRole {
     },
     /// The same for each unit and cycle, with the case keys `format` and `instruction`.
     MatrixRatePerClock,
+    /// The rate of whole products through the maker's library, with the case key `format`.
+    LibraryRate,
+    /// The rate at which a kernel reads a memory on the chip. These are the roofline's steeper slopes.
+    OnChipRead,
     /// The rate of a token's matrix-vector products, and the share of the memory's `read` that they reach.
     DecodeRate,
     DecodeShare,
@@ -78,6 +82,8 @@ pub enum CaseRole {
     Sustained,
     /// The operations are on integers, so the rate is shown in TOPS.
     Integers,
+    /// Half of one operand is zeros, which the hardware skips and the rate counts.
+    Sparse,
 }
 
 impl MetricSpec {

@@ -29,6 +29,8 @@ pub enum Kind {
     /// The name of an environment variable.
     Variable,
     Choice(&'static [&'static str]),
+    /// Three sizes such as `512x4096x4096`, or one of these words.
+    Dimensions(&'static [&'static str]),
     /// Sets of devices that work at once, such as `0; 0,1`. A step uses them all; without any, every device.
     DeviceSets,
     /// One or more, as a list or separated by commas.
@@ -89,6 +91,12 @@ impl Kind {
             }
             Self::Any => Ok(Value::untyped(text)),
             Self::Text | Self::Path => Ok(given.to_string().into()),
+            Self::Dimensions(words) => match read_dimensions(text) {
+                Some([m, n, k]) => Ok(format!("{m}x{n}x{k}").into()),
+                None => Self::Choice(words)
+                    .read(given)
+                    .map_err(|why| format!("{why}; nor three sizes from 1 to {MAX_DIMENSION}, such as 512x4096x4096")),
+            },
             Self::Choice(choices) => {
                 let same = |choice: &&&str| choice.replace('-', "_").eq_ignore_ascii_case(&text.replace('-', "_"));
                 let choice = choices.iter().find(same);
@@ -111,6 +119,14 @@ impl Kind {
             _ => value.to_string(),
         }
     }
+}
+
+pub const MAX_DIMENSION: u32 = 1 << 19;
+
+/// The sizes of a [`Kind::Dimensions`].
+pub fn read_dimensions(text: &str) -> Option<[u32; 3]> {
+    let size = |text: &str| text.trim().parse().ok().filter(|size| (1..=MAX_DIMENSION).contains(size));
+    text.split(['x', 'X', '×']).map(size).collect::<Option<Vec<_>>>()?.try_into().ok()
 }
 
 const MAX_SETS: usize = 256;

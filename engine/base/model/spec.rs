@@ -30,6 +30,9 @@ pub struct ProbeSpec {
     pub case_keys: Vec<(String, Kind)>,
     /// Each role, and a key and value that give a case that role.
     pub case_roles: &'static [(CaseRole, &'static str, &'static str)],
+    /// Each key that a case leaves out when it has this value. A selector that leaves the key out means that value, so a
+    /// key can be added to a released probe and not change what a plan selects.
+    pub implied_case: &'static [(&'static str, &'static str)],
     /// What one step takes, over all of its processes.
     pub needs: fn(&Params, &Room) -> Needs,
     /// The same for one configuration of a user's kernel, from what `needs` gave.
@@ -65,7 +68,8 @@ pub struct PointFigures<'a> {
     pub in_cache: bool,
 }
 
-/// The parameter that sizes the measurement of a [`MetricRole::MemoryRoof`].
+/// The parameters that say which memory a [`MetricRole::MemoryRoof`] is of, and size its measurement.
+pub const ROOF: &str = "roof";
 pub const ROOF_SIZE: &str = "peak_size";
 
 #[derive(Debug, Default)]
@@ -146,6 +150,7 @@ impl ProbeSpec {
             metrics: Vec::new(),
             case_keys: Vec::new(),
             case_roles: &[],
+            implied_case: &[],
             needs: |_, _| Needs::default(),
             kernel_needs: |_, _, _, needs| needs,
             parts: |_, _| Vec::new(),
@@ -196,8 +201,14 @@ impl ProbeSpec {
     }
 
     pub fn case_is(&self, case: &Case, role: CaseRole) -> bool {
-        let holds = |key, value| case.get(key).and_then(Value::as_str) == Some(value);
+        let holds = |key, value| case.get(key).is_some_and(|own| own.to_string() == value);
         self.case_roles.iter().any(|(own, key, value)| *own == role && holds(*key, *value))
+    }
+
+    /// The value that a case or a selector has for one of the keys of `implied_case`.
+    pub fn implied_value(&self, case: &Case, key: &str) -> Option<String> {
+        let (_, usual) = self.implied_case.iter().find(|(own, _)| *own == key)?;
+        Some(case.get(key).map_or_else(|| (*usual).to_owned(), Value::to_string))
     }
 
     /// The case key that tells whether a result has this role.

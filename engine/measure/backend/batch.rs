@@ -1,6 +1,6 @@
 //! A batch of launches and copies for a device, and the time that its timed part took.
 
-use super::{Error, Launch, Memory, Result, Role, Slice};
+use super::{Error, Gemm, Launch, Memory, Result, Role, Slice};
 use crate::base::model::Clock;
 
 /// Work in three parts, run in order. Queued together, they leave the device no idle gap before the timed part.
@@ -16,6 +16,8 @@ pub struct Batch {
 #[derive(Clone)]
 pub enum Op {
     Launch(Launch),
+    /// Only for a device that has a `MatrixLibrary`.
+    Gemm(Box<Gemm>),
     /// The driver's own copy, between slices of one length.
     Copy {
         from: Slice,
@@ -66,6 +68,7 @@ impl Op {
             Self::Launch(launch) => {
                 launch.buffers().filter(|(role, _)| *role != Role::Input).map(|(_, slice)| slice).collect()
             }
+            Self::Gemm(gemm) => vec![&gemm.output],
             Self::Copy { to, .. } | Self::ConcurrentCopy { to, .. } | Self::Fill { to, .. } => vec![to],
         }
     }

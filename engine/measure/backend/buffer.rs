@@ -14,6 +14,8 @@ use crate::base::units::format_bytes;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Memory {
     Device,
+    /// Device memory that a shader can also reach by its address: see `ShaderFeature::BufferAddress`.
+    Addressable,
     /// Device memory that the hardware may compress.
     Compressible,
     /// Host memory that the driver has locked.

@@ -3,7 +3,7 @@
 
 use std::fs::File;
 
-use super::{Batch, Buffer, Calibration, Kernel, Result};
+use super::{Algorithm, Batch, Buffer, Calibration, Gemm, Kernel, Result};
 use crate::base::model::{Compiled, DeviceInfo};
 
 pub trait FileMapping {
@@ -30,6 +30,15 @@ pub trait KernelResources {
 
     /// The local memory of each thread: the registers that were spilled, and the arrays that did not fit in registers.
     fn local_bytes(&self, kernel: &Kernel) -> Result<u32>;
+}
+
+/// It computes `Op::Gemm`.
+pub trait MatrixLibrary {
+    /// Its name, its version and its file.
+    fn describe(&self) -> String;
+
+    /// Up to `most` ways to compute the product, the likeliest first. Having none is `Error::Unsupported`.
+    fn algorithms(&self, gemm: &Gemm, most: usize) -> Result<Vec<Algorithm>>;
 }
 
 pub trait Profiler {

@@ -5,7 +5,8 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use super::{Batch, Buffer, Device, Error, Kernel, Language, Memory, Op, Result, Role, Slice, Timing};
-use super::{ClockCalibration, FileMapping, KernelResources, PeerCopies, RoundTrip, RoundTrips, Submit, WaitModes};
+use super::{ClockCalibration, FileMapping, KernelResources, MatrixLibrary, PeerCopies};
+use super::{RoundTrip, RoundTrips, Submit, WaitModes};
 use crate::base::model::{DeviceInfo, Fault};
 
 const BLOCK_BYTES: u64 = 4096;
@@ -24,6 +25,7 @@ pub struct Faulty {
 fn slices(ops: &[Op], role: Role) -> impl Iterator<Item = &Slice> {
     ops.iter().filter_map(move |op| match op {
         Op::Launch(launch) => launch.buffers().find(|(given, _)| *given == role).map(|(_, slice)| slice),
+        Op::Gemm(gemm) => (role == Role::Output).then_some(&gemm.output),
         Op::Copy { to, .. } | Op::ConcurrentCopy { to, .. } | Op::Fill { to, .. } => {
             (role == Role::Output).then_some(to)
         }
@@ -34,6 +36,7 @@ fn halve(op: &mut Op) {
     let half = |slice: &mut Slice| *slice = slice.part(0, slice.bytes() / 8 * 4);
     match op {
         Op::Launch(launch) => launch.halve(),
+        Op::Gemm(gemm) => gemm.shape[0] = gemm.shape[0].div_ceil(2),
         Op::Copy { from, to } | Op::ConcurrentCopy { from, to } => [from, to].into_iter().for_each(half),
         Op::Fill { to, .. } => half(to),
     }
@@ -170,6 +173,10 @@ impl Device for Faulty {
 
     fn kernel_resources(&self) -> Result<&dyn KernelResources> {
         self.inner.kernel_resources()
+    }
+
+    fn matrix_library(&self) -> Result<&dyn MatrixLibrary> {
+        self.inner.matrix_library()
     }
 
     fn wait_modes(&self) -> Result<&dyn WaitModes> {

@@ -65,6 +65,9 @@ pub enum ShaderFeature {
     SubgroupClock,
     /// One timer for the whole device.
     DeviceClock,
+    /// 64-bit pointers. After its scalars, the shader gets the address of each `Role::Input` buffer, which must be
+    /// `Memory::Addressable` or the host's.
+    BufferAddress,
     Matrices(Matrices),
 }
 
@@ -77,12 +80,13 @@ pub struct Matrices {
     pub accumulator: Element,
 }
 
-/// The type of a cooperative matrix's elements.
+/// The type of a matrix's elements.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Element {
     F16,
     Bf16,
     E4m3,
+    E2m1,
     F32,
     I8,
     I32,

@@ -9,6 +9,7 @@ mod cuda;
 mod discover;
 mod fault;
 mod file_source;
+mod gemm;
 mod kernel;
 mod launch;
 pub mod nvrtc;
@@ -22,11 +23,12 @@ mod wgpu;
 pub use batch::{Batch, Op, Timing};
 pub use buffer::{Buffer, Memory, Slice};
 pub use calibration::Calibration;
-pub use capability::{ClockCalibration, FileMapping, KernelResources, PeerCopies, Profiler, Route};
+pub use capability::{ClockCalibration, FileMapping, KernelResources, MatrixLibrary, PeerCopies, Profiler, Route};
 pub use capability::{RoundTrip, RoundTrips, Submit, Wait, WaitModes};
 pub use cuda::{CALIBRATE_CLOCK, Calculator, PAUSE};
 pub use discover::discover;
 pub use fault::Faulty;
+pub use gemm::{Algorithm, Gemm, GemmOperand, scale_offset};
 pub use kernel::{Element, Kernel, KernelSource, Language, Matrices, Ptx, Shader, ShaderFeature, Wgsl};
 pub use launch::{Arg, Grid, Launch, Role, Scalar};
 pub use wgpu::{ParsedShader, ShaderVariable};
@@ -109,6 +111,10 @@ pub trait Device {
 
     fn kernel_resources(&self) -> Result<&dyn KernelResources> {
         lacks("the API does not tell a kernel's registers")
+    }
+
+    fn matrix_library(&self) -> Result<&dyn MatrixLibrary> {
+        lacks("only the cuda backend has a matrix library")
     }
 
     fn profiler(&self) -> Result<&dyn Profiler> {

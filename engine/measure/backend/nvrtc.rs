@@ -4,13 +4,10 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
 
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8PathBuf;
 use libloading::{Library, Symbol};
 
 use super::toolkit;
-
-/// The major versions that have every function used here, the newest first.
-const MAJORS: [u32; 3] = [14, 13, 12];
 
 type Program = *mut c_void;
 type Texts = *const *const c_char;
@@ -38,22 +35,10 @@ fn c_texts(texts: impl IntoIterator<Item = String>) -> Result<Vec<CString>, Stri
     texts.into_iter().map(|text| CString::new(text).map_err(|_| "a name or a flag holds a NUL".into())).collect()
 }
 
-/// The file that the loader chose for this name.
-fn loaded_path(name: &str) -> Option<Utf8PathBuf> {
-    let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
-    maps.lines().find_map(|line| Some(&line[line.find('/')?..]).filter(|path| path.contains(name))).map(Into::into)
-}
-
 impl Nvrtc {
     /// The newest one whose CUBINs a driver of this major version loads.
     pub fn load(driver_major: u32) -> Option<Self> {
-        let folders = [Utf8PathBuf::new()].into_iter().chain(toolkit::library_folders()).collect::<Vec<_>>();
-        let names =
-            MAJORS.into_iter().filter(|major| *major <= driver_major).map(|major| format!("libnvrtc.so.{major}"));
-        let mut paths = names.flat_map(|name| Vec::from_iter(folders.iter().map(|folder| folder.join(&name))));
-        // SAFETY: loading NVIDIA's libraries only runs their own set-up.
-        let open = |path: &Utf8Path| unsafe { Library::new(path.as_str()) }.ok();
-        let library = paths.find_map(|path| open(&path))?;
+        let (library, path) = toolkit::load_library("libnvrtc.so", driver_major)?;
         let (mut major, mut minor) = (0, 0);
         // SAFETY: this is the function's signature in nvrtc.h, and both locals outlive the call.
         unsafe {
@@ -61,11 +46,11 @@ impl Nvrtc {
                 &mut major, &mut minor,
             )
         };
-        let folder = loaded_path("/libnvrtc.so").and_then(|path| Some(path.parent()?.to_owned())).unwrap_or_default();
+        let folder = path.parent()?;
         // A toolkit's and CUDA 13's wheels', the C++ library of CUDA 13, and then those of CUDA 12's wheels.
         let headers = ["../include", "../include/cccl", "../../cuda_runtime/include", "../../cuda_cccl/include"];
         Some(Self {
-            _builtins: open(&folder.join(format!("libnvrtc-builtins.so.{major}.{minor}"))),
+            _builtins: toolkit::open_library(&folder.join(format!("libnvrtc-builtins.so.{major}.{minor}"))),
             release: format!("{major}.{minor}"),
             include_dirs: headers.map(|path| folder.join(path)).into_iter().filter(|path| path.is_dir()).collect(),
             library,

@@ -31,8 +31,8 @@ impl Harness<'_> {
         let typical = |times: &[f64]| stats::median(times.get(1..)?);
         let elapsed_ns =
             remaining.iter().filter_map(|(label, _, times)| Some((label.clone(), typical(times)?))).collect();
-        let slowness = |times: &[f64]| typical(times).unwrap_or(f64::INFINITY);
-        let best = remaining.into_iter().min_by(|a, b| slowness(&a.2).total_cmp(&slowness(&b.2)));
+        let slowness = |(_, trial, times): &(_, T, Vec<f64>)| typical(times).unwrap_or(f64::INFINITY) / trial.work();
+        let best = remaining.into_iter().min_by(|a, b| slowness(a).total_cmp(&slowness(b)));
         let (chosen, trial, _) = best.ok_or(Stop::Unsupported(lacking))?;
         if rounds > 0 {
             self.emit(Event::Search { name: name.to_owned(), chosen, elapsed_ns });

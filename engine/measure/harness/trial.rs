@@ -64,6 +64,11 @@ pub trait Trial {
         device.queued_ns()
     }
 
+    /// Its amount of work, for a search among trials that do different amounts.
+    fn work(&self) -> f64 {
+        1.0
+    }
+
     /// How long a launch took, for sizing the next. A trial whose kernel times itself gives that time instead.
     fn duration_ns(&self, attempt: &Attempt) -> f64 {
         attempt.timing.elapsed_ns

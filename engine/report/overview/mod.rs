@@ -23,8 +23,9 @@ pub struct Overview {
 impl Overview {
     pub fn of(summary: &Summary) -> Self {
         let faults = faults(summary);
-        let is_main =
-            |it: &&RunResult| matches!(it.role(), Some(MetricRole::MemoryRead | MetricRole::MatrixRate { .. }));
+        let is_main = |it: &&RunResult| {
+            matches!(it.role(), Some(MetricRole::MemoryRead | MetricRole::MatrixRate { .. } | MetricRole::LibraryRate))
+        };
         let low = summary.results.iter().filter(is_main).find(|it| worse_than_typical(it)).map(RunResult::title);
         Self {
             health: health(summary, &faults, low.as_deref()),

@@ -1,29 +1,86 @@
 //! The few figures that a report opens with, each against what was promised.
 
 use super::sentence;
+use crate::base::boards;
 use crate::base::lists::grouped;
-use crate::base::model::{Better, CaseRole, IDLE, MetricRole};
+use crate::base::model::{Better, CaseRole, DeviceInfo, IDLE, MetricRole};
 use crate::base::units::format_quantity;
 use crate::report::headline;
+use crate::results::analysis::describes;
 use crate::results::record::{RunResult, Summary, Tuning};
 
 const MAX_FIGURES: usize = 3;
 
-/// What an owner asks for first comes first. A name that is not one of these begins with an entry's id.
-fn name_and_rank(result: &RunResult) -> (Option<String>, u8) {
+/// What an owner asks for first comes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    MissedLimit,
+    Engine,
+    Memory,
+    Matrix,
+    Decode,
+    Library,
+    Declared,
+    Other,
+}
+
+/// A figure that has no name here is called by its entry and its metric.
+fn name_and_rank(result: &RunResult) -> (Option<String>, Rank) {
     let of = |word: &str, key: &str| result.case.get(key).map(|value| format!(" {word} {value}")).unwrap_or_default();
     match result.role() {
-        _ if result.missed_expectation() => (None, 0),
-        _ if result.ceiling.is_some() => (None, 1),
+        _ if result.missed_expectation() => (None, Rank::MissedLimit),
+        _ if result.ceiling.is_some() => (None, Rank::Engine),
         Some(MetricRole::MemoryRead) if !result.in_cache() => {
-            (Some(format!("{}memory is read at", if result.on_gpu == Some(false) { "the host's " } else { "" })), 2)
+            let whose = if result.on_gpu == Some(false) { "the host's " } else { "" };
+            (Some(format!("{whose}memory is read at")), Rank::Memory)
         }
         Some(MetricRole::MatrixRate { format_key }) => {
-            (Some(format!("matrix work{} runs at", of("in", format_key))), 3)
+            let kind = if result.is(CaseRole::Sparse) { "sparse " } else { "" };
+            (Some(format!("{kind}matrix work{} runs at", of("in", format_key))), Rank::Matrix)
         }
-        Some(MetricRole::DecodeRate) => (Some(format!("decoding{} reaches", of("at the shapes of", "shape"))), 4),
-        _ => (None, if result.declared.is_some() { 5 } else { 6 }),
+        Some(MetricRole::DecodeRate) => {
+            (Some(format!("decoding{} reaches", of("at the shapes of", "shape"))), Rank::Decode)
+        }
+        Some(MetricRole::LibraryRate) => {
+            (Some(format!("whole products{} through cuBLASLt reach", of("in", "format"))), Rank::Library)
+        }
+        _ => (None, if result.declared.is_some() { Rank::Declared } else { Rank::Other }),
     }
+}
+
+fn device_of<'a>(summary: &'a Summary, result: &RunResult) -> Option<&'a DeviceInfo> {
+    summary
+        .about
+        .devices
+        .iter()
+        .find(|it| Some(&it.name) == result.device.as_ref() && it.backend.to_string() == result.backend)
+}
+
+/// Whether it is our own kernel's matrix rate, on a device whose peak only a library reaches.
+fn is_under_peak(summary: &Summary, result: &RunResult) -> bool {
+    matches!(result.role(), Some(MetricRole::MatrixRate { .. }))
+        && device_of(summary, result).is_some_and(DeviceInfo::needs_tcgen05)
+}
+
+fn under_peak(summary: &Summary) -> Option<String> {
+    let measured = || summary.results.iter().filter(|it| it.median.is_some());
+    let entry = &measured().find(|it| is_under_peak(summary, it))?.entry;
+    let has_library = measured().any(|it| it.role() == Some(MetricRole::LibraryRate));
+    let advice = if has_library { "" } else { "; \"echolock run gemm\" measures that" };
+    Some(format!("The rates of {entry} are not this device's peak, which needs tcgen05{advice}."))
+}
+
+/// The best rate in the format that the board is sold by.
+fn advertised(summary: &Summary) -> Option<String> {
+    let with_claim = |result: &'_ RunResult| {
+        let claim = boards::lookup(device_of(summary, result)?)?.advertised?;
+        Some((claim, result.median?)).filter(|_| describes(&claim, result) && result.condition == IDLE)
+    };
+    let claimed = summary.results.iter().filter_map(|result| Some((result, with_claim(result)?)));
+    let (result, (claim, rate)) = claimed.max_by(|a, b| a.1.1.total_cmp(&b.1.1))?;
+    let (share, sold) = (percent(rate / claim.high), headline::scaled(result).number(claim.high));
+    let (format, measured) = (result.case.get("format")?, headline::measured(result));
+    Some(format!("Sparse {format} reaches {measured}, {share} of the {sold} that the board is sold as."))
 }
 
 fn percent(share: f64) -> String {
@@ -81,11 +138,19 @@ pub fn describe(summary: &Summary) -> String {
     let is_promised = |it: &RunResult| it.declared.is_some() || it.typical.is_some();
     candidates.sort_by_cached_key(|it| {
         let is_loaded = it.condition != IDLE && !it.missed_expectation();
-        (is_loaded, name_and_rank(it).1, !is_promised(it), !it.is(CaseRole::Sustained))
+        let rank = match name_and_rank(it).1 {
+            Rank::Matrix if is_under_peak(summary, it) => Rank::Other,
+            Rank::Library if device_of(summary, it).is_some_and(DeviceInfo::needs_tcgen05) => Rank::Matrix,
+            rank => rank,
+        };
+        (is_loaded, rank, it.is(CaseRole::Sparse), !is_promised(it), !it.is(CaseRole::Sustained))
     });
     let by_probe = grouped(candidates.into_iter().map(|it| (&it.spec.name, it)));
     let winners = tunings.iter().filter_map(|tuning| winner(summary, tuning));
     let figures = winners.chain(by_probe.into_iter().map(|(_, all)| figure(all[0]))).take(MAX_FIGURES);
-    let text = Vec::from_iter(figures.chain(worst_load(summary))).join(" ");
+    let text = Vec::from_iter(
+        figures.chain([under_peak(summary), advertised(summary), worst_load(summary)].into_iter().flatten()),
+    )
+    .join(" ");
     if text.is_empty() { "No rate or time was measured.".into() } else { text }
 }

@@ -3,15 +3,14 @@
 use super::Figure;
 use super::axis::Axis;
 use super::chart::{Mark, Paint, Panel, Shape, draw};
-use crate::base::lists::unique;
+use crate::base::lists::{grouped, unique};
 use crate::base::model::{CaseRole, IDLE, MetricRole};
 use crate::base::units::format_number;
 use crate::report::context::Shown;
 
-/// `None` for a result that is no matrix rate.
+/// `None` for a result that is no dense matrix rate.
 fn number_format(result: &Shown) -> Option<String> {
-    let MetricRole::MatrixRate { format_key } = result.role()? else { return None };
-    Some(result.show(format_key))
+    result.dense_format().map(ToString::to_string)
 }
 
 /// One for each device and backend that has both measurements.
@@ -46,6 +45,16 @@ pub fn rooflines(results: &[Shown]) -> Vec<Figure> {
         let slope = [(least, least * bandwidth / 1000.0), (ridge(roofs[0].1), roofs[0].1)];
         let mut marks =
             vec![Mark::new(format!("read {} GB/s", format_number(bandwidth)), Paint::Ink, Shape::Line, slope)];
+        let on_chip = here().filter(|it| it.role() == Some(MetricRole::OnChipRead));
+        for (metric, rates) in grouped(on_chip.filter_map(|it| Some((&it.metric, it.median?)))) {
+            let rate = rates.into_iter().fold(0.0, f64::max);
+            let ends = [least, roofs[0].1 * 1000.0 / rate].map(|intensity| (intensity, intensity * rate / 1000.0));
+            let label = format!("{metric} {} GB/s", format_number(rate));
+            marks.extend(
+                (ends[0].0 < ends[1].0)
+                    .then(|| Mark::new(label, Paint::Nth(roofs.len() + marks.len() - 1), Shape::Line, ends)),
+            );
+        }
         marks.extend(roofs.iter().enumerate().map(flat));
         let y = Axis::log("TFLOPS (TOPS for integers)", [slope[0].1, slope[1].1 * 1.3], false);
         let title =

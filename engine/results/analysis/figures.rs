@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::outline::Outline;
 use super::results::Group;
 use crate::base::boards;
-use crate::base::model::{Case, CaseRole, DeviceInfo, MetricRole};
+use crate::base::model::{Case, CaseRole, DeviceInfo, MetricRole, Value};
 use crate::results::record::{RunResult, Typical};
 
 pub fn is_compute(unit: &str) -> bool {
@@ -14,10 +14,19 @@ pub fn is_compute(unit: &str) -> bool {
 
 /// Whether each key has this value in the result's case, or failing that, in its parameters.
 pub fn selects(select: &Case, result: &RunResult) -> bool {
-    select.iter().all(|(key, wanted)| {
+    let implied = |case, key: &str| result.spec.implied_value(case, key);
+    let has = |(key, wanted): (&String, &Value)| {
         let own = result.case.get(key).or_else(|| result.params.0.get(key));
-        own.is_some_and(|own| own == wanted || own.to_string() == wanted.to_string())
-    })
+        implied(select, key).is_some() || own.is_some_and(|own| own == wanted || own.to_string() == wanted.to_string())
+    };
+    select.iter().all(has)
+        && result.spec.implied_case.iter().all(|(key, _)| implied(select, key) == implied(&result.case, key))
+}
+
+/// Whether a figure in the table of boards is of this result.
+pub fn describes(figure: &boards::Typical, result: &RunResult) -> bool {
+    let select = || figure.select.iter().map(|(key, value)| ((*key).to_owned(), (*value).into())).collect();
+    figure.probe == result.spec.name && figure.metric == result.metric && selects(&select(), result)
 }
 
 /// The clock that a healthy load runs near.
@@ -39,7 +48,7 @@ pub fn attach(outline: &Outline, groups: &mut [Group]) {
         (result.declared, result.declared_source) = declared.filter(|(value, _)| *value > 0.0).unzip();
         result.share_of_declared = result.median.zip(result.declared).map(|(median, declared)| median / declared);
         let board = device.and_then(boards::lookup).filter(|_| !result.in_cache());
-        let typical = board.and_then(|board| board.typical(&result.spec.name, &result.metric, &result.case));
+        let typical = board.and_then(|board| board.typical.iter().find(|typical| describes(typical, result)));
         result.typical = typical.map(|it| Typical { low: it.low, high: it.high, source: it.source.into() });
     }
 }

@@ -48,7 +48,7 @@ pub mod history;
 mod tests;
 
 pub use ceilings::is_bandwidth;
-pub use figures::default_clock_mhz;
+pub use figures::{default_clock_mhz, describes};
 pub use health::{NOT_LOADED, hardware_faults};
 pub use read::{current_summary, read};
 pub use series::LaunchValue;

@@ -8,7 +8,7 @@ use super::results::Group;
 use super::series::Series;
 use crate::base::lists::grouped;
 use crate::base::model::{
-    Case, Evidence, Finding, IDLE, MetricRole, Point, PointFigures, ROOF_SIZE, Severity, Value, Verdict,
+    Case, Evidence, Finding, IDLE, MetricRole, Point, PointFigures, ROOF, ROOF_SIZE, Severity, Value, Verdict,
 };
 use crate::base::stats;
 use crate::results::record::RunResult;
@@ -24,6 +24,7 @@ struct RoofKey {
     device: usize,
     condition: String,
     cpu: Option<Value>,
+    memory: Option<Value>,
     size: Option<Value>,
     format: Option<String>,
 }
@@ -36,6 +37,7 @@ impl RoofKey {
             device: step.device,
             condition: step.condition.clone(),
             cpu,
+            memory: step.params.0.get(ROOF).cloned(),
             size,
             format,
         }
@@ -130,7 +132,8 @@ fn may_be_cached(outline: &Outline, group: &Group) -> bool {
     let cache_bytes = group.members.first().and_then(|(step, _)| outline.devices.get(step.device)?.cache_bytes);
     let fits =
         point.and_then(|point| point.work.kernel()?.bytes).zip(cache_bytes).is_some_and(|(own, cache)| own < 4 * cache);
-    result.in_cache() || fits || point.is_some_and(Point::has_warm_cache)
+    let is_of_memory = result.params.text(ROOF).is_none_or(|roof| roof == "memory");
+    is_of_memory && (result.in_cache() || fits || point.is_some_and(Point::has_warm_cache))
 }
 
 /// One finding for each entry that has a share over 100%.

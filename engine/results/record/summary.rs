@@ -226,6 +226,16 @@ impl RunResult {
         self.spec.metric(&self.metric)?.role
     }
 
+    /// The number format of a dense matrix rate, whether our kernel's or a library's.
+    pub fn dense_format(&self) -> Option<&str> {
+        let key = match self.role()? {
+            MetricRole::MatrixRate { format_key } => format_key,
+            MetricRole::LibraryRate => "format",
+            _ => return None,
+        };
+        self.case.get(key)?.as_str().filter(|_| !self.is(CaseRole::Sparse))
+    }
+
     /// Whether its launches are uneven on healthy hardware.
     pub fn is_uneven(&self) -> bool {
         self.spec.metric(&self.metric).is_some_and(|metric| metric.uneven)

@@ -111,14 +111,13 @@ impl Hardware {
             format!("{path} has no read of the device's memory that was idle and left the cache; {advice}")
         })?;
         let on_device = |result: &&RunResult| result.device == read.device && result.condition == IDLE;
-        let is_16_bit = |result: &&RunResult| match result.role() {
-            Some(MetricRole::MatrixRate { format_key }) => {
-                result.case.get(format_key).is_some_and(|format| ["fp16", "bf16"].map(Some).contains(&format.as_str()))
-            }
-            _ => false,
-        };
-        let matrix_rate = highest(run.results.iter().filter(on_device).filter(is_16_bit));
         let device = run.about.devices.iter().find(|device| Some(&device.name) == read.device.as_ref());
+        let needs_library = device.is_some_and(DeviceInfo::needs_tcgen05);
+        let is_peak = |result: &&RunResult| {
+            matches!(result.dense_format(), Some("fp16" | "bf16"))
+                && (!needs_library || result.role() == Some(MetricRole::LibraryRate))
+        };
+        let matrix_rate = highest(run.results.iter().filter(on_device).filter(is_peak));
         let memory = device.and_then(|it| Some(Figure::usable_memory(it.memory_bytes?, it.is_unified(), Origin::Run)));
         let source = format!("measured in the run {}", run.run_id);
         let mut hardware = Self {
@@ -127,6 +126,9 @@ impl Hardware {
             memory,
             ..device.map(Self::of_device).unwrap_or_default()
         };
+        let lacking =
+            "That run has no `gemm` result in 16 bits, and only that probe reaches this device's matrix peak.";
+        hardware.caveats.extend((needs_library && matrix_rate.is_none()).then(|| lacking.into()));
         hardware.caveats.extend(read.shared.then(|| "That run shared the device, so its bandwidth may be low.".into()));
         Ok(hardware)
     }

@@ -1,8 +1,9 @@
-//! Measures a device's bandwidth and matrix rate, with one short job each of the `memory` and `mma` probes.
+//! Measures a device's bandwidth and matrix rate, with one short job each of the `memory` and `mma` probes. Where
+//! `mma` is not the peak, `gemm` takes its place.
 
 use super::hardware::{Figure, Hardware, Origin};
 use crate::base::model::{CaseRole, DeviceInfo, Policy, StepStatus};
-use crate::probes::{memory, mma};
+use crate::probes::{gemm, memory, mma};
 use crate::results::record::{Event, Measure};
 use crate::run::runner::{self, JobRun, Observer, SpotCheck, Stop};
 
@@ -41,8 +42,13 @@ pub fn measure(
 ) -> Result<Hardware, MeasureError> {
     let read = [("metrics", "read"), ("seconds", "0.2")].into_iter().chain(size.map(|size| ("size", size)));
     let mut probes = vec![(&*memory::SPEC, read.collect())];
-    if device.is_gpu() {
-        probes.push((&*mma::SPEC, vec![("formats", "fp16"), ("windows", "burst"), ("burst", "60ms")]));
+    let burst = [("formats", "fp16"), ("windows", "burst"), ("burst", "60ms")];
+    if device.needs_tcgen05() {
+        // A ceiling is the most that can be reached, and small integers draw the least power.
+        let square = [("shapes", "8192x8192x8192"), ("data", "integers")];
+        probes.push((&*gemm::SPEC, burst.into_iter().chain(square).collect()));
+    } else if device.is_gpu() {
+        probes.push((&*mma::SPEC, burst.into_iter().chain([("sparsity", "dense")]).collect()));
     }
     let SpotCheck { runs, room, is_shared } = runner::spot_check(device, &probes, policy, stop, observer)?;
     if let Some(wrong) = runs.iter().find(|run| run.status == StepStatus::VerifyFailed) {
@@ -63,6 +69,9 @@ pub fn measure(
         memory: Some(Figure::new(room.device_bytes as f64, "B", Origin::Measured, free)),
         ..Hardware::of_device(device)
     };
+    if let Some(rate) = hardware.matrix_rate.as_mut().filter(|_| device.needs_tcgen05()) {
+        rate.source += ", through cuBLASLt";
+    }
     if let Some(run) = runs.get(1).filter(|_| hardware.matrix_rate.is_none()) {
         hardware.caveats.push(format!("The matrix rate could not be measured: {}.", why_none(run)));
     }

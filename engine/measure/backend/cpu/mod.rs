@@ -61,6 +61,7 @@ impl Op {
     pub fn run_on_host(&self) -> Result<()> {
         match self {
             Self::Launch(launch) => return code(&launch.kernel)?(launch),
+            Self::Gemm(_) => return Err(no_gpu()),
             Self::Copy { from, to } | Self::ConcurrentCopy { from, to } => {
                 let (from, mut to) = (from.words()?, to.words_mut()?);
                 let tasks = to.par_chunks_mut(TASK_WORDS).zip(from.par_chunks(TASK_WORDS));
@@ -100,7 +101,7 @@ impl Device for Cpu {
 
     fn alloc(&self, memory: Memory, bytes: u64) -> Result<Buffer> {
         match memory {
-            Memory::Device | Memory::Registered => Buffer::of_pages(memory, bytes),
+            Memory::Device | Memory::Addressable | Memory::Registered => Buffer::of_pages(memory, bytes),
             _ => Err(no_gpu()),
         }
     }

@@ -68,7 +68,7 @@ impl Cuda {
 
     pub(super) fn allocate(&self, memory: Memory, bytes: u64) -> Result<Buffer> {
         match memory {
-            Memory::Device => {
+            Memory::Device | Memory::Addressable => {
                 let mut address = 0;
                 // SAFETY: the context is bound, and `address` outlives the call.
                 allocated(unsafe { sys::cuMemAlloc_v2(&mut address, bytes as usize) }, bytes)?;

@@ -4,6 +4,7 @@
 mod calculator;
 mod calibration;
 mod copies;
+mod cublas;
 mod identity;
 mod launch;
 mod memory;
@@ -11,7 +12,7 @@ mod modules;
 mod round_trip;
 mod timer;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::sync::{Arc, LazyLock};
 
 use cudarc::driver::sys::{self, CUevent_flags, CUresult};
@@ -24,7 +25,9 @@ use memory::address;
 
 use super::queue_time::QueueTime;
 use super::{Batch, Buffer, Clock, Device, Error, Kernel, Language, Launch, Memory, Op, Result, Slice, Timing};
-use super::{ClockCalibration, FileMapping, KernelResources, PeerCopies, Profiler, RoundTrips, WaitModes};
+use super::{
+    ClockCalibration, FileMapping, KernelResources, MatrixLibrary, PeerCopies, Profiler, RoundTrips, WaitModes,
+};
 use crate::base::model::DeviceInfo;
 use crate::base::sys::now_ns;
 
@@ -39,6 +42,10 @@ const ROUND_TRIP_ALLOWANCE_NS: f64 = 50e3;
 pub(super) struct Cuda {
     info: DeviceInfo,
     max_buffer_bytes: u64,
+    /// The driver's, such as 13.
+    cuda_major: u32,
+    /// Loaded at its first use.
+    cublas: OnceCell<Result<cublas::CublasLt>>,
     /// Declared before the context, so that it is dropped first.
     graph: RefCell<Option<round_trip::Graph>>,
     /// Pinned memory for calibration, allocated at its first use.
@@ -98,6 +105,8 @@ impl Cuda {
         Ok(Self {
             info: info.clone(),
             max_buffer_bytes: identity::max_buffer_bytes(info, version, rustix::param::page_size()),
+            cuda_major: version as u32 / 1000,
+            cublas: OnceCell::new(),
             stream: context.new_stream()?,
             second_stream: context.new_stream()?,
             timed: Events::new(&context)?,
@@ -116,10 +125,16 @@ impl Cuda {
         ops.iter().filter_map(Op::launch).try_for_each(|launch| self.function_for(launch).map(drop))
     }
 
+    fn cublas(&self) -> Result<&cublas::CublasLt> {
+        self.context.bind_to_thread()?;
+        self.cublas.get_or_init(|| cublas::CublasLt::load(self.cuda_major)).as_ref().map_err(Clone::clone)
+    }
+
     fn issue(&self, op: &Op) -> Result<()> {
         let stream = self.stream.cu_stream();
         match op {
             Op::Launch(launch) => self.launch(launch),
+            Op::Gemm(gemm) => self.cublas()?.multiply(gemm, stream),
             Op::Copy { from, to } | Op::ConcurrentCopy { from, to } => copies::copy(from, to, &self.stream),
             // SAFETY: the slice holds this many words, and lives until the batch has ended.
             Op::Fill { to, word } => check("cuMemsetD32Async", unsafe {
@@ -248,6 +263,10 @@ impl Device for Cuda {
 
     fn kernel_resources(&self) -> Result<&dyn KernelResources> {
         Ok(self)
+    }
+
+    fn matrix_library(&self) -> Result<&dyn MatrixLibrary> {
+        Ok(self.cublas()?)
     }
 
     fn profiler(&self) -> Result<&dyn Profiler> {

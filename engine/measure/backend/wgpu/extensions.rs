@@ -55,6 +55,7 @@ impl Extensions {
             ShaderFeature::Float64 => "the Vulkan driver lacks shaderFloat64".into(),
             ShaderFeature::SubgroupClock => "the Vulkan driver lacks shaderSubgroupClock (VK_KHR_shader_clock)".into(),
             ShaderFeature::DeviceClock => "the Vulkan driver lacks shaderDeviceClock (VK_KHR_shader_clock)".into(),
+            ShaderFeature::BufferAddress => "the Vulkan driver lacks bufferDeviceAddress or shaderInt64".into(),
             ShaderFeature::Matrices(Matrices { operand, accumulator, .. }) => format!(
                 "the Vulkan driver lists no {operand:?} matrices with {accumulator:?} sums in a shape that echolock has \
                  (VK_KHR_cooperative_matrix)"
@@ -107,6 +108,7 @@ pub(super) fn open(adapter: &wgpu::Adapter) -> Result<(wgpu::Device, wgpu::Queue
     let (mut extensions, mut names) = (Extensions::default(), Vec::new());
 
     let mut clock = vk::PhysicalDeviceShaderClockFeaturesKHR::default();
+    let mut address = vk::PhysicalDeviceBufferDeviceAddressFeatures::default();
     let mut types = Vec::new();
     // SAFETY: each structure is asked of a device that has its extension, and outlives the call.
     unsafe {
@@ -126,6 +128,12 @@ pub(super) fn open(adapter: &wgpu::Adapter) -> Result<(wgpu::Device, wgpu::Queue
             );
             names.push(ash::khr::shader_clock::NAME);
         }
+        if hal.physical_device_capabilities().properties().api_version >= vk::API_VERSION_1_2 {
+            instance.get_physical_device_features2(
+                physical,
+                &mut vk::PhysicalDeviceFeatures2::default().push_next(&mut address),
+            );
+        }
         for (name, s_type) in NEWER_TYPES.into_iter().filter(|(name, _)| has(name)) {
             let mut flags = TypeFeatures {
                 s_type: vk::StructureType::from_raw(s_type),
@@ -141,7 +149,9 @@ pub(super) fn open(adapter: &wgpu::Adapter) -> Result<(wgpu::Device, wgpu::Queue
         }
     }
     names.extend(super::round_trip::can_calibrate(&hal).then_some(ash::ext::calibrated_timestamps::NAME));
+    let has_address = address.buffer_device_address == vk::TRUE && features.contains(Features::SHADER_INT64);
     let flags = [
+        (has_address, ShaderFeature::BufferAddress),
         (clock.shader_subgroup_clock == vk::TRUE, ShaderFeature::SubgroupClock),
         (clock.shader_device_clock == vk::TRUE, ShaderFeature::DeviceClock),
         (features.contains(Features::SHADER_F64), ShaderFeature::Float64),
@@ -157,7 +167,8 @@ pub(super) fn open(adapter: &wgpu::Adapter) -> Result<(wgpu::Device, wgpu::Queue
     let one_queue = |family| vk::DeviceQueueCreateInfo::default().queue_family_index(family).queue_priorities(&[1.0]);
 
     let clock = has(ash::khr::shader_clock::NAME).then_some(&mut clock);
-    let types = &mut types;
+    let mut address = vk::PhysicalDeviceBufferDeviceAddressFeatures::default().buffer_device_address(true);
+    let (address, types) = (has_address.then_some(&mut address), &mut types);
     let extend = Box::new(move |args: wgpu::hal::vulkan::CreateDeviceCallbackArgs<'_, '_, '_>| {
         args.extensions.extend(names);
         args.queue_create_infos.extend(copies.map(one_queue));
@@ -167,6 +178,7 @@ pub(super) fn open(adapter: &wgpu::Adapter) -> Result<(wgpu::Device, wgpu::Queue
             args.create_info.p_next = features.cast_const().cast();
         };
         clock.into_iter().for_each(|clock| chain(std::ptr::from_mut(clock).cast()));
+        address.into_iter().for_each(|address| chain(std::ptr::from_mut(address).cast()));
         types.iter_mut().for_each(|flags| chain(std::ptr::from_mut(flags).cast()));
     });
     // SAFETY: the callback only adds what the device has, and the device goes to the adapter that opened it.

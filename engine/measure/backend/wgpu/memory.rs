@@ -1,4 +1,5 @@
-//! Vulkan's kinds of memory. wgpu's own host buffers cannot be bound to a shader, so those are made through hal.
+//! Vulkan's kinds of memory. wgpu's own host buffers cannot be bound to a shader, and none of its buffers has an
+//! address, so those are made through hal.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use wgpu::hal::api::Vulkan;
 
 use super::{Wgpu, failed};
 use crate::measure::backend::buffer::{map_file_pages, map_pages, no_memory, not_allocated};
-use crate::measure::backend::{Buffer, Error, FileMapping, Memory, Result, Slice};
+use crate::measure::backend::{Buffer, Error, FileMapping, Memory, Result, ShaderFeature, Slice};
 
 const USAGE: wgpu::BufferUsages =
     wgpu::BufferUsages::STORAGE.union(wgpu::BufferUsages::COPY_SRC).union(wgpu::BufferUsages::COPY_DST);
@@ -19,6 +20,8 @@ const HOST_POINTER: vk::ExternalMemoryHandleTypeFlags = vk::ExternalMemoryHandle
 struct Allocation {
     buffer: wgpu::Buffer,
     device: wgpu::Device,
+    /// What a shader's pointer to it holds.
+    address: Option<u64>,
     /// Imported pages, which must outlive Vulkan's use of them.
     _pages: Option<Arc<MmapRaw>>,
 }
@@ -35,24 +38,30 @@ pub(super) fn raw(slice: &Slice) -> Result<&wgpu::Buffer> {
     slice.owner::<Allocation>().map(|allocation| &allocation.buffer).ok_or_else(|| failed("the buffer is not Vulkan's"))
 }
 
+pub(super) fn device_address(slice: &Slice) -> Result<u64> {
+    let start = slice.owner::<Allocation>().and_then(|allocation| allocation.address);
+    start.map(|start| start + slice.offset()).ok_or_else(|| failed("the buffer has no address"))
+}
+
 fn descriptor(size: u64) -> wgpu::BufferDescriptor<'static> {
     wgpu::BufferDescriptor { label: None, size, usage: USAGE, mapped_at_creation: false }
 }
 
-/// Chooses among the `allowed` memory types that are coherent with the host. It prefers a cached one, and then one in
-/// the host's own memory.
-fn host_type(properties: &vk::PhysicalDeviceMemoryProperties, allowed: u32) -> Option<u32> {
+/// Chooses among the `allowed` memory types. Of those that are coherent with the host it prefers a cached one, and then
+/// one in the host's own memory. For the device it takes the first that is local, as the list is in order of speed.
+fn memory_type(properties: &vk::PhysicalDeviceMemoryProperties, allowed: u32, on_host: bool) -> Option<u32> {
     use vk::MemoryPropertyFlags as Flags;
-    let types = (0u32..).zip(properties.memory_types_as_slice()).filter(|(index, kind)| {
-        allowed & 1 << index != 0 && kind.property_flags.contains(Flags::HOST_VISIBLE | Flags::HOST_COHERENT)
-    });
-    let rank = |flags: Flags| (!flags.contains(Flags::HOST_CACHED), flags.contains(Flags::DEVICE_LOCAL));
+    let needed = if on_host { Flags::HOST_VISIBLE | Flags::HOST_COHERENT } else { Flags::DEVICE_LOCAL };
+    let types = (0u32..).zip(properties.memory_types_as_slice());
+    let types = types.filter(|(index, kind)| allowed & 1 << index != 0 && kind.property_flags.contains(needed));
+    let rank =
+        |flags: Flags| on_host.then(|| (!flags.contains(Flags::HOST_CACHED), flags.contains(Flags::DEVICE_LOCAL)));
     types.min_by_key(|(_, kind)| rank(kind.property_flags)).map(|(index, _)| index)
 }
 
 impl Wgpu {
     fn own(&self, buffer: wgpu::Buffer, pages: Option<Arc<MmapRaw>>) -> Allocation {
-        Allocation { buffer, device: self.device.clone(), _pages: pages }
+        Allocation { buffer, device: self.device.clone(), address: None, _pages: pages }
     }
 
     pub(super) fn allocate(&self, memory: Memory, bytes: u64) -> Result<Buffer> {
@@ -64,10 +73,10 @@ impl Wgpu {
                 Ok(Buffer::on_device(memory, bytes, self.own(buffer, None)))
             }
             Memory::Compressible => Err(Error::Unsupported("Vulkan cannot ask for a compressible buffer".into())),
-            Memory::Pinned => self.host_buffer(memory, bytes, None),
+            Memory::Addressable | Memory::Pinned => self.raw_buffer(memory, bytes, None),
             Memory::Pageable | Memory::Registered => {
                 let pages = map_pages(bytes.next_multiple_of(self.import_alignment()?))?;
-                self.host_buffer(memory, bytes, Some(Arc::new(pages)))
+                self.raw_buffer(memory, bytes, Some(Arc::new(pages)))
             }
             Memory::Staged => Buffer::of_pages(memory, bytes),
             Memory::File | Memory::LockedFile => Err(not_allocated()),
@@ -79,8 +88,8 @@ impl Wgpu {
         self.extensions.import_alignment.ok_or_else(|| Error::Unsupported(lacking.into()))
     }
 
-    /// A buffer in the driver's own host memory, or over `pages`.
-    fn host_buffer(&self, memory: Memory, bytes: u64, pages: Option<Arc<MmapRaw>>) -> Result<Buffer> {
+    /// A buffer in memory that the driver allocates, or over `pages`.
+    fn raw_buffer(&self, memory: Memory, bytes: u64, pages: Option<Arc<MmapRaw>>) -> Result<Buffer> {
         // SAFETY: the handle only makes new objects, and nothing of the device is destroyed through it.
         let hal = unsafe { self.device.as_hal::<Vulkan>() }.ok_or_else(|| failed("the device is not Vulkan's"))?;
         let (instance, device) = (hal.shared_instance().raw_instance(), hal.raw_device());
@@ -95,6 +104,14 @@ impl Wgpu {
                 | vk::BufferUsageFlags::TRANSFER_SRC
                 | vk::BufferUsageFlags::TRANSFER_DST,
         );
+        let (on_host, has_address) =
+            (memory != Memory::Addressable, self.extensions.require(ShaderFeature::BufferAddress).is_ok());
+        let mut addressable = vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
+        let mut allocate = vk::MemoryAllocateInfo::default();
+        if has_address {
+            create.usage |= vk::BufferUsageFlags::SHADER_DEVICE_ADDRESS;
+            allocate = allocate.push_next(&mut addressable);
+        }
         if pages.is_some() {
             create = create.push_next(&mut external);
         }
@@ -103,7 +120,6 @@ impl Wgpu {
         unsafe {
             let buffer = device.create_buffer(&create, None).map_err(refused)?;
             let mut needs = device.get_buffer_memory_requirements(buffer);
-            let mut allocate = vk::MemoryAllocateInfo::default();
             if let Some(pages) = &pages {
                 let ask = ash::ext::external_memory_host::Device::new(instance, device);
                 let mut answer = vk::MemoryHostPointerPropertiesEXT::default();
@@ -120,7 +136,7 @@ impl Wgpu {
                 allocate = allocate.push_next(&mut import);
             }
             let types = instance.get_physical_device_memory_properties(hal.raw_physical_device());
-            let backing = host_type(&types, needs.memory_type_bits)
+            let backing = memory_type(&types, needs.memory_type_bits, on_host)
                 .ok_or(vk::Result::ERROR_INVALID_EXTERNAL_HANDLE)
                 .and_then(|index| {
                     device.allocate_memory(&allocate.allocation_size(needs.size).memory_type_index(index), None)
@@ -129,12 +145,20 @@ impl Wgpu {
                 .map_err(refused)?;
             let address = device.bind_buffer_memory(buffer, backing, 0).and_then(|()| match &pages {
                 Some(pages) => Ok(pages.as_mut_ptr()),
+                None if !on_host => Ok(std::ptr::null_mut()),
                 None => device.map_memory(backing, 0, vk::WHOLE_SIZE, vk::MemoryMapFlags::empty()).map(<*mut _>::cast),
             });
             let managed = wgpu::hal::vulkan::Buffer::from_raw_managed(buffer, backing, 0, needs.size);
-            let owner =
+            let mut owner =
                 self.own(self.device.create_buffer_from_hal::<Vulkan>(managed, &descriptor(bytes)), pages.clone());
-            Ok(Buffer::on_host(memory, bytes, address.map_err(refused)?, owner))
+            let address = address.map_err(refused)?;
+            let of_buffer = vk::BufferDeviceAddressInfo::default().buffer(buffer);
+            owner.address = has_address.then(|| device.get_buffer_device_address(&of_buffer));
+            Ok(if on_host {
+                Buffer::on_host(memory, bytes, address, owner)
+            } else {
+                Buffer::on_device(memory, bytes, owner)
+            })
         }
     }
 }
@@ -148,6 +172,6 @@ impl FileMapping for Wgpu {
             let lacking = "NVIDIA's Vulkan driver cannot import a read-only mapping of a file, as its CUDA driver can";
             return Err(Error::Unsupported(lacking.into()));
         }
-        self.host_buffer(Memory::LockedFile, bytes, Some(Arc::new(map_file_pages(file, offset, bytes)?)))
+        self.raw_buffer(Memory::LockedFile, bytes, Some(Arc::new(map_file_pages(file, offset, bytes)?)))
     }
 }

@@ -109,18 +109,27 @@ impl Wgpu {
         // Launches that follow each other share a pass, since the gap between two passes is longer than a barrier.
         for run in ops.chunk_by(|a, b| a.launch().and(b.launch()).is_some()) {
             match &run[0] {
-                Op::Launch(_) => self.dispatch(encoder, &Vec::from_iter(run.iter().filter_map(Op::launch)))?,
+                Op::Launch(_) => self.dispatch(encoder, &Vec::from_iter(run.iter().filter_map(Op::launch)), None)?,
+                Op::Gemm(_) => return self.matrix_library().map(drop),
                 Op::Copy { from, to } | Op::ConcurrentCopy { from, to } => {
                     encoder.copy_buffer_to_buffer(raw(from)?, from.offset(), raw(to)?, to.offset(), from.bytes());
                 }
                 Op::Fill { to, word } => {
                     let words = (to.bytes() / 4) as u32;
                     let launch = Launch::linear(&FILL, words.div_ceil(1024), 128).with_buffers([(Role::Output, to)]);
-                    self.dispatch(encoder, &[&launch.with_work(words).with_scalars([*word])])?;
+                    self.dispatch(encoder, &[&launch.with_work(words).with_scalars([*word])], None)?;
                 }
             }
         }
         Ok(())
+    }
+
+    fn encode_timed(&self, encoder: &mut wgpu::CommandEncoder, ops: &[Op], timer: &Timer) -> Result<()> {
+        if let Some(launches) = ops.iter().map(Op::launch).collect::<Option<Vec<_>>>() {
+            return self.dispatch(encoder, &launches, Some(timer)).map(|()| timer.fetch(encoder));
+        }
+        timer.start(encoder);
+        self.encode(encoder, ops).map(|()| timer.stop(encoder))
     }
 
     /// Submits the commands, with a barrier at their end that makes what `ops` wrote to host memory visible to the
@@ -213,9 +222,7 @@ impl Device for Wgpu {
                 let mut encoder = self.encoder();
                 self.whole_timer.iter().for_each(|whole| whole.start(&mut encoder));
                 self.encode(&mut encoder, &batch.before)?;
-                timer.start(&mut encoder);
-                self.encode(&mut encoder, &batch.timed)?;
-                timer.stop(&mut encoder);
+                self.encode_timed(&mut encoder, &batch.timed, timer)?;
                 self.encode(&mut encoder, &batch.after)?;
                 self.whole_timer.iter().for_each(|whole| whole.stop(&mut encoder));
                 self.send(encoder, batch.before.iter().chain(&batch.timed).chain(&batch.after))?;

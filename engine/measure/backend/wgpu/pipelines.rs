@@ -1,9 +1,10 @@
 //! Turns a launch into a dispatch. Each pipeline is built when it is first needed.
 
 use super::Wgpu;
-use super::memory::raw;
+use super::memory::{device_address, raw};
 use super::shaders::Module;
-use crate::measure::backend::{Error, Grid, Kernel, Launch, Result, Scalar};
+use super::timer::Timer;
+use crate::measure::backend::{Error, Grid, Kernel, Launch, Result, Role, Scalar, Shader, ShaderFeature};
 
 /// The length of each row of a linear grid. Every Vulkan device allows 65,535.
 const BLOCKS_PER_ROW: u32 = 1 << 15;
@@ -19,10 +20,16 @@ pub(super) struct Key {
 }
 
 /// The scalars, laid out as the members of a WGSL struct. Immediates have no type under 32 bits, so those are widened.
-fn immediates(launch: &Launch) -> Vec<u8> {
-    let mut packed = Vec::new();
-    for scalar in launch.scalars() {
-        let widened = match scalar {
+fn immediates(launch: &Launch) -> Result<Vec<u8>> {
+    let (mut packed, mut scalars) = (Vec::new(), Vec::from_iter(launch.scalars()));
+    if matches!(&launch.kernel.shader, Some(Shader::Spirv { needs, .. }) if needs.contains(&ShaderFeature::BufferAddress))
+    {
+        for (_, slice) in launch.buffers().filter(|(role, _)| *role == Role::Input) {
+            scalars.push(device_address(slice)?.into());
+        }
+    }
+    for scalar in &scalars {
+        let widened = match *scalar {
             Scalar::U8(value) => Scalar::U32(value.into()),
             Scalar::U16(value) => Scalar::U32(value.into()),
             Scalar::I8(value) => Scalar::I32(value.into()),
@@ -36,9 +43,9 @@ fn immediates(launch: &Launch) -> Vec<u8> {
         packed.extend(&bytes[..size]);
     }
     // A struct's size is a multiple of its widest member's.
-    let widest = launch.scalars().map(|scalar| scalar.to_bytes().1).max().unwrap_or(4);
+    let widest = scalars.iter().map(|scalar| scalar.to_bytes().1).max().unwrap_or(4);
     packed.resize(packed.len().next_multiple_of(widest), 0);
-    packed
+    Ok(packed)
 }
 
 /// The values of a shader's overrides: the kernel's own, and the block and the shared memory of this launch.
@@ -133,13 +140,19 @@ impl Wgpu {
     }
 
     /// One pass, in which each launch sees what those before it wrote.
-    pub(super) fn dispatch(&self, encoder: &mut wgpu::CommandEncoder, launches: &[&Launch]) -> Result<()> {
-        let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor::default());
+    pub(super) fn dispatch(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        launches: &[&Launch],
+        timer: Option<&Timer>,
+    ) -> Result<()> {
+        let timestamp_writes = timer.map(Timer::inside_pass);
+        let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
         launches.iter().try_for_each(|launch| self.add_to(&mut pass, launch))
     }
 
     fn add_to(&self, pass: &mut wgpu::ComputePass, launch: &Launch) -> Result<()> {
-        let (immediates, [x, y, z]) = (immediates(launch), self.workgroups(launch.grid)?);
+        let (immediates, [x, y, z]) = (immediates(launch)?, self.workgroups(launch.grid)?);
         let pipeline = self.pipeline(Key {
             kernel: launch.kernel.clone(),
             block: launch.block,

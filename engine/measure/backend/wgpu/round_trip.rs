@@ -63,7 +63,7 @@ impl RoundTrips for Wgpu {
         let mut encoder = self.encoder();
         let launches = batch.timed.iter().map(|op| if let Op::Launch(launch) = op { Some(launch) } else { None });
         match launches.collect::<Option<Vec<_>>>() {
-            Some(launches) => self.dispatch(&mut encoder, &launches)?,
+            Some(launches) => self.dispatch(&mut encoder, &launches, None)?,
             None => self.encode(&mut encoder, &batch.timed)?,
         }
         let timer = self.timer.as_ref().filter(|_| submit == Submit::Stamped);

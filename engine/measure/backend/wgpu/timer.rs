@@ -35,6 +35,20 @@ impl Timer {
 
     pub(super) fn stop(&self, encoder: &mut wgpu::CommandEncoder) {
         encoder.write_timestamp(&self.queries, 1);
+        self.fetch(encoder);
+    }
+
+    /// In the place of `start` and `stop`, and followed by `fetch`. wgpu gives each pass a command buffer of its own, and
+    /// from outside it the change of buffers would be timed too: 7 µs on an H200.
+    pub(super) fn inside_pass(&self) -> wgpu::ComputePassTimestampWrites<'_> {
+        wgpu::ComputePassTimestampWrites {
+            query_set: &self.queries,
+            beginning_of_pass_write_index: Some(0),
+            end_of_pass_write_index: Some(1),
+        }
+    }
+
+    pub(super) fn fetch(&self, encoder: &mut wgpu::CommandEncoder) {
         encoder.resolve_query_set(&self.queries, 0..2, &self.resolved, 0);
         encoder.copy_buffer_to_buffer(&self.resolved, 0, &self.readable, 0, 16);
         // A failure to map shows when the range is asked for.

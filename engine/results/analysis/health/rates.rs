@@ -5,7 +5,7 @@ use super::super::results::Group;
 use super::outcome::{Fault, NOT_LOADED, Outcome};
 use super::subject::Gpu;
 use crate::base::boards;
-use crate::base::model::{Finding, MetricRole, Severity, Value};
+use crate::base::model::{CaseRole, Finding, MetricRole, Severity, Value};
 use crate::base::stats::median;
 use crate::base::units::{format_number, format_quantity, with_unit};
 
@@ -132,7 +132,8 @@ pub fn matrix(gpu: &Gpu) -> Outcome {
         group.result.case.get(key).and_then(Value::as_str).is_some_and(|value| values.contains(&value))
     };
     let is_peak = |group: &&Group| {
-        has(group, "format", &["fp16", "bf16"]) && (gpu.info.sm != Some(90) || has(group, "instruction", &["wgmma"]))
+        let is_dense_16_bit = has(group, "format", &["fp16", "bf16"]) && !group.result.is(CaseRole::Sparse);
+        is_dense_16_bit && (gpu.info.sm != Some(90) || has(group, "instruction", &["wgmma"]))
     };
     let (group, rate) = match best(gpu.results(MetricRole::MatrixRatePerClock).filter(is_peak), |it| it.result.median) {
         Ok(best) => best,
@@ -146,7 +147,7 @@ pub fn matrix(gpu: &Gpu) -> Outcome {
         Err(none) => return none,
     };
     let gave = format!("{} operations for each unit and clock", format_number(rate));
-    let Some(limit) = group.result.declared.filter(|_| !matches!(gpu.info.sm, Some(100..120))) else {
+    let Some(limit) = group.result.declared.filter(|_| !gpu.info.needs_tcgen05()) else {
         return Outcome::unchecked(format!("it gave {gave}, and no limit is known for that instruction here"));
     };
     // With sums in fp32, a GeForce has half of its architecture's rate.
