@@ -16,6 +16,8 @@
 #include "stopwatch.glsl"
 
 const uint LEG = 32;
+// Reading the counter costs as much as two hops in L1. With this many legs between, a hop may take 8,192 cycles.
+const uint LEGS_PER_LAP = 4;
 
 layout(local_size_x = 256) in;
 layout(push_constant) uniform Args {
@@ -84,10 +86,11 @@ void main() {
 
     uint at = word(start), checksum = nonce;
     Stopwatch watch = start_stopwatch();
-    for (uint leg = 0u; leg < legs; ++leg) {
-        checksum = checksum * 0x9e3779b9u + at;
-        [[unroll]] for (uint hop = 0u; hop < LEG; ++hop) at = NODE(at);
-        lap(watch);
+    for (uint leg = 0u; leg < legs; lap(watch)) {
+        [[dont_unroll]] for (uint last = min(leg + LEGS_PER_LAP, legs); leg < last; ++leg) {
+            checksum = checksum * 0x9e3779b9u + at;
+            [[unroll]] for (uint hop = 0u; hop < LEG; ++hop) at = NODE(at);
+        }
     }
     result.end = at;
     record = stop(watch, 0u);

@@ -95,13 +95,16 @@ fn matches(result: &Shown, wanted: &Kwargs) -> Result<bool, Error> {
 
 fn select(state: &State, value: &Value, wanted: &Kwargs, keys: &Names, keep: bool) -> Result<Value, Error> {
     wanted.args().try_for_each(|key| keys.check(state, key, &FIELDS))?;
-    if wanted.has("metric") {
+    let results = results(state, value)?;
+    // An entry that was left out of the run may have any metric.
+    let is_in_run = |entry: Value| results.iter().any(|it| entry.as_str().is_none_or(|entry| it.entry == entry));
+    if wanted.has("metric") && is_in_run(wanted.get::<Option<Value>>("entry")?.unwrap_or_default()) {
         let named: Value = wanted.get("metric")?;
         let all = if named.as_object().is_some() { named.try_iter()?.collect() } else { vec![named] };
         all.iter().for_each(|metric| keys.check_metric(state, &metric.to_string()));
     }
     let mut kept = Vec::new();
-    for result in results(state, value)? {
+    for result in results {
         if matches(&result, wanted)? == keep {
             kept.push(result);
         }

@@ -10,7 +10,7 @@ from functools import partial
 
 import torch  # type: ignore[import-not-found]
 
-SIDE, PRODUCTS, BURSTS, SUSTAINED_SECONDS = 8192, 3, 12, 1.0
+SIDE, PRODUCTS, BURSTS, SUSTAINED_SECONDS = 8192, 3, 12, 2.0
 TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "tf32": torch.float32, "fp8": torch.float8_e4m3fn}
 
 
@@ -36,9 +36,9 @@ def burst(multiply: Callable[[], object]) -> float:
 
 
 def sustained(multiply: Callable[[], object]) -> float:
-    """Back to back, after a third as long again for the clock to settle."""
+    """Back to back, after as long again for the power cap to settle."""
     products = round(SUSTAINED_SECONDS / seconds_each(multiply, PRODUCTS))
-    seconds_each(multiply, products // 3)
+    seconds_each(multiply, products)
     return 2 * SIDE**3 / seconds_each(multiply, products) / 1e12
 
 
@@ -80,8 +80,7 @@ def main() -> None:
             print(f"cublas {name} {data} burst {burst(dense(name, data)):.1f}")
     for name in ["fp16", "bf16"] if torch.backends.cusparselt.is_available() else []:
         print(f"cusparselt {name} integers burst {burst(sparse(name)):.1f}")
-    for name in ["bf16", "fp8"]:
-        print(f"cublas {name} normal sustained {sustained(dense(name, 'normal')):.1f}")
+    print(f"cublas bf16 normal sustained {sustained(dense('bf16', 'normal')):.1f}")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ mod oracle;
 mod products;
 mod shapes;
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
@@ -13,14 +14,14 @@ use products::{Arena, KERNELS, MAX_PRODUCTS, Problem, Products, WORKSPACE_BYTES}
 use shapes::{BEST, Prefill, Shape, Shapes};
 
 use super::mma::format::Format;
-use super::windows::{self, WINDOWS, Windows};
+use super::windows::{self, BURST, WINDOWS, Windows};
 use super::{Probe, Run};
 use crate::base::model::{
     Backend, Case, CaseRole, Kind, MAX_DIMENSION, MetricRole, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room,
 };
 use crate::base::units::{GIB, KIB, MIB};
 use crate::measure::backend::{self, Algorithm};
-use crate::measure::harness::{Harness, Measured, Result, Stop, tags};
+use crate::measure::harness::{Harness, Measured, Result, Stop, WarmUp, tags};
 
 pub static PROBE: Probe = Probe {
     spec: &SPEC,
@@ -93,6 +94,7 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
             "The rate of whole products, from memory to memory, through cuBLASLt",
         )
         .headline()
+        .uneven()
         .role(MetricRole::LibraryRate),
         MetricSpec::higher("prefill", "tok/s", "Prompt tokens a second, if a model's layers did only their products")
             .headline(),
@@ -135,7 +137,7 @@ fn needs(params: &Params, room: &Room) -> Needs {
     let each_format = shapes.fixed.len() as f64 * each_shape + f64::from(shapes.searches) * (1.5 * search + each_shape);
     let space = space(params, &shapes, room);
     Needs {
-        seconds: 2.0 + formats(params).count() as f64 * each_format,
+        seconds: 2.0 + windows::estimated_seconds(params) + formats(params).count() as f64 * each_format,
         // The scales of a search's shapes lie beside the matrices.
         device_bytes: space + space / 4 + WORKSPACE_BYTES + LIBRARY_BYTES,
         host_bytes: 256 * MIB,
@@ -162,6 +164,7 @@ struct Cases<'a> {
     windows: Windows<'a>,
     /// What the searches run on.
     data: Data,
+    is_hot: Cell<bool>,
 }
 
 impl Cases<'_> {
@@ -209,6 +212,16 @@ impl Cases<'_> {
         })
     }
 
+    /// An H200 holds its clock for most of a second before its power cap acts, and then overshoots. So the first sustained
+    /// series waits for as long as it will last.
+    fn heated<'p>(&self, products: Products<'p>) -> Result<Products<'p>> {
+        let products = products.sustained();
+        if !self.is_hot.replace(true) {
+            self.harness.warm_up(&products, WarmUp::For(windows::seconds(self.harness.params(), WINDOWS[1])))?;
+        }
+        Ok(products)
+    }
+
     /// Every shape of one format, on one kind of data in one window, and the prefills that follow from them.
     fn measure(&self, tuned: &[Tuned], data: Data, window: &str, prefills: &[Prefill]) {
         let (harness, format) = (self.harness, tuned[0].format);
@@ -220,8 +233,10 @@ impl Cases<'_> {
         };
         let measure = |it: &Tuned| {
             let case: Case = case(&it.name);
-            let products = || self.arena.products(Problem { format, data, shape: it.shape });
-            let measure = || self.windows.measure(window, &case, &products()?.with(it.algorithm));
+            let measure = || {
+                let products = self.arena.products(Problem { format, data, shape: it.shape })?.with(it.algorithm);
+                self.windows.measure(window, &case, &if window == BURST { products } else { self.heated(products)? })
+            };
             Some((it.name.clone(), harness.case(&["throughput"], &case, measure)?))
         };
         let measured: HashMap<String, Measured> = tuned.iter().filter_map(measure).collect();
@@ -257,8 +272,8 @@ fn run(harness: &Harness) -> Result<()> {
     };
     harness.note(format!("The products are those of {}.", library.describe()));
     let arena = Arena::new(harness, space(params, &shapes, &harness.job.room))?;
-    let cases =
-        Cases { harness, arena, windows: Windows::new(harness), data: data(params).next().unwrap_or(Data::Normal) };
+    let (windows, is_hot) = (Windows::new(harness), Cell::new(false));
+    let cases = Cases { harness, arena, windows, data: data(params).next().unwrap_or(Data::Normal), is_hot };
     let asked = || shapes.fixed.iter().copied().map(Some).chain(shapes.searches.then_some(None));
     let tuned =
         Vec::from_iter(formats(params).map(|format| Vec::from_iter(asked().filter_map(|it| cases.tune(format, it)))));

@@ -20,6 +20,9 @@ pub const WORKSPACE_BYTES: u64 = 32 * MIB;
 pub const MAX_PRODUCTS: u64 = 16;
 /// A launch has about this many operations for each unit: 5 ms of bf16 on an H100.
 const OPERATIONS_PER_UNIT: f64 = 3e10;
+/// Poisoning and checking take a sixth as long as the products, at less power, and under a power cap that would buy the
+/// timed ones a higher clock. So sustained work does the products this many more times before each poisoning, untimed.
+const LOAD_PASSES: usize = 7;
 const THREADS: u32 = 256;
 /// With any other bits set too, it is a NaN in every float type, and as an integer larger than any sum.
 const POISON: u32 = 0x7fc0_7fc0;
@@ -63,6 +66,7 @@ pub struct Products<'a> {
     pub problem: Problem,
     uploaded: Rc<Uploaded>,
     gemms: Vec<Gemm>,
+    load_passes: usize,
 }
 
 fn upload(device: &dyn Device, bytes: &[u8]) -> Result<Slice> {
@@ -130,7 +134,7 @@ impl<'a> Arena<'a> {
                 algorithm: Algorithm::default(),
             }
         };
-        Ok(Products { arena: self, problem, gemms: (0..count).map(gemm).collect(), uploaded })
+        Ok(Products { arena: self, problem, gemms: (0..count).map(gemm).collect(), uploaded, load_passes: 0 })
     }
 }
 
@@ -147,6 +151,10 @@ impl Products<'_> {
     pub fn with(mut self, algorithm: Algorithm) -> Self {
         self.gemms.iter_mut().for_each(|gemm| gemm.algorithm = algorithm);
         self
+    }
+
+    pub fn sustained(self) -> Self {
+        Self { load_passes: LOAD_PASSES, ..self }
     }
 
     fn write_operand(&self, side: usize, operand: &GemmOperand) -> Op {
@@ -179,8 +187,9 @@ impl Trial for Products<'_> {
             before.push(self.write_operand(0, &self.gemms[0].input));
             before.extend(self.gemms.iter().map(|gemm| self.write_operand(1, &gemm.weights)));
         }
+        let timed = Vec::from_iter(self.gemms.iter().map(|gemm| Op::Gemm(Box::new(gemm.clone()))));
+        before.extend((0..self.load_passes).flat_map(|_| timed.clone()));
         before.extend(self.gemms.iter().map(|gemm| fill(gemm.output.clone(), nonce | POISON)));
-        let timed = self.gemms.iter().map(|gemm| Op::Gemm(Box::new(gemm.clone()))).collect();
         Ok(Batch { before, timed, after: self.gemms.iter().map(|gemm| self.check_output(gemm)).collect() })
     }
 
@@ -208,6 +217,10 @@ impl Trial for Products<'_> {
             )
         };
         compare([all_right, u32::MAX], found.iter().copied(), describe).map(Checked::Right)
+    }
+
+    fn timed_share(&self) -> f64 {
+        1.0 / (1 + self.load_passes) as f64
     }
 
     fn work(&self) -> f64 {

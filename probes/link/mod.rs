@@ -38,6 +38,9 @@ pub static PROBE: Probe = Probe {
 const MEMORIES: [&str; 2] = ["pinned", "pageable"];
 const DIRECTIONS: [&str; 3] = ["h2d", "d2h", "both"];
 const SMALLEST: u64 = 4 * KIB;
+/// A short series has launches of fewer transfers, since it needs several however slow pageable memory is.
+const LAUNCH_BYTES_PER_SECOND: f64 = 1.7e9;
+const LEAST_LAUNCH_BYTES: u64 = 16 * MIB;
 
 static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
     summary: "Host transfers by size, and a verdict on whether the PCIe link holds them back",
@@ -98,7 +101,8 @@ fn transfers_by_size(params: &Params, room: &Room) -> Vec<Transfers> {
     let default = fitting(if room.host_only { 64 * MIB } else { GIB }, free, 5);
     let (largest, slab) = (params.size("size", free).unwrap_or(default).max(SMALLEST) / 4 * 4, slab(params));
     let sizes = slab.into_iter().chain(sweep(largest).filter(|size| Some(*size) != slab));
-    sizes.map(|size| Transfers::new(size, largest)).collect()
+    let in_time = (params.number("seconds").unwrap_or_default() * LAUNCH_BYTES_PER_SECOND) as u64;
+    sizes.map(|size| Transfers::new(size, largest.min(in_time.max(LEAST_LAUNCH_BYTES)))).collect()
 }
 
 fn needs(params: &Params, room: &Room) -> Needs {

@@ -4,7 +4,7 @@
 
 use std::arch::x86_64::*;
 
-use super::pattern::{STRIDE, tile_base};
+use super::pattern::{STRIDE, TILE_WORDS, tile_base};
 
 const LANES: usize = 8;
 
@@ -29,13 +29,16 @@ fn load(words: &[u32], place: usize) -> __m256i {
 
 /// The words of `pattern::word`, made in registers. Made in a buffer first, they left memory idle a third of the time.
 #[target_feature(enable = "avx2")]
-pub fn write(out: &mut [u32], seed: u32, tile: u32) -> usize {
-    let at = |place: usize| tile_base(seed, tile).wrapping_add(STRIDE.wrapping_mul(place as u32));
-    let (mut next, step) = (load(&std::array::from_fn::<_, LANES, _>(at), 0), STRIDE.wrapping_mul(LANES as u32));
-    stream(out, |_| {
-        let x =
-            _mm256_mullo_epi32(_mm256_xor_si256(next, _mm256_srli_epi32::<16>(next)), _mm256_set1_epi32(0x7feb_352d));
-        next = _mm256_add_epi32(next, _mm256_set1_epi32(step as i32));
+pub fn write(out: &mut [u32], seed: u32, first_tile: u32) -> usize {
+    let splat = |word: u32| _mm256_set1_epi32(word as i32);
+    let offsets = _mm256_mullo_epi32(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), splat(STRIDE));
+    let mut next = offsets;
+    stream(out, |place| {
+        if place % TILE_WORDS == 0 {
+            next = _mm256_add_epi32(offsets, splat(tile_base(seed, first_tile + (place / TILE_WORDS) as u32)));
+        }
+        let x = _mm256_mullo_epi32(_mm256_xor_si256(next, _mm256_srli_epi32::<16>(next)), splat(0x7feb_352d));
+        next = _mm256_add_epi32(next, splat(STRIDE.wrapping_mul(LANES as u32)));
         _mm256_xor_si256(x, _mm256_srli_epi32::<15>(x))
     })
 }

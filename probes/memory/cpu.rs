@@ -76,13 +76,13 @@ fn args(launch: &Launch) -> Result<Args> {
     Ok(Args { words: 4 * vectors as usize, first_tile, seed, nonce })
 }
 
-/// Calls `fill` on each tile of the launch's output, with the tile's offset in words, and then adds the nonce to the
-/// tile's first word.
-fn each_output_tile(launch: &Launch, fill: impl Fn(&mut [u32], usize) + Sync) -> Result<()> {
+/// Calls `fill` on each task's part of the launch's output, with the part's offset in words, and then adds the nonce to the
+/// first word of each of its tiles. Streaming stores must drain before that, so a part is many tiles.
+fn each_output_part(launch: &Launch, fill: impl Fn(&mut [u32], usize) + Sync) -> Result<()> {
     let (args, mut out) = (args(launch)?, launch.buffer(0)?.words_mut()?);
-    out[..args.words].par_chunks_mut(TILE_WORDS).enumerate().with_min_len(TASK_TILES).for_each(|(index, tile)| {
-        fill(tile, index * TILE_WORDS);
-        tile[0] = tile[0].wrapping_add(args.nonce);
+    out[..args.words].par_chunks_mut(TASK_TILES * TILE_WORDS).enumerate().for_each(|(index, part)| {
+        fill(part, index * TASK_TILES * TILE_WORDS);
+        part.iter_mut().step_by(TILE_WORDS).for_each(|first| *first = first.wrapping_add(args.nonce));
     });
     Ok(())
 }
@@ -106,16 +106,19 @@ pub fn read_unchecked(launch: &Launch) -> Result<()> {
 
 pub fn write(launch: &Launch) -> Result<()> {
     let Args { first_tile, seed, .. } = args(launch)?;
-    each_output_tile(launch, |out, offset| {
-        let tile = first_tile + (offset / TILE_WORDS) as u32;
-        let done = streamed!(write(out, seed, tile));
-        out.iter_mut().enumerate().skip(done).for_each(|(place, to)| *to = word(seed, tile, place as u32));
+    each_output_part(launch, |out, offset| {
+        let first_tile = first_tile + (offset / TILE_WORDS) as u32;
+        let done = streamed!(write(out, seed, first_tile));
+        for (index, tile) in out.chunks_mut(TILE_WORDS).enumerate() {
+            let rest = tile.iter_mut().enumerate().skip(done.saturating_sub(index * TILE_WORDS));
+            rest.for_each(|(place, to)| *to = word(seed, first_tile + index as u32, place as u32));
+        }
     })
 }
 
 pub fn copy(launch: &Launch) -> Result<()> {
     let source: &[u32] = &launch.buffer(1)?.words()?;
-    each_output_tile(launch, |out, offset| {
+    each_output_part(launch, |out, offset| {
         let from = &source[offset..][..out.len()];
         let done = streamed!(copy(out, from));
         out[done..].copy_from_slice(&from[done..]);
@@ -125,7 +128,7 @@ pub fn copy(launch: &Launch) -> Result<()> {
 pub fn triad(launch: &Launch) -> Result<()> {
     let (source, scaled): (&[u32], &[u32]) = (&launch.buffer(1)?.words()?, &launch.buffer(2)?.words()?);
     let scalar = args(launch)?.seed;
-    each_output_tile(launch, |out, offset| {
+    each_output_part(launch, |out, offset| {
         let (b, c) = (&source[offset..], &scaled[offset..]);
         let done = streamed!(triad(out, b, c, scalar));
         for (to, (b, c)) in out[done..].iter_mut().zip(b[done..].iter().zip(&c[done..])) {

@@ -7,6 +7,7 @@
 
 use rayon::prelude::*;
 
+use super::cpu::widest;
 use crate::base::units::format_bytes;
 use crate::measure::harness::{Checked, Mismatch, Result, compare};
 
@@ -63,8 +64,10 @@ impl Expected {
     pub fn of(bytes: u64, content: impl Fn(u32, u32) -> u32 + Sync) -> Self {
         let tile = |tile: u32| {
             let words = ((bytes - u64::from(tile) * TILE_BYTES).min(TILE_BYTES) / 4) as u32;
-            let digest_of_rest =
-                (1..words).fold(0u32, |sum, place| sum.wrapping_add(weigh(content(tile, place), place)));
+            let digest_of_rest = widest(
+                #[inline(always)]
+                || (1..words).fold(0u32, |sum, place| sum.wrapping_add(weigh(content(tile, place), place))),
+            );
             Tile { first_word: content(tile, 0), digest_of_rest }
         };
         Self((0..bytes.div_ceil(TILE_BYTES) as u32).into_par_iter().map(tile).collect())

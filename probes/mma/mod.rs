@@ -241,6 +241,9 @@ fn run(harness: &Harness) -> Result<()> {
             });
         }
     }
+    if variants.is_empty() {
+        return Ok(());
+    }
     let cooperative = variants.iter().any(|(variant, _)| matches!(variant.instruction, Instruction::Cooperative(_)));
     let and_cooperative = if cooperative { ", and from 0 to 2 in cooperative matrices" } else { "" };
     harness.note(format!("Operands are random integers from -2 to 2{and_cooperative}. Power depends on them."));

@@ -34,7 +34,10 @@ fn every_oracle_rejects_every_fault_on_the_cpu() {
 
 #[test]
 fn every_oracle_rejects_every_fault_on_lavapipe() {
-    every_fault_is_caught("wgpu", &["read", "triad", "read_pinned", "h2d_pageable", "d2h_pinned", "contention"]);
+    every_fault_is_caught(
+        "wgpu",
+        &["read", "triad", "read_l2", "read_shared", "read_pinned", "h2d_pageable", "d2h_pinned", "contention"],
+    );
 }
 
 #[test]

@@ -19,6 +19,7 @@ mod findings;
 mod fleet;
 mod formats;
 mod gate;
+mod gemm;
 mod guard;
 mod guides;
 mod healthy_boards;

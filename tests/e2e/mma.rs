@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use serde_json::json;
+
+use crate::cuda::{on, with_stand_in};
 use crate::sandbox::{Ran, Sandbox};
 
 const BRIEF: &str = "--seconds 10ms --burst 10ms";
@@ -17,7 +20,7 @@ fn matrices_are_verified_through_vulkan_and_the_rest_is_unsupported_by_name() {
     let of = |format: &'static str| {
         results.iter().filter(move |it| it["case"]["format"] == format && it["case"]["sparsity"].is_null())
     };
-    let sparse = sandbox.result("throughput", serde_json::json!({"format": "fp16", "sparsity": "2:4"}));
+    let sparse = sandbox.result("throughput", json!({"format": "fp16", "sparsity": "2:4"}));
     assert_eq!(sparse["reason"], "Vulkan has no sparse matrices");
     for (format, instruction) in
         [("fp16", "cooperative_matrix"), ("int8", "cooperative_matrix"), ("fp32", "fma"), ("fp64", "fma")]
@@ -136,4 +139,40 @@ fn hopper_keeps_every_product_inside_its_loop() {
     check("wgmma_sparse", "sm_90a", 4, &sparse);
     // Each fp8 instruction becomes two of fp16 into a zero, which a compiler could have hoisted.
     check("mma_sm89", "sm_90", 32, &[("mma_fp8", "HMMA.16816.F32")]);
+}
+
+/// The stand-in gives a sparse product the time of a dense one, and so twice the rate.
+#[test]
+fn a_limit_is_for_dense_results_unless_it_names_the_sparsity() {
+    let sandbox = with_stand_in();
+    let run = |limits: &str| {
+        let params = r#"params formats="nvfp4" windows="burst" burst="1ns""#;
+        sandbox.write("plan.kdl", format!("probe \"mma\" {{ backend \"cuda\"; repeats 1; {params}; {limits} }}"));
+        on(&sandbox, "gb10", "", "plan plan.kdl --no-telemetry").exits(0);
+        sandbox.summary()["results"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|it| it["metric"] == "throughput")
+            .cloned()
+            .collect()
+    };
+    let old: Vec<_> =
+        run(r#"declared "throughput" "1000000 TFLOPS"; expect "throughput" format="nvfp4" min="1 GFLOPS";"#);
+    assert_eq!(old[0]["case"], json!({"format": "nvfp4", "instruction": "mma.sync", "window": "burst"}));
+    assert_eq!((&old[0]["expect"]["held"], &old[1]["case"]["sparsity"]), (&json!(true), &json!("2:4")));
+    assert!(old[1]["expect"].is_null() && old[1]["declared"].is_null() && old[0]["declared"].is_number());
+
+    let new = run(
+        r#"expect "throughput" sparsity="dense" min="1 GFLOPS"; expect "throughput" sparsity="2:4" min="2 GFLOPS";"#,
+    );
+    assert_eq!([&new[0]["expect"]["min"], &new[1]["expect"]["min"]], [0.001, 0.002]);
+    sandbox.run("init --from runs/latest own.kdl").exits(0);
+    assert_eq!(sandbox.read("own.kdl").matches(r#"sparsity="2:4""#).count(), 1 + 1, "{}", sandbox.read("own.kdl"));
+}
+
+#[test]
+fn a_sparse_kernel_that_has_never_run_on_the_architecture_says_that_the_fault_may_be_ours() {
+    let line = "run mma --backend cuda --no-telemetry -- --formats nvfp4 --sparsity 2:4 --windows burst --burst 1ns";
+    on(&with_stand_in(), "gb10", "CUDA_WORK=none", line).exits(1).says("sparsity=2:4").says("suspect echolock");
 }

@@ -41,7 +41,7 @@ impl Harness<'_> {
         let stats = &measured.stats;
         readings.retain(|(t_ns, _)| (stats.start_ns..=stats.end_ns).contains(t_ns));
         let seconds = (stats.end_ns - stats.start_ns) as f64 / 1e9;
-        let work = stats.work.map(|work| work * (stats.launches + stats.invalid_launches) as f64);
+        let work = stats.work.map(|work| work * (stats.launches + stats.invalid_launches) as f64 / trial.timed_share());
         let joules = power_w(&readings).zip(work).map(|(watts, work)| watts * seconds / work);
         Ok((measured, joules))
     }

@@ -69,6 +69,11 @@ pub trait Trial {
         1.0
     }
 
+    /// The share of its batch's real work that is timed. The energy of a series is that of all of it.
+    fn timed_share(&self) -> f64 {
+        1.0
+    }
+
     /// How long a launch took, for sizing the next. A trial whose kernel times itself gives that time instead.
     fn duration_ns(&self, attempt: &Attempt) -> f64 {
         attempt.timing.elapsed_ns

@@ -85,3 +85,17 @@ fn concurrency_takes_the_kernel_as_its_work_and_checks_it() {
     }
     sandbox.run("run concurrency -- --work kernel").exits(2).says("needs the keys of a kernel");
 }
+
+#[test]
+fn the_roof_is_that_of_the_memory_that_the_plan_names() {
+    for roof in ["l2", "shared"] {
+        let sandbox =
+            Sandbox::with_kernel(&format!("{SCALE_KEYS}{PLAIN}\n{QUICK} roof=\"{roof}\"\nbytes 8024\nrepeats 1"));
+        sandbox.run("plan plan.kdl").exits(0);
+        let median = |metric| sandbox.result(metric, json!({}))["median"].as_f64().unwrap();
+        assert!((median("share_of_roofline") * median("peak_bandwidth") / median("bandwidth") - 100.0).abs() < 1e-6);
+        // Only the read of device memory reads the 64 KiB just once.
+        let roofs = sandbox.records("measure").into_iter().filter(|it| it["name"] == "peak_bandwidth");
+        assert!(roofs.filter_map(|it| it["series"]["work"].as_f64()).any(|bytes| bytes > 65_536.0), "{roof}");
+    }
+}

@@ -115,7 +115,7 @@ impl Cuda {
             context,
             graph: RefCell::default(),
             shared_clocks: RefCell::default(),
-            modules: RefCell::default(),
+            modules: RefCell::new(modules::Modules::new(version as u32 / 1000)),
             in_flight: RefCell::default(),
         })
     }

@@ -16,6 +16,8 @@ use crate::measure::backend::{Error, Kernel, KernelResources, Ptx, Result};
 /// Modules live as long as their context.
 #[derive(Default)]
 pub(super) struct Modules {
+    /// The driver's, such as 13.
+    cuda_major: u32,
     /// By their text, since two modules may have one name.
     modules: HashMap<Cow<'static, str>, CUmodule>,
     images: HashMap<Arc<[u8]>, CUmodule>,
@@ -28,10 +30,16 @@ fn c_text(text: &str) -> Result<CString> {
     CString::new(text).map_err(|error| Error::Failed(error.to_string()))
 }
 
-fn load(ptx: &Ptx, device: &DeviceInfo) -> Result<CUmodule> {
+/// `CU_JIT_SPLIT_COMPILE`: on how many threads the driver may compile a module's kernels. The code comes out the same.
+const SPLIT_COMPILE: u32 = 34;
+const COMPILER_THREADS: usize = 8;
+
+fn load(ptx: &Ptx, device: &DeviceInfo, cuda_major: u32) -> Result<CUmodule> {
     let (text, mut module) = (c_text(&ptx.text)?, null_mut());
-    // SAFETY: the context is bound, and the text ends in NUL.
-    match unsafe { sys::cuModuleLoadData(&mut module, text.as_ptr().cast()) } {
+    let (mut option, mut value) = ([SPLIT_COMPILE], [std::ptr::without_provenance_mut(COMPILER_THREADS)]);
+    let (options, option, value) = (u32::from(cuda_major >= 13), option.as_mut_ptr().cast(), value.as_mut_ptr());
+    // SAFETY: the context is bound, the text ends in NUL, and only a driver that knows the option is given it.
+    match unsafe { sys::cuModuleLoadDataEx(&mut module, text.as_ptr().cast(), options, option, value) } {
         CUresult::CUDA_SUCCESS => Ok(module),
         CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => Err(Error::Unsupported(format!(
             "the driver ({}) is too old for the PTX {} of the {} kernels: update it",
@@ -70,6 +78,10 @@ fn load_image(image: &[u8], device: &DeviceInfo) -> Result<CUmodule> {
 }
 
 impl Modules {
+    pub(super) fn new(cuda_major: u32) -> Self {
+        Self { cuda_major, ..Self::default() }
+    }
+
     fn module(&mut self, kernel: &Kernel, device: &DeviceInfo) -> Result<CUmodule> {
         if let Some(image) = &kernel.image {
             return Ok(match self.images.get(image) {
@@ -80,7 +92,7 @@ impl Modules {
         let ptx = kernel.ptx_for(device.sm.unwrap_or_default()).map_err(Error::Unsupported)?;
         Ok(match self.modules.get(&ptx.text) {
             Some(module) => *module,
-            None => *self.modules.entry(ptx.text.clone()).or_insert(load(ptx, device)?),
+            None => *self.modules.entry(ptx.text.clone()).or_insert(load(ptx, device, self.cuda_major)?),
         })
     }
 
