@@ -57,7 +57,8 @@ impl Shown {
 
     /// The value of a case key as a person reads it, or nothing.
     pub fn show(&self, key: &str) -> String {
-        self.case.get(key).map(|value| self.spec.show(key, value)).unwrap_or_default()
+        let own = self.case.get(key).map(|value| self.spec.show(key, value));
+        own.or_else(|| self.spec.implied_value(&self.case, key)).unwrap_or_default()
     }
 
     /// For each repeat, its launches.

@@ -1,4 +1,4 @@
-"""Prints the TFLOPS of cuBLAS and cuSPARSELt through PyTorch, at 8192³ and in the windows of echolock's `mma` and `gemm`.
+"""Prints the TFLOPS of cuBLAS and cuSPARSELt through PyTorch, at 8192³, in the windows of `mma` and `gemm`.
 
 Each line is a library, a format, the data, a window and a rate.
 """

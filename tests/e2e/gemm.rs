@@ -83,7 +83,8 @@ fn a_models_prefill_is_its_tokens_over_the_time_of_its_products() {
 }
 
 /// A run with a read, `mma` at these dense and sparse rates, and perhaps `gemm`.
-fn stage(sandbox: &Sandbox, (name, sm): (&str, u32), format: &str, mma: [f64; 2], gemm: Option<f64>) {
+fn stage((name, sm): (&str, u32), format: &str, mma: [f64; 2], gemm: Option<f64>) -> Sandbox {
+    let sandbox = Sandbox::new();
     let mut run = Staged::new(sandbox.path("a"), name, 1);
     run.manifest["devices"][0]["sm"] = json!(sm);
     run.results("dram", &[("read", "GB/s", vec![245.0])]).entry("mma", "mma", json!({}));
@@ -99,6 +100,7 @@ fn stage(sandbox: &Sandbox, (name, sm): (&str, u32), format: &str, mma: [f64; 2]
             .step("gemm", "idle", 1, |run| run.series("throughput", "TFLOPS", &tags, &[rate]));
     }
     run.save();
+    sandbox
 }
 
 fn matrix_rate_of_model(sandbox: &Sandbox) -> serde_json::Value {
@@ -108,8 +110,7 @@ fn matrix_rate_of_model(sandbox: &Sandbox) -> serde_json::Value {
 
 #[test]
 fn a_gb10_is_told_whether_it_reaches_its_petaflop_and_no_ceiling_is_sparse() {
-    let sandbox = Sandbox::new();
-    stage(&sandbox, ("NVIDIA GB10", 121), "nvfp4", [500.0, 1010.0], None);
+    let sandbox = stage(("NVIDIA GB10", 121), "nvfp4", [500.0, 1010.0], None);
     let report = sandbox.run("report a --format html").says("Matrix work in nvfp4 runs at 500 TFLOPS");
     report
         .says("Sparse nvfp4 reaches 1,010 TFLOPS, 101% of the 1,000 that the board is sold as.")
@@ -117,19 +118,18 @@ fn a_gb10_is_told_whether_it_reaches_its_petaflop_and_no_ceiling_is_sparse() {
     let typical = sandbox.run("report a --format json").json()["results"].as_array().unwrap()[1..].to_vec();
     assert_eq!([&typical[0]["typical"]["low"], &typical[1]["typical"]["low"]], [498.0, 1022.0]);
 
-    stage(&sandbox, ("NVIDIA GB10", 121), "bf16", [120.0, 240.0], Some(95.0));
+    let sandbox = stage(("NVIDIA GB10", 121), "bf16", [120.0, 240.0], Some(95.0));
     assert_eq!(matrix_rate_of_model(&sandbox), 120.0);
 }
 
 #[test]
 fn where_mma_is_not_the_peak_the_report_and_the_prefill_ceiling_take_the_librarys_rate() {
-    let sandbox = Sandbox::new();
-    stage(&sandbox, ("NVIDIA Thor", 110), "bf16", [60.0, 120.0], Some(130.0));
-    let report = sandbox.run("report a").says("273. Whole products in bf16 through cuBLASLt reach 130 TFLOPS");
+    let sandbox = stage(("NVIDIA Thor", 110), "bf16", [60.0, 120.0], Some(130.0));
+    let report = sandbox.run("report a").says("273. Whole products in bf16 through cuBLASLt reach up to 130 TFLOPS");
     report.says("The rates of mma are not this device's peak, which needs tcgen05.");
     assert_eq!(matrix_rate_of_model(&sandbox), 130.0);
 
-    stage(&sandbox, ("NVIDIA Thor", 110), "bf16", [60.0, 120.0], None);
+    let sandbox = stage(("NVIDIA Thor", 110), "bf16", [60.0, 120.0], None);
     sandbox.run("report a").says("echolock run gemm");
     assert_eq!(matrix_rate_of_model(&sandbox), json!(null));
 

@@ -64,7 +64,8 @@ fn health(summary: &Summary, faults: &[(&Finding, Diagnosis)], low: Option<&str>
     let passed = summary.about.checks.iter().filter(|check| check.checked).count();
     let (name, checks) = (some_of(&gpus, " and "), counted(passed, "check"));
     if !faults.is_empty() {
-        format!("Not healthy: {}.", some_of(&unique(faults.iter().map(|(_, it)| it.summary.clone())), "; "))
+        let though = if summary.status == RunStatus::Ok { ", though nothing in the plan failed" } else { "" };
+        format!("Not healthy{though}: {}.", some_of(&unique(faults.iter().map(|(_, it)| it.summary.clone())), "; "))
     } else if gpus.is_empty() {
         "No GPU was measured, so this run says nothing of one.".into()
     } else if let Some(low) = low {

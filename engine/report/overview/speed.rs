@@ -1,5 +1,7 @@
 //! The few figures that a report opens with, each against what was promised.
 
+use std::cmp::Reverse;
+
 use super::sentence;
 use crate::base::boards;
 use crate::base::lists::grouped;
@@ -42,7 +44,7 @@ fn name_and_rank(result: &RunResult) -> (Option<String>, Rank) {
             (Some(format!("decoding{} reaches", of("at the shapes of", "shape"))), Rank::Decode)
         }
         Some(MetricRole::LibraryRate) => {
-            (Some(format!("whole products{} through cuBLASLt reach", of("in", "format"))), Rank::Library)
+            (Some(format!("whole products{} through cuBLASLt reach up to", of("in", "format"))), Rank::Library)
         }
         _ => (None, if result.declared.is_some() { Rank::Declared } else { Rank::Other }),
     }
@@ -143,7 +145,11 @@ pub fn describe(summary: &Summary) -> String {
             Rank::Library if device_of(summary, it).is_some_and(DeviceInfo::needs_tcgen05) => Rank::Matrix,
             rank => rank,
         };
-        (is_loaded, rank, it.is(CaseRole::Sparse), !is_promised(it), !it.is(CaseRole::Sustained))
+        // Of a library's many shapes and formats, the best in 16 bits stands for the device.
+        let library_rate = it.median.filter(|_| it.role() == Some(MetricRole::LibraryRate));
+        let best_first =
+            library_rate.map(|rate| (!matches!(it.dense_format(), Some("fp16" | "bf16")), Reverse(rate as u64)));
+        (is_loaded, rank, it.is(CaseRole::Sparse), !is_promised(it), !it.is(CaseRole::Sustained), best_first)
     });
     let by_probe = grouped(candidates.into_iter().map(|it| (&it.spec.name, it)));
     let winners = tunings.iter().filter_map(|tuning| winner(summary, tuning));

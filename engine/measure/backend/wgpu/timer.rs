@@ -39,7 +39,7 @@ impl Timer {
     }
 
     /// In the place of `start` and `stop`, and followed by `fetch`. wgpu gives each pass a command buffer of its own, and
-    /// from outside it the change of buffers would be timed too: 7 µs on an H200.
+    /// from outside it the change of buffers would be timed too: 3 µs on an H200.
     pub(super) fn inside_pass(&self) -> wgpu::ComputePassTimestampWrites<'_> {
         wgpu::ComputePassTimestampWrites {
             query_set: &self.queries,
