@@ -93,6 +93,12 @@ fn matches(result: &Shown, wanted: &Kwargs) -> Result<bool, Error> {
     Ok(true)
 }
 
+/// Arguments that choose among a probe's cases imply the keys of `implied_case`, as an expectation's do.
+fn is_of_unnamed_kind(result: &Shown, wanted: &Kwargs) -> bool {
+    let is_unnamed = |(key, usual): &(&str, &str)| !wanted.has(key) && result.show(key) != *usual;
+    result.spec.implied_case.iter().any(is_unnamed) && result.spec.case_keys.iter().any(|(key, _)| wanted.has(key))
+}
+
 fn select(state: &State, value: &Value, wanted: &Kwargs, keys: &Names, keep: bool) -> Result<Value, Error> {
     wanted.args().try_for_each(|key| keys.check(state, key, &FIELDS))?;
     let results = results(state, value)?;
@@ -105,7 +111,7 @@ fn select(state: &State, value: &Value, wanted: &Kwargs, keys: &Names, keep: boo
     }
     let mut kept = Vec::new();
     for result in results {
-        if matches(&result, wanted)? == keep {
+        if matches(&result, wanted)? == keep && !(keep && is_of_unnamed_kind(&result, wanted)) {
             kept.push(result);
         }
     }

@@ -16,12 +16,13 @@ use shapes::{BEST, Prefill, Shape, Shapes};
 use super::mma::format::Format;
 use super::windows::{self, BURST, WINDOWS, Windows};
 use super::{Probe, Run};
+use crate::base::lists::unique;
 use crate::base::model::{
     Backend, Case, CaseRole, Kind, MAX_DIMENSION, MetricRole, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room,
 };
-use crate::base::units::{GIB, KIB, MIB};
+use crate::base::units::{GIB, KIB, MIB, format_bytes};
 use crate::measure::backend::{self, Algorithm};
-use crate::measure::harness::{Harness, Measured, Result, Stop, WarmUp, tags};
+use crate::measure::harness::{Harness, Measured, Result, Stop, Trial, WarmUp, tags};
 
 pub static PROBE: Probe = Probe {
     spec: &SPEC,
@@ -38,9 +39,10 @@ pub static PROBE: Probe = Probe {
     },
 };
 
+const TOKENS: Kind = Kind::Count(1, MAX_DIMENSION as u64);
 /// How many of the library's suggestions are tried.
 const ALGORITHMS: usize = 8;
-/// What the library takes of the device for its own kernels.
+/// What the library takes for its own kernels, on the device and on the host.
 const LIBRARY_BYTES: u64 = 256 * MIB;
 /// The smallest search fits in this.
 const LEAST_SPACE: u64 = 16 * KIB;
@@ -64,12 +66,7 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
             default: None,
             help: "A GGUF file, a safetensors folder or a config.json, for the shapes of its prefill",
         },
-        ParamSpec {
-            name: "tokens",
-            kind: Kind::Count(1, MAX_DIMENSION as u64),
-            default: Some("512"),
-            help: "In one batch of a model's prefill",
-        },
+        ParamSpec { name: "tokens", kind: TOKENS, default: Some("512"), help: "In one batch of a model's prefill" },
         ParamSpec { name: "data", kind: Kind::List(&Kind::Choice(&DATA)), default: None, help: "By default both" },
         ParamSpec {
             name: "search",
@@ -103,6 +100,7 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
     case_keys: vec![
         ("format".into(), Kind::Choice(&FORMATS)),
         ("shape".into(), Kind::Text),
+        ("tokens".into(), TOKENS),
         ("data".into(), Kind::Choice(&DATA)),
         ("window".into(), Kind::Choice(&WINDOWS)),
     ],
@@ -136,11 +134,15 @@ fn needs(params: &Params, room: &Room) -> Needs {
     let each_shape = search / 3.0 + data(params).count() as f64 * windows::estimated_seconds(params);
     let each_format = shapes.fixed.len() as f64 * each_shape + f64::from(shapes.searches) * (1.5 * search + each_shape);
     let space = space(params, &shapes, room);
+    let searched = shapes.searches.then_some(shapes::SEARCHED_DEPTHS);
+    let depths: u64 = unique(shapes.fixed.iter().map(|shape| u64::from(shape.0[2]))).into_iter().chain(searched).sum();
+    // Each K has the lines of two operands, with up to 4 bytes an element. The host also has their values, twice while thinning.
+    let lines = 2 * u64::from(oracle::LINES) * 4 * depths;
     Needs {
         seconds: 2.0 + windows::estimated_seconds(params) + formats(params).count() as f64 * each_format,
         // The scales of a search's shapes lie beside the matrices.
-        device_bytes: space + space / 4 + WORKSPACE_BYTES + LIBRARY_BYTES,
-        host_bytes: 256 * MIB,
+        device_bytes: space + space / 4 + lines + WORKSPACE_BYTES + LIBRARY_BYTES,
+        host_bytes: LIBRARY_BYTES + 3 * lines,
         disk_bytes: 0,
     }
 }
@@ -193,7 +195,8 @@ impl Cases<'_> {
         }
         let (name, tried) = (format.name(), candidates.len());
         let best = self.fastest(&format!("shape ({name})"), self.search_seconds(), &candidates)?.problem.shape;
-        self.harness.note(format!("The best of {tried} shapes in {name} was {best}."));
+        let within = format_bytes(self.arena.bytes());
+        self.harness.note(format!("In {name}, the best of {tried} shapes that fit in {within} was {best}."));
         Ok(best)
     }
 
@@ -208,6 +211,9 @@ impl Cases<'_> {
             let candidates = Vec::from_iter((1..).zip(products.algorithms(ALGORITHMS)?).map(candidate));
             let search = format!("algorithm ({})", SPEC.show_case(&case));
             let algorithm = self.fastest(&search, self.search_seconds() / 4.0, &candidates)?.algorithm();
+            // In fp8 and nvfp4 the bound on normal data would pass a product that lacks a few terms.
+            let exact = self.arena.products(Problem { format, data: Data::Integers, shape })?.with(algorithm);
+            exact.attempt(self.harness.device(), self.harness.nonce())?;
             Ok(Tuned { format, name, shape, algorithm })
         })
     }
@@ -240,8 +246,11 @@ impl Cases<'_> {
             Some((it.name.clone(), harness.case(&["throughput"], &case, measure)?))
         };
         let measured: HashMap<String, Measured> = tuned.iter().filter_map(measure).collect();
+        let tokens = harness.params().count("tokens").unwrap_or(1);
         for Prefill { model, products } in prefills {
-            harness.case(&["prefill"], &case(model), || {
+            let mut case: Case = case(model);
+            case.insert("tokens".into(), tokens.into());
+            harness.case(&["prefill"], &case, || {
                 let (mut seconds, mut from) = (0.0, Vec::new());
                 for (shape, count) in products {
                     let lacking = || Stop::Unsupported(format!("its products of {shape} have no figure"));
@@ -249,12 +258,7 @@ impl Cases<'_> {
                     seconds += *count as f64 * shape.operations() / (rate.median * 1e12);
                     from.push(rate);
                 }
-                harness.derive(
-                    "prefill",
-                    &case(model),
-                    harness.params().number("tokens").unwrap_or(1.0) / seconds,
-                    &from,
-                )
+                harness.derive("prefill", &case, tokens as f64 / seconds, &from)
             });
         }
     }

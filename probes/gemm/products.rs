@@ -13,6 +13,7 @@ use crate::base::units::MIB;
 use crate::measure::backend::{Algorithm, Batch, Device, Element, Gemm, GemmOperand, Kernel, Launch, Memory, Op, Role};
 use crate::measure::backend::{Slice, scale_offset};
 use crate::measure::harness::{Checked, Harness, Mismatch, Result, Trial, compare};
+use crate::probes::mma::caveat;
 use crate::probes::mma::format::Format;
 
 /// What NVIDIA recommends for Hopper and later.
@@ -204,13 +205,7 @@ impl Trial for Products<'_> {
                 "within the error bound"
             };
             let first = if found[1] == u32::MAX { String::new() } else { format!(", the first in row {}", found[1]) };
-            let caveat = match device.info().sm {
-                Some(90) => "",
-                _ => {
-                    ". This check has never run on this architecture in echolock's own tests. If every launch of a \
-                     format fails, suspect echolock before the hardware"
-                }
-            };
+            let caveat = caveat(device.info());
             format!(
                 "{} of {elements} elements of {shape} are not {what}{first}{caveat}",
                 all_right.wrapping_sub(found[0])

@@ -14,6 +14,8 @@ pub const BEST: &str = "best";
 pub const WORDS: [&str; 5] = [BEST, MODELS[0], MODELS[1], MODELS[2], MODELS[3]];
 /// The shape that data sheets and comparisons use.
 const SQUARE: Shape = Shape([8192; 3]);
+/// The most that the three values of K in a search add up to.
+pub const SEARCHED_DEPTHS: u64 = 7 * SQUARE.0[2] as u64 / 2;
 /// What the library's fast kernels want of a matrix's address.
 const ALIGNMENT: u64 = 1024;
 /// The rows and columns of the output that a unit usually takes at once.

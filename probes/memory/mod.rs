@@ -40,7 +40,7 @@ pub const L2_SIZE: ParamSpec = ParamSpec {
     name: "l2_size",
     kind: Kind::Bytes,
     default: None,
-    help: "What is read from L2, up to 128 MiB. By default a third of it; Vulkan does not tell its size, and needs this",
+    help: "What is read from L2, from 16 KiB to its size. By default a third of it; Vulkan does not tell its size, and needs this",
 };
 
 pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {

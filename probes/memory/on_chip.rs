@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use super::array::Array;
 use super::pattern::{TILE_WORDS, mix, word};
 use crate::base::model::DeviceInfo;
-use crate::base::units::{KIB, MIB};
+use crate::base::units::{KIB, MIB, format_bytes};
 use crate::measure::backend::{Batch, Device, Kernel, KernelSource, Launch, Memory, Op, Role, Shader, Slice};
 use crate::measure::harness::{Checked, Conversion, Harness, Mismatch, Result, Sizing, Stop, Trial, compare};
 
@@ -71,6 +71,11 @@ impl Reread {
     /// Both give launches that suit a series of `seconds`.
     pub fn of_l2(harness: &Harness, bytes: Option<u64>, seconds: f64) -> Result<Self> {
         harness.device().prepare(&KERNELS[0])?;
+        let most = harness.info().cache_bytes.unwrap_or(MAX_BYTES).min(MAX_BYTES);
+        if let Some(bytes) = bytes.filter(|bytes| !(REGION_BYTES..=most).contains(bytes)) {
+            let [given, least, most] = [bytes, REGION_BYTES, most].map(format_bytes);
+            return Err(Stop::Failed(format!("a read of L2 takes from {least} to {most} here, and not {given}")));
+        }
         Self::new(harness, &KERNELS[0], bytes.map_or_else(|| usual_l2_bytes(harness.info()), Ok)?, seconds)
     }
 

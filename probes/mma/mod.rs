@@ -11,8 +11,8 @@ mod product;
 
 use format::Format;
 use kernels::{INSTRUCTIONS, Instruction, VARIANTS, Variant};
-pub use product::Product;
 use product::{LAUNCH_NS, peak_launch_ns};
+pub use product::{Product, caveat};
 
 use std::sync::LazyLock;
 

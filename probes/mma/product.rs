@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use super::kernels::{Instruction, Variant};
 use super::oracle::{Operands, Oracle, answer};
 use super::packing::{pack, parameters, places};
-use crate::base::model::DeviceInfo;
+use crate::base::model::{DeviceInfo, SUSPECT_ECHOLOCK};
 use crate::measure::backend::{Batch, Device, Grid, Language, Launch, Memory, Op, Role, Slice, Timing};
 use crate::measure::harness::{Checked, Conversion, Mismatch, Nonces, Result, Sizing, Trial, compare};
 
@@ -120,22 +120,17 @@ impl Product {
     pub fn take_cycles(&self) -> Vec<f64> {
         self.cycles.take()
     }
+}
 
-    fn caveat(&self, device: &DeviceInfo) -> &'static str {
-        let has_run = device
-            .sm
-            .map_or(!device.is_gpu() || ["H100", "H200"].iter().any(|name| device.name.contains(name)), |sm| sm == 90);
-        match has_run {
-            true => "",
-            false if self.variant.format.is_blackwell() => {
-                ". This kernel was written from the PTX manual and has never run on Blackwell in echolock's own \
-                 tests. If every launch fails and the other formats pass, suspect echolock before the hardware"
-            }
-            false => {
-                ". This kernel has never run on this architecture in echolock's own tests. If every launch fails, \
-                 suspect echolock before the hardware"
-            }
-        }
+/// What to add to the reason for a wrong answer of matrix work on this device. Ours has run on Hopper and on lavapipe.
+pub fn caveat(device: &DeviceInfo) -> String {
+    let is_hopper = ["H100", "H200"].iter().any(|name| device.name.contains(name));
+    match device.sm.map_or(!device.is_gpu() || is_hopper, |sm| sm == 90) {
+        true => String::new(),
+        false => format!(
+            ". This work has never run on this architecture in echolock's own tests. If every launch of it fails and \
+             other formats pass, {SUSPECT_ECHOLOCK}"
+        ),
     }
 }
 
@@ -178,7 +173,7 @@ impl Trial for Product {
                 "{differing} of {compared} warps gave a wrong digest of their sums; the first, in block {}, gave \
                  {found:#010x} for {expected:#010x}{}",
                 index as u32 / self.geometry.workers_per_block,
-                self.caveat(device.info()),
+                caveat(device.info()),
             )
         };
         let expected = (0..self.geometry.workers()).map(|worker| answer(self.history, worker, nonce));

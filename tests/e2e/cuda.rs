@@ -175,3 +175,9 @@ fn selftest_catches_every_fault_in_every_probe() {
     // This also holds `PROBES` to the list of all that have an oracle. `kernel` needs a plan: see `own_kernel`.
     assert_eq!(probes, PROBES.map(|(probe, _)| probe).into_iter().chain(["kernel"]).collect());
 }
+
+#[test]
+fn a_read_that_cannot_stay_in_l2_is_refused() {
+    let line = "run memory --backend cuda --no-telemetry -- --metrics read_l2 --l2-size 25MiB";
+    on(&with_stand_in(), "gb10", "", line).exits(1).says("from 16 KiB to 24 MiB here, and not 25 MiB");
+}

@@ -51,8 +51,16 @@ fn every_format_is_right_at_an_awkward_shape_and_wrong_without_its_last_step() {
         }
     }
     sandbox.run("report runs/latest").says("are not the exact sum, the first in row 0").says("suspect echolock");
+    sandbox.run("report runs/latest").says("**Health:** In doubt").says("echolock share");
     run_gemm(&sandbox, "h100", "", &format!("{params} --formats nvfp4,fp8")).exits(0);
     assert_eq!(sandbox.result("throughput", json!({"format": "nvfp4"}))["verdict"], "unsupported");
+}
+
+#[test]
+fn a_few_missing_terms_are_caught_where_the_bound_on_normal_data_would_pass_them() {
+    let (sandbox, params) = (with_stand_in(), "--shapes 2x16x2048 --size 16KiB --formats fp8 --data normal");
+    run_gemm(&sandbox, "h100", "CUBLAS_FAULT=last_step", params).exits(1).says("are not the exact sum");
+    sandbox.run("report runs/latest").says("**Health:** Not healthy");
 }
 
 #[test]
@@ -64,7 +72,7 @@ fn the_searches_take_the_fastest_algorithm_and_the_highest_rate() {
     // The stand-in's products have a fixed cost, so the largest is the most efficient, though it takes the longest.
     assert_eq!([&searches[0]["chosen"], &searches[1]["chosen"]], ["64x64x128", "suggestion 2"]);
     sandbox.verified("throughput", json!({"shape": "best"}));
-    sandbox.run("report runs/latest").says("The best of 15 shapes in fp16 was 64x64x128.");
+    sandbox.run("report runs/latest").says("In fp16, the best of 15 shapes that fit in 40 KiB was 64x64x128.");
 }
 
 #[test]

@@ -163,6 +163,12 @@ fn a_limit_is_for_dense_results_unless_it_names_the_sparsity() {
     assert_eq!((&old[0]["expect"]["held"], &old[1]["case"]["sparsity"]), (&json!(true), &json!("2:4")));
     assert!(old[1]["expect"].is_null() && old[1]["declared"].is_null() && old[0]["declared"].is_number());
 
+    let count = |filter: &str| format!("{{{{ results | only(metric='throughput') | {filter} | length }}}}");
+    let filters =
+        ["list", "only(format='nvfp4')", "only(sparsity='dense')", "only(sparsity='2:4')", "without(format='nvfp4')"];
+    sandbox.write("counts.txt.j2", filters.map(count).join(" "));
+    sandbox.run("report runs/latest --template counts.txt.j2").exits(0).says("2 1 1 1 0");
+
     let new = run(
         r#"expect "throughput" sparsity="dense" min="1 GFLOPS"; expect "throughput" sparsity="2:4" min="2 GFLOPS";"#,
     );

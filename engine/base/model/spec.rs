@@ -68,6 +68,9 @@ pub struct PointFigures<'a> {
     pub in_cache: bool,
 }
 
+/// Ends the reason for a wrong answer from work that has never run on that architecture in our own tests.
+pub const SUSPECT_ECHOLOCK: &str = "suspect echolock before the hardware";
+
 /// The parameters that say which memory a [`MetricRole::MemoryRoof`] is of, and size its measurement.
 pub const ROOF: &str = "roof";
 pub const ROOF_SIZE: &str = "peak_size";

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::document::signed;
 use super::headline::worse_than_typical;
 use crate::base::lists::{some_of, unique};
-use crate::base::model::{Diagnosis, Finding, MetricRole, Severity, Verdict, WorkKind};
+use crate::base::model::{Diagnosis, Finding, MetricRole, SUSPECT_ECHOLOCK, Severity, Verdict, WorkKind};
 use crate::base::units::{capitalised, counted};
 use crate::results::analysis::hardware_faults;
 use crate::results::record::{GateVerdict, RunResult, RunStatus, Summary};
@@ -44,10 +44,16 @@ fn sentence(text: &str) -> String {
     capitalised(with_full_stop(text))
 }
 
+/// Whether it is a wrong answer from work that has never run on such a device.
+fn may_be_ours(result: &RunResult) -> bool {
+    result.verdict == Verdict::Wrong && result.reason.as_ref().is_some_and(|reason| reason.contains(SUSPECT_ECHOLOCK))
+}
+
 /// In any plan but `doctor`'s, a failed step or a wrong answer may be that of the user's own program.
 fn faults(summary: &Summary) -> Vec<(&Finding, Diagnosis)> {
     let is_ours = |it: &RunResult| it.on_gpu == Some(true) && it.spec.work == WorkKind::BuiltIn;
-    let gpu_was_wrong = summary.results.iter().any(|it| it.verdict == Verdict::Wrong && is_ours(it));
+    let gpu_was_wrong =
+        summary.results.iter().any(|it| it.verdict == Verdict::Wrong && is_ours(it) && !may_be_ours(it));
     let mut faults = hardware_faults(summary);
     faults.retain(|(finding, _)| match finding.kind.as_str() {
         "wrong_answer" => gpu_was_wrong,
@@ -66,6 +72,9 @@ fn health(summary: &Summary, faults: &[(&Finding, Diagnosis)], low: Option<&str>
     if !faults.is_empty() {
         let though = if summary.status == RunStatus::Ok { ", though nothing in the plan failed" } else { "" };
         format!("Not healthy{though}: {}.", some_of(&unique(faults.iter().map(|(_, it)| it.summary.clone())), "; "))
+    } else if let Some(wrong) = summary.results.iter().find(|it| may_be_ours(it)) {
+        let title = wrong.title();
+        format!("In doubt: {title} was wrong, but it has never run on such a GPU, so the fault may be echolock's.")
     } else if gpus.is_empty() {
         "No GPU was measured, so this run says nothing of one.".into()
     } else if let Some(low) = low {
@@ -101,6 +110,10 @@ fn change(summary: &Summary) -> String {
 }
 
 fn action(summary: &Summary, faults: &[(&Finding, Diagnosis)], low: Option<&str>) -> String {
+    if faults.is_empty() && summary.results.iter().any(may_be_ours) {
+        let advice = "If that passes and the same case is wrong each time, send us the run with \"echolock share\".";
+        return format!("Test the board with \"echolock run soak\". {advice}");
+    }
     let urgent = Vec::from_iter(summary.findings.iter().filter(|it| it.severity != Severity::Note));
     let Some(first) = faults.first().map(|(finding, _)| *finding).or(urgent.first().copied()) else {
         let look = "Unless you have capped its clock or its power, run \"echolock doctor\" to look for the cause.";

@@ -62,8 +62,11 @@ pub fn judge(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
                 misses.extend(hold(expectation, judged, &mut group.result));
             }
             if chosen.is_empty() {
+                let unnamed = entry.spec.implied_case.iter().filter(|(key, _)| !expectation.select.contains_key(*key));
+                let implied =
+                    String::from_iter(unnamed.map(|(key, usual)| format!(" Without {key}, it means {key}={usual}.")));
                 let message = format!(
-                    "The expectation on {} {}{} selected no result. Check its selectors, and that the step ran.",
+                    "The expectation on {} {}{} selected no result. Check its selectors, and that the step ran.{implied}",
                     entry.id,
                     expectation.metric,
                     selectors(expectation)

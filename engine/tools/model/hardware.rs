@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::base::boards::{self, BOARDS, Board};
-use crate::base::model::{DeviceInfo, IDLE, MetricRole};
+use crate::base::model::{DeviceInfo, IDLE, MetricRole, read_dimensions};
 use crate::base::units::{format_bytes, format_number, printable};
 use crate::results::analysis::is_bandwidth;
 use crate::results::record::{RunResult, Summary};
@@ -75,6 +75,13 @@ fn highest<'a>(results: impl Iterator<Item = &'a RunResult>) -> Option<(&'a RunR
     results.filter_map(|result| Some((result, result.median?))).max_by(|a, b| a.1.total_cmp(&b.1))
 }
 
+/// Whether it is a library's rate at its best shape, or at one large enough to come near that.
+fn is_large_product(result: &RunResult) -> bool {
+    let is_large = |shape: &str| read_dimensions(shape).is_none_or(|sides| sides.iter().all(|side| *side >= 4096));
+    let shape = result.case.get("shape").and_then(|shape| shape.as_str());
+    result.role() == Some(MetricRole::LibraryRate) && result.median.is_some() && shape.is_some_and(is_large)
+}
+
 impl Hardware {
     pub(super) fn of_device(device: &DeviceInfo) -> Self {
         let declared_bandwidth = boards::peak_bandwidth(device).map(Figure::declared);
@@ -112,12 +119,12 @@ impl Hardware {
         })?;
         let on_device = |result: &&RunResult| result.device == read.device && result.condition == IDLE;
         let device = run.about.devices.iter().find(|device| Some(&device.name) == read.device.as_ref());
-        let needs_library = device.is_some_and(DeviceInfo::needs_tcgen05);
-        let is_peak = |result: &&RunResult| {
-            matches!(result.dense_format(), Some("fp16" | "bf16"))
-                && (!needs_library || result.role() == Some(MetricRole::LibraryRate))
-        };
-        let matrix_rate = highest(run.results.iter().filter(on_device).filter(is_peak));
+        let in_16_bits =
+            || run.results.iter().filter(on_device).filter(|it| matches!(it.dense_format(), Some("fp16" | "bf16")));
+        let lacks_peak = device.is_some_and(DeviceInfo::needs_tcgen05) && !in_16_bits().any(is_large_product);
+        let matrix_rate =
+            highest(in_16_bits().filter(|it| it.role() != Some(MetricRole::LibraryRate) || is_large_product(it)));
+        let matrix_rate = matrix_rate.filter(|_| !lacks_peak);
         let memory = device.and_then(|it| Some(Figure::usable_memory(it.memory_bytes?, it.is_unified(), Origin::Run)));
         let source = format!("measured in the run {}", run.run_id);
         let mut hardware = Self {
@@ -126,9 +133,8 @@ impl Hardware {
             memory,
             ..device.map(Self::of_device).unwrap_or_default()
         };
-        let lacking =
-            "That run has no `gemm` result in 16 bits, and only that probe reaches this device's matrix peak.";
-        hardware.caveats.extend((needs_library && matrix_rate.is_none()).then(|| lacking.into()));
+        let lacking = "That run has no large `gemm` in 16 bits, and only that reaches this device's matrix peak.";
+        hardware.caveats.extend(lacks_peak.then(|| lacking.into()));
         hardware.caveats.extend(read.shared.then(|| "That run shared the device, so its bandwidth may be low.".into()));
         Ok(hardware)
     }

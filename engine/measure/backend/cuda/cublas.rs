@@ -238,7 +238,15 @@ impl MatrixLibrary for CublasLt {
         match asked {
             Err(Error::Failed(cause)) => Err(Error::Failed(cause)),
             Ok(()) if !found.is_empty() => Ok(found.iter().map(|it| Algorithm(it.algorithm)).collect()),
-            _ => Err(Error::Unsupported("this cuBLASLt has no kernel for that format and shape on this device".into())),
+            _ => Err(Error::Unsupported(format!(
+                "this cuBLASLt has no kernel for that format and shape on this device{}",
+                match gemm.operand {
+                    Element::E4m3 => ": fp8 needs sm_89 or later, and an N and a K that are multiples of 16",
+                    Element::E2m1 =>
+                        ": nvfp4 needs Blackwell, cuBLASLt 12.8, and an N and a K that are multiples of 32",
+                    _ => "",
+                }
+            ))),
         }
     }
 }
