@@ -28,7 +28,7 @@ pub fn energy_metric() -> MetricSpec {
     MetricSpec::lower(
         "energy",
         "J/TFLOP",
-        "Of sustained work, where the device has a counter and `seconds` is 0.4 or more",
+        "The energy of sustained work, where the device has a counter and `seconds` is 0.4 or more",
     )
 }
 

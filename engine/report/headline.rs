@@ -199,7 +199,7 @@ pub fn table(results: &[&RunResult], brief: bool) -> Table {
             (false, false) => format!("MISSED: {}", judgement.text),
         });
         let mut marks = marks(result, unverified.contains(&result.entry));
-        marks.extend(unmarked.remove(&result.entry).then(|| "this entry is unverified".into()));
+        marks.extend(unmarked.remove(&result.entry).then(|| "this whole entry is unverified".into()));
         marks.extend(worse_than_typical(result).then(|| "worse than typical".into()));
         marks.extend((mixed && result.on_gpu == Some(false)).then(|| "not a GPU".into()));
         table.row([

@@ -55,8 +55,8 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         )
         .headline()
         .uneven(),
-        MetricSpec::neutral("sm_clock_slowest", "MHz", "Of the SM with the lowest median"),
-        MetricSpec::neutral("sm_clock_fastest", "MHz", "Of the SM with the highest median"),
+        MetricSpec::neutral("sm_clock_slowest", "MHz", "The clock of the slowest SM"),
+        MetricSpec::neutral("sm_clock_fastest", "MHz", "The clock of the fastest SM"),
         MetricSpec::neutral("driver_clock", "MHz", "What the driver reported during the trace"),
         MetricSpec::neutral("sms_seen", "SMs", "How many SMs were measured"),
         MetricSpec::neutral("timer_step", "ns", "The least that the device's timer moves by"),

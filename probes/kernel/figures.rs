@@ -25,7 +25,7 @@ pub fn record(harness: &Harness, point: &Point, routine: &Routine, duration: &Me
         harness.restate(metric, &point.swept, &duration.as_rate(unit_rate, work));
     }
     let Ok(resources) = harness.device().kernel_resources() else {
-        let untold = || Err::<(), _>(Stop::Unsupported("Vulkan does not tell what a shader takes of a unit".into()));
+        let untold = || Err::<(), _>(Stop::Unsupported("Vulkan does not report registers, spills or occupancy".into()));
         harness.case(&["registers", "spills", "occupancy"], &point.swept, untold);
         return derive("shared_memory", routine.static_shared_bytes.unwrap_or_default() as f64);
     };

@@ -97,7 +97,7 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         },
     ],
     metrics: vec![
-        MetricSpec::lower(DURATION, "µs", "Of one launch").headline().role(MetricRole::Ranked),
+        MetricSpec::lower(DURATION, "µs", "The time of one launch").headline().role(MetricRole::Ranked),
         MetricSpec::higher(BANDWIDTH, "GB/s", "`bytes` over `duration`").headline().role(MetricRole::UnderMemoryRoof),
         MetricSpec::higher(THROUGHPUT, "TFLOPS", "`flops` over `duration`")
             .headline()
@@ -105,23 +105,25 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         MetricSpec::neutral(
             "share_of_roofline",
             "%",
-            "The greater of `bandwidth` and `throughput`, each over its peak",
+            "How near the kernel is to the limit: the greater of `bandwidth` and `throughput`, each over its peak",
         )
         .headline()
         .role(MetricRole::ShareOfRoof),
-        MetricSpec::neutral("registers", "", "Of each thread"),
+        MetricSpec::neutral("registers", "", "The registers of each thread"),
         MetricSpec::neutral(
             "spills",
             "B",
             "Local memory of each thread: spilled registers, and arrays that are not in registers",
         ),
-        MetricSpec::neutral("shared_memory", "B", "Of each block, static and dynamic"),
+        MetricSpec::neutral("shared_memory", "B", "The shared memory of each block, static and dynamic"),
         MetricSpec::neutral(
             "occupancy",
             "%",
             "The warps that an SM can hold of this kernel, over the most that it holds",
         ),
-        MetricSpec::lower(BEST, "µs", "Of the sweep's winner, measured again").headline().role(MetricRole::Best),
+        MetricSpec::lower(BEST, "µs", "The time of the sweep's winner, measured again")
+            .headline()
+            .role(MetricRole::Best),
         MetricSpec::neutral(
             PEAK_BANDWIDTH,
             "GB/s",

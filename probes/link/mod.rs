@@ -68,12 +68,19 @@ static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         },
     ],
     metrics: vec![
-        MetricSpec::higher("slab_bandwidth", "GB/s", "`bandwidth` at the size of `slab`").headline().uneven(),
+        MetricSpec::higher("slab_bandwidth", "GB/s", "`bandwidth` at `slab`, the size of your engine's transfers")
+            .headline()
+            .uneven(),
         MetricSpec::higher("peak", "GB/s", "The best `bandwidth` of any size").headline().uneven(),
-        MetricSpec::higher("bandwidth", "GB/s", "Of transfers in a row; `both` counts both directions").uneven(),
-        MetricSpec::lower("fixed_cost", "µs", "What each transfer takes beside the time of its bytes").uneven(),
+        MetricSpec::higher(
+            "bandwidth",
+            "GB/s",
+            "The rate of transfers in a row, to the device (h2d), from it (d2h), or both ways together",
+        )
+        .uneven(),
+        MetricSpec::lower("fixed_cost", "µs", "The overhead of one transfer").uneven(),
         MetricSpec::lower("half_size", "KiB", "The size that reaches half of `peak`").uneven(),
-        MetricSpec::lower("link_errors", "errors", "New in the link's counters, where sysfs has them"),
+        MetricSpec::lower("link_errors", "errors", "New errors in the link's counters, where sysfs has them"),
     ],
     case_keys: vec![
         ("size".into(), Kind::Bytes),

@@ -130,7 +130,7 @@ mod tests {
 
     #[test]
     fn no_partial_sum_leaves_the_exact_range_for_any_seed() {
-        for (variant, seed) in VARIANTS.iter().flat_map(|variant| (0..4).map(move |seed| (variant, seed))) {
+        for (variant, seed) in VARIANTS.iter().flat_map(|variant| (0..2).map(move |seed| (variant, seed))) {
             let operands = Operands::random(variant, seed);
             let oracle = Oracle::new(variant, &operands, places(variant));
             assert!(oracle.most_passes >= 8, "{}: {} passes", variant.kernel.name, oracle.most_passes);

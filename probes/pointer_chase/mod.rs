@@ -89,18 +89,22 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         .headline()
         .uneven(),
         MetricSpec::lower("latency_cycles", "cycles", "The same, by the SM's cycle counter"),
-        MetricSpec::lower("level_latency", "ns", "Of each `level` of device memory: a plateau in the random curve")
-            .headline()
-            .role(MetricRole::PerLevel),
-        MetricSpec::neutral(
-            "cache_size",
-            "MiB",
-            "The largest size that is at most three quarters of the way from this `level` to the next",
+        MetricSpec::lower(
+            "level_latency",
+            "ns",
+            "The latency of each cache and of DRAM: a plateau in the curve of random loads",
         )
         .headline()
         .role(MetricRole::PerLevel),
-        MetricSpec::lower("tlb_latency", "ns", "Of 8,192 cached lines in random order, spread over `size` at `stride`")
-            .uneven(),
+        MetricSpec::neutral("cache_size", "MiB", "The cache's size, estimated from where the latency rises")
+            .headline()
+            .role(MetricRole::PerLevel),
+        MetricSpec::lower(
+            "tlb_latency",
+            "ns",
+            "The latency of cached lines that are spread over `size`, which shows the cost of address translation",
+        )
+        .uneven(),
         MetricSpec::neutral("tlb_reach", "MiB", "The widest span before `tlb_latency` rises by 15%"),
     ],
     case_keys: vec![

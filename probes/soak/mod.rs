@@ -50,8 +50,9 @@ static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         },
     ],
     metrics: vec![
-        MetricSpec::higher("bandwidth", "GB/s", "Of the memory work, bytes read plus bytes written").headline(),
-        MetricSpec::higher("throughput", "TFLOPS", "Of the matrix work").headline(),
+        MetricSpec::higher("bandwidth", "GB/s", "The rate of the memory work, in bytes read plus bytes written")
+            .headline(),
+        MetricSpec::higher("throughput", "TFLOPS", "The rate of the matrix work").headline(),
         MetricSpec::higher(
             "sustained",
             "ratio",
@@ -62,16 +63,16 @@ static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
             .headline()
             .role(MetricRole::Event),
         MetricSpec::lower("throttled", "%", "The share of the time throttled by anything but the power cap"),
-        MetricSpec::neutral("temperature", "°C", "In the last quarter").headline(),
-        MetricSpec::neutral("power", "W", "In the last quarter").headline(),
-        MetricSpec::neutral("sm_clock", "MHz", "In the last quarter"),
+        MetricSpec::neutral("temperature", "°C", "The temperature in the last quarter of the run").headline(),
+        MetricSpec::neutral("power", "W", "The power in the last quarter of the run").headline(),
+        MetricSpec::neutral("sm_clock", "MHz", "The clock in the last quarter of the run"),
         MetricSpec::neutral("busy", "%", "The share of the time that the device spent in checked launches").headline(),
         MetricSpec::neutral("covered", "GiB", "The memory under soak").headline(),
         MetricSpec::neutral("passes", "passes", "How many times all of it was checked"),
         MetricSpec::lower(
             "wrong_words",
             "words",
-            "Given only if there were any; a finding has their addresses and bits",
+            "Words of memory that were wrong, if any. A finding has their addresses and bits",
         ),
         MetricSpec::neutral("bandwidth_at", "GB/s", "`bandwidth` in the twentieth of the run that ends `at` this time"),
         MetricSpec::neutral(

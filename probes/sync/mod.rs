@@ -71,7 +71,7 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         MetricSpec::lower("graph", "µs", "From submitting a chain of this many `nodes` to waking after it"),
         MetricSpec::lower("graph_submit", "µs", "The part of `graph` that the submitting call takes"),
         MetricSpec::neutral("calibration_error", "µs", "The most by which `wake_lag` can be off"),
-        MetricSpec::neutral("wait_cpu", "%", "Of one CPU, used by the waiting thread"),
+        MetricSpec::neutral("wait_cpu", "%", "How much of one CPU the waiting thread used"),
     ],
     case_keys: vec![("mode".into(), Kind::Choice(&MODES)), ("kernel".into(), Kind::Duration), ("nodes".into(), NODES)],
     needs,

@@ -93,7 +93,7 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         .headline()
         .role(MetricRole::UnderMemoryRoof),
         MetricSpec::neutral("share_of_peak", "%", "`bandwidth` over `peak`").headline().role(MetricRole::ShareOfRoof),
-        MetricSpec::lower("duration", "µs", "Of one launch"),
+        MetricSpec::lower("duration", "µs", "The time of one launch"),
         MetricSpec::higher(
             "peak",
             "GB/s",

@@ -22,5 +22,6 @@ if [[ -n ${with_daemons:-} ]]; then
     apt_daemon munged munge.service munge
     apt_daemon slurmctld slurmctld.service slurmctld
     apt_daemon slurmd slurmd.service slurmd
+    apt_daemon iperf3 iperf3.service iperf3
     apt_tool sbatch slurm-client
 fi

@@ -174,7 +174,7 @@ pub static BOARDS: &[Board] = &[
         default_clock_mhz: HOPPER_CLOCK,
         advertised: HOPPER_ADVERTISED,
         typical: &[
-            memory("read", 4701.0, 4705.0, ON_H200),
+            memory("read", 4625.0, 4705.0, "echolock through CUDA on several H200s, driver 580"),
             decode([0.76, 0.76], ON_H200),
             mma(&[("format", "bf16"), ("instruction", "wgmma")], 923.0, 969.0, ON_H200),
         ],

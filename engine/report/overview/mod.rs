@@ -117,7 +117,10 @@ fn action(summary: &Summary, faults: &[(&Finding, Diagnosis)], low: Option<&str>
     let urgent = Vec::from_iter(summary.findings.iter().filter(|it| it.severity != Severity::Note));
     let Some(first) = faults.first().map(|(finding, _)| *finding).or(urgent.first().copied()) else {
         let look = "Unless you have capped its clock or its power, run \"echolock doctor\" to look for the cause.";
-        return low.map_or("Nothing.", |_| look).into();
+        let is_undecided = summary.about.gate.as_ref().is_some_and(|gate| gate.verdict == GateVerdict::Undecided);
+        let otherwise =
+            if is_undecided { "If the gate stays undecided, give the plan more repeats." } else { "Nothing." };
+        return low.map_or(otherwise, |_| look).into();
     };
     let parts = first.to_parts();
     // The sentences before this one have said what a fault or a regression is.
@@ -125,12 +128,19 @@ fn action(summary: &Summary, faults: &[(&Finding, Diagnosis)], low: Option<&str>
         (Some((_, fault)), _) if parts.remedy.is_empty() => fault.cure.clone(),
         (Some(_), _) => parts.remedy,
         _ if first.kind == Finding::REGRESSION => format!("Find the cause of the regression. {}", parts.remedy),
+        (None, Some(it)) if first.kind == "imprecise" => {
+            format!("{}: {} {}. {}", parts.summary.trim_end_matches('.'), it.subject, it.seen, parts.remedy)
+        }
         (None, Some(it)) => format!("{} ({}). {}", parts.summary.trim_end_matches('.'), it.seen, parts.remedy),
         (None, None) => format!("{} {}", parts.summary, parts.remedy),
     };
     let text = with_full_stop(text.trim_end());
+    let has_failure = urgent.iter().any(|it| it.severity == Severity::Fail);
     match urgent.len() - 1 {
         0 => text,
-        more => format!("{text} See the {} below.", counted(more, "other finding")),
+        more => format!(
+            "{text} See also the {} below.",
+            counted(more, if has_failure { "other problem" } else { "other warning" })
+        ),
     }
 }

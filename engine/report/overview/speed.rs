@@ -97,7 +97,9 @@ fn figure(result: &RunResult) -> String {
             let what = if result.ceiling.is_some() { "the model's ceiling of" } else { "the declared" };
             format!(", {} of {what} {}", percent(share), scaled.number(declared))
         }
-        (_, None, Some(usual)) => format!(", where others have {}", headline::range(scaled, [usual.low, usual.high])),
+        (_, None, Some(usual)) => {
+            format!(", where such boards give {}", headline::range(scaled, [usual.low, usual.high]))
+        }
         (_, None, None) => String::new(),
     };
     let measured = headline::measured(result);
