@@ -20,9 +20,8 @@ pub const PARAMS: [ParamSpec; 3] = [
     ParamSpec { name: "burst", kind: Kind::Duration, default: Some("150ms"), help: "Of each burst, with its rests" },
 ];
 
-/// A rest is this many times as long as a launch. The device then draws a third of its full power, which is under any
-/// cap.
-const REST: f64 = 2.0;
+/// A rest is this many times as long as a launch, so that the mean power stays under the cap.
+pub const REST: f64 = 2.0;
 
 pub fn energy_metric() -> MetricSpec {
     MetricSpec::lower(
@@ -49,7 +48,8 @@ pub fn estimated_seconds(params: &Params) -> f64 {
 /// A trial as a burst launches it.
 pub struct Burst<'a, T> {
     pub trial: &'a T,
-    rests: bool,
+    /// As a multiple of a launch's length. It is 0 on a device that must not rest.
+    rest: f64,
 }
 
 impl<T: Trial> Trial for Burst<'_, T> {
@@ -63,9 +63,7 @@ impl<T: Trial> Trial for Burst<'_, T> {
 
     fn launch(&self, device: &dyn Device, nonce: u32) -> Result<Timing> {
         let timing = self.trial.launch(device, nonce)?;
-        if self.rests {
-            std::thread::sleep(Duration::from_nanos((REST * timing.elapsed_ns) as u64));
-        }
+        std::thread::sleep(Duration::from_nanos((self.rest * timing.elapsed_ns) as u64));
         Ok(timing)
     }
 
@@ -86,28 +84,29 @@ impl<'a> Windows<'a> {
     }
 
     /// The first call warms up until the clock has stopped rising, and then sees whether rests bring it down again.
-    pub fn burst<'t, T: Trial>(&self, trial: &'t T) -> Result<Burst<'t, T>> {
+    pub fn burst<'t, T: Trial>(&self, trial: &'t T, rest: f64) -> Result<Burst<'t, T>> {
+        let burst = |rests: bool| Burst { trial, rest: if rests { rest } else { 0.0 } };
         if let Some(rests) = self.rests.get() {
-            return Ok(Burst { trial, rests });
+            return Ok(burst(rests));
         }
         let (harness, window_s) = (self.harness, seconds(self.harness.params(), BURST).min(0.2) / 2.0);
         let busy = harness.warm_up(trial, WarmUp::UntilNoFaster(window_s))?;
-        let rested = harness.warm_up(&Burst { trial, rests: true }, WarmUp::For(2.0 * window_s))?;
+        let rested = harness.warm_up(&burst(true), WarmUp::For(2.0 * window_s))?;
         let rests = rested.median_ns < 1.05 * busy.median_ns;
         if !rests && harness.info().is_gpu() {
             harness.note("The clock falls when the device rests, so a burst here is a short run without rests.");
         }
         self.rests.set(Some(rests));
-        Ok(Burst { trial, rests })
+        Ok(burst(rests))
     }
 
     /// Records `throughput`, and `energy` when sustained. The trial's work is its operations.
-    pub fn measure(&self, window: &str, tags: &Case, trial: &impl Trial) -> Result<Measured> {
+    pub fn measure(&self, window: &str, tags: &Case, trial: &impl Trial, rest: f64) -> Result<Measured> {
         let (harness, seconds) = (self.harness, seconds(self.harness.params(), window));
         let series = Series::new("throughput", tags, Conversion::Operations(trial.work()), seconds);
         if window == BURST {
-            let burst = self.burst(trial)?;
-            return harness.measure(&Series { loaded: !burst.rests, ..series }, &burst);
+            let burst = self.burst(trial, rest)?;
+            return harness.measure(&Series { loaded: burst.rest == 0.0, ..series }, &burst);
         }
         let (measured, joules) =
             harness.measure_with_energy(&Series { budget: Budget::Whole(seconds), ..series }, trial)?;

@@ -14,7 +14,7 @@ use products::{Arena, KERNELS, MAX_PRODUCTS, Problem, Products, WORKSPACE_BYTES}
 use shapes::{BEST, Prefill, Shape, Shapes};
 
 use super::mma::format::Format;
-use super::windows::{self, BURST, WINDOWS, Windows};
+use super::windows::{self, BURST, REST, WINDOWS, Windows};
 use super::{Probe, Run};
 use crate::base::lists::unique;
 use crate::base::model::{
@@ -172,7 +172,8 @@ struct Cases<'a> {
 impl Cases<'_> {
     /// The candidate that does the most in a burst.
     fn fastest<'p>(&self, name: &str, seconds: f64, candidates: &[(String, Products<'p>)]) -> Result<Products<'p>> {
-        let bursts = candidates.iter().map(|(label, products)| Ok((label.clone(), self.windows.burst(products)?)));
+        let bursts =
+            candidates.iter().map(|(label, products)| Ok((label.clone(), self.windows.burst(products, REST)?)));
         Ok(self.harness.fastest(name, seconds, bursts.collect::<Result<_>>()?)?.trial.clone())
     }
 
@@ -241,7 +242,12 @@ impl Cases<'_> {
             let case: Case = case(&it.name);
             let measure = || {
                 let products = self.arena.products(Problem { format, data, shape: it.shape })?.with(it.algorithm);
-                self.windows.measure(window, &case, &if window == BURST { products } else { self.heated(products)? })
+                self.windows.measure(
+                    window,
+                    &case,
+                    &if window == BURST { products } else { self.heated(products)? },
+                    REST,
+                )
             };
             Some((it.name.clone(), harness.case(&["throughput"], &case, measure)?))
         };

@@ -16,7 +16,7 @@ pub use product::{Product, caveat};
 
 use std::sync::LazyLock;
 
-use super::windows::{self, BURST, WINDOWS, Windows};
+use super::windows::{self, BURST, REST, WINDOWS, Windows};
 use super::{Probe, Run};
 use crate::base::model::{
     Backend, Case, CaseRole, Kind, MetricRole, MetricSpec, Needs, ParamSpec, Params, ProbeSpec, Room,
@@ -237,7 +237,9 @@ fn run(harness: &Harness) -> Result<()> {
             case.extend(tags([("instruction", variant.instruction.name().into()), ("window", window.into())]));
             harness.case(&["throughput"], &case, || {
                 let product = lasting(harness.device(), variant, harness.nonce(), windows::seconds(params, window))?;
-                per_clock(harness, &product, &windows.measure(window, &case, &product)?, &case, window)
+                // Sparse work draws more power. With the usual rest, an H100 loses 4% of its clock.
+                let rest = if variant.is_sparse { 2.0 * REST } else { REST };
+                per_clock(harness, &product, &windows.measure(window, &case, &product, rest)?, &case, window)
             });
         }
     }

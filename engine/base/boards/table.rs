@@ -155,12 +155,7 @@ pub static BOARDS: &[Board] = &[
             latency(&[("level", "L1")], [20.4, 20.4], H100_CHASE),
             latency(&[("level", "L2")], [143.0, 143.0], H100_CHASE),
             latency(&[("level", "DRAM")], [348.0, 348.0], H100_CHASE),
-            mma(
-                &[("format", "bf16"), ("instruction", "wgmma")],
-                854.0,
-                913.0,
-                "cuBLASLt and a wgmma kernel on one H100",
-            ),
+            mma(&[("format", "bf16"), ("instruction", "wgmma")], 854.0, 988.0, "cuBLASLt and echolock on H100s"),
         ],
     },
     // NVIDIA H200 SXM
