@@ -33,6 +33,7 @@ const fn decode(range: [f64; 2], source: &'static str) -> Typical {
 
 const HOPPER_CLOCK: Option<Figure> = Some(Figure { value: 1980.0, source: "what its driver declares" });
 const ON_H200: &str = "echolock through CUDA on one H200, driver 580";
+const ON_H200S: &str = "echolock through CUDA on several H200s, driver 580";
 const BF16: &[(&str, &str)] = &[("format", "bf16")];
 const SPARSE_NVFP4: Select = &[("format", "nvfp4"), ("sparsity", "2:4")];
 const HOPPER_ADVERTISED: Option<Typical> =
@@ -169,9 +170,9 @@ pub static BOARDS: &[Board] = &[
         default_clock_mhz: HOPPER_CLOCK,
         advertised: HOPPER_ADVERTISED,
         typical: &[
-            memory("read", 4625.0, 4705.0, "echolock through CUDA on several H200s, driver 580"),
+            memory("read", 4625.0, 4705.0, ON_H200S),
             decode([0.76, 0.76], ON_H200),
-            mma(&[("format", "bf16"), ("instruction", "wgmma")], 923.0, 969.0, ON_H200),
+            mma(&[("format", "bf16"), ("instruction", "wgmma")], 898.0, 973.0, ON_H200S),
         ],
     },
 ];

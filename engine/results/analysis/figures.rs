@@ -26,7 +26,10 @@ pub fn selects(select: &Case, result: &RunResult) -> bool {
 /// Whether a figure in the table of boards is of this result.
 pub fn describes(figure: &boards::Typical, result: &RunResult) -> bool {
     let select = || figure.select.iter().map(|(key, value)| ((*key).to_owned(), (*value).into())).collect();
-    figure.probe == result.spec.name && figure.metric == result.metric && selects(&select(), result)
+    // The table's shares of decoding are of CUDA kernels, with an empty context.
+    let is_alike = result.role() != Some(MetricRole::DecodeShare)
+        || (result.backend == "cuda" && result.case.get("depth").and_then(Value::as_u64) == Some(0));
+    figure.probe == result.spec.name && figure.metric == result.metric && is_alike && selects(&select(), result)
 }
 
 /// The clock that a healthy load runs near.

@@ -58,6 +58,21 @@ fn the_hidden_slow_state_shows_in_decode_whether_it_stays_or_comes_in_blocks() {
 }
 
 #[test]
+fn the_typical_share_of_decoding_is_not_held_against_a_long_context() {
+    let sandbox = Sandbox::new();
+    let mut run = Staged::new(sandbox.path("run"), GB10, 1);
+    run.entry("it", "decode", json!({})).step("it", "idle", 1, |run| {
+        for (depth, share) in [(0, 0.8), (32768, 0.4)] {
+            run.series("share", "ratio", &json!({"shape": "llama-3.2-1b", "format": "Q4_0", "depth": depth}), &[share]);
+        }
+    });
+    run.save();
+    let summary = sandbox.run("report run --format json").exits(0).json();
+    let has_typical = summary["results"].as_array().unwrap().iter().map(|it| it["typical"].is_object());
+    assert_eq!(Vec::from_iter(has_typical), [true, false]);
+}
+
+#[test]
 fn matrix_work_is_judged_per_clock_so_that_a_cap_passes_and_a_stuck_board_does_not() {
     let matrix = |device, clock, instruction: &str, limit: u32, per_clock: f64| {
         let case: Value = json!({"format": "fp16", "instruction": instruction, "window": "sustained"});

@@ -107,12 +107,7 @@ pub fn decode(gpu: &Gpu) -> Outcome {
             return verdict(group, true, format!("{low} for a while, and then {high}"), &SLOW_DECODE, summary);
         }
     }
-    // The usual share is of the CUDA kernel, with an empty context.
-    let usual = |group: &Group| {
-        let is_alike =
-            group.result.backend == "cuda" && group.result.case.get("depth").and_then(Value::as_u64) == Some(0);
-        group.result.typical.as_ref().filter(|_| is_alike).map(|typical| typical.low)
-    };
+    let usual = |group: &Group| group.result.typical.as_ref().map(|typical| typical.low);
     let has_usual = gpu.results(MetricRole::DecodeShare).any(|group| usual(group).is_some());
     let judged = gpu.results(MetricRole::DecodeShare).filter(|group| usual(group).is_some() == has_usual);
     let (group, share) = match best(judged, |group| group.result.median) {
