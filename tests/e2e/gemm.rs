@@ -58,7 +58,8 @@ fn every_format_is_right_at_an_awkward_shape_and_wrong_without_its_last_step() {
 
 #[test]
 fn a_few_missing_terms_are_caught_where_the_bound_on_normal_data_would_pass_them() {
-    let (sandbox, params) = (with_stand_in(), "--shapes 2x16x2048 --size 16KiB --formats fp8 --data normal");
+    // At this depth the bound is at least 27, and the 16 missing terms have a standard deviation of 4.
+    let (sandbox, params) = (with_stand_in(), "--shapes 2x16x8192 --size 16KiB --formats fp8 --data normal");
     run_gemm(&sandbox, "h100", "CUBLAS_FAULT=last_step", params).exits(1).says("are not the exact sum");
     sandbox.run("report runs/latest").says("**Health:** Not healthy");
 }
