@@ -152,8 +152,9 @@ fn any_probe_runs_under_inference_and_fails_if_that_does() {
 
 #[test]
 fn the_plan_for_any_server_runs() {
-    let (server, sandbox) = (MockServer::start(QUICK), Sandbox::new());
-    sandbox.run(&format!("plan endpoint --backend cpu --set url={} --set output=16", server.url)).exits(0);
+    // On a busy machine a much shorter answer may be read all at once, and then has no decode rate.
+    let (server, sandbox) = (MockServer::start(STEADY), Sandbox::new());
+    sandbox.run(&format!("plan endpoint --backend cpu --set url={} --set output=64", server.url)).exits(0);
     assert_eq!(sandbox.medians("decode").len(), 4);
     assert!(sandbox.result("ttft", json!({"prompt_tokens": 3072, "concurrency": 8}))["median"].is_number());
 }
