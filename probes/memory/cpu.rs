@@ -32,7 +32,7 @@ macro_rules! streamed {
         // SAFETY: the CPU has AVX2.
         let done = if is_x86_feature_detected!("avx2") { unsafe { super::avx2::$kernel($($argument),*) } } else { 0 };
         #[cfg(not(target_arch = "x86_64"))]
-        let done = 0;
+        let done = 0_usize;
         done
     }};
 }
