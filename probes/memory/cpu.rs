@@ -24,16 +24,20 @@ pub fn widest<T>(body: impl FnOnce() -> T) -> T {
     body()
 }
 
-/// Calls a function of `avx2.rs` where the CPU has that, and gives the words that it wrote. Arm cores need no streaming
-/// stores: they notice by themselves that whole lines are overwritten.
-macro_rules! streamed {
-    ($kernel:ident($($argument:expr),*)) => {{
+/// Fills `out`, with streaming stores on x86. Arm cores need none: they notice by themselves that whole lines are overwritten.
+///
+/// `kernel` is the AVX2 function of `x86.rs`. `make` is the same in plain code: it fills a slice with the words from a place on.
+macro_rules! fill {
+    ($out:ident, $kernel:ident($($argument:expr),*), $make:ident) => {{
         #[cfg(target_arch = "x86_64")]
-        // SAFETY: the CPU has AVX2.
-        let done = if is_x86_feature_detected!("avx2") { unsafe { super::avx2::$kernel($($argument),*) } } else { 0 };
+        let done = match is_x86_feature_detected!("avx2") {
+            // SAFETY: the CPU has AVX2.
+            true => unsafe { super::x86::$kernel($out, $($argument),*) },
+            false => super::x86::with_sse2($out, $make),
+        };
         #[cfg(not(target_arch = "x86_64"))]
-        let done = 0_usize;
-        done
+        let done = 0;
+        $make(&mut $out[done..], done);
     }};
 }
 
@@ -108,11 +112,15 @@ pub fn write(launch: &Launch) -> Result<()> {
     let Args { first_tile, seed, .. } = args(launch)?;
     each_output_part(launch, |out, offset| {
         let first_tile = first_tile + (offset / TILE_WORDS) as u32;
-        let done = streamed!(write(out, seed, first_tile));
-        for (index, tile) in out.chunks_mut(TILE_WORDS).enumerate() {
-            let rest = tile.iter_mut().enumerate().skip(done.saturating_sub(index * TILE_WORDS));
-            rest.for_each(|(place, to)| *to = word(seed, first_tile + index as u32, place as u32));
-        }
+        let make = |mut words: &mut [u32], mut first: usize| {
+            while !words.is_empty() {
+                let (tile, start) = (first_tile + (first / TILE_WORDS) as u32, first % TILE_WORDS);
+                let (in_tile, after) = words.split_at_mut(words.len().min(TILE_WORDS - start));
+                in_tile.iter_mut().enumerate().for_each(|(at, to)| *to = word(seed, tile, (start + at) as u32));
+                (words, first) = (after, first + in_tile.len());
+            }
+        };
+        fill!(out, write(seed, first_tile), make);
     })
 }
 
@@ -120,8 +128,8 @@ pub fn copy(launch: &Launch) -> Result<()> {
     let source: &[u32] = &launch.buffer(1)?.words()?;
     each_output_part(launch, |out, offset| {
         let from = &source[offset..][..out.len()];
-        let done = streamed!(copy(out, from));
-        out[done..].copy_from_slice(&from[done..]);
+        let make = |words: &mut [u32], first: usize| words.copy_from_slice(&from[first..][..words.len()]);
+        fill!(out, copy(from), make);
     })
 }
 
@@ -130,9 +138,10 @@ pub fn triad(launch: &Launch) -> Result<()> {
     let scalar = args(launch)?.seed;
     each_output_part(launch, |out, offset| {
         let (b, c) = (&source[offset..], &scaled[offset..]);
-        let done = streamed!(triad(out, b, c, scalar));
-        for (to, (b, c)) in out[done..].iter_mut().zip(b[done..].iter().zip(&c[done..])) {
-            *to = b.wrapping_add(c.wrapping_mul(scalar));
-        }
+        let make = |words: &mut [u32], first: usize| {
+            let inputs = b[first..][..words.len()].iter().zip(&c[first..][..words.len()]);
+            words.iter_mut().zip(inputs).for_each(|(to, (b, c))| *to = b.wrapping_add(c.wrapping_mul(scalar)));
+        };
+        fill!(out, triad(b, c, scalar), make);
     })
 }

@@ -1,8 +1,6 @@
 //! Bandwidth of device memory, and between it and the host. Other probes build on its arrays and passes.
 
 pub mod array;
-#[cfg(target_arch = "x86_64")]
-mod avx2;
 mod compression;
 mod contention;
 pub mod cpu;
@@ -11,6 +9,8 @@ pub mod on_chip;
 pub mod pass;
 pub mod pattern;
 pub mod sizes;
+#[cfg(target_arch = "x86_64")]
+mod x86;
 
 use std::cell::LazyCell;
 use std::rc::Rc;
@@ -95,7 +95,7 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         MetricSpec::higher(
             "triad",
             "GB/s",
-            "A kernel reads two arrays and writes a third (a = b + s × c); all three count",
+            "A kernel reads two arrays and writes a third (a = b + s × c); the bytes of all three count",
         )
         .headline()
         .role(MetricRole::MemoryTraffic),

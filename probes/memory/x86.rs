@@ -1,5 +1,5 @@
-//! The host's `write`, `copy` and `triad` with AVX2's streaming stores. A plain store on x86 first reads the line that it is
-//! about to overwrite, and these do not. Each fills the whole groups of `out`, and returns how many words those are.
+//! The host's `write`, `copy` and `triad` with streaming stores. A plain store on x86 first reads the line that it is
+//! about to overwrite, and these do not. Each function fills the whole groups of `out`, and returns how many words those are.
 #![allow(unsafe_code)]
 
 use std::arch::x86_64::*;
@@ -70,4 +70,34 @@ pub fn triad(out: &mut [u32], b: &[u32], c: &[u32], scalar: u32) -> usize {
     stream(out, groups(b).zip(groups(c)), |(b, c), place| {
         _mm256_add_epi32(load(b, place), _mm256_mullo_epi32(load(c, place), _mm256_set1_epi32(scalar as i32)))
     })
+}
+
+/// For a CPU without AVX2, as many virtual machines have. `make` fills a slice with the words from a place on.
+pub fn with_sse2(out: &mut [u32], make: impl Fn(&mut [u32], usize)) -> usize {
+    let whole = out.len() / GROUP_WORDS * GROUP_WORDS;
+    let Ok(groups) = bytemuck::try_cast_slice_mut::<_, [__m128i; GROUP_WORDS / 4]>(&mut out[..whole]) else { return 0 };
+    for (index, group) in groups.iter_mut().enumerate() {
+        let mut words = [0; GROUP_WORDS];
+        make(&mut words, index * GROUP_WORDS);
+        for (to, vector) in group.iter_mut().zip(bytemuck::cast::<_, [__m128i; GROUP_WORDS / 4]>(words)) {
+            // SAFETY: the cast checked the alignment, and the fence below comes before any other access.
+            unsafe { _mm_stream_si128(to, vector) };
+        }
+    }
+    // SAFETY: every x86-64 CPU has SSE.
+    unsafe { _mm_sfence() };
+    whole
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sse2_fills_whole_groups_in_order_and_leaves_the_rest() {
+        let mut vectors = [bytemuck::cast::<_, __m128i>([0_u32; 4]); 18];
+        let out: &mut [u32] = bytemuck::cast_slice_mut(&mut vectors);
+        let done = with_sse2(out, |words, first| (first as u32 + 1..).zip(words).for_each(|(word, to)| *to = word));
+        assert_eq!((done, out.to_vec()), (64, Vec::from_iter((1..=64).chain([0; 8]))));
+    }
 }
