@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use crate::base::model::{Case, Kind, MetricSpec, ParamSpec, Params};
 use crate::measure::backend::{Batch, Device, Timing};
-use crate::measure::harness::{Budget, Checked, Conversion, Harness, Measured, Result, Series, Trial, WarmUp};
+use crate::measure::harness::{Budget, Checked, Conversion, Harness, Measured, Result, Series, Trial};
 
 pub const BURST: &str = "burst";
+pub const SUSTAINED: &str = "sustained";
 /// Every burst comes first, while the device is cool.
-pub const WINDOWS: [&str; 2] = [BURST, "sustained"];
+pub const WINDOWS: [&str; 2] = [BURST, SUSTAINED];
 
 pub const PARAMS: [ParamSpec; 3] = [
     ParamSpec { name: "windows", kind: Kind::List(&Kind::Choice(&WINDOWS)), default: None, help: "By default both" },
@@ -90,9 +91,7 @@ impl<'a> Windows<'a> {
             return Ok(burst(rests));
         }
         let (harness, window_s) = (self.harness, seconds(self.harness.params(), BURST).min(0.2) / 2.0);
-        let busy = harness.warm_up(trial, WarmUp::UntilNoFaster(window_s))?;
-        let rested = harness.warm_up(&burst(true), WarmUp::For(2.0 * window_s))?;
-        let rests = rested.median_ns < 1.05 * busy.median_ns;
+        let rests = harness.holds_clock_at_rest(trial, &burst(true), window_s)?;
         if !rests && harness.info().is_gpu() {
             harness.note("The clock falls when the device rests, so a burst here is a short run without rests.");
         }
@@ -100,14 +99,17 @@ impl<'a> Windows<'a> {
         Ok(burst(rests))
     }
 
-    /// Records `throughput`, and `energy` when sustained. The trial's work is its operations.
-    pub fn measure(&self, window: &str, tags: &Case, trial: &impl Trial, rest: f64) -> Result<Measured> {
-        let (harness, seconds) = (self.harness, seconds(self.harness.params(), window));
+    /// Records `throughput`. The trial's work is its operations.
+    pub fn measure_burst(&self, tags: &Case, trial: &impl Trial, rest: f64) -> Result<Measured> {
+        let (burst, seconds) = (self.burst(trial, rest)?, seconds(self.harness.params(), BURST));
         let series = Series::new("throughput", tags, Conversion::Operations(trial.work()), seconds);
-        if window == BURST {
-            let burst = self.burst(trial, rest)?;
-            return harness.measure(&Series { loaded: burst.rest == 0.0, ..series }, &burst);
-        }
+        self.harness.measure(&Series { loaded: burst.rest == 0.0, ..series }, &burst)
+    }
+
+    /// Records `throughput` and `energy`.
+    pub fn measure_sustained(&self, tags: &Case, trial: &impl Trial) -> Result<Measured> {
+        let (harness, seconds) = (self.harness, seconds(self.harness.params(), SUSTAINED));
+        let series = Series::new("throughput", tags, Conversion::Operations(trial.work()), seconds);
         let (measured, joules) =
             harness.measure_with_energy(&Series { budget: Budget::Whole(seconds), ..series }, trial)?;
         joules.map(|joules| harness.derive("energy", tags, joules * 1e12, &[&measured])).transpose()?;

@@ -14,7 +14,7 @@ use products::{Arena, KERNELS, MAX_PRODUCTS, Problem, Products, WORKSPACE_BYTES}
 use shapes::{BEST, Prefill, Shape, Shapes};
 
 use super::mma::format::Format;
-use super::windows::{self, BURST, REST, WINDOWS, Windows};
+use super::windows::{self, BURST, REST, SUSTAINED, WINDOWS, Windows};
 use super::{Probe, Run};
 use crate::base::lists::unique;
 use crate::base::model::{
@@ -224,7 +224,7 @@ impl Cases<'_> {
     fn heated<'p>(&self, products: Products<'p>) -> Result<Products<'p>> {
         let products = products.sustained();
         if !self.is_hot.replace(true) {
-            self.harness.warm_up(&products, WarmUp::For(windows::seconds(self.harness.params(), WINDOWS[1])))?;
+            self.harness.warm_up(&products, WarmUp::For(windows::seconds(self.harness.params(), SUSTAINED)))?;
         }
         Ok(products)
     }
@@ -242,12 +242,10 @@ impl Cases<'_> {
             let case: Case = case(&it.name);
             let measure = || {
                 let products = self.arena.products(Problem { format, data, shape: it.shape })?.with(it.algorithm);
-                self.windows.measure(
-                    window,
-                    &case,
-                    &if window == BURST { products } else { self.heated(products)? },
-                    REST,
-                )
+                match window {
+                    BURST => self.windows.measure_burst(&case, &products, REST),
+                    _ => self.windows.measure_sustained(&case, &self.heated(products)?),
+                }
             };
             Some((it.name.clone(), harness.case(&["throughput"], &case, measure)?))
         };

@@ -239,7 +239,11 @@ fn run(harness: &Harness) -> Result<()> {
                 let product = lasting(harness.device(), variant, harness.nonce(), windows::seconds(params, window))?;
                 // Sparse work draws more power. With the usual rest, an H100 loses 4% of its clock.
                 let rest = if variant.is_sparse { 2.0 * REST } else { REST };
-                per_clock(harness, &product, &windows.measure(window, &case, &product, rest)?, &case, window)
+                let measured = match window {
+                    BURST => windows.measure_burst(&case, &product, rest)?,
+                    _ => windows.measure_sustained(&case, &product)?,
+                };
+                per_clock(harness, &product, &measured, &case, window)
             });
         }
     }

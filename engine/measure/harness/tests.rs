@@ -87,6 +87,16 @@ fn a_warm_up_lasts_while_launches_get_faster_and_records_nothing() {
 }
 
 #[test]
+fn a_clock_that_a_late_power_limiter_lowers_is_told_from_one_that_rests_lower() {
+    events_of(|harness| {
+        let holds = |rested| harness.holds_clock_at_rest(&Scripted::new(|_, _| 100.0), &Scripted::new(rested), 0.0);
+        assert!(holds(|_, _| 101.0).unwrap());
+        assert!(holds(|launch, _| if launch < 6 { 110.0 } else { 100.0 }).unwrap());
+        assert!(!holds(|launch, _| if launch < 2 { 100.0 } else { 300.0 }).unwrap());
+    });
+}
+
+#[test]
 fn sizing_ignores_a_slow_first_launch_and_grows_in_bounded_steps() {
     events_of(|harness| {
         let mut trial = Scripted::new(|launch, work| if launch == 1 { 1e9 } else { 100.0 * work });

@@ -9,6 +9,9 @@ use crate::base::sys::now_ns;
 /// A window must take less than this share of the last one's time for the device to count as still speeding up.
 const STILL_FASTER: f64 = 0.99;
 const MAX_WINDOWS: usize = 30;
+/// Launches with rests between them may take this many times as long as those without, and count as no slower.
+const NO_SLOWER: f64 = 1.05;
+const RECOVERY_WINDOWS: usize = 10;
 
 /// When a warm-up ends. It always makes at least one launch.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -52,6 +55,21 @@ impl Harness<'_> {
                 Ok(last)
             }
         }
+    }
+
+    /// Warms up with `busy`, and tells whether the device is as fast with `rested`, which is the same work with rests.
+    ///
+    /// Clocks follow the load late. A governor still holds the clock up during the first rests, so those are not judged. A
+    /// power limiter may only then lower it for the busy warm-up, so the device gets several windows to recover in.
+    pub fn holds_clock_at_rest(&self, busy: &dyn Trial, rested: &dyn Trial, window_s: f64) -> Result<bool> {
+        let busy_ns = self.warm_up(busy, WarmUp::UntilNoFaster(window_s))?.median_ns;
+        self.warm_up(rested, WarmUp::For(2.0 * window_s))?;
+        for _ in 0..RECOVERY_WINDOWS {
+            if self.warm_up(rested, WarmUp::For(window_s))?.median_ns < NO_SLOWER * busy_ns {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// `is_done` is given each launch's nanoseconds, and the seconds since the first began.
