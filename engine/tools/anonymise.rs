@@ -26,7 +26,7 @@ static PERSONAL: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| {
 pub struct Anonymiser(Vec<(Regex, &'static str)>);
 
 impl Anonymiser {
-    /// A name that is a word of `products` stays. `paths` are those that the user gave, which may be relative and so look
+    /// Names match in any case, but one that is a word of `products` stays. `paths` are those that the user gave, which may be relative and so look
     /// like any word.
     pub fn new(hostname: Option<&str>, products: &str, paths: &[&str]) -> Self {
         let hosts = [hostname, hostname.and_then(|name| name.split('.').next())].map(|it| it.map(str::to_owned));
@@ -34,8 +34,8 @@ impl Anonymiser {
         let common = format!("{products} {COMMON_NAMES}").to_lowercase();
         let is_common = |name: &String| name.len() < 3 || common.split([' ', '_']).any(|it| it == name.to_lowercase());
         let names = hosts.into_iter().chain(users).flatten().filter(|name| !is_common(name)).map(|name| {
-            let edge = if name.len() < LONG_NAME { r"\b" } else { "" };
-            (format!("({edge}){}{edge}", regex::escape(&name)), "[name]")
+            let edge = if name.len() < LONG_NAME { r"(\b|_)" } else { "()" };
+            (format!("(?i){edge}{}{edge}", regex::escape(&name)), "[name]${2}")
         });
         let paths = paths.iter().map(|path| (format!(r"(^|\s){}(?:/[^\s:]*|\b)", regex::escape(path)), "[path]"));
         Self(paths.chain(names).filter_map(|(pattern, instead)| Some((Regex::new(&pattern).ok()?, instead))).collect())

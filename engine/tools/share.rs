@@ -2,7 +2,7 @@
 //!
 //! Only the records of echolock's own probes are packed: nothing can tell what a user's program or kernel holds.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, BufWriter, Write};
 
@@ -12,7 +12,7 @@ use serde_json::Value;
 use zip::write::{SimpleFileOptions, ZipWriter};
 
 use super::anonymise::Anonymiser;
-use crate::base::model::{Kind, LoadKind, Plan, Work};
+use crate::base::model::{Kind, LoadKind, Plan, ProbeSpec, Work};
 use crate::results::record::{self, Manifest};
 use crate::results::store;
 use crate::{probes, report};
@@ -24,6 +24,8 @@ struct Scrubber {
     anonymiser: Anonymiser,
     /// A device's UUID and PCI address tie its records together, so each gets a stand-in that is the same everywhere.
     stand_ins: HashMap<String, String>,
+    /// The names of probes, parameters and metrics, which stay even if a user or a host has one of them in its name.
+    own_words: HashSet<&'static str>,
 }
 
 impl Scrubber {
@@ -42,6 +44,8 @@ impl Scrubber {
             (_, "pci" | "address" | "device" | "port") if text.matches(':').count() == 2 => {
                 *text = self.stand_ins.entry(text.clone()).or_insert(format!("0000:{count:02x}:00.0")).clone();
             }
+            (_, "type" | "src" | "kind" | "status" | "verdict" | "cause") => {}
+            _ if self.own_words.contains(text.as_str()) => {}
             _ => self.anonymiser.scrub(text),
         }
     }
@@ -109,7 +113,12 @@ fn copy(dir: &Utf8Path, mut manifest: Manifest, to: &Utf8Path) -> Result<()> {
     let env: Value = store::read_json(&dir.join(record::ENV_FILE))?;
     let names = manifest.devices.iter().map(|device| device.name.as_str()).chain(env["host"]["model"].as_str());
     let anonymiser = Anonymiser::new(env["host"]["hostname"].as_str(), &Vec::from_iter(names).join(" "), &[]);
-    let mut scrubber = Scrubber { anonymiser, stand_ins: HashMap::new() };
+    let words = |spec: &'static ProbeSpec| {
+        let metrics = spec.metrics.iter().map(|it| it.name.as_str());
+        metrics.chain(spec.params.iter().map(|it| it.name)).chain([spec.name.as_str()])
+    };
+    let own_words = probes::registry().iter().flat_map(|spec| words(spec)).collect();
+    let mut scrubber = Scrubber { anonymiser, stand_ins: HashMap::new(), own_words };
     let plan = &mut manifest.plan;
     (plan.description, plan.gate, plan.notify, plan.keep) = (None, None, None, None);
     (plan.reports, plan.variables) = Default::default();

@@ -22,17 +22,19 @@ fn a_packed_run_has_its_results_and_no_personal_detail() {
     run.gpu["processes"] = json!([{"pid": 7, "name": "secret-server", "kind": "graphics", "own": false}]);
     run.step("dram", "idle", 4, |run| {
         run.series("read", "GB/s", &json!({"memory": "dram"}), &[3200.0; 20]);
-        run.record("probe", json!({"type": "note", "message": format!("dana on rack-seven has GPU-{uuid} at {pci}")}));
+        run.record("probe", json!({"type": "note", "message": format!("dana, Dana_2 and my_DANA on Rack-Seven have GPU-{uuid} at {pci}")}));
         let line = json!({"type": "kernel_event", "category": "oom", "message": "Killed secret", "process": "secret"});
         run.record("kernel", line);
     });
     run.save();
     sandbox.write("a/stderr.log", "secret");
 
-    Ran::of(sandbox.command(&["share", "a"]).env("USER", "dana")).exits(0).says("Wrote echolock-run.zip");
+    Ran::of(sandbox.command(&["share", "a"]).envs([("USER", "dana"), ("SUDO_USER", "chase"), ("LOGNAME", "start")]))
+        .exits(0)
+        .says("Wrote echolock-run.zip");
     let all =
         Ran::of(&mut sandbox.shell("python3 -m zipfile -e echolock-run.zip . && find run -type f -exec cat {} +"));
-    let all = all.exits(0).says("NVIDIA H100").stdout;
+    let all = all.exits(0).says("NVIDIA H100").stdout.to_lowercase();
     for detail in ["secret", "dana", "rack-seven", "corp.example", "10.20.30", uuid, pci] {
         assert!(!all.contains(detail), "{:?}", all.lines().find(|line| line.contains(detail)));
     }
