@@ -52,7 +52,7 @@ pub struct Args {
     /// Measure nothing, and take the figures of this run
     #[arg(long, value_name = "RUN", group = "elsewhere", help_heading = HARDWARE)]
     from: Option<Utf8PathBuf>,
-    /// Measure nothing, and take what owners report of gb10, jetson-orin, jetson-thor, rtx5090, strix-halo or h100
+    /// Measure nothing, and take what owners report of gb10, jetson-orin, jetson-thor, rtx5090, strix-halo, h100 or h200
     #[arg(long, value_name = "NAME", group = "elsewhere", help_heading = HARDWARE, value_parser = Hardware::of_board)]
     board: Option<Hardware>,
     /// The dense 16-bit matrix rate for prefill, such as 100TFLOPS

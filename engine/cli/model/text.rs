@@ -83,19 +83,24 @@ fn model(model: &Summary) -> String {
 
 /// What was asked: how fast it can be, and whether it fits.
 fn headline(answer: &Answer) -> String {
-    let rate = |at: &AtDepth| match (tokens_per_s(at.ceiling_tokens_per_s), at.bytes.depth) {
-        (rate, 0) => format!("{rate} with an empty context"),
-        (rate, depth) => format!("{rate} with {} tokens of context", whole(depth)),
+    let context = |at: &AtDepth| match at.bytes.depth {
+        0 => "with an empty context".to_owned(),
+        depth => format!("with {} tokens of context", whole(depth)),
     };
-    let mut depths: Vec<_> = answer.depths.iter().filter(|at| at.ceiling_tokens_per_s.is_some()).collect();
+    let rate = |at: &AtDepth| format!("{} {}", tokens_per_s(at.ceiling_tokens_per_s), context(at));
+    let mut depths = Vec::from_iter(&answer.depths);
     depths.sort_by_key(|at| at.bytes.depth);
     depths.dedup_by_key(|at| at.bytes.depth);
+    let needs = depths.last().map(|at| {
+        format!("It needs {} {}, and the engine's own buffers.\n", format_bytes(at.resident_bytes), context(at))
+    });
+    depths.retain(|at| at.ceiling_tokens_per_s.is_some());
     let speed = match depths[..] {
         [] => String::new(),
         [only] => format!("One sequence can decode at most {}.\n", rate(only)),
         [first, .., last] => format!("One sequence can decode at most {}, and {}.\n", rate(first), rate(last)),
     };
-    speed + &fit(answer)
+    speed + &needs.unwrap_or_default() + &fit(answer)
 }
 
 fn hardware(hardware: &Hardware) -> String {
@@ -173,7 +178,7 @@ fn fit(answer: &Answer) -> String {
         ContextBound::Training => format!("with all of its trained context of {} tokens", whole(context.tokens)),
         ContextBound::Nothing => "with a context of any length".into(),
     };
-    format!("It fits in {memory}, {reach}. An engine's own buffers come on top.")
+    format!("It fits in the {memory} available, {reach}.")
 }
 
 fn remarks(answer: &Answer) -> String {

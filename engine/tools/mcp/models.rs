@@ -34,7 +34,7 @@ pub struct Ceilings {
     bandwidth: Option<String>,
     /// A run of the memory probe, such as runs/latest.
     from: Option<String>,
-    /// gb10, jetson-orin, jetson-thor, rtx5090, strix-halo or h100.
+    /// gb10, jetson-orin, jetson-thor, rtx5090, strix-halo, h100 or h200.
     board: Option<String>,
     /// The dense 16-bit matrix rate, such as "100 TFLOPS".
     flops: Option<String>,

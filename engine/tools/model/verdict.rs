@@ -39,7 +39,7 @@ pub fn of(rates: &[EngineRate], other_model: Option<&str>, reached: &[Reached]) 
     let Some((rate, share)) = best(&shares, |rate| (rate.streams, rate.depth.into())) else {
         return (None, match decodes().next() {
             Some(_) => "Without a bandwidth there is no ceiling to set the engine against.".into(),
-            None => "These results have no decode rate, which is what tells whether tuning can pay: add a tg test with -n 128.".into(),
+            None => "These results have no decode rate, which is what tells whether tuning can pay: run llama-bench with -n 128.".into(),
         });
     };
     let at = |rate: &EngineRate| match rate.depth {
