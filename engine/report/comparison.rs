@@ -105,7 +105,7 @@ fn open_question(comparison: &Comparison) -> String {
         Some((None, Some(_))) => "more baselines may".into(),
         _ => "more repeats and baselines may".into(),
     };
-    format!("there is too much noise to rule out a drop in {}; {remedy} decide it", named(&rows))
+    format!("there is too much noise to tell whether {} got worse; {remedy} decide it", named(&rows))
 }
 
 /// The verdict as a clause, for the first line of a run's report.

@@ -136,6 +136,7 @@ fn fields_of(run: &Arc<Run>, index: usize, results: &[Shown]) -> Vec<(Value, Val
         label => run_label(index),
         verdict,
         verdict_detail,
+        verdict_reason => headline::reason(summary),
         counts => headline::counts(summary),
     };
     let pairs = |map: Value| {

@@ -4,24 +4,26 @@ use std::collections::HashMap;
 
 use super::context::{Shown, run_label};
 use super::document::signed;
+use super::headline::TableUnits;
 use super::table::Table;
 use super::{escape, headline};
 use crate::base::lists::{grouped, some_of, unique};
 use crate::base::model::{Better, IDLE, Verdict};
+use crate::base::units::Scaled;
 use crate::results::record::RunResult;
 
 const UNVERIFIED: &str = "These figures are unverified: nothing checked that the work was right.\n\n";
 
 /// `loaded` says that the table has a column under load, where the median alone can hide what the load took.
-fn cell(result: &RunResult, reference: Option<f64>, loaded: bool, all_unverified: bool) -> String {
-    let mut text = headline::measured(result);
+fn cell(result: &RunResult, scaled: Scaled, reference: Option<f64>, loaded: bool, all_unverified: bool) -> String {
+    let mut text = headline::measured_in(result, scaled);
     if let Some((median, [low, high])) = result.median.filter(|median| *median != 0.0).zip(result.ci) {
         text += &format!(" ±{:.1}%", (high - low) / 2.0 / median.abs() * 100.0);
     }
     let change = result.median.zip(reference.filter(|first| *first != 0.0)).map(|(median, first)| median / first - 1.0);
     let timed = [("sustained", result.sustained), ("p99", result.p99)].into_iter().filter(|_| loaded);
     let mut notes: Vec<String> =
-        timed.filter_map(|(name, value)| Some(format!("{name} {}", headline::scaled(result).number(value?)))).collect();
+        timed.filter_map(|(name, value)| Some(format!("{name} {}", scaled.number(value?)))).collect();
     notes.extend(result.vs_idle.map(|it| format!("{:.2}× idle", it.ratio)));
     notes.extend(change.map(|change| signed(Some(change * 100.0))));
     notes.extend(headline::marks(result, all_unverified));
@@ -61,6 +63,7 @@ pub fn markdown(results: &[Shown], across: Option<&str>, folded_from: usize) -> 
     let rows = grouped(results.iter().map(|result| (row(result), result)));
 
     let unverified = headline::all_unverified(results.iter().map(|result| &**result));
+    let units = TableUnits::of(results.iter().map(|result| &**result));
     let uneven = unique(results.iter().map(|result| result.repeats).filter(|repeats| *repeats > 0)).len() > 1;
     let labels = ["Entry", "Metric"].into_iter().chain(keys.iter().copied()).map(str::to_owned).collect::<Vec<_>>();
     let tail = ["Repeats", "Declared", "Of declared"].map(str::to_owned);
@@ -71,10 +74,10 @@ pub fn markdown(results: &[Shown], across: Option<&str>, folded_from: usize) -> 
         let figure = |place: &(String, String, usize)| {
             let result = by_column.get(place)?;
             let earlier = (0..place.2).find_map(|run| by_column.get(&(place.0.clone(), place.1.clone(), run))?.median);
-            Some(cell(result, earlier, loaded, unverified))
+            Some(cell(result, units.scaled(result), earlier, loaded, unverified))
         };
         let declared = lead.declared.filter(|_| members.iter().all(|result| result.declared == lead.declared));
-        let (alone, scaled) = (columns.len() == 1, headline::scaled(lead));
+        let (alone, scaled) = (columns.len() == 1, units.scaled(lead));
         let labels = [if many_entries { lead.entry.clone() } else { String::new() }, lead.metric.clone()];
         let tail = [
             if alone && uneven { lead.repeats.to_string() } else { String::new() },
@@ -127,13 +130,16 @@ pub fn by_case(results: &[Shown]) -> String {
     rows.sort_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap_or(std::cmp::Ordering::Equal));
 
     let unverified = headline::all_unverified(results.iter().map(|result| &**result));
+    let units = TableUnits::of(results.iter().map(|result| &**result));
     let labels = ["Run", "Under"].into_iter().chain(keys.iter().copied());
     let mut table = Table::new(labels, metrics.iter().copied().chain(["Note"]));
     for (_, members) in &rows {
         let lead = members[0];
         let figure = |metric: &&str| match members.iter().find(|it| it.metric == *metric && it.median.is_some()) {
-            Some(result) if Some(metric) == metrics.first() => cell(result, None, loaded, unverified),
-            Some(result) => headline::measured(result),
+            Some(result) if Some(metric) == metrics.first() => {
+                cell(result, units.scaled(result), None, loaded, unverified)
+            }
+            Some(result) => headline::measured_in(result, units.scaled(result)),
             None => String::new(),
         };
         let note = match (lead.verdict, lead.reason.as_deref().unwrap_or_default()) {

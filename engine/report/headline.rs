@@ -6,9 +6,9 @@ use std::collections::{HashMap, HashSet};
 use super::document::signed;
 use super::table::Table;
 use crate::base::lists::{grouped, unique};
-use crate::base::model::{Better, CaseRole, IDLE, Severity, Verdict};
+use crate::base::model::{Better, CaseRole, Finding, IDLE, Severity, Verdict};
 use crate::base::units::{Scaled, counted};
-use crate::results::record::{Flag, Ratio, RunResult, RunStatus, Summary};
+use crate::results::record::{Flag, GateVerdict, Ratio, RunResult, RunStatus, Summary};
 
 /// How many cases of one metric are shown, and how many of its failures besides.
 const MAX_CASES: usize = 4;
@@ -16,6 +16,7 @@ const MAX_FAILURES: usize = 8;
 const MAX_KINDS: usize = 10;
 /// Others' figures come from other machines, so only a result worse than all of them by this share is marked.
 const TYPICAL_SLACK: f64 = 0.1;
+const SAME_UNIT_WITHIN: f64 = 10.0;
 
 /// The run's verdict, such as `Passed`, and the counts of results that support it.
 pub fn verdict(summary: &Summary) -> (&'static str, String) {
@@ -27,8 +28,28 @@ pub fn verdict(summary: &Summary) -> (&'static str, String) {
         RunStatus::Running => "Still running",
         RunStatus::Interrupted => "Incomplete",
     };
-    let counts = counts(summary);
-    (word, summary.about.gate.as_ref().map_or(counts.clone(), |gate| format!("{}; {counts}", gate.text)))
+    let of_gate =
+        summary.about.gate.iter().flat_map(|gate| other_failure(summary).into_iter().chain([gate.text.clone()]));
+    (word, Vec::from_iter(of_gate.chain([counts(summary)])).join("; "))
+}
+
+/// What failed a run that its gate did not, such as `expectation missed`.
+fn other_failure(summary: &Summary) -> Option<String> {
+    let mut failures = summary.findings.iter().filter(|finding| finding.severity == Severity::Fail);
+    let has_regressed = failures.clone().any(|finding| finding.kind == Finding::REGRESSION);
+    let first = failures.find(|finding| finding.kind != Finding::INCOMPLETE).filter(|_| !has_regressed)?;
+    Some(first.kind.replace('_', " ").replace("gpu", "GPU"))
+}
+
+/// The few words that follow the verdict in the title of a run with a gate.
+pub fn reason(summary: &Summary) -> Option<String> {
+    let gate = summary.about.gate.as_ref()?;
+    Some(other_failure(summary).unwrap_or_else(|| match (gate.verdict, &gate.worse[..]) {
+        (GateVerdict::Regression, [only]) => format!("regression in {}", only.title),
+        (GateVerdict::Regression, worse @ [_, ..]) => format!("regression in {}", counted(worse.len(), "result")),
+        (GateVerdict::Undecided, _) => format!("undecided against {}", counted(gate.baselines, "earlier run")),
+        _ => gate.text.clone(),
+    }))
 }
 
 pub fn counts(summary: &Summary) -> String {
@@ -126,8 +147,12 @@ fn choose_of_metric(results: &[&RunResult], places: &[usize]) -> Vec<usize> {
 
 /// The median with its unit, or the word that stands in its place.
 pub fn measured(result: &RunResult) -> String {
+    measured_in(result, scaled(result))
+}
+
+pub fn measured_in(result: &RunResult, scaled: Scaled) -> String {
     match (result.median, result.verdict) {
-        (Some(median), _) => scaled(result).quantity(median),
+        (Some(median), _) => scaled.quantity(median),
         (None, Verdict::Wrong) => "WRONG".into(),
         (None, _) => "unsupported".into(),
     }
@@ -148,8 +173,31 @@ pub fn marks(result: &RunResult, all_unverified: bool) -> Vec<String> {
 
 /// The unit of [`measured`], for the bare numbers beside it.
 pub fn scaled(result: &RunResult) -> Scaled<'_> {
-    let unit = if result.is(CaseRole::Integers) && result.unit == "TFLOPS" { "TOPS" } else { &result.unit };
-    Scaled::to_fit(result.median.unwrap_or(1.0), unit)
+    scaled_to(result.median.unwrap_or(1.0), result)
+}
+
+fn scaled_to(value: f64, result: &RunResult) -> Scaled<'_> {
+    Scaled::to_fit(value, if result.is(CaseRole::Integers) && result.unit == "TFLOPS" { "TOPS" } else { &result.unit })
+}
+
+/// The units of one table. A metric's figures share the unit of the largest, so that 7.685 ms stands beside 10.16 ms, and
+/// not 7,685 µs. Those that are far smaller have their own.
+pub struct TableUnits<'a>(HashMap<(&'a str, &'a str, &'a str), f64>);
+
+impl<'a> TableUnits<'a> {
+    pub fn of(results: impl IntoIterator<Item = &'a RunResult>) -> Self {
+        let sizes = grouped(results.into_iter().filter_map(|result| Some((Self::key(result), result.median?.abs()))));
+        Self(sizes.into_iter().map(|(key, sizes)| (key, sizes.into_iter().fold(0.0, f64::max))).collect())
+    }
+
+    fn key(result: &RunResult) -> (&str, &str, &str) {
+        (&result.entry, &result.metric, &result.unit)
+    }
+
+    pub fn scaled(&self, result: &'a RunResult) -> Scaled<'a> {
+        let is_near = |largest: &&f64| result.median.is_some_and(|median| **largest <= SAME_UNIT_WITHIN * median.abs());
+        self.0.get(&Self::key(result)).filter(is_near).map_or(scaled(result), |largest| scaled_to(*largest, result))
+    }
 }
 
 pub fn range(scaled: Scaled, [low, high]: [f64; 2]) -> String {
@@ -188,8 +236,9 @@ pub fn table(results: &[&RunResult], brief: bool) -> Table {
     let unverified =
         HashSet::<_>::from_iter(by_entry.iter().filter(|(_, own)| all_unverified(own.iter().copied())).map(|it| it.0));
     let mut unmarked = if unverified.len() < by_entry.len() { unverified.clone() } else { HashSet::new() };
+    let units = TableUnits::of(results.iter().copied());
     for result in results {
-        let scaled = scaled(result);
+        let scaled = units.scaled(result);
         let number = |value| scaled.number(value);
         let typical = result.typical.as_ref().map(|typical| range(scaled, [typical.low, typical.high]));
         let expectation = result.expect.as_ref().map(|judgement| match (judgement.held, brief) {
@@ -206,7 +255,7 @@ pub fn table(results: &[&RunResult], brief: bool) -> Table {
             result.entry.clone(),
             result.label(),
             if loaded { result.condition.clone() } else { String::new() },
-            measured(result),
+            measured_in(result, scaled),
             result.ci.map(|ci| range(scaled, ci)).unwrap_or_default(),
             result.sustained.filter(|_| loaded || !brief).map(number).unwrap_or_default(),
             result.p99.filter(|_| !brief).map(number).unwrap_or_default(),

@@ -2,11 +2,29 @@
 
 use super::escape::plain;
 use super::headline;
-use crate::base::model::{Severity, split_output};
+use super::table::Table;
+use crate::base::model::{Finding, Parts, Severity, split_output};
 use crate::results::record::Summary;
 
 const MAX_FINDINGS: usize = 12;
+const MAX_EVIDENCE: usize = 3;
 const MAX_ROWS: usize = 40;
+
+/// One line with its remedy. Below it are its first evidence, and the output that it quotes.
+fn finding(finding: &Finding) -> String {
+    let word = match finding.severity {
+        Severity::Fail => "FAIL",
+        Severity::Warn => "warn",
+        Severity::Note => "note",
+    };
+    let Parts { summary, remedy, evidence } = finding.to_parts();
+    let rows = evidence.iter().take(MAX_EVIDENCE).map(|it| [it.subject.clone(), it.seen.clone()]);
+    let table = Table::without_header(rows).text();
+    let more = (evidence.len() > MAX_EVIDENCE).then_some("and more in report.md");
+    let below = table.lines().chain(more).chain(split_output(&finding.message).1.lines());
+    let below = String::from_iter(below.map(|line| format!("      {}\n", plain(line))));
+    format!("{word}  {}\n{below}", plain(format!("{summary} {remedy}").trim_end()))
+}
 
 /// The headline table, the findings and the verdict, which a terminal leaves in view by putting it last. No newline
 /// ends it.
@@ -19,17 +37,7 @@ pub fn short_form(summary: &Summary) -> String {
     chosen.truncate(MAX_ROWS);
     let mut parts = vec![headline::table(&chosen, true).text()];
 
-    let mut findings = String::new();
-    for finding in summary.findings.iter().take(MAX_FINDINGS) {
-        let word = match finding.severity {
-            Severity::Fail => "FAIL",
-            Severity::Warn => "warn",
-            Severity::Note => "note",
-        };
-        let (sentence, output) = split_output(&finding.message);
-        findings += &format!("{word}  {}\n", plain(sentence));
-        findings.extend(output.lines().map(|line| format!("      {}\n", plain(line))));
-    }
+    let mut findings = String::from_iter(summary.findings.iter().take(MAX_FINDINGS).map(finding));
     if summary.findings.len() > MAX_FINDINGS {
         findings += &format!("      and {} more in report.md\n", summary.findings.len() - MAX_FINDINGS);
     }

@@ -127,13 +127,13 @@ pub static SPEC: LazyLock<ProbeSpec> = LazyLock::new(|| ProbeSpec {
         MetricSpec::neutral(
             PEAK_BANDWIDTH,
             "GB/s",
-            "The `memory` probe's `read`, or by `roof` its `read_l2` or `read_shared`",
+            "How fast this device can read its memory, or its L2 or shared memory if `roof` names that",
         )
         .role(MetricRole::MemoryRoof),
         MetricSpec::neutral(
             PEAK_THROUGHPUT,
             "TFLOPS",
-            "The `mma` probe's fastest instruction for the `format` of `flops`",
+            "The rate of this device's fastest instruction for the `format` of `flops`",
         )
         .role(MetricRole::ComputeRoof),
     ],

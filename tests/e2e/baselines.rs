@@ -125,7 +125,6 @@ fn what_is_not_known_is_said_with_what_would_decide_it() {
             .results("dram", &[("read", "GB/s", vec![read])])
             .save();
     }
-    let verdict =
-        "Undecided: there is too much noise to rule out a drop in dram read (-64.0%); about 3 repeats should decide it";
+    let verdict = "Undecided: there is too much noise to tell whether dram read (-64.0%) got worse; about 3 repeats should decide it";
     sandbox.run("compare base new").exits(0).says(verdict);
 }

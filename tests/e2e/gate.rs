@@ -109,7 +109,8 @@ fn a_large_undecided_drop_warns_and_a_failed_night_blames_no_baseline() {
     sandbox.write("plan.kdl", PLAN.replace("repeats 2", "repeats 1"));
     night(&sandbox, "").exits(0);
     night(&sandbox, "--set rate=36").exits(0).says("Passed with warnings").says("far down in serve rate");
-    let failed = night(&sandbox, "--only serve --set rate=none").exits(1).says("Failed: nothing was measured");
+    let failed =
+        night(&sandbox, "--only serve --set rate=none").exits(1).says("Failed: step failed; nothing was measured");
     assert!(!failed.stdout.contains("baseline"), "{}", failed.stdout);
 }
 
@@ -127,4 +128,15 @@ fn a_regression_stays_red_through_a_night_too_noisy_to_decide() {
         Some(true)
     );
     night(&sandbox, "").exits(0);
+}
+
+#[test]
+fn a_run_that_its_gate_did_not_fail_names_what_did() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("plan.kdl", PLAN.replace("run \"echo\" \"rate 7\"", "run \"echo\" \"rate 7\"; expect \"rate\" min=8"));
+    night(&sandbox, "").exits(1).says("Failed: expectation missed; no baseline yet");
+    let report = sandbox.read("runs/latest/report.md");
+    assert_eq!(first_line(&report), "# nightly: failed, expectation missed");
+    assert!(report.contains("**What to do:** Expectation missed: other rate (see finding 1). Look for "), "{report}");
 }

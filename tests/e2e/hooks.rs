@@ -38,7 +38,7 @@ fn setup_comes_before_the_guard_and_admission_and_teardown_after_a_refusal_too()
 fn teardown_runs_after_a_failure_and_its_own_failure_fails_the_run() {
     for (sandbox, exit, why, ran) in [
         (around("echo denied; false", "true", "true"), 4, "\n  denied", "setup teardown"),
-        (around("true", "false", "true"), 1, "a/idle/r1 failed", "setup a teardown"),
+        (around("true", "false", "true"), 1, "1 step of a failed", "setup a teardown"),
         (around("true", "true", "false"), 1, "The teardown failed", "setup a teardown"),
     ] {
         sandbox.run("plan plan.kdl").exits(exit).says(why);

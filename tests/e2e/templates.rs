@@ -249,3 +249,14 @@ fn a_run_of_many_results_keeps_a_short_first_screen_and_folds_its_long_tables() 
     let page = sandbox.run("report a").exits(0).says("20 of 200 results").stdout;
     assert_eq!(page.matches("<summary>latency: 20 rows</summary>").count(), 10);
 }
+
+#[test]
+fn near_figures_of_a_metric_share_a_unit() {
+    let body = r#"probe "command" id="a" {
+        run "printf" "a 7685\nb 10160\nc 12\n"
+        metric "time" pattern="(?P<size>[abc]) (?P<value>[0-9]+)" unit="µs"
+    }"#;
+    let sandbox = Sandbox::with_plan("", body);
+    sandbox.run("plan plan.kdl").exits(0).says("7.685 ms").says("10.16 ms").says("12 µs");
+    assert!(!sandbox.read("runs/latest/report.md").contains("| 7,685 µs"));
+}

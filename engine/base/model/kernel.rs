@@ -18,8 +18,8 @@ pub const INPUT_SETS: usize = 3;
 pub const FLOP_FORMATS: [&str; 10] = ["fp16", "bf16", "tf32", "fp8", "int8", "fp4", "mxfp4", "nvfp4", "fp32", "fp64"];
 
 /// What to do after a wrong answer from a user's kernel.
-pub const WRONG_KERNEL_ADVICE: &str = "Look first at the kernel, then at the reference and the tolerance. `echolock \
-                                       selftest` tells whether the device is to blame.";
+pub const WRONG_KERNEL_ADVICE: &str = "Look first at the kernel, then at the reference and the tolerance. \"echolock \
+                                       selftest\" tells whether the device is to blame.";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct UserKernel {

@@ -31,7 +31,8 @@ pub fn discover(wanted: Backend) -> Result<Discovery> {
         Backend::Wgpu => {
             let devices = wgpu::devices()?;
             let software = devices.first().filter(|device| !device.is_gpu()).map(|device| {
-                format!("{} is a software adapter: its figures are the host CPU's, not a GPU's", device.name)
+                let remedy = "To measure a GPU, install its Vulkan driver.";
+                format!("{} is a software adapter: its figures are the host CPU's, not a GPU's. {remedy}", device.name)
             });
             Ok(found(wanted, devices, software.into_iter().collect()))
         }

@@ -124,15 +124,12 @@ fn action(summary: &Summary, faults: &[(&Finding, Diagnosis)], low: Option<&str>
     };
     let parts = first.to_parts();
     // The sentences before this one have said what a fault or a regression is.
-    let text = match (faults.first(), parts.evidence.first().filter(|it| !it.seen.is_empty())) {
-        (Some((_, fault)), _) if parts.remedy.is_empty() => fault.cure.clone(),
-        (Some(_), _) => parts.remedy,
-        _ if first.kind == Finding::REGRESSION => format!("Find the cause of the regression. {}", parts.remedy),
-        (None, Some(it)) if first.kind == "imprecise" => {
-            format!("{}: {} {}. {}", parts.summary.trim_end_matches('.'), it.subject, it.seen, parts.remedy)
-        }
-        (None, Some(it)) => format!("{} ({}). {}", parts.summary.trim_end_matches('.'), it.seen, parts.remedy),
-        (None, None) => format!("{} {}", parts.summary, parts.remedy),
+    let text = match faults.first() {
+        Some((_, fault)) if parts.remedy.is_empty() => fault.cure.clone(),
+        Some(_) => parts.remedy,
+        None if first.kind == Finding::REGRESSION => format!("Find the cause of the regression. {}", parts.remedy),
+        None if parts.evidence.is_empty() => format!("{} {}", parts.summary, parts.remedy),
+        None => format!("{} (see finding 1). {}", parts.summary.trim_end_matches('.'), parts.remedy),
     };
     let text = with_full_stop(text.trim_end());
     let has_failure = urgent.iter().any(|it| it.severity == Severity::Fail);

@@ -6,7 +6,6 @@ use super::sentence;
 use crate::base::boards;
 use crate::base::lists::grouped;
 use crate::base::model::{Better, CaseRole, DeviceInfo, IDLE, MetricRole};
-use crate::base::units::format_quantity;
 use crate::report::headline;
 use crate::results::analysis::describes;
 use crate::results::record::{RunResult, Summary, Tuning};
@@ -26,28 +25,37 @@ enum Rank {
     Other,
 }
 
-/// A figure that has no name here is called by its entry and its metric.
-fn name_and_rank(result: &RunResult) -> (Option<String>, Rank) {
-    let of = |word: &str, key: &str| result.case.get(key).map(|value| format!(" {word} {value}")).unwrap_or_default();
+fn rank(summary: &Summary, result: &RunResult) -> Rank {
     match result.role() {
-        _ if result.missed_expectation() => (None, Rank::MissedLimit),
-        _ if result.ceiling.is_some() => (None, Rank::Engine),
-        Some(MetricRole::MemoryRead) if !result.in_cache() => {
-            let whose = if result.on_gpu == Some(false) { "the host's " } else { "" };
-            (Some(format!("{whose}memory is read at")), Rank::Memory)
-        }
-        Some(MetricRole::MatrixRate { format_key }) => {
-            let kind = if result.is(CaseRole::Sparse) { "sparse " } else { "" };
-            (Some(format!("{kind}matrix work{} runs at", of("in", format_key))), Rank::Matrix)
-        }
-        Some(MetricRole::DecodeRate) => {
-            (Some(format!("decoding{} reaches", of("at the shapes of", "shape"))), Rank::Decode)
-        }
-        Some(MetricRole::LibraryRate) => {
-            (Some(format!("whole products{} through cuBLASLt reach up to", of("in", "format"))), Rank::Library)
-        }
-        _ => (None, if result.declared.is_some() { Rank::Declared } else { Rank::Other }),
+        _ if result.missed_expectation() => Rank::MissedLimit,
+        _ if result.ceiling.is_some() => Rank::Engine,
+        _ if is_under_peak(summary, result) => Rank::Other,
+        Some(MetricRole::MemoryRead) if !result.in_cache() => Rank::Memory,
+        Some(MetricRole::MatrixRate { .. }) => Rank::Matrix,
+        Some(MetricRole::DecodeRate) => Rank::Decode,
+        Some(MetricRole::LibraryRate) if only_a_library_peaks(summary, result) => Rank::Matrix,
+        Some(MetricRole::LibraryRate) => Rank::Library,
+        _ if result.declared.is_some() => Rank::Declared,
+        _ => Rank::Other,
     }
+}
+
+/// A figure that has no name here is called by its entry and its metric.
+fn name(result: &RunResult) -> Option<String> {
+    let of = |word: &str, key: &str| result.case.get(key).map(|value| format!(" {word} {value}")).unwrap_or_default();
+    Some(match result.role()? {
+        _ if result.missed_expectation() || result.ceiling.is_some() => return None,
+        MetricRole::MemoryRead if !result.in_cache() => {
+            format!("{}memory is read at", if result.on_gpu == Some(false) { "the host's " } else { "" })
+        }
+        MetricRole::MatrixRate { format_key } => {
+            let kind = if result.is(CaseRole::Sparse) { "sparse " } else { "" };
+            format!("{kind}matrix work{} runs at", of("in", format_key))
+        }
+        MetricRole::DecodeRate => format!("decoding{} reaches", of("at the shapes of", "shape")),
+        MetricRole::LibraryRate => format!("whole products{} through cuBLASLt reach up to", of("in", "format")),
+        _ => return None,
+    })
 }
 
 fn device_of<'a>(summary: &'a Summary, result: &RunResult) -> Option<&'a DeviceInfo> {
@@ -58,10 +66,13 @@ fn device_of<'a>(summary: &'a Summary, result: &RunResult) -> Option<&'a DeviceI
         .find(|it| Some(&it.name) == result.device.as_ref() && it.backend.to_string() == result.backend)
 }
 
+fn only_a_library_peaks(summary: &Summary, result: &RunResult) -> bool {
+    device_of(summary, result).is_some_and(DeviceInfo::needs_tcgen05)
+}
+
 /// Whether it is our own kernel's matrix rate, on a device whose peak only a library reaches.
 fn is_under_peak(summary: &Summary, result: &RunResult) -> bool {
-    matches!(result.role(), Some(MetricRole::MatrixRate { .. }))
-        && device_of(summary, result).is_some_and(DeviceInfo::needs_tcgen05)
+    matches!(result.role(), Some(MetricRole::MatrixRate { .. })) && only_a_library_peaks(summary, result)
 }
 
 fn under_peak(summary: &Summary) -> Option<String> {
@@ -103,7 +114,7 @@ fn figure(result: &RunResult) -> String {
         (_, None, None) => String::new(),
     };
     let measured = headline::measured(result);
-    match name_and_rank(result).0 {
+    match name(result) {
         Some(name) => sentence(&format!("{name} {measured}{promise}")),
         None => format!("{} is {measured}{promise}.", result.title()),
     }
@@ -114,9 +125,11 @@ fn winner(summary: &Summary, tuning: &Tuning) -> Option<String> {
         (&it.entry, &it.condition) == (&tuning.entry, &tuning.condition)
             && tuning.case.iter().chain(&tuning.winner).all(|(key, value)| it.case.get(key) == Some(value))
     };
-    let mut own = summary.results.iter().filter(is_its).peekable();
-    let (case, time) = (own.peek()?.spec.show_case(&tuning.winner), format_quantity(tuning.duration_us, "µs"));
-    let share = own.find(|it| it.role() == Some(MetricRole::ShareOfRoof)).and_then(|it| it.median);
+    // Both figures are of the winner's row in the tables, and so of the same launches.
+    let own = |role| summary.results.iter().filter(is_its).find(|it| it.role() == Some(role));
+    let duration = own(MetricRole::Ranked)?;
+    let (case, time) = (duration.spec.show_case(&tuning.winner), headline::measured(duration));
+    let share = own(MetricRole::ShareOfRoof).and_then(|it| it.median);
     let share = share.map(|pct| format!(", at {} of this device's roofline", percent(pct / 100.0))).unwrap_or_default();
     Some(format!("{} is fastest with {case}: {time}{share}.", tuning.entry))
 }
@@ -142,16 +155,18 @@ pub fn describe(summary: &Summary) -> String {
     let is_promised = |it: &RunResult| it.declared.is_some() || it.typical.is_some();
     candidates.sort_by_cached_key(|it| {
         let is_loaded = it.condition != IDLE && !it.missed_expectation();
-        let rank = match name_and_rank(it).1 {
-            Rank::Matrix if is_under_peak(summary, it) => Rank::Other,
-            Rank::Library if device_of(summary, it).is_some_and(DeviceInfo::needs_tcgen05) => Rank::Matrix,
-            rank => rank,
-        };
         // Of a library's many shapes and formats, the best in 16 bits stands for the device.
         let library_rate = it.median.filter(|_| it.role() == Some(MetricRole::LibraryRate));
         let best_first =
             library_rate.map(|rate| (!matches!(it.dense_format(), Some("fp16" | "bf16")), Reverse(rate as u64)));
-        (is_loaded, rank, it.is(CaseRole::Sparse), !is_promised(it), !it.is(CaseRole::Sustained), best_first)
+        (
+            is_loaded,
+            rank(summary, it),
+            it.is(CaseRole::Sparse),
+            !is_promised(it),
+            !it.is(CaseRole::Sustained),
+            best_first,
+        )
     });
     let by_probe = grouped(candidates.into_iter().map(|it| (&it.spec.name, it)));
     let winners = tunings.iter().filter_map(|tuning| winner(summary, tuning));

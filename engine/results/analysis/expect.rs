@@ -77,7 +77,9 @@ pub fn judge(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
                 let source = source.unwrap_or_default();
                 let message = format!("Expectation missed: {}.{source}", Evidence::in_a_line(&misses));
                 let summary = format!("Expectation missed: {} {}", entry.id, expectation.metric);
-                let remedy = format!("Look for a cause with \"echolock doctor\", or correct the plan's limit.{source}");
+                let on_gpu = chosen.iter().any(|at| groups[*at].result.on_gpu != Some(false));
+                let cause = if on_gpu { "a cause with \"echolock doctor\"" } else { "other work on the machine" };
+                let remedy = format!("Look for {cause}, or correct the plan's limit.{source}");
                 let finding = Finding::new("expectation_missed", Severity::Fail, message);
                 findings.push(finding.with_parts(&summary, misses, &remedy));
             }

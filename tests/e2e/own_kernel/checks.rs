@@ -9,7 +9,8 @@ use crate::sandbox::Sandbox;
 fn each_way_to_be_wrong_is_named_and_costs_only_its_configuration() {
     let sweep = "sweep \"fault\" 1 2 3 4 5 6 0\ndefine \"FAULT\" \"${fault}\"\nbytes 8024";
     let sandbox = Sandbox::with_kernel(&format!("{SCALE_KEYS}{PLAIN}\n{sweep}"));
-    sandbox.run("plan plan.kdl").exits(1).says("Wrong answer from mine duration (fault=1)");
+    let ran = sandbox.run("plan plan.kdl").exits(1).says("FAIL  Wrong answer from mine, so no number");
+    ran.says("to blame.\n      mine duration (fault=1)  in launch 1, y[0]").says("\n      and more in report.md\n");
     assert_eq!(sandbox.verdicts(), "wrong wrong wrong wrong wrong wrong verified");
     for (fault, words) in [
         (1, ["y[0] is NaN, as it was before the launch, and the reference gives ", "1,003 of 1,003 elements differ"]),

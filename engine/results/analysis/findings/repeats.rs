@@ -25,7 +25,10 @@ pub fn imprecise(groups: &mut [Group]) -> Vec<Finding> {
         found.push((severity, Evidence { subject: result.title(), seen }));
     }
     let finding = |(severity, what): (_, Vec<Evidence>)| {
-        let advice = "Do not use such a figure: stop other work on the machine, and run it again with more repeats.";
+        let advice = match severity {
+            Severity::Note => "None of these is a main result.",
+            _ => "Do not use such a figure: stop other work on the machine, and run it again with more repeats.",
+        };
         Finding::listing("imprecise", severity, "Repeats disagree", what, advice)
     };
     grouped(found).into_iter().map(finding).collect()
