@@ -25,7 +25,7 @@ jobs:
           PATH=$RUNNER_TEMP/tools/bin:$PATH packaging/build dist
       - name: Check the version against the tag, and the oracles on this CPU
         run: |
-          sudo apt-get install ./dist/*.deb
+          sudo apt-get install -y ./dist/*.deb
           test "$(echolock --version)" = "echolock ${GITHUB_REF_NAME#v}"
           echolock selftest --backend cpu
       - uses: actions/upload-artifact@v7
