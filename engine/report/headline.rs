@@ -33,11 +33,10 @@ pub fn verdict(summary: &Summary) -> (&'static str, String) {
     (word, Vec::from_iter(of_gate.chain([counts(summary)])).join("; "))
 }
 
-/// What failed a run that its gate did not, such as `expectation missed`.
+/// What failed a run, such as `expectation missed`, unless that was its gate.
 fn other_failure(summary: &Summary) -> Option<String> {
-    let mut failures = summary.findings.iter().filter(|finding| finding.severity == Severity::Fail);
-    let has_regressed = failures.clone().any(|finding| finding.kind == Finding::REGRESSION);
-    let first = failures.find(|finding| finding.kind != Finding::INCOMPLETE).filter(|_| !has_regressed)?;
+    let first = summary.findings.first().filter(|finding| finding.severity == Severity::Fail);
+    let first = first.filter(|finding| summary.status == RunStatus::Failed && finding.kind != Finding::REGRESSION)?;
     Some(first.kind.replace('_', " ").replace("gpu", "GPU"))
 }
 

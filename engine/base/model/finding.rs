@@ -74,6 +74,8 @@ impl Finding {
     pub const INCOMPLETE: &str = "incomplete";
     pub const TEARDOWN_FAILED: &str = "teardown_failed";
     pub const RECORDS_MISSING: &str = "records_missing";
+    pub const EXPECTATION_MISSED: &str = "expectation_missed";
+    pub const NOTHING_MEASURED: &str = "nothing_measured";
     /// A gate has failed the run.
     pub const REGRESSION: &str = "regression";
     /// The kinds that say why a run stopped early.

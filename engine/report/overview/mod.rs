@@ -101,7 +101,9 @@ fn change(summary: &Summary) -> String {
     });
     let better = Some(Vec::from_iter(better)).filter(|all| !all.is_empty());
     let better = better.map(|all| format!(" Better: {}.", some_of(&all, ", "))).unwrap_or_default();
-    let text = sentence(&gate.text) + &better;
+    let is_partial = gate.verdict == GateVerdict::NoRegression && summary.about.steps.ok < summary.about.steps.planned;
+    let text = sentence(&format!("{}{}", gate.text, if is_partial { ", in the steps that gave a figure" } else { "" }))
+        + &better;
     match (gate.verdict, &gate.changes[..]) {
         (GateVerdict::NoBaseline, _) => text,
         (_, []) => format!("{text} No change is on record in the machine or the plan."),

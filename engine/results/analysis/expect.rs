@@ -71,7 +71,7 @@ pub fn judge(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
                     expectation.metric,
                     selectors(expectation)
                 );
-                findings.push(Finding::new("expectation_missed", Severity::Fail, message));
+                findings.push(Finding::new(Finding::EXPECTATION_MISSED, Severity::Fail, message));
             } else if !misses.is_empty() {
                 let source = expectation.source.as_ref().map(|source| format!(" The limit is from: {source}."));
                 let source = source.unwrap_or_default();
@@ -80,7 +80,7 @@ pub fn judge(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
                 let on_gpu = chosen.iter().any(|at| groups[*at].result.on_gpu != Some(false));
                 let cause = if on_gpu { "a cause with \"echolock doctor\"" } else { "other work on the machine" };
                 let remedy = format!("Look for {cause}, or correct the plan's limit.{source}");
-                let finding = Finding::new("expectation_missed", Severity::Fail, message);
+                let finding = Finding::new(Finding::EXPECTATION_MISSED, Severity::Fail, message);
                 findings.push(finding.with_parts(&summary, misses, &remedy));
             }
         }

@@ -62,7 +62,9 @@ pub fn find(
 pub fn ranked(mut findings: Vec<Finding>) -> Vec<Finding> {
     let mut seen = HashSet::new();
     findings.retain(|finding| seen.insert((finding.kind.clone(), finding.message.clone())));
-    findings.sort_by_key(|finding| finding.severity);
+    // These may follow from a crash or a wrong answer, which then comes first.
+    let effects = [Finding::REGRESSION, Finding::EXPECTATION_MISSED, Finding::NOTHING_MEASURED];
+    findings.sort_by_key(|finding| (finding.severity, effects.iter().position(|kind| *kind == finding.kind)));
     let kind = |finding: &Finding| (finding.kind.clone(), finding.severity);
     let mut counts: HashMap<_, (usize, usize)> = HashMap::new();
     findings.iter().for_each(|finding| counts.entry(kind(finding)).or_default().0 += 1);

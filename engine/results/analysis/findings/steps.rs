@@ -175,7 +175,7 @@ pub fn whole_run(outline: &Outline, groups: &[Group], failed: bool) -> Option<Fi
             groups.iter().map(|group| &group.result).find(|result| result.verdict == Verdict::Unsupported);
         let why = unsupported.and_then(|result| result.reason.as_deref()).map(|why| format!(": {}", clause(why)));
         let message = format!("Nothing was measured{}.", why.unwrap_or_default());
-        return Some(Finding::new("nothing_measured", Severity::Fail, message));
+        return Some(Finding::new(Finding::NOTHING_MEASURED, Severity::Fail, message));
     }
     let unexplained = outline.plan.is_none() && outline.status != RunStatus::Ok && !failed;
     unexplained.then(|| {
