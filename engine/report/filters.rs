@@ -155,6 +155,9 @@ fn add_units(env: &mut Environment) {
     env.add_filter("number", |value: &Value| shown(value, units::format_number));
     env.add_filter("quantity", |value: &Value, unit: &str| shown(value, |it| units::with_unit(it, unit)));
     env.add_filter("scaled", |value: &Value, unit: &str| shown(value, |it| units::format_quantity(it, unit)));
+    env.add_filter("command_line", |words: Vec<String>| {
+        shlex::Quoter::new().allow_nul(true).join(words.iter().map(String::as_str)).unwrap_or_default()
+    });
     env.add_filter("bytes", |value: &Value| shown(value, |bytes| units::format_bytes(bytes as u64)));
     env.add_filter("duration", |value: &Value| shown(value, |seconds| units::format_seconds(seconds.max(0.0))));
     env.add_filter("percent", |value: &Value| shown(value, |share| format!("{:.1}%", share * 100.0)));

@@ -140,3 +140,16 @@ fn a_run_that_its_gate_did_not_fail_names_what_did() {
     assert_eq!(first_line(&report), "# nightly: failed, expectation missed");
     assert!(report.contains("**What to do:** Expectation missed: other rate (see finding 1). Look for "), "{report}");
 }
+
+#[test]
+fn a_crash_comes_before_the_expectation_that_it_leaves_without_a_result() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "plan.kdl",
+        PLAN.replace("run \"echo\" \"rate 7\"", "run \"sh\" \"-c\" \"exit 3\"; expect \"rate\" min=8"),
+    );
+    night(&sandbox, "").exits(1).says("Failed: step failed; ");
+    let report = sandbox.read("runs/latest/report.md");
+    assert_eq!(first_line(&report), "# nightly: failed, step failed");
+    assert!(report.contains("sh -c 'exit 3'"), "{report}");
+}
