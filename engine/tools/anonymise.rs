@@ -34,9 +34,11 @@ impl Anonymiser {
         let common = format!("{products} {COMMON_NAMES}").to_lowercase();
         let is_common = |name: &String| name.len() < 3 || common.split([' ', '_']).any(|it| it == name.to_lowercase());
         let names = hosts.into_iter().chain(users).flatten().filter(|name| !is_common(name)).map(|name| {
-            let edge = if name.len() < LONG_NAME { r"(\b|_)" } else { "()" };
-            (format!("(?i){edge}{}{edge}", regex::escape(&name)), "[name]${2}")
+            let (before, after) = if name.len() < LONG_NAME { (r"(^|\PL)", r"(\PL|$)") } else { ("()", "()") };
+            (format!("(?i){before}{}{after}", regex::escape(&name)), "[name]${2}")
         });
+        // A match takes the character after it, which a name that follows at once needs for its own.
+        let names = names.flat_map(|name| [name.clone(), name]);
         let paths = paths.iter().map(|path| (format!(r"(^|\s){}(?:/[^\s:]*|\b)", regex::escape(path)), "[path]"));
         Self(paths.chain(names).filter_map(|(pattern, instead)| Some((Regex::new(&pattern).ok()?, instead))).collect())
     }

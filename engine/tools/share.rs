@@ -13,8 +13,8 @@ use zip::write::{SimpleFileOptions, ZipWriter};
 
 use super::anonymise::Anonymiser;
 use crate::base::model::{Kind, LoadKind, Plan, ProbeSpec, Work};
-use crate::results::record::{self, Manifest};
-use crate::results::store;
+use crate::results::record::{self, Manifest, Summary};
+use crate::results::{analysis, store};
 use crate::{probes, report};
 
 const STREAMS: [&str; 3] = [record::PROBE_FILE, record::SAMPLES_FILE, record::KERNEL_FILE];
@@ -44,7 +44,7 @@ impl Scrubber {
             (_, "pci" | "address" | "device" | "port") if text.matches(':').count() == 2 => {
                 *text = self.stand_ins.entry(text.clone()).or_insert(format!("0000:{count:02x}:00.0")).clone();
             }
-            (_, "type" | "src" | "kind" | "status" | "verdict" | "cause") => {}
+            (_, "type" | "src" | "kind" | "status" | "verdict" | "cause" | "clock_event_names" | "instruction") => {}
             _ if self.own_words.contains(text.as_str()) => {}
             _ => self.anonymiser.scrub(text),
         }
@@ -129,7 +129,12 @@ fn copy(dir: &Utf8Path, mut manifest: Manifest, to: &Utf8Path) -> Result<()> {
     scrubber.file(serde_json::to_value(&manifest)?, &to.join(record::MANIFEST_FILE))?;
     scrubber.file(env, &to.join(record::ENV_FILE))?;
     STREAMS.iter().try_for_each(|name| scrubber.stream(&dir.join(name), &to.join(name)))?;
-    report::finish(to).context("the run cannot be read without its names")?;
+    let packed = report::finish(to).context("the run cannot be read without its names")?;
+    let figures = |run: &Summary| Vec::from_iter(run.results.iter().map(|it| (it.verdict, it.values.clone())));
+    ensure!(
+        figures(&packed) == figures(&analysis::read(dir, probes::registry())?.summary),
+        "taking out your name and the host's would change the results; run a plan whose entries have neither in their ids"
+    );
     Ok(())
 }
 

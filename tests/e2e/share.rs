@@ -22,7 +22,7 @@ fn a_packed_run_has_its_results_and_no_personal_detail() {
     run.gpu["processes"] = json!([{"pid": 7, "name": "secret-server", "kind": "graphics", "own": false}]);
     run.step("dram", "idle", 4, |run| {
         run.series("read", "GB/s", &json!({"memory": "dram"}), &[3200.0; 20]);
-        run.record("probe", json!({"type": "note", "message": format!("dana, Dana_2 and my_DANA on Rack-Seven have GPU-{uuid} at {pci}")}));
+        run.record("probe", json!({"type": "note", "message": format!("dana01, Dana_dana_x and my_DANA on Rack-Seven have GPU-{uuid} at {pci}")}));
         let line = json!({"type": "kernel_event", "category": "oom", "message": "Killed secret", "process": "secret"});
         run.record("kernel", line);
     });
@@ -51,4 +51,13 @@ fn a_run_of_the_users_own_program_is_refused() {
     assert!(!sandbox.path("echolock-run.zip").exists());
     sandbox.run("run memory --backend cpu -- --size 1MiB --seconds 1ms").exits(0);
     sandbox.run("share").exits(0);
+}
+
+#[test]
+fn a_run_whose_entries_differ_only_in_a_name_is_refused() {
+    let entry =
+        |id| format!("probe \"memory\" id=\"{id}\" {{ params size=\"1MiB\" seconds=0.001 metrics=\"read\"; }}\n");
+    let sandbox = Sandbox::with_plan("", &(entry("dana_a") + &entry("Dana_a")));
+    sandbox.run("plan plan.kdl").exits(0);
+    Ran::of(sandbox.command(&["share"]).env("USER", "dana")).exits(2).says("would change the results");
 }
