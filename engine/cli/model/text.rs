@@ -92,9 +92,9 @@ fn headline(answer: &Answer) -> String {
     depths.sort_by_key(|at| at.bytes.depth);
     depths.dedup_by_key(|at| at.bytes.depth);
     let needs = depths.last().map(|at| {
-        format!("It needs {} {}, and the engine's own buffers.\n", format_bytes(at.resident_bytes), context(at))
+        format!("It needs {} {}, plus the engine's own buffers.\n", format_bytes(at.resident_bytes), context(at))
     });
-    depths.retain(|at| at.ceiling_tokens_per_s.is_some());
+    depths.retain(|at| at.ceiling_tokens_per_s.is_some() && at.fits != Some(false));
     let speed = match depths[..] {
         [] => String::new(),
         [only] => format!("One sequence can decode at most {}.\n", rate(only)),
@@ -174,7 +174,7 @@ fn fit(answer: &Answer) -> String {
         return format!("It does not fit in {memory}: its tensors alone take {tensors}.");
     };
     let reach = match context.bound_by {
-        ContextBound::Memory => format!("up to a context of {} tokens", whole(context.tokens)),
+        ContextBound::Memory => format!("but only up to a context of {} tokens", whole(context.tokens)),
         ContextBound::Training => format!("with all of its trained context of {} tokens", whole(context.tokens)),
         ContextBound::Nothing => "with a context of any length".into(),
     };
