@@ -34,7 +34,8 @@ impl<'a> Scaled<'a> {
         let family =
             FAMILIES.iter().find_map(|(step, all)| Some((*step, *all, all.iter().position(|it| *it == name)?)));
         let is_size = SIZES.contains(&name);
-        let is_readable = if is_size { READABLE_SIZE } else { READABLE }.contains(&value.abs());
+        let is_readable = if is_size { READABLE_SIZE } else { READABLE }.contains(&value.abs())
+            && (name != "s" || value.abs() >= 1.0);
         match family.filter(|_| value.is_normal() && !is_readable) {
             Some((step, all, at)) => {
                 let best = (at as f64 + (value.abs().log(step) + 1e-9).floor()).clamp(0.0, all.len() as f64 - 1.0);
@@ -71,6 +72,7 @@ mod tests {
             (0.25, "MiB", "256 KiB"),
             (50_331_648.0, "B", "48 MiB"),
             (1e6, "us", "1 s"),
+            (0.1639, "s", "163.9 ms"),
             (3233.0, "GB/s", "3,233 GB/s"),
             (0.56, "GB/s", "0.56 GB/s"),
             (0.0, "ms", "0 ms"),

@@ -6,6 +6,7 @@ use super::sentence;
 use crate::base::boards;
 use crate::base::lists::grouped;
 use crate::base::model::{Better, CaseRole, DeviceInfo, IDLE, MetricRole};
+use crate::base::units::counted;
 use crate::report::headline;
 use crate::results::analysis::describes;
 use crate::results::record::{RunResult, Summary, Tuning};
@@ -131,7 +132,11 @@ fn winner(summary: &Summary, tuning: &Tuning) -> Option<String> {
     let (case, time) = (duration.spec.show_case(&tuning.winner), headline::measured(duration));
     let share = own(MetricRole::ShareOfRoof).and_then(|it| it.median);
     let share = share.map(|pct| format!(", at {} of this device's roofline", percent(pct / 100.0))).unwrap_or_default();
-    Some(format!("{} is fastest with {case}: {time}{share}.", tuning.entry))
+    let ties = match tuning.ties.len() {
+        0 => String::new(),
+        count => format!(" That ties with {}.", counted(count, "other configuration")),
+    };
+    Some(format!("{} is fastest with {case}: {time}{share}.{ties}", tuning.entry))
 }
 
 /// The rate that a load cost the most.
