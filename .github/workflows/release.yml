@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 becomes a draft release, with a wheel, a .deb and an archive for each architecture.
+# A tag of "v" and the version in Cargo.toml becomes a draft release, with a wheel, a .deb and an archive for each architecture.
 name: release
 
 on:
