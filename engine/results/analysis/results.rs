@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::outline::{Outline, RecordedStep};
 use super::series::{LaunchValue, Series};
 use crate::base::lists::{grouped, unique};
-use crate::base::model::{Better, Case, Entry, IDLE, MetricRole, StepStatus, Verdict};
+use crate::base::model::{Better, Case, Entry, IDLE, MetricRole, StepStatus, Value, Verdict};
 use crate::base::stats;
 use crate::results::record::{Ratio, ResultKey, RunResult, SeriesStats};
 
@@ -99,6 +99,12 @@ fn outvoted_levels<'a>(steps: &[&'a RecordedStep]) -> (HashSet<&'a String>, Vec<
 
 fn case_of(step: &RecordedStep, series: &Series) -> Case {
     let mut case = step.case.clone();
+    // A swept list, such as "dense,2:4", is no result's own value, and a series leaves out the usual one.
+    for (key, usual) in step.spec.implied_case {
+        if matches!(case.get(*key), Some(Value::List(values)) if values.len() > 1) {
+            case.insert((*key).into(), (*usual).into());
+        }
+    }
     for (key, value) in &series.tags {
         // A probe may report the size that it used for a swept `25%`, which differs by repeat. The case keeps `25%`.
         if !case.get(key).and_then(|swept| swept.as_str()).is_some_and(|swept| swept.ends_with('%')) {

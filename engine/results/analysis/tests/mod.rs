@@ -27,6 +27,7 @@ fn registry() -> Registry {
         ],
         case_keys: vec![("size".into(), Kind::Bytes), ("place".into(), Kind::Text)],
         case_roles: &[(CaseRole::InCache, "place", "near")],
+        implied_case: &[("sparsity", "dense")],
         ..ProbeSpec::named("sample")
     };
     [spec].into_iter().collect()

@@ -81,3 +81,12 @@ fn the_peak_of_a_board_is_declared_by_role_and_not_for_the_cache() {
     let declared: Vec<_> = run.summary().results.iter().map(|result| result.declared.map(f64::round)).collect();
     assert_eq!(declared, [Some(3352.0), None, None]);
 }
+
+#[test]
+fn a_swept_list_is_not_the_case_of_a_series_that_leaves_its_key_out() {
+    let mut run = Recording::new(json!({"points": [{"swept": {"sparsity": ["dense", "2:4"]}, "params": {}}]}));
+    run.step("idle", 1, "ok").measure("rate", 1.0, json!({}));
+    run.measure("rate", 2.0, json!({"tags": {"sparsity": "2:4"}}));
+    let shown: Vec<_> = run.summary().results.into_iter().map(|result| result.case_text).collect();
+    assert_eq!(shown, ["sparsity=dense", "sparsity=2:4"]);
+}
