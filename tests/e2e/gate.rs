@@ -153,3 +153,14 @@ fn a_crash_comes_before_the_expectation_that_it_leaves_without_a_result() {
     assert_eq!(first_line(&report), "# nightly: failed, step failed");
     assert!(report.contains("sh -c 'exit 3'"), "{report}");
 }
+
+#[test]
+fn a_result_lost_to_a_wrong_answer_is_not_offered_for_accepting() {
+    let sandbox = Sandbox::new();
+    let checked = "run \"echo\" \"rate 7 ${answer}\"; verify stdout=\"right\"";
+    let plan = PLAN.replace("run \"echo\" \"rate 7\"", checked).replace("rate (.*)", "rate ([0-9]+)");
+    sandbox.write("plan.kdl", plan + "var \"answer\" \"right\"\n");
+    night(&sandbox, "").exits(0);
+    let failed = night(&sandbox, "--set answer=other").exits(1).says("cure the run's other failures first");
+    assert!(!failed.stdout.contains("echolock accept"), "{}", failed.stdout);
+}

@@ -54,7 +54,9 @@ pub fn find(
     found.extend(steps::whole_run(outline, groups, failed));
     // A run without a number has failed for a reason of its own, and is nobody's baseline.
     let has_numbers = groups.iter().any(|group| group.result.median.is_some());
-    found.extend(outline.gate.as_ref().and_then(gate).filter(|it| has_numbers || it.severity == Severity::Fail));
+    found.extend(
+        outline.gate.as_ref().and_then(|it| gate(it, failed)).filter(|it| has_numbers || it.severity == Severity::Fail),
+    );
     found
 }
 
@@ -84,7 +86,7 @@ fn clause(text: &str) -> &str {
     text.trim().trim_end_matches('.')
 }
 
-fn gate(gate: &GateRecord) -> Option<Finding> {
+fn gate(gate: &GateRecord, has_other_failure: bool) -> Option<Finding> {
     let changes = match gate.changes.is_empty() {
         true => "No change is on record in the environment or the plan".to_owned(),
         false => format!("Changed since: {}", some_of(&gate.changes, "; ")),
@@ -92,8 +94,12 @@ fn gate(gate: &GateRecord) -> Option<Finding> {
     let (kind, severity, advice) = match gate.verdict {
         GateVerdict::NoRegression => return None,
         GateVerdict::Regression => {
-            let remedy =
-                "It stays red until it is cured, or until \"echolock accept\" is given a run at the new level.";
+            let remedy = match has_other_failure && gate.worse.iter().all(|result| result.new.is_none()) {
+                true => "What got worse gave no figure, so cure the run's other failures first.",
+                false => {
+                    "It stays red until it is cured, or until \"echolock accept\" is given a run at the new level."
+                }
+            };
             let summary = format!("Gate: {}", gate.text);
             let evidence = gate.changes.iter().map(|it| Evidence { subject: "changed since".into(), seen: it.clone() });
             let finding = Finding::new(Finding::REGRESSION, Severity::Fail, format!("{summary}. {changes}. {remedy}"));
