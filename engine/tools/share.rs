@@ -117,7 +117,7 @@ fn copy(dir: &Utf8Path, mut manifest: Manifest, to: &Utf8Path) -> Result<()> {
         let metrics = spec.metrics.iter().map(|it| it.name.as_str());
         metrics.chain(spec.params.iter().map(|it| it.name)).chain([spec.name.as_str()])
     };
-    let own_words = probes::registry().iter().flat_map(|spec| words(spec)).collect();
+    let own_words = probes::registry().iter().flat_map(words).collect();
     let mut scrubber = Scrubber { anonymiser, stand_ins: HashMap::new(), own_words };
     let plan = &mut manifest.plan;
     (plan.description, plan.gate, plan.notify, plan.keep) = (None, None, None, None);
