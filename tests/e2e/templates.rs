@@ -260,3 +260,25 @@ fn near_figures_of_a_metric_share_a_unit() {
     sandbox.run("plan plan.kdl").exits(0).says("7.685 ms").says("10.16 ms").says("12 µs");
     assert!(!sandbox.read("runs/latest/report.md").contains("| 7,685 µs"));
 }
+
+#[test]
+fn the_peers_table_pairs_dense_rates_beside_an_unsupported_sparse_one() {
+    let sandbox = Sandbox::new();
+    let mut run = Staged::new(sandbox.path("a"), H100, 1);
+    run.entry("mma", "mma", json!({})).entry("wgpu-mma", "mma", json!({}));
+    let dense = |instruction| json!({"format": "fp16", "instruction": instruction, "window": "burst"});
+    run.step("mma", "idle", 1, |run| run.series("throughput", "TFLOPS", &dense("mma.sync"), &[640.0]));
+    run.step("wgpu-mma", "idle", 1, |run| {
+        let tags = json!({"format": "fp16", "sparsity": "2:4"});
+        let sparse = json!({
+            "type": "unmeasured", "name": "throughput", "unit": "TFLOPS", "tags": tags, "verdict": "unsupported",
+            "reason": "no such instruction",
+        });
+        run.record("probe", sparse);
+        run.series("throughput", "TFLOPS", &dense("cooperative_matrix"), &[480.0]);
+    });
+    run.save();
+    sandbox.write("peers.md.j2", include_str!("../../plans/peers/peers.md.j2"));
+    let table = sandbox.run("report a --template peers.md.j2").exits(0);
+    table.says("| fp16 through wgpu | 480 TFLOPS | our mma.sync | 640 | 0.75 |");
+}
