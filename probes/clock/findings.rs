@@ -32,42 +32,43 @@ impl Trace {
     }
 
     pub fn findings(&self) -> Vec<Finding> {
-        let when = if self.loaded { "Under a memory load" } else { "When idle" };
+        let when = if self.loaded { "under a memory load" } else { "when idle" };
         let runs = format!("{when} the SMs run at {} MHz", format_number(self.median));
         let mut findings = Vec::new();
+        let mut found = |kind, severity, summary, seen: String, remedy| {
+            findings.push(Finding::observed(kind, severity, summary, &format!("{runs}{seen}"), remedy));
+        };
         if self.lowest == self.highest && self.launches > 2 {
             let step = self.step_ns.map_or("of unknown size".into(), |step| format!("of {} ns", format_number(step)));
-            let message = format!(
-                "{runs} in all {} launches, with no variance at all. The timer moves in steps {step}, which hide smaller \
-                 changes, or it is derived from the same clock: trust the trace no further than the driver's figure.",
-                self.launches
-            );
-            findings.push(Finding::new("clock_without_variance", Severity::Note, message));
+            let seen = format!(" in all {} launches, and the timer moves in steps {step}", self.launches);
+            let remedy = "The timer's steps hide smaller changes, or it is derived from the same clock: trust the trace no \
+                          further than the driver's figure.";
+            found("clock_without_variance", Severity::Note, "The clock shows no variance at all", seen, remedy);
         }
         if let Some(driver) = self.driver.filter(|driver| (self.median / driver - 1.0).abs() > DISAGREES) {
-            let message = format!(
-                "{runs}, while the driver says {}. The hardware may be slowing itself without telling the driver, or \
-                 the counter may not count the core's cycles: compare a matrix rate with the board's usual one.",
-                format_number(driver)
+            let seen = format!(", while the driver says {}", format_number(driver));
+            let remedy = "The hardware may be slowing itself without telling the driver, or the counter may not count the \
+                          core's cycles: compare a matrix rate with the board's usual one.";
+            found(
+                "clock_disagrees",
+                self.severity(self.median / driver),
+                "The clock is not the driver's",
+                seen,
+                remedy,
             );
-            findings.push(Finding::new("clock_disagrees", self.severity(self.median / driver), message));
         }
         // Where the driver shows the low clock too, the run's own analysis tells of it, with the throttle reasons.
         let is_low = |clock: f64| self.default.is_some_and(|default| clock < LOW_CLOCK_SHARE * default);
         if self.loaded && is_low(self.median) && !self.driver.is_some_and(is_low) {
-            let message = format!(
-                "{runs}, against a default of {}. Look for a locked clock or a low power mode; failing that, shut down, \
-                 unplug the mains for a minute, and start again.",
-                format_number(self.default.unwrap_or_default())
-            );
-            findings.push(Finding::new("clock_stuck_low", Severity::Warn, message));
+            let seen = format!(", against a default of {}", format_number(self.default.unwrap_or_default()));
+            let remedy = "Look for a locked clock or a low power mode; failing that, shut down, unplug the mains for a \
+                          minute, and start again.";
+            found("clock_stuck_low", Severity::Warn, "The clock is stuck low", seen, remedy);
         }
         if let Some((unit, clock)) = self.slowest.filter(|(_, clock)| *clock < (1.0 - UNEVEN) * self.median) {
-            let message = format!(
-                "{runs}, but SM {unit} at {}. A kernel ends with its slowest SM: check the cooling and the power supply.",
-                format_number(clock)
-            );
-            findings.push(Finding::new("clock_uneven", self.severity(clock / self.median), message));
+            let seen = format!(", but SM {unit} at {}", format_number(clock));
+            let remedy = "A kernel ends with its slowest SM: check the cooling and the power supply.";
+            found("clock_uneven", self.severity(clock / self.median), "One SM is slower than the rest", seen, remedy);
         }
         findings
     }
@@ -107,6 +108,6 @@ mod tests {
     #[test]
     fn a_trace_with_no_variance_is_flagged_with_the_timers_step() {
         let flat = Trace { lowest: 2400.0, highest: 2400.0, step_ns: Some(32.0), ..gb10(2400.0, None) };
-        assert!(flat.findings()[0].message.contains("no variance at all. The timer moves in steps of 32 ns"));
+        assert!(flat.findings()[0].message.contains("launches, and the timer moves in steps of 32 ns"));
     }
 }

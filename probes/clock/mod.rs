@@ -113,7 +113,7 @@ fn trace(harness: &Harness, variant: Variant, tags: &Case, loaded: bool) -> Resu
         step_ns,
     };
     for finding in trace.findings().into_iter().filter(|_| info.is_gpu()) {
-        harness.finding(&finding.kind, finding.severity, finding.message);
+        harness.report(finding);
     }
     Ok(())
 }

@@ -260,6 +260,6 @@ fn run(harness: &Harness) -> Result<()> {
     let evidence = Evidence { idle, loaded, slab, h2d, d2h, pageable };
     measurements.derive(&evidence)?;
     evidence.loaded.iter().for_each(|pcie| harness.note(verdict::describe(pcie)));
-    evidence.verdicts().into_iter().for_each(|it| harness.finding(&it.kind, it.severity, it.message));
+    evidence.verdicts().into_iter().for_each(|it| harness.report(it));
     Ok(())
 }

@@ -97,14 +97,15 @@ impl Evidence {
         let wired = pcie.wired?;
         if line_rate(trained) < line_rate(wired) {
             let slowest = pcie.links.iter().find(|link| link.trained == Some(trained));
-            let message = format!(
-                "The link trained below its wiring: under load it runs at {trained} ({}){}, and is wired for {wired} \
-                 ({}). Reseat the card and any riser, and check the slot's speed and lane sharing in the firmware.",
+            let seen = format!(
+                "under load it runs at {trained} ({}){}, and is wired for {wired} ({})",
                 rate(line_rate(trained)),
                 slowest.map(|link| format!(" from {}", hop(link))).unwrap_or_default(),
                 rate(line_rate(wired)),
             );
-            return Some(Finding::new("link_below_wiring", Severity::Warn, message));
+            let summary = "The link trained below its wiring";
+            let remedy = "Reseat the card and any riser, and check the slot's speed and lane sharing in the firmware.";
+            return Some(Finding::observed("link_below_wiring", Severity::Warn, summary, &seen, remedy));
         }
         let capable = pcie.capable.filter(|capable| line_rate(*capable) > line_rate(wired))?;
         let message = format!(
@@ -121,12 +122,10 @@ impl Evidence {
             format!("{correctable} correctable, {nonfatal} non-fatal and {fatal} fatal from {hop}")
         };
         let moved: Vec<_> = moved.map(told).collect();
-        let message = format!(
-            "The link counted errors during the transfers: {}. Each costs a retry: reseat the card, and suspect a \
-             riser or cable.",
-            moved.join("; ")
-        );
-        (!moved.is_empty()).then(|| Finding::new("link_errors", Severity::Warn, message))
+        let summary = "The link counted errors during the transfers";
+        let remedy = "Each costs a retry: reseat the card, and suspect a riser or cable.";
+        (!moved.is_empty())
+            .then(|| Finding::observed("link_errors", Severity::Warn, summary, &moved.join("; "), remedy))
     }
 
     fn iommu_advice(&self) -> &'static str {
@@ -144,7 +143,8 @@ impl Evidence {
         let (h2d, d2h) = (self.h2d.peak()?, self.d2h.peak()?);
         let reach = format!("pinned transfers reach {} to the device and {} back", rate(h2d), rate(d2h));
         let unjudged = |why: String| {
-            Some(Finding::new("link_unjudged", Severity::Note, format!("The link is not judged: {reach}, but {why}.")))
+            let seen = format!("{reach}, but {why}");
+            Some(Finding::observed("link_unjudged", Severity::Note, "The link is not judged", &seen, ""))
         };
         let trained = match (self.trained(), self.loaded.as_ref().map(|pcie| pcie.trained)) {
             (Some(trained), _) => trained,
@@ -158,23 +158,23 @@ impl Evidence {
             share * 100.0,
             rate(line_rate(trained))
         );
+        let found =
+            |kind, severity, summary, remedy: &str| Some(Finding::observed(kind, severity, summary, &evidence, remedy));
         if share >= HEALTHY {
-            let message = format!("The link delivers what it trained for: {evidence}.");
-            return Some(Finding::new("link_delivers", Severity::Note, message));
+            return found("link_delivers", Severity::Note, "The link delivers what it trained for", "");
         }
         if self.h2d.0.last()?.0 < LARGE_BYTES {
             return unjudged(format!("none was as large as {}", format_bytes(LARGE_BYTES)));
         }
         if h2d.max(d2h) / line_rate(trained) >= FAULTY && share >= FAULTY_ONE_WAY {
-            let message = format!("The host holds the link back, as many do: {evidence}.{}", self.iommu_advice());
-            return Some(Finding::new("link_short", Severity::Note, message));
+            let summary = "The host holds the link back, as many do";
+            return found("link_short", Severity::Note, summary, self.iommu_advice().trim_start());
         }
-        let message = format!(
-            "Even large transfers fall short of the trained link: {evidence}. Look at the host: its memory's speed and \
-             NUMA node, and other traffic through the same switch or chipset.{}",
+        let remedy = format!(
+            "Look at the host: its memory's speed and NUMA node, and other traffic through the same switch or chipset.{}",
             self.iommu_advice()
         );
-        Some(Finding::new("link_short", Severity::Warn, message))
+        found("link_short", Severity::Warn, "Even large transfers fall short of the trained link", &remedy)
     }
 
     fn slab(&self, link_is_short: bool) -> Option<Finding> {
@@ -190,32 +190,31 @@ impl Evidence {
         let Some((enough_bytes, rate_then)) =
             self.h2d.first_to_reach(CEILING, size).filter(|_| reached < CEILING * peak)
         else {
-            let (kind, message) = match (reached < CEILING * peak, link_is_short) {
-                (true, _) => ("slab_too_large", format!("Smaller transfers are faster here: {evidence}.")),
-                (false, true) => ("slab_not_the_cause", format!("The slab's size is not the cause: {evidence}.")),
+            let (kind, summary, remedy) = match (reached < CEILING * peak, link_is_short) {
+                (true, _) => ("slab_too_large", "Smaller transfers are faster here", ""),
+                (false, true) => ("slab_not_the_cause", "The slab's size is not the cause", ""),
                 (false, false) => (
                     "slab_at_ceiling",
-                    format!(
-                        "The slab reaches the link's ceiling: {evidence}. If your engine streams more slowly than \
-                         that, look at the engine: its reads, its buffers, and the gaps between its copies."
-                    ),
+                    "The slab reaches the link's ceiling",
+                    "If your engine streams more slowly than that, look at the engine: its reads, its buffers, and the \
+                     gaps between its copies.",
                 ),
             };
-            return Some(Finding::new(kind, Severity::Note, message));
+            return Some(Finding::observed(kind, Severity::Note, summary, &evidence, remedy));
         };
         let (kind, severity, how) = match reached < STALLED * peak {
             true => ("slab_stalls", Severity::Warn, "stalls far below"),
             false => ("slab_below_ceiling", Severity::Note, "stays below"),
         };
-        let message = format!(
-            "The slab {how} large transfers: {evidence}. The wall is the cost of each transfer, on the link or in the \
-             IOMMU: a slab takes {} longer than its bytes need. Transfers of {} clear it, at {}.{}",
+        let remedy = format!(
+            "The wall is the cost of each transfer, on the link or in the IOMMU: a slab takes {} longer than its bytes \
+             need. Transfers of {} clear it, at {}.{}",
             format_seconds((size as f64 / reached - size as f64 / peak) / 1e9),
             format_bytes(enough_bytes),
             rate(rate_then),
             self.iommu_advice()
         );
-        Some(Finding::new(kind, severity, message))
+        Some(Finding::observed(kind, severity, &format!("The slab {how} large transfers"), &evidence, &remedy))
     }
 
     fn pinning(&self) -> Option<Finding> {
@@ -227,12 +226,12 @@ impl Evidence {
             rate(pinned),
             rate(pageable)
         );
-        let (kind, message) = match pinned / pageable {
+        let (kind, summary, remedy) = match pinned / pageable {
             gain @ PINNING_MATTERS.. => {
-                ("pinning_matters", format!("Pinning matters, by {gain:.1}×: {evidence}. Stream from pinned buffers."))
+                ("pinning_matters", format!("Pinning matters, by {gain:.1}×"), "Stream from pinned buffers.")
             }
-            _ => ("pinning_does_not_matter", format!("Pinning does not matter: {evidence}.")),
+            _ => ("pinning_does_not_matter", "Pinning does not matter".into(), ""),
         };
-        Some(Finding::new(kind, Severity::Note, message))
+        Some(Finding::observed(kind, Severity::Note, &summary, &evidence, remedy))
     }
 }

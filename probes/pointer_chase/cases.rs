@@ -7,7 +7,7 @@ use memmap2::MmapMut;
 use super::chain::Chain;
 use super::walk::{Walker, link};
 use super::{MEMORIES, ORDERS, kernels, levels, sizes};
-use crate::base::model::{Case, Severity};
+use crate::base::model::{Case, Finding, Severity};
 use crate::base::units::{MIB, format_bytes, format_quantity};
 use crate::measure::backend::{Language, Memory, Slice};
 use crate::measure::harness::{Harness, Measured, Result, Stop, WarmUp, tags};
@@ -149,15 +149,11 @@ impl Cases<'_> {
             return Ok(());
         };
         if far_ns >= COSTLY_SPREAD * near_ns && harness.info().is_gpu() {
-            let message = format!(
-                "Loads that are scattered over more than {} miss the TLB: over {} a cached line takes {}, against {}. \
-                 Keep rows that are gathered together close to each other, and in large pages.",
-                format_bytes(reach),
-                format_bytes(span),
-                format_quantity(far_ns, "ns"),
-                format_quantity(near_ns, "ns")
-            );
-            harness.finding("tlb_limited", Severity::Note, message);
+            let summary = format!("Loads that are scattered over more than {} miss the TLB", format_bytes(reach));
+            let (far, near) = (format_quantity(far_ns, "ns"), format_quantity(near_ns, "ns"));
+            let seen = format!("over {} a cached line takes {far}, against {near}", format_bytes(span));
+            let remedy = "Keep rows that are gathered together close to each other, and in large pages.";
+            harness.report(Finding::observed("tlb_limited", Severity::Note, &summary, &seen, remedy));
         }
         harness.derive("tlb_reach", &Case::new(), reach as f64 / MIB as f64, &from)
     }

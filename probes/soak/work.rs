@@ -3,7 +3,7 @@
 use super::segments::{MemoryLaunch, SoakedMemory};
 use super::trend::{Throttling, TimeSeries};
 use super::wrong_words::WrongWords;
-use crate::base::model::{Case, Severity};
+use crate::base::model::{Case, Finding, Severity};
 use crate::base::sys::now_ns;
 use crate::base::units::{GIB, format_number, format_seconds};
 use crate::measure::backend::Timing;
@@ -227,15 +227,11 @@ impl<'a> Soak<'a> {
             let Some((steady, peak)) = work.rates.steady().zip(work.rates.peak) else { continue };
             harness.derive("sustained", &tags([("work", work.name.into())]), steady / peak, &[&measured])?;
             if steady < MIN_SUSTAINED * peak {
-                let message = format!(
-                    "The {} rate did not hold: it ended at {:.0}% of its peak, {} against {}. See the timeline for \
-                     the clock, heat and power at the time.",
-                    work.name,
-                    steady / peak * 100.0,
-                    format_number(steady),
-                    format_number(peak)
-                );
-                harness.finding("rate_fell", on_gpu, message);
+                let summary = format!("The {} rate did not hold", work.name);
+                let (percent, steady, peak) = (steady / peak * 100.0, format_number(steady), format_number(peak));
+                let seen = format!("it ended at {percent:.0}% of its peak, {steady} against {peak}");
+                let remedy = "See the timeline for the clock, heat and power at the time.";
+                harness.report(Finding::observed("rate_fell", on_gpu, &summary, &seen, remedy));
             }
         }
         let readings = [

@@ -103,6 +103,13 @@ impl Finding {
         Self::new(kind, severity, message).with_parts(summary, evidence, remedy)
     }
 
+    /// A probe's finding with one piece of evidence, a clause. The analysis names the step's entry as its subject.
+    pub fn observed(kind: &str, severity: Severity, summary: &str, seen: &str, remedy: &str) -> Self {
+        let evidence = vec![Evidence { subject: String::new(), seen: seen.into() }];
+        let message = format!("{summary}: {seen}. {remedy}");
+        Self::new(kind, severity, message.trim_end()).with_parts(summary, evidence, remedy.trim())
+    }
+
     /// As a report lays it out. A finding that has only a message is its own summary.
     pub fn to_parts(&self) -> Parts {
         match (&self.parts, self.diagnosis.as_deref()) {

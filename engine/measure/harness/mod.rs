@@ -196,7 +196,11 @@ impl<'a> Harness<'a> {
     }
 
     pub fn finding(&self, kind: &str, severity: Severity, message: impl Into<String>) {
-        self.emit(Event::Finding(Finding::new(kind, severity, message)));
+        self.report(Finding::new(kind, severity, message));
+    }
+
+    pub fn report(&self, finding: Finding) {
+        self.emit(Event::Finding(finding));
     }
 
     pub fn note(&self, message: impl Into<String>) {

@@ -41,7 +41,10 @@ impl Secrets {
             | Event::Error { message: text }
             | Event::Check { detail: text, .. }
             | Event::Unmeasured { reason: text, .. } => self.hide_in_text(text),
-            Event::Finding(finding) => self.hide_in_text(&mut finding.message),
+            Event::Finding(finding) => {
+                let rows = finding.parts.iter_mut().flat_map(|parts| &mut parts.evidence).map(|row| &mut row.seen);
+                rows.chain([&mut finding.message]).for_each(|text| self.hide_in_text(text));
+            }
             Event::Version(version) => self.hide_in_text(&mut version.version),
             Event::Command { run, .. } => run.iter_mut().for_each(|word| self.hide_in_text(word)),
             _ => {}

@@ -43,6 +43,7 @@ pub fn find(
     found.extend(throttling::find(outline, groups));
     found.extend(shapes::find(outline, groups, telemetry));
     found.extend(repeats::imprecise(groups));
+    found.extend(repeats::without_figure(groups));
     found.extend(device::above_declared(groups));
     found.extend(features(outline).iter().filter_map(without_effect));
     found.extend(device::other_processes(groups, telemetry));
@@ -146,10 +147,17 @@ fn recorded(outline: &Outline) -> Vec<Finding> {
             true => {
                 Finding::new(&finding.kind, Severity::Note, format!("In 1 of {count} repeats: {}", finding.message))
             }
-            false => (*finding).clone(),
+            false => about(&first.entry, finding),
         }));
     }
     found
+}
+
+fn about(entry: &str, finding: &Finding) -> Finding {
+    let mut finding = finding.clone();
+    let rows = finding.parts.iter_mut().flat_map(|parts| &mut parts.evidence);
+    rows.filter(|row| row.subject.is_empty()).for_each(|row| row.subject = entry.into());
+    finding
 }
 
 /// Each outcome of each feature once, with the evidence of the first repeat that had it.
@@ -166,7 +174,9 @@ pub fn notes(outline: &Outline) -> Vec<Note> {
     let all = outline.steps.iter().flat_map(|step| step.recorded.notes.iter().map(move |note| (step, note)));
     let mut first_step = HashMap::new();
     let wording = |note: &str| note.replace(|c: char| c.is_ascii_digit() || c == '.' || c == ',', "");
+    let mut seen = HashSet::new();
     all.filter(|(step, note)| *first_step.entry((&step.entry, wording(note))).or_insert(&step.id) == &step.id)
+        .filter(|(step, note)| seen.insert((&step.entry, *note)))
         .map(|(step, note)| Note { entry: step.entry.clone(), message: note.clone() })
         .collect()
 }

@@ -2,7 +2,7 @@
 
 use super::super::results::{Group, LevelDisagreement};
 use crate::base::lists::{grouped, some_of};
-use crate::base::model::{Evidence, Finding, Severity};
+use crate::base::model::{Evidence, Finding, Severity, Verdict};
 use crate::base::units::{Scaled, counted};
 use crate::results::record::{Flag, RunResult};
 
@@ -42,6 +42,19 @@ fn useless_range(result: &RunResult) -> Option<(f64, f64)> {
     least
         .zip(most)
         .filter(|(least, most)| *least > 0.0 && most / least >= MIN_SPREAD && (high - low) / 2.0 > limit * median)
+}
+
+/// Why a result has fewer repeats than were run, where the probe gave a reason.
+pub fn without_figure(groups: &[Group]) -> Option<Finding> {
+    let row = |group: &Group| {
+        let lost = group.members.iter().filter(|(_, series)| series.verdict == Verdict::Unsupported);
+        let why = lost.clone().find_map(|(_, series)| series.reason.as_deref())?;
+        let seen = format!("in {} of {}, as {}", lost.count(), group.members.len(), super::clause(why));
+        Some(Evidence { subject: group.result.title(), seen })
+    };
+    let rows = Vec::from_iter(groups.iter().filter(|group| group.result.median.is_some()).filter_map(row));
+    let (summary, advice) = ("Some repeats gave no figure", "Each result is of its other repeats.");
+    (!rows.is_empty()).then(|| Finding::listing("repeats_lost", Severity::Note, summary, rows, advice))
 }
 
 /// One repeat in seven that finds another level is no reason to act; one in three is.

@@ -59,7 +59,9 @@ pub fn find(outline: &Outline, groups: &mut [Group]) -> Vec<Finding> {
 fn throttled(reasons: &[String], by_design: bool, hits: &[(String, Evidence, Throttling)]) -> Finding {
     let lowest = hits.iter().filter_map(|(.., all)| all.lowest_mhz).reduce(f64::min);
     let hottest = hits.iter().filter_map(|(.., all)| all.hottest_c).reduce(f64::max);
-    let depth = lowest.map(|clock| format!(", down to {} MHz", format_number(clock))).unwrap_or_default()
+    // At the power cap the clock may not have fallen at all.
+    let reaching = if by_design { "at no less than" } else { "down to" };
+    let depth = lowest.map(|clock| format!(", {reaching} {} MHz", format_number(clock))).unwrap_or_default()
         + &hottest.map(|temperature| format!(", at up to {temperature:.0} °C")).unwrap_or_default();
     let evidence = Vec::from_iter(hits.iter().map(|hit| hit.1.clone()));
     let which = Vec::from_iter(evidence.iter().map(|it| format!("{}, {}", it.subject, it.seen)));

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::Recording;
-use crate::base::model::Severity;
+use crate::base::model::{Finding, Severity};
 
 fn findings(run: &Recording) -> Vec<(String, Severity)> {
     run.summary().findings.into_iter().map(|finding| (finding.kind, finding.severity)).collect()
@@ -87,4 +87,28 @@ fn a_load_that_leaves_the_median_alone_shows_in_what_was_sustained() {
         [100.0, 49.0, 5.0, 0.5].map(Some)
     );
     assert!(summary.findings[0].message.contains("sustains 49 GB/s (50% of idle)"), "{:?}", summary.findings);
+}
+
+#[test]
+fn a_repeat_without_a_figure_is_named_with_its_reason() {
+    let mut run = Recording::new(json!({}));
+    let lost = json!({"type": "unmeasured", "name": "rate", "unit": "GB/s", "tags": {}, "verdict": "unsupported", "reason": "it was too short"});
+    run.repeats("idle", &[90.0, 91.0]).step("idle", 3, "ok").record(lost);
+    let found = run.summary().findings;
+    assert_eq!(findings(&run), [("repeats_lost".into(), Severity::Note)]);
+    assert!(found[0].message.contains("it rate in 1 of 3, as it was too short"), "{}", found[0].message);
+}
+
+#[test]
+fn a_probe_s_evidence_names_its_entry_and_a_note_is_given_once() {
+    let mut run = Recording::new(json!({}));
+    let mut finding = json!(Finding::observed("odd", Severity::Note, "It is odd", "3 against 4", "Look."));
+    finding["type"] = json!("finding");
+    let note = json!({"type": "note", "message": "Short."});
+    run.repeats("idle", &[90.0]).record(finding).record(note.clone()).record(note);
+    let summary = run.summary();
+    let parts = summary.findings[0].to_parts();
+    assert_eq!(summary.findings[0].message, "It is odd: 3 against 4. Look.");
+    assert_eq!((&*parts.summary, &*parts.evidence[0].subject, &*parts.remedy), ("It is odd.", "it", "Look."));
+    assert_eq!(summary.about.notes.len(), 1);
 }
