@@ -18,7 +18,8 @@ const UNVERIFIED: &str = "These figures are unverified: nothing checked that the
 fn cell(result: &RunResult, scaled: Scaled, reference: Option<f64>, loaded: bool, all_unverified: bool) -> String {
     let mut text = headline::measured_in(result, scaled);
     if let Some((median, [low, high])) = result.median.filter(|median| *median != 0.0).zip(result.ci) {
-        text += &format!(" ±{:.1}%", (high - low) / 2.0 / median.abs() * 100.0);
+        let margin_pct = (high - low) / 2.0 / median.abs() * 100.0;
+        text += &if margin_pct > 100.0 { " ± over 100%".into() } else { format!(" ±{margin_pct:.1}%") };
     }
     let change = result.median.zip(reference.filter(|first| *first != 0.0)).map(|(median, first)| median / first - 1.0);
     let timed = [("sustained", result.sustained), ("p99", result.p99)].into_iter().filter(|_| loaded);
@@ -42,7 +43,11 @@ pub fn markdown(results: &[Shown], across: Option<&str>, folded_from: usize) -> 
     let loaded = results.iter().any(|result| result.condition != IDLE);
 
     let column = |result: &Shown| {
-        let across = across.map(|key| result.show(key)).unwrap_or_default();
+        let named = |key| match result.show(key) {
+            number if number.parse::<f64>().is_ok() => format!("{key}={number}"),
+            text => text,
+        };
+        let across = across.map(named).unwrap_or_default();
         (across, if loaded { result.condition.clone() } else { String::new() }, result.run_index)
     };
     let mut columns = unique(results.iter().map(column));

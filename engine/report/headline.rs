@@ -255,7 +255,10 @@ pub fn table(results: &[&RunResult], brief: bool) -> Table {
             result.label(),
             if loaded { result.condition.clone() } else { String::new() },
             measured_in(result, scaled),
-            result.ci.map(|ci| range(scaled, ci)).unwrap_or_default(),
+            result
+                .ci
+                .map(|ci| if result.flags.contains(&Flag::Imprecise) { "too wide".into() } else { range(scaled, ci) })
+                .unwrap_or_default(),
             result.sustained.filter(|_| loaded || !brief).map(number).unwrap_or_default(),
             result.p99.filter(|_| !brief).map(number).unwrap_or_default(),
             result.vs_idle.map(|it| ratio(Ratio { ci: it.ci.filter(|_| !brief), ..it })).unwrap_or_default(),

@@ -120,9 +120,9 @@ fn matrix_rate_of_model(sandbox: &Sandbox) -> serde_json::Value {
 #[test]
 fn a_gb10_is_told_whether_it_reaches_its_petaflop_and_no_ceiling_is_sparse() {
     let sandbox = stage(("NVIDIA GB10", 121), "nvfp4", [500.0, 1010.0], None);
-    let report = sandbox.run("report a --format html").says("Matrix work in nvfp4 runs at 500 TFLOPS");
+    let report = sandbox.run("report a --format html").says("Matrix work in nvfp4 runs at 500 TFLOPS in a burst");
     report
-        .says("Sparse nvfp4 reaches 1,010 TFLOPS, 101% of the 1,000 that the board is sold as.")
+        .says("Sparse nvfp4 reaches 1,010 TFLOPS in a burst, 101% of the 1,000 that the board is sold as.")
         .says("nvfp4 500 from");
     let typical = sandbox.run("report a --format json").json()["results"].as_array().unwrap()[1..].to_vec();
     assert_eq!([&typical[0]["typical"]["low"], &typical[1]["typical"]["low"]], [498.0, 1022.0]);

@@ -83,7 +83,7 @@ fn a_template_extends_a_built_in_one_and_uses_the_filters() {
     ran.says("# Rack 4, v1\n")
         .says("## Headline")
         .says("3.2 TB/s 4 GiB")
-        .says("| Metric | 1 | 64 | 4096 |")
+        .says("| Metric | size=1 | size=64 | size=4096 |")
         .says("![Walk]");
 }
 

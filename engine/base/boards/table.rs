@@ -172,7 +172,8 @@ pub static BOARDS: &[Board] = &[
         typical: &[
             memory("read", 4625.0, 4705.0, ON_H200S),
             decode([0.76, 0.76], ON_H200),
-            mma(&[("format", "bf16"), ("instruction", "wgmma")], 898.0, 973.0, ON_H200S),
+            mma(&[("format", "bf16"), ("instruction", "wgmma"), ("window", "burst")], 952.0, 976.0, ON_H200S),
+            mma(&[("format", "bf16"), ("instruction", "wgmma"), ("window", "sustained")], 898.0, 898.0, ON_H200),
         ],
     },
 ];

@@ -92,7 +92,7 @@ fn change(summary: &Summary) -> String {
     let Some(gate) = &summary.about.gate else {
         return match summary.status {
             RunStatus::Running | RunStatus::Interrupted => "Not compared, since the run is incomplete.".into(),
-            _ => "Not compared. \"echolock compare\" sets it against an earlier run, and a plan with a gate does so itself.".into(),
+            _ => "Not compared. \"echolock compare runs runs/latest\" sets the last run against earlier ones, and a plan with a gate does so itself.".into(),
         };
     };
     let better = summary.results.iter().filter_map(|result| {

@@ -9,7 +9,7 @@ use crate::base::model::{Better, CaseRole, DeviceInfo, IDLE, MetricRole};
 use crate::base::units::counted;
 use crate::report::headline;
 use crate::results::analysis::describes;
-use crate::results::record::{RunResult, Summary, Tuning};
+use crate::results::record::{Flag, RunResult, Summary, Tuning};
 
 const MAX_FIGURES: usize = 3;
 
@@ -94,7 +94,19 @@ fn advertised(summary: &Summary) -> Option<String> {
     let (result, (claim, rate)) = claimed.max_by(|a, b| a.1.1.total_cmp(&b.1.1))?;
     let (share, sold) = (percent(rate / claim.high), headline::scaled(result).number(claim.high));
     let (format, measured) = (result.case.get("format")?, headline::measured(result));
-    Some(format!("Sparse {format} reaches {measured}, {share} of the {sold} that the board is sold as."))
+    Some(format!(
+        "Sparse {format} reaches {measured}{}, {share} of the {sold} that the board is sold as.",
+        window(result)
+    ))
+}
+
+/// A burst may be far above what a card sustains at its power cap, so a rate says which it is.
+fn window(result: &RunResult) -> &'static str {
+    match result.spec.key_of(CaseRole::Sustained).filter(|key| result.case.contains_key(*key)) {
+        None => "",
+        Some(_) if result.is(CaseRole::Sustained) => " sustained",
+        Some(_) => " in a burst",
+    }
 }
 
 fn percent(share: f64) -> String {
@@ -115,9 +127,10 @@ fn figure(result: &RunResult) -> String {
         (_, None, None) => String::new(),
     };
     let measured = headline::measured(result);
+    let doubt = if result.flags.contains(&Flag::Imprecise) { ", but its repeats disagree" } else { "" };
     match name(result) {
-        Some(name) => sentence(&format!("{name} {measured}{promise}")),
-        None => format!("{} is {measured}{promise}.", result.title()),
+        Some(name) => sentence(&format!("{name} {measured}{}{promise}{doubt}", window(result))),
+        None => format!("{} is {measured}{promise}{doubt}.", result.title()),
     }
 }
 
