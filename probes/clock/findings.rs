@@ -108,6 +108,7 @@ mod tests {
     #[test]
     fn a_trace_with_no_variance_is_flagged_with_the_timers_step() {
         let flat = Trace { lowest: 2400.0, highest: 2400.0, step_ns: Some(32.0), ..gb10(2400.0, None) };
+        assert!(flat.findings()[0].message.starts_with("The clock shows no variance at all: "));
         assert!(flat.findings()[0].message.contains("launches, and the timer moves in steps of 32 ns"));
     }
 }

@@ -89,6 +89,7 @@ fn warm_up_outlasts_a_clock_that_ramps_for_a_second() {
     assert_eq!(launches.map(|launch| launch["value"].as_f64().unwrap()).reduce(f64::min), Some(2400.0));
     let clock = sandbox.result("sm_clock", json!({}));
     assert_eq!((clock["declared"].as_f64(), sandbox.verified("sms_seen", json!({}))), (Some(2418.0), 48.0));
+    assert!(sandbox.summary()["findings"].to_string().contains("The clock shows no variance at all: "));
     assert!(sandbox.summary()["findings"].to_string().contains("launches, and the timer moves in steps of 32 ns"));
 }
 
