@@ -107,7 +107,7 @@ impl Finding {
     pub fn observed(kind: &str, severity: Severity, summary: &str, seen: &str, remedy: &str) -> Self {
         let evidence = vec![Evidence { subject: String::new(), seen: seen.into() }];
         let message = format!("{summary}: {seen}. {remedy}");
-        Self::new(kind, severity, message.trim_end()).with_parts(summary, evidence, remedy.trim())
+        Self::new(kind, severity, message.trim_end()).with_parts(summary, evidence, remedy)
     }
 
     /// As a report lays it out. A finding that has only a message is its own summary.

@@ -43,7 +43,7 @@ pub fn find(
     found.extend(throttling::find(outline, groups));
     found.extend(shapes::find(outline, groups, telemetry));
     found.extend(repeats::imprecise(groups));
-    found.extend(repeats::without_figure(groups));
+    found.extend(repeats::lost(groups));
     found.extend(device::above_declared(groups));
     found.extend(features(outline).iter().filter_map(without_effect));
     found.extend(device::other_processes(groups, telemetry));
@@ -147,13 +147,14 @@ fn recorded(outline: &Outline) -> Vec<Finding> {
             true => {
                 Finding::new(&finding.kind, Severity::Note, format!("In 1 of {count} repeats: {}", finding.message))
             }
-            false => about(&first.entry, finding),
+            false => with_subject(finding, &first.entry),
         }));
     }
     found
 }
 
-fn about(entry: &str, finding: &Finding) -> Finding {
+/// A probe does not know its entry, so [`Finding::observed`] leaves the subject of its evidence empty.
+fn with_subject(finding: &Finding, entry: &str) -> Finding {
     let mut finding = finding.clone();
     let rows = finding.parts.iter_mut().flat_map(|parts| &mut parts.evidence);
     rows.filter(|row| row.subject.is_empty()).for_each(|row| row.subject = entry.into());

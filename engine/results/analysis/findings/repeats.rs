@@ -45,7 +45,7 @@ fn useless_range(result: &RunResult) -> Option<(f64, f64)> {
 }
 
 /// Why a result has fewer repeats than were run, where the probe gave a reason.
-pub fn without_figure(groups: &[Group]) -> Option<Finding> {
+pub fn lost(groups: &[Group]) -> Option<Finding> {
     let row = |group: &Group| {
         let lost = group.members.iter().filter(|(_, series)| series.verdict == Verdict::Unsupported);
         let why = lost.clone().find_map(|(_, series)| series.reason.as_deref())?;
