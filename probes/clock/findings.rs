@@ -52,7 +52,7 @@ impl Trace {
             found(
                 "clock_disagrees",
                 self.severity(self.median / driver),
-                "The clock is not the driver's",
+                "The measured clock differs from the driver's figure",
                 seen,
                 remedy,
             );

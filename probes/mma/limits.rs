@@ -35,7 +35,7 @@ fn dense_per_clock(sm: u32, format: Format) -> Option<u64> {
 pub fn remark(sm: u32) -> Option<&'static str> {
     match sm {
         90 => Some("On sm_90 the peak is wgmma's. mma.sync has no fp8 there: the compiler converts to fp16."),
-        100..120 => Some("These are `mma.sync` rates, not this device's peak, which needs `tcgen05`: see `gemm`."),
+        100..120 => Some("These are mma.sync rates, not this device's peak, which needs tcgen05: see the gemm probe."),
         _ => None,
     }
 }

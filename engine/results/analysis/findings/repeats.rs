@@ -53,7 +53,7 @@ pub fn lost(groups: &[Group]) -> Option<Finding> {
         Some(Evidence { subject: group.result.title(), seen })
     };
     let rows = Vec::from_iter(groups.iter().filter(|group| group.result.median.is_some()).filter_map(row));
-    let (summary, advice) = ("Some repeats gave no figure", "Each result is of its other repeats.");
+    let (summary, advice) = ("Some repeats gave no figure", "The results use only the repeats that gave one.");
     (!rows.is_empty()).then(|| Finding::listing("repeats_lost", Severity::Note, summary, rows, advice))
 }
 
