@@ -50,15 +50,15 @@ fn proven_overlap(sandbox: &Sandbox) -> f64 {
 
 /// Asserts that the launches of a set ran at the same time.
 ///
-/// `run` is given options that make a launch last many of the scheduler's time slices, so that two launches overlap
-/// even when they share one core. Other work on the host lowers the share that can be proven, so the bound is low and
-/// there are several attempts. Launches that run one after the other have a share of exactly 0 in every attempt.
+/// A launch must last many of the scheduler's time slices, so that two overlap even when they share one core. Other work
+/// on the host lowers the share that can be proven, so the bound is low and there are several attempts. Launches that
+/// run one after the other have a share of exactly 0 in every attempt.
 #[track_caller]
-fn assert_overlaps(run: impl Fn(&Sandbox, &str) -> Ran) {
+fn assert_overlaps(run: impl Fn(&Sandbox) -> Ran) {
     let mut shares = Vec::new();
     let overlapped = (0..5).any(|_| {
         let sandbox = Sandbox::new();
-        run(&sandbox, "--size 1MiB --seconds 400ms --peer false").exits(0);
+        run(&sandbox).exits(0);
         assert_overlapped_or_invalid(&sandbox, 1);
         let share = proven_overlap(&sandbox);
         shares.push(share);
@@ -69,14 +69,15 @@ fn assert_overlaps(run: impl Fn(&Sandbox, &str) -> Ran) {
 
 #[test]
 fn the_members_of_a_set_run_at_the_same_time_on_the_cpu() {
-    assert_overlaps(|sandbox, long| sandbox.run(&format!("run concurrency --backend cpu -- --devices 0,0 {long}")));
+    let line = "run concurrency --backend cpu -- --devices 0,0 --size 1MiB --seconds 400ms --peer false";
+    assert_overlaps(|sandbox| sandbox.run(line));
 }
 
 #[test]
 fn the_members_of_a_set_run_at_the_same_time_on_vulkan() {
-    assert_overlaps(|sandbox, long| {
-        with_two_lavapipes(sandbox, &format!("run concurrency --backend wgpu -- --devices 0,1 {long}"))
-    });
+    // One large read. Many small ones take the tests' build as long to issue as to run, which proves no overlap.
+    let line = "run concurrency --backend wgpu -- --devices 0,1 --size 64MiB --seconds 100ms --peer false";
+    assert_overlaps(|sandbox| with_two_lavapipes(sandbox, line));
 }
 
 #[test]
