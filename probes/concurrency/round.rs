@@ -81,7 +81,7 @@ fn require_overlap(rounds: &[ConcurrentRound]) -> Result<()> {
     match stats::median(&recent).filter(|_| recent.len() >= MIN_JUDGED && rounds[0].spans.len() > 1) {
         Some(share) if share < MIN_OVERLAP => Err(Stop::Unsupported(format!(
             "invalid, since its launches did not overlap: the timestamps prove {:.0}%, and {:.0}% is needed",
-            share * 100.0,
+            (share * 100.0).floor(),
             MIN_OVERLAP * 100.0
         ))),
         _ => Ok(()),
@@ -180,5 +180,13 @@ mod tests {
                 .to_string()
                 .starts_with("invalid, since its launches did not overlap")
         );
+    }
+
+    #[test]
+    fn a_share_just_under_the_limit_is_not_rounded_up_to_it() {
+        let spans = spans(&[[0.0, 0.0, 1000.0], [500.0, 500.0, 1500.0]]);
+        let round = |_| ConcurrentRound { end_ns: 0, spans: spans.clone(), clocks_mhz: Vec::new() };
+        let why = require_overlap(&Vec::from_iter((0..MIN_JUDGED).map(round))).unwrap_err().to_string();
+        assert!(why.ends_with("prove 49%, and 50% is needed"), "{why}");
     }
 }
