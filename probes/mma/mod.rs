@@ -147,7 +147,7 @@ fn available(
             format!("Vulkan's cooperative matrices have no {name}")
         }
         _ if format.is_blackwell() && device.info().needs_tcgen05() => {
-            format!("this device has {name} only through `tcgen05`, which only the `gemm` probe reaches")
+            format!("this device has {name} only through tcgen05, which only the gemm probe reaches")
         }
         _ => lacking,
     }))
