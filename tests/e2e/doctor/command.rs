@@ -58,9 +58,15 @@ fn a_driver_that_does_not_start_crashes_or_hangs_is_the_problem() {
 #[test]
 fn work_that_does_nothing_is_a_wrong_answer() {
     let sandbox = with_stand_in();
-    let report = on(&sandbox, "h100", "CUDA_WORK=none", "doctor --format json").exits(1).json();
+    // Little free memory makes the array small. The oracle of a full one takes the tests' build half of the step's timeout.
+    sandbox.set_available_gib(6.0);
+    let gpu =
+        json!({"name": "NVIDIA GB10", "uuid": "GPU-c0c0c0c0-c0c0-c0c0-c0c0-c0c063000000", "compute_processes": []});
+    sandbox.set("nvml.json", json!({"devices": [gpu]}).to_string());
+    let line = "doctor --sysroot machine --format json";
+    let report = on(&sandbox, "gb10", "CUDA_SERIAL=99 CUDA_WORK=none", line).exits(1).json();
     assert!(outline(&report).starts_with("sick, fail wrong_answer"), "{report:#}");
-    assert_eq!(sandbox.statuses(), "verify_failed skipped skipped skipped skipped");
+    assert_eq!(sandbox.statuses(), "verify_failed skipped skipped skipped");
 }
 
 #[test]
