@@ -207,7 +207,7 @@ impl Evidence {
             false => ("slab_below_ceiling", Severity::Note, "stays below"),
         };
         let remedy = format!(
-            "The wall is the cost of each transfer, on the link or in the IOMMU: a slab takes {} longer than its bytes \
+            "The cause is the cost of each transfer, on the link or in the IOMMU: a slab takes {} longer than its bytes \
              need. Transfers of {} clear it, at {}.{}",
             format_seconds((size as f64 / reached - size as f64 / peak) / 1e9),
             format_bytes(enough_bytes),
